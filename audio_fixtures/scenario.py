@@ -48,6 +48,7 @@ class Excerpt(Entry):
     span: tuple[float, float]
     edges: Literal["labels", "auto"]
     starts_afresh: bool = False
+    source: str | None = None
 
 
 class _Scenario(Strict):

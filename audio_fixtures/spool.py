@@ -17,6 +17,14 @@ class Spool:
         self.length = 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
+    def __getstate__(self) -> Audio:
+        """A worker may be on another machine, so it is sent the audio itself."""
+        return self.read(0, self.length)
+
+    def __setstate__(self, audio: Audio) -> None:
+        Spool.__init__(self)
+        self.append(audio)
+
     def append(self, audio: Audio) -> None:
         try:
             self._file.seek(self.length * 4)

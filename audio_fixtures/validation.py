@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from turnscope.audio_fixtures.errors import InputError, suggest
@@ -12,6 +12,11 @@ M = TypeVar("M", bound=BaseModel)
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def key(default: Any, description: str, **limits: Any) -> Any:
+    """A setting, with the comment that `turnscope config` prints above it."""
+    return Field(default=default, description=description, **limits)
 
 
 def validate(model: type[M], values: Any, source: str) -> M:

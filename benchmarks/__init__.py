@@ -2,4 +2,6 @@
 
 import os
 
+import turnscope  # noqa: F401  It turns off ONNX Runtime's telemetry, so it must be imported first.
+
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -11,17 +11,20 @@ from benchmarks.corpus import recordings
 from benchmarks.harness import latency, print_table, real_turns, replay_ours, share
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
-from turnscope.commands.calls import prepare_process
 from turnscope.instrumentation.edges import find_speech
 from turnscope.instrumentation.levels import RATE
 from turnscope.instrumentation.marks import Kind
 from turnscope.instrumentation.records import TurnRecord
+from turnscope.instrumentation.summary import summarize
 from turnscope.pipeline.configure import load_settings
+from turnscope.pipeline.process import prepare_process
 from turnscope.pipeline.script import caller_voice
 from turnscope.runs.reader import read_marks
 
-BARGE_INS = 30
-BACKCHANNELS = ("Uh huh.", "Okay.", "Right.", "Yeah.", "I see.", "Mhm.")
+# In a long call the small model copies its own cut-off replies, until they are too short to interrupt.
+BARGE_INS_A_CALL = 11
+# The hum is in phonemes, as Piper would spell "Mhm" out letter by letter.
+BACKCHANNELS = ("Uh huh.", "Okay.", "Right.", "Yeah.", "I see.", "[[ m hˈm ]].")
 VOICES = ("en_US-kristin-medium", "en_US-john-medium")
 QUESTION = read_scenario(BUNDLED["conversation"])[1]
 # One long simulated reply, so that the pipeline has something to pause all the way through.
@@ -37,13 +40,18 @@ def reply_of(seconds: float) -> str:
 
 
 async def barge_ins(out: Path, preset: str) -> tuple[list[str], list[TurnRecord]]:
-    first, *rest = real_turns()[0][: BARGE_INS + 1]
-    entries = [first, *(over_reply(entry, 800, "interrupt") for entry in rest)]
-    run = await replay_ours(out / "barge-in", entries, load_settings(preset))
-    stop = run.summary.stop_ms
-    overlaps = sum(run.summary.overlaps.values())
-    count = f"n={stop.n}; {run.summary.barge_ins} of the {overlaps} that met a reply stopped it"
-    return ["barge-in `stop_ms`, p50 and p95", f"{stop.p50:.0f} and {stop.p95:.0f} ms ({count})"], run.records
+    clips, records = real_turns()[0], []
+    for start in range(0, len(clips), BARGE_INS_A_CALL):
+        entries = [
+            QUESTION,
+            *(over_reply(one, 600, "interrupt") for one in clips[start : start + BARGE_INS_A_CALL]),
+        ]
+        settings = load_settings(preset, None, ["llm.max_tokens=30"])
+        records += (await replay_ours(out / f"barge-in-{start}", entries, settings)).records
+    summary = summarize(records)
+    stop, overlaps = summary.stop_ms, sum(summary.overlaps.values())
+    count = f"n={stop.n}; {summary.barge_ins} of the {overlaps} that met a reply stopped it"
+    return ["barge-in `stop_ms`, p50 and p95", f"{stop.p50:.0f} and {stop.p95:.0f} ms ({count})"], records
 
 
 async def backchannels(out: Path, preset: str) -> list[str]:

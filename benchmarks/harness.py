@@ -2,9 +2,7 @@
 
 import asyncio
 import gc
-import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +12,12 @@ from turnscope.audio_fixtures.scenario import Entry
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.instrumentation.summary import is_timed
 from turnscope.pipeline.call import run_call
-from turnscope.pipeline.caller import ScriptedCaller
-from turnscope.pipeline.line import Line
+from turnscope.pipeline.line import CallSink, Line
 from turnscope.pipeline.replay_line import ReplayLine
-from turnscope.pipeline.script import Script, caller_voice
 from turnscope.pipeline.settings import Settings
 from turnscope.pipeline.stack import open_stack
-from turnscope.runs.manifest import Manifest
+from turnscope.runs.agents import Agent, record_call, scripted, stack_details
 from turnscope.runs.reader import Run
-from turnscope.runs.writer import RunWriter, make_folder
 
 
 def real_turns() -> tuple[list[Entry], set[str]]:
@@ -36,16 +31,18 @@ def real_turns() -> tuple[list[Entry], set[str]]:
 async def replay(
     folder: Path, entries: Sequence[Entry], settings: Settings, agent: Callable[[Line], Awaitable[None]]
 ) -> Run:
-    with closing(Script()) as script:
-        script.add_all(entries, caller_voice(settings.caller.voice))
-        details = {"conversation_id": uuid.uuid4().hex, "settings": settings.model_dump(mode="json")}
-        writer = RunWriter(make_folder(folder), Manifest(command="benchmark", **details))
-        caller = ScriptedCaller(script, script.repeated(1), settings.caller, 0, writer.mark)
+    with scripted(entries, settings, print) as script:
+
+        async def talk(sink: CallSink, *_: object) -> None:
+            await agent(ReplayLine(script, settings, 0, sink))
+
         gc.collect()
         gc.freeze()
-        await agent(ReplayLine(caller, 0, writer))
+        run = await record_call(
+            Agent({"command": "replay", "seed": 0, **stack_details(settings)}, talk), folder
+        )
         gc.unfreeze()
-        return writer.finish()
+        return run
 
 
 async def replay_ours(folder: Path, entries: Sequence[Entry], settings: Settings) -> Run:

@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.harness import latency, print_table, real_turns, replay_ours
 from turnscope.audio_fixtures.scenario import Entry
-from turnscope.commands.calls import prepare_process
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.pipeline.configure import load_settings
+from turnscope.pipeline.process import prepare_process
 
 CHANGES = (
     ("stt.short_window=false",),
@@ -66,7 +66,7 @@ async def measure(out: Path, entries: list[Entry], changes: list[tuple[str, ...]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/techniques"))
-    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--turns", type=int, default=12)
     arguments = parser.parse_args()
     prepare_process()
     entries, pausing = real_turns()

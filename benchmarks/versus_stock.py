@@ -1,4 +1,4 @@
-"""The `fast` preset against stock Pipecat: the same models and recordings, in alternating calls."""
+"""The `fast` preset against stock Pipecat on the same models, and `local`, in alternating calls."""
 
 import argparse
 import asyncio
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.harness import latency, print_table, real_turns, replay, replay_ours, share
 from benchmarks.stock import run_stock_call
-from turnscope.commands.calls import prepare_process
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.instrumentation.summary import summarize
 from turnscope.pipeline.configure import load_settings
+from turnscope.pipeline.process import prepare_process
 
 TURNS_A_CALL = 13
 # Short replies, so that the whole takes under half an hour. Stock gains most, as it waits for a sentence.
@@ -30,13 +30,15 @@ async def measure(out: Path, count: int, llm_url: str) -> dict[str, list[TurnRec
     settings = load_settings("fast", None, OVERRIDES)
     entries = real_turns()[0][:count]
     stock = partial(run_stock_call, settings, llm_url, scratch=out)
-    players = {"stock": partial(replay, agent=stock), "fast": replay_ours}
+    players = {
+        "stock": partial(replay, settings=settings, agent=stock),
+        "fast": partial(replay_ours, settings=settings),
+        "local": partial(replay_ours, settings=load_settings("local", None, OVERRIDES)),
+    }
     records: dict[str, list[TurnRecord]] = {name: [] for name in players}
     for call, start in enumerate(range(0, len(entries), TURNS_A_CALL)):
-        for name in sorted(players, reverse=bool(call % 2)):
-            run = await players[name](
-                out / f"{name}-{call + 1}", entries[start : start + TURNS_A_CALL], settings
-            )
+        for name in list(players)[:: -1 if call % 2 else 1]:
+            run = await players[name](out / f"{name}-{call + 1}", entries[start : start + TURNS_A_CALL])
             records[name] += map(with_all_transcripts, run.records) if name == "stock" else run.records
             doubt = run.manifest.health.reasons if run.manifest.health else ""
             print(f"{run.folder.name}: median {latency(run.records, 50):.0f} ms", *doubt, file=sys.stderr)
@@ -47,8 +49,16 @@ def report(records: dict[str, list[TurnRecord]]) -> None:
     pausing = real_turns()[1]
     rows = []
     for name, percentile in (("median", 50), ("p90", 90), ("p95", 95)):
-        stock, fast = (latency(turns, percentile) for turns in records.values())
-        rows.append([f"latency, {name}", f"{stock:,.0f} ms", f"{fast:,.0f} ms", f"{fast / stock:.2f}"])
+        stock, fast, local = (latency(turns, percentile) for turns in records.values())
+        rows.append(
+            [
+                f"latency, {name}",
+                f"{stock:,.0f} ms",
+                f"{fast:,.0f} ms",
+                f"{local:,.0f} ms",
+                f"{fast / stock:.2f}",
+            ]
+        )
     figures = {
         "unanswered": lambda turns: share([turn.latency_ms is None for turn in turns]),
         "early reply": lambda turns: share([turn.early_replies > 0 for turn in turns]),
@@ -59,7 +69,7 @@ def report(records: dict[str, list[TurnRecord]]) -> None:
         "underrun over 50 ms": lambda turns: share([(turn.underrun_ms or 0) > 50 for turn in turns]),
     }
     rows += [[name, *map(figure, records.values()), ""] for name, figure in figures.items()]
-    print_table(["figure", "stock", "`fast`", "ratio"], rows)
+    print_table(["figure", "stock", "`fast`", "`local`", "`fast` / stock"], rows)
     summary = summarize(records["fast"])
     print(
         "\n`fast`, median ms by stage:",

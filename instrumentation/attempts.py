@@ -1,29 +1,21 @@
-"""One attempt at a reply, read from its marks: its stages and its services' own timings."""
+"""One attempt at a reply, read from its marks: what became of it, and its stages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from turnscope.instrumentation.marks import Kind, Mark, first
-from turnscope.instrumentation.records import STAGES, Operation, Wait
+from turnscope.instrumentation.records import STAGES, Wait
 
-# The stage that each boundary ends, and the boundary that must have been seen for it to have a start.
-_BOUNDARIES = (
-    ("vad", Kind.SILENCE, None),
-    ("stt", Kind.STT_END, Kind.SILENCE),
-    ("turn", Kind.LLM_START, Kind.STT_END),
-    ("llm", Kind.LLM_TEXT, Kind.LLM_START),
-    ("chunk", Kind.TTS_START, Kind.LLM_TEXT),
-    ("tts", Kind.TTS_AUDIO, Kind.TTS_START),
-    ("turn", Kind.RELEASE, Kind.TTS_AUDIO),
-    ("playout", Kind.SOUND_START, Kind.TTS_AUDIO),
-)
-_OPERATIONS = (
+OPERATIONS = (
     ("stt", Kind.SILENCE, Kind.STT_END),
     ("llm", Kind.LLM_START, Kind.LLM_END),
+    ("tool", Kind.TOOL_START, Kind.TOOL_END),
     ("tts", Kind.TTS_START, Kind.TTS_END),
+    ("model", Kind.MODEL_START, Kind.MODEL_END),
     ("playback", Kind.SOUND_START, Kind.SOUND_END),
 )
+_NEVER = float("inf")
 
 Timings = dict[str, float | int | bool | None]
 
@@ -48,6 +40,16 @@ class Attempt:
     def every(self, kind: Kind) -> list[Mark]:
         return [mark for mark in self.marks if mark.kind is kind]
 
+    def latest(self, kind: Kind, by_ms: float | None) -> float | None:
+        """A fallback or a tool call starts a service's output afresh. This is the start that was used."""
+        times = [mark.at_ms for mark in self.every(kind) if not mark.data.get("chunk")]
+        return max((ms for ms in times if by_ms is None or ms <= by_ms), default=None)
+
+    @property
+    def operation_kinds(self) -> Sequence[tuple[str, Kind, Kind]]:
+        """A speech-to-speech model's transcript is a by-product that nothing waits for."""
+        return OPERATIONS if self.at(Kind.MODEL_START) is None else OPERATIONS[1:]
+
     @property
     def start_ms(self) -> float:
         return self.marks[0].at_ms
@@ -60,7 +62,7 @@ class Attempt:
     def finished(self) -> bool:
         """Cancelled work ends a little after DONE, when its thread stops or its audio drains."""
         return self.at(Kind.DONE) is not None and all(
-            len(self.every(start)) <= len(self.every(end)) for _, start, end in _OPERATIONS
+            len(self.every(start)) <= len(self.every(end)) for _, start, end in self.operation_kinds
         )
 
     @property
@@ -71,7 +73,7 @@ class Attempt:
     def was_cut(self) -> bool:
         return self.at(Kind.CANCEL) is not None
 
-    def waits(self, speech_end_ms: float, audible_ms: float) -> list[Wait]:
+    def waits(self, speech_end_ms: float, audible_ms: float, uplink_ms: float = 0) -> list[Wait]:
         """Follow this reply forwards. Each boundary is clamped between the one before and first audio."""
         waits = []
         position = speech_end_ms
@@ -81,67 +83,50 @@ class Attempt:
             start, position = position, round(min(max(to_ms, position), audible_ms), 2)
             waits.append(Wait(stage=stage, start_ms=start, end_ms=position))
 
-        for stage, end, start in _BOUNDARIES:
-            if (end_ms := self.at(end)) is not None:
-                advance(stage if start is None or self.at(start) is not None else "other", end_ms)
+        if uplink_ms:
+            advance("playout", speech_end_ms + uplink_ms)
+        for stage, start_ms, end_ms in self._boundaries():
+            if end_ms is not None:
+                advance("other" if start_ms is None else stage, end_ms)
         sound_ms, silence_ms = self.at(Kind.SOUND_START), self.get(Kind.AUDIBLE, "silence_ms")
         if sound_ms is not None and silence_ms is not None:
             advance("silence", sound_ms + silence_ms)
+        if self.get(Kind.AUDIBLE, "impaired"):
+            advance("playout", audible_ms)
         advance("other", audible_ms)
         return waits
 
-    def timings(self, service: str, index: int = 0) -> Timings:
-        if service == "stt":
-            answered = self.get(Kind.STT_END, "status") == "ok"
-            return {"final_ms": gap_ms(self.at(Kind.SILENCE), self.at(Kind.STT_END)) if answered else None}
-        if service == "llm":
-            return self._llm_timings()
-        if service == "tts":
-            starts = self.every(Kind.TTS_START)
-            audio = [mark for mark in self.every(Kind.TTS_AUDIO) if mark.data.get("chunk", 0) == index]
-            return {"ttfb_ms": gap_ms(starts[index].at_ms, audio[0].at_ms) if starts and audio else None}
-        return {}
+    def _boundaries(self) -> Iterator[tuple[str, float | None, float | None]]:
+        """Each stage, the boundary that must have been seen for it to have a start, and its end."""
+        at = self.at
+        yield "vad", 0.0, at(Kind.SILENCE)
+        if at(Kind.MODEL_START) is not None:
+            ready_ms = at(Kind.MODEL_AUDIO)
+            yield "turn", at(Kind.SILENCE), at(Kind.MODEL_START)
+            yield from self._tool_calls("model", ready_ms)
+            yield "model", 0.0, ready_ms
+        else:
+            asked_ms, spoken_ms = at(Kind.LLM_START), at(Kind.TTS_START)
+            text_ms = self.latest(Kind.LLM_TEXT, spoken_ms)
+            if text_ms is None and asked_ms is not None and at(Kind.LLM_END) is not None:
+                # A filler sounded, and the LLM had no part in it.
+                text_ms = min(at(Kind.LLM_END) or _NEVER, spoken_ms or _NEVER)
+            ready_ms = self.latest(Kind.TTS_AUDIO, at(Kind.SOUND_START)) or at(Kind.TTS_AUDIO)
+            yield "stt", at(Kind.SILENCE), at(Kind.STT_END)
+            yield "turn", at(Kind.STT_END), asked_ms
+            yield from self._tool_calls("llm", spoken_ms)
+            yield "llm", asked_ms, text_ms
+            yield "chunk", text_ms, spoken_ms
+            yield "tts", spoken_ms, at(Kind.TTS_END) if ready_ms is None else ready_ms
+            yield "turn", ready_ms, at(Kind.RELEASE)
+        yield "playout", ready_ms, at(Kind.SOUND_START)
 
-    def _llm_timings(self) -> Timings:
-        end = first(self.marks, Kind.LLM_END)
-        data = end.data if end else {}
-        chunks, counted = data.get("chunks") or None, data.get("output_tokens")
-        return {
-            "ttft_ms": gap_ms(self.at(Kind.LLM_START), self.at(Kind.LLM_TOKEN)),
-            "tpot_ms": time_per_token(
-                gap_ms(self.at(Kind.LLM_TOKEN), data.get("last_token_ms")),
-                chunks or 0,
-                (counted or chunks or 0) - data.get("unseen_tokens", 0),
-            ),
-            "input_tokens": data.get("input_tokens"),
-            "output_tokens": chunks if counted is None else counted,
-            "tokens_estimated": counted is None and chunks is not None,
-        }
-
-    def operations(self, used: bool, now_ms: float) -> list[Operation]:
-        """Work that has no end mark, as in a killed run, counts as cancelled at `now_ms`."""
-        release_ms = self.at(Kind.RELEASE)
-        operations = []
-        for service, start_kind, end_kind in _OPERATIONS:
-            ends = self.every(end_kind)
-            for index, start in enumerate(self.every(start_kind)):
-                end = ends[index] if index < len(ends) else Mark(now_ms, end_kind)
-                undecided = release_ms is None or start.at_ms < release_ms
-                operations.append(
-                    Operation(
-                        service=service,
-                        attempt=self.number,
-                        start_ms=start.at_ms,
-                        end_ms=max(end.at_ms, start.at_ms),
-                        status=end.data.get("status", "cancelled"),
-                        used=used,
-                        speculative=undecided and bool(self.get(Kind.SILENCE, "speculative")),
-                        error=end.data.get("error"),
-                        text=end.data.get("text", start.data.get("text")),
-                        timings=self.timings(service, index),
-                    )
-                )
-        return operations
+    def _tool_calls(self, asker: str, by_ms: float | None) -> Iterator[tuple[str, float, float]]:
+        """Those that the first audio had to wait for."""
+        for start, end in zip(self.every(Kind.TOOL_START), self.every(Kind.TOOL_END), strict=False):
+            if by_ms is not None and end.at_ms <= by_ms:
+                yield asker, 0.0, start.at_ms
+                yield "tool", 0.0, end.at_ms
 
 
 def time_per_token(first_to_last_ms: float | None, chunks: int, tokens: int) -> float | None:

@@ -16,6 +16,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from turnscope.instrumentation import names
+from turnscope.instrumentation.secrets import public_url
 from turnscope.instrumentation.spans import Json
 
 _MAX_WAITING_TRACES = 1000
@@ -37,12 +38,11 @@ def resource_attributes() -> Json:
 
 
 class Collector:
-    def __init__(self, url: str, exporter: SpanExporter) -> None:
-        parts = urlsplit(url)
-        host = f"[{parts.hostname}]" if ":" in str(parts.hostname) else parts.hostname
-        # Without any password or query, which may be a key.
-        self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        self.jaeger_ui = f"http://{host}:{_JAEGER_UI_PORT}"
+    def __init__(self, url: str | None, exporter: SpanExporter) -> None:
+        """With no `url`, the exporter belongs to someone else."""
+        host = urlsplit(url or "").hostname
+        self.name = public_url(url) if url else "the tracer provider"
+        self.jaeger_ui = host and f"http://{f'[{host}]' if ':' in host else host}:{_JAEGER_UI_PORT}"
         self.offered = self.delivered = 0
         self._exporter = exporter
         self._queue: queue.Queue[Json | None] = queue.Queue()
@@ -57,7 +57,7 @@ class Collector:
     def send(self, traces: Sequence[Json]) -> bool:
         """Send now, and say whether the collector took them."""
         try:
-            result = self._exporter.export([span for trace in traces for span in _sdk_spans(trace)])
+            result = self._exporter.export([span for trace in traces for span in sdk_spans(trace)])
         except OSError:  # The Zipkin exporter lets connection errors through.
             return False
         if result is SpanExportResult.SUCCESS:
@@ -136,7 +136,7 @@ def _endpoint(url: str, default_path: str) -> str:
     return parts._replace(path=parts.path.rstrip("/") or default_path).geturl()
 
 
-def _sdk_spans(trace: Json) -> Iterator[ReadableSpan]:
+def sdk_spans(trace: Json) -> Iterator[ReadableSpan]:
     def context(span: Json, key: str) -> SpanContext:
         return SpanContext(
             int(span["traceId"], 16), int(span[key], 16), False, TraceFlags(TraceFlags.SAMPLED)

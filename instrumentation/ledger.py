@@ -6,6 +6,7 @@ from turnscope.instrumentation.attempts import group_attempts
 from turnscope.instrumentation.marks import Kind, Mark
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.instrumentation.turns import TurnMarks, build_record
+from turnscope.instrumentation.usage import StoredSettings
 
 _MAY_CLOSE_A_TURN = {
     Kind.CALLER,
@@ -14,6 +15,8 @@ _MAY_CLOSE_A_TURN = {
     Kind.STT_END,
     Kind.LLM_END,
     Kind.TTS_END,
+    Kind.TOOL_END,
+    Kind.MODEL_END,
     Kind.SOUND_END,
 }
 
@@ -25,7 +28,8 @@ class Ledger:
     finished, and the next turn has begun or a TURN_END mark says that none is about to.
     """
 
-    def __init__(self, simulated: Sequence[str] = ()) -> None:
+    def __init__(self, simulated: Sequence[str] = (), settings: StoredSettings | None = None) -> None:
+        self._settings = settings
         self._simulated = simulated
         self._marks: list[Mark] = []
         self._count = 0
@@ -58,7 +62,8 @@ class Ledger:
         if not closers and end is None:
             return None
         next_ms = min((mark.at_ms for mark in closers), default=float("inf"))
-        attempts = [one for one in group_attempts(self._marks) if caller.at_ms <= one.start_ms < next_ms]
+        known = group_attempts(self._marks)
+        attempts = [one for one in known if caller.at_ms <= one.start_ms < next_ms]
         # An attempt that never ends must not hold back the rest of the call.
         if end is None and len(turns) < 4 and not all(attempt.finished for attempt in attempts):
             return None
@@ -68,9 +73,10 @@ class Ledger:
             sounds=[sound for sound in sounds if sound.at_ms > caller.at_ms],
             listening=[mark for mark in self._marks if mark.kind in (Kind.SPEECH, Kind.PARTIAL)],
             call_ended=end is not None and not closers and bool(end.data.get("early")),
+            opening=[] if self._count else [one for one in known if one.start_ms < caller.at_ms],
         )
         self._count += 1
-        record = build_record(self._count, turn, self._previous_ids, self._simulated)
+        record = build_record(self._count, turn, self._previous_ids, self._simulated, self._settings)
         ids = [attempt.request_id for attempt in attempts if attempt.request_id]
         self._previous_ids = [record.request_id, *ids]
         self._closed_attempts = {attempt.number for attempt in attempts}
@@ -84,9 +90,11 @@ class Ledger:
         return record
 
 
-def rebuild(marks: Iterable[Mark], simulated: Sequence[str] = ()) -> list[TurnRecord]:
+def rebuild(
+    marks: Iterable[Mark], simulated: Sequence[str] = (), settings: StoredSettings | None = None
+) -> list[TurnRecord]:
     """Records from stored marks. A killed run has no end mark, so its last mark serves as one."""
-    ledger = Ledger(simulated)
+    ledger = Ledger(simulated, settings)
     records = []
     latest_ms = 0.0
     for mark in marks:

@@ -11,10 +11,11 @@ SAMPLES_PER_MS = RATE // 1000
 WINDOW_MS = 5
 WINDOW = WINDOW_MS * SAMPLES_PER_MS
 AUDIBLE_DBFS = -45.0
+_AUDIBLE_ENERGY = 10 ** (AUDIBLE_DBFS / 10) * 32768**2 * WINDOW
 
 
 def to_pcm(audio: Audio) -> Pcm:
-    return np.clip(np.rint(audio * 32768), -32768, 32767).astype(np.int16)
+    return np.minimum(np.maximum(np.rint(audio * 32768), -32768), 32767).astype(np.int16)
 
 
 def to_audio(pcm: Pcm | bytes) -> Audio:
@@ -31,3 +32,9 @@ def window_dbfs(audio: Audio, window: int = WINDOW) -> Audio:
 
 def audible_windows(audio: Audio) -> NDArray[np.intp]:
     return np.flatnonzero(window_dbfs(audio) > AUDIBLE_DBFS)
+
+
+def is_audible(window: Pcm) -> bool:
+    """For one window, several times as fast."""
+    samples = window.astype(np.float64)
+    return bool(samples @ samples > _AUDIBLE_ENERGY)

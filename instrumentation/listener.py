@@ -40,7 +40,7 @@ class Listener:
         reply = self._replies.get(mark.attempt)
         if mark.kind is Kind.SPEECH:
             self._talking = True
-        elif mark.kind is Kind.SILENCE:
+        elif mark.kind in (Kind.SILENCE, Kind.RELEASE):
             self._talking = False
             self._attempts.add(mark.attempt)
         elif mark.kind is Kind.DONE:

@@ -27,6 +27,12 @@ class Kind(StrEnum):
     TTS_START = "tts_start"
     TTS_AUDIO = "tts_audio"
     TTS_END = "tts_end"
+    TOOL_START = "tool_start"
+    TOOL_END = "tool_end"
+    MODEL_START = "model_start"
+    MODEL_AUDIO = "model_audio"
+    MODEL_END = "model_end"
+    FALLBACK = "fallback"
     RELEASE = "release"
     PAUSE = "pause"
     RESUME = "resume"
@@ -35,6 +41,8 @@ class Kind(StrEnum):
     # From the playout, placed where the audio sounds.
     SOUND_START = "sound_start"
     AUDIBLE = "audible"
+    FILLER = "filler"
+    ANSWER = "answer"
     SOUND_END = "sound_end"
     # About the call.
     HEALTH = "health"

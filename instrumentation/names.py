@@ -7,8 +7,18 @@ CALLER_SPEECH = "caller_speech"
 RESPONSE = "response"
 BARGE_IN = "barge_in"
 OVERLAP = "overlap"
+FILLER = "filler"
+GREETING = "greeting"
+CONNECT = "connect"
 # A service's whole operation is named "<operation> <model>", as the gen_ai conventions ask.
-OPERATIONS = {"stt": "transcribe", "llm": "chat", "tts": "synthesize", "playback": "playback"}
+OPERATIONS = {
+    "stt": "transcribe",
+    "llm": "chat",
+    "tool": "execute_tool",
+    "tts": "synthesize",
+    "model": "converse",
+    "playback": "playback",
+}
 
 REQUEST_ID = "turnscope.request_id"
 CONVERSATION_ID = "gen_ai.conversation.id"
@@ -16,6 +26,7 @@ OPERATION = "gen_ai.operation.name"
 PROVIDER = "gen_ai.provider.name"
 MODEL = "gen_ai.request.model"
 USAGE = {"input_tokens": "gen_ai.usage.input_tokens", "output_tokens": "gen_ai.usage.output_tokens"}
+TOOL = "gen_ai.tool.name"
 ERROR_TYPE = "error.type"
 
 

@@ -88,7 +88,15 @@ class MarkObserver(BaseObserver):
             self._sink(Mark(at_ms, kind, found.attempt, found.request_id, {**found.data, **more}))
 
         kind = found.kind or _KINDS.get(type(frame))
-        if isinstance(frame, frames.LLMTextFrame | frames.LLMThoughtTextFrame):
+        # A transcript can be held back to see whether more follows. That wait is not the service's.
+        at_ms -= found.data.get("held_ms", 0)
+        if kind is Kind.FALLBACK:
+            if found.data["service"] == "llm":
+                self._streams.pop(found.attempt, None)
+            elif found.data["service"] == "tts":
+                self._last_audio = None
+            mark(kind)
+        elif isinstance(frame, frames.LLMTextFrame | frames.LLMThoughtTextFrame):
             stream = self._streams.setdefault(found.attempt, _Progress())
             stream.chunks += 1
             stream.last_token_ms = round(at_ms, 2)

@@ -40,7 +40,7 @@ def measure_overlaps(
         result: OverlapResult
         if cancel_ms is not None and silenced_ms is not None and from_ms <= silenced_ms < to_ms:
             result = "stopped"
-            barge_in = _barge_in(reply, onset_ms, from_ms, silenced_ms, speech_marks)
+            barge_in = _barge_in(reply, sound, from_ms, silenced_ms, speech_marks)
         elif own:
             result = "resumed"
         else:
@@ -58,9 +58,9 @@ def measure_overlaps(
 
 
 def _barge_in(
-    reply: Attempt, onset_ms: float, from_ms: float, silenced_ms: float, speech_marks: Sequence[Mark]
+    reply: Attempt, sound: Mark, from_ms: float, silenced_ms: float, speech_marks: Sequence[Mark]
 ) -> BargeIn:
-    last_audible_ms = reply.get(Kind.SOUND_END, "last_audible_ms")
+    onset_ms, last_audible_ms = sound.data["onset_ms"], reply.get(Kind.SOUND_END, "last_audible_ms")
     in_gap = last_audible_ms <= onset_ms
     stages = {}
     if not in_gap:
@@ -68,6 +68,8 @@ def _barge_in(
         boundaries = {"other": last_audible_ms}
         if noticed:
             boundaries = {"vad": noticed[-1], "decision": silenced_ms, "drain": last_audible_ms}
+            if uplink_ms := sound.data.get("uplink_ms"):
+                boundaries = {"line": onset_ms + uplink_ms, **boundaries}
         position = onset_ms
         for stage, at_ms in boundaries.items():
             start, position = position, min(max(at_ms, position), last_audible_ms)

@@ -12,17 +12,17 @@ from turnscope.instrumentation.levels import AUDIBLE_DBFS, WINDOW_MS, Audio
 from turnscope.instrumentation.marks import Kind, Mark
 from turnscope.instrumentation.unscripted import Reply, find_sounds
 
-_OVER_FLOOR_DB = 10
-_HELD_WINDOWS = 30 // WINDOW_MS
+OVER_FLOOR_DB = 10
+HELD_WINDOWS = 30 // WINDOW_MS
 # Shorter gaps are within a phrase.
-_PHRASE_GAP_MS = 300
+PHRASE_GAP_MS = 300
 _LONGEST_NOISE_MS = 1000
 # An agent that is back within the first, around a sound no longer than the second, was not answering it.
 _RESUME_MS, _ASIDE_MS = 1100, 700
 # An agent that falls silent later than this after the caller's onset was not stopped by it.
-_SLOWEST_STOP_MS = 2000
+SLOWEST_STOP_MS = 2000
 # A sound can be over before even a quick agent has stopped for it.
-_STOP_AFTER_SOUND_MS = 300
+STOP_AFTER_SOUND_MS = 300
 _ECHO_TAIL_WINDOWS = 300 // WINDOW_MS
 
 
@@ -38,11 +38,11 @@ def noise_floor(levels: Audio) -> float:
 
 def audible_stretches(levels: Audio) -> list[Segment]:
     """`levels` are those of the 5 ms windows."""
-    loud = levels > max(AUDIBLE_DBFS, noise_floor(levels) + _OVER_FLOOR_DB)
+    loud = levels > max(AUDIBLE_DBFS, noise_floor(levels) + OVER_FLOOR_DB)
     starts, ends = np.flatnonzero(np.diff(loud, prepend=False, append=False)).reshape(-1, 2).T
-    held = ends - starts >= _HELD_WINDOWS
+    held = ends - starts >= HELD_WINDOWS
     runs = zip((starts[held] * WINDOW_MS).tolist(), (ends[held] * WINDOW_MS).tolist(), strict=True)
-    return group_turns((Segment(start, end) for start, end in runs), _PHRASE_GAP_MS)
+    return group_turns((Segment(start, end) for start, end in runs), PHRASE_GAP_MS)
 
 
 def without_noises(stretches: Sequence[Segment], is_speech: Callable[[Segment], bool]) -> list[Segment]:
@@ -83,7 +83,7 @@ def call_marks(
         index = bisect_left(turns, reply.end_ms, key=lambda turn: turn.start_ms) - 1
         over = turns[index] if index >= 0 and turns[index].start_ms >= reply.start_ms else None
         stopped = over is not None and reply.end_ms <= min(
-            over.start_ms + _SLOWEST_STOP_MS, over.end_ms + _STOP_AFTER_SOUND_MS
+            over.start_ms + SLOWEST_STOP_MS, over.end_ms + STOP_AFTER_SOUND_MS
         )
         ending = {"status": "cancelled" if stopped else "ok", "last_audible_ms": reply.end_ms}
         marks += [Mark(reply.start_ms, kind, number) for kind in (Kind.SOUND_START, Kind.AUDIBLE)]
@@ -99,7 +99,7 @@ def call_marks(
 
 def _replies(agent: Sequence[Segment], speech: Sequence[Segment]) -> list[Reply]:
     replies = [Reply(one.start_ms, one.end_ms) for one in agent[:1]]
-    phrases = group_turns(speech, _PHRASE_GAP_MS)
+    phrases = group_turns(speech, PHRASE_GAP_MS)
     for before, after in pairwise(agent):
         gap_ms = after.start_ms - before.end_ms
         first = bisect_left(phrases, before.end_ms, key=lambda one: one.end_ms)

@@ -37,18 +37,22 @@ class Wait(Record):
 
 
 class Operation(Record):
-    """A whole piece of work by STT, LLM, TTS or playback, whether or not it was used."""
+    """A whole piece of work by a service, a tool or playback, whether or not it was used."""
 
     service: str
     attempt: int
+    # Which of the attempt's operations of this service it is.
+    piece: int = 0
     start_ms: float
     end_ms: float
     status: Literal["ok", "cancelled", "failed"]
     used: bool
     speculative: bool = False
+    fallback: bool = False
     error: str | None = None
     text: str | None = None
     timings: dict[str, float | int | bool | None] = {}
+    usage: dict[str, float] = {}
 
 
 class Overlap(Record):
@@ -77,8 +81,40 @@ class Speculation(Record):
     wasted_ms: float
 
 
+class Fallback(Record):
+    service: str
+    at_ms: float
+    cause: str
+
+
+class Aside(Record):
+    """A filler or a greeting: something said that is not the answer."""
+
+    start_ms: float
+    end_ms: float
+    text: str | None = None
+
+
+class Usage(Record):
+    """What was sent to the services and made by them, by names such as `llm.input_tokens`."""
+
+    amounts: dict[str, float]
+    # The part spent on replies that never sounded.
+    wasted: dict[str, float] = {}
+    estimated: bool = False
+    cost: float | None = None
+    wasted_cost: float | None = None
+    # The amounts that are not in the cost, as their hosted service has no price.
+    unpriced: list[str] = []
+
+
 class TurnRecord(Record):
+    """One turn: the caller's speech, the wait, and the reply. docs/formats.md describes each field."""
+
     turn: int
+    # In a load run: which call, and how many there were at once.
+    call: int | None = None
+    calls: int | None = None
     request_id: str
     merged_request_ids: list[str] = []
     outcome: Outcome
@@ -97,6 +133,10 @@ class TurnRecord(Record):
     overlaps: list[Overlap] = []
     barge_in: BargeIn | None = None
     speculation: Speculation | None = None
+    fallbacks: list[Fallback] = []
+    filler: Aside | None = None
+    greeting: Aside | None = None
+    usage: Usage | None = None
     decision: str | None = None
     reference: str | None = None
     transcript: str | None = None

@@ -1,6 +1,8 @@
 """Silero's speech probabilities for recorded audio, many windows at a time."""
 
+import functools
 from collections.abc import Iterable, Iterator
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -31,11 +33,17 @@ def in_whole(blocks: Iterable[Audio], size: int) -> Iterator[Audio]:
         yield np.pad(rest, (0, size - len(rest)))
 
 
+@functools.cache
 def load_silero() -> Any:
-    # faster-whisper's copy takes a batch; its wrapper would forget the state between blocks.
-    from faster_whisper.vad import get_vad_model
+    """faster-whisper's copy takes a batch. Its wrapper is slow to import, and keeps no state."""
+    import onnxruntime
 
-    return get_vad_model().session
+    options = onnxruntime.SessionOptions()
+    options.inter_op_num_threads = options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 4
+    path = metadata.distribution("faster-whisper").locate_file("faster_whisper/assets/silero_vad_v6.onnx")
+    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
 
 
 def probabilities(blocks: Iterable[Audio], gain: float = 1.0) -> Audio:

@@ -1,8 +1,7 @@
 """A turn record as one OTLP JSON trace. Parents and times are explicit, never ambient."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +10,12 @@ from turnscope.instrumentation.records import BargeIn, Operation, TurnRecord
 
 Json = dict[str, Any]
 
-_INTERNAL, _CLIENT = 1, 3
+_INTERNAL, CLIENT = 1, 3
 _STATUS_ERROR = 2
 _TURN_FIELDS = (
     "turn",
+    "call",
+    "calls",
     "outcome",
     "edges",
     "latency_ms",
@@ -31,7 +32,7 @@ _TEXT_FIELDS = ("source", "transcript", "reply", "heard_text")
 class TraceContext:
     conversation_id: str
     epoch_ns: int
-    # The provider and model of each service.
+    # The provider and model of each service, and of each fallback, as `llm.fallback`.
     services: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
     resource: Mapping[str, Any] = field(default_factory=lambda: {"service.name": names.SERVICE})
     with_text: bool = False
@@ -42,47 +43,63 @@ def span_id(request_id: str, key: str) -> str:
     return hashlib.sha256(f"{request_id}/{key}".encode()).hexdigest()[:16]
 
 
-def operation_key(service: str, attempt: int, index: int = 0) -> str:
-    return f"{service}/{attempt}/{index}"
+def operation_key(service: str, attempt: int, piece: int = 0, fallback: bool = False) -> str:
+    return f"{service}/{attempt}/{piece}" + "/fallback" * fallback
 
 
 def build_trace(record: TurnRecord, context: TraceContext) -> Json:
-    trace = _Trace(record, context)
+    trace = Trace(record.request_id, context, record.simulated)
     extent = [record.speech_start_ms, record.speech_end_ms, record.last_audio_ms, record.first_audio_ms]
     extent += [ms for operation in record.operations for ms in (operation.start_ms, operation.end_ms)]
     extent += [overlap.end_ms for overlap in record.overlaps if overlap.result != "stopped"]
+    extent += [record.greeting.start_ms if record.greeting else None]
     known = [ms for ms in extent if ms is not None]
     fields = _TURN_FIELDS + (_TEXT_FIELDS if context.with_text else ())
     attributes = {names.own(name): getattr(record, name) for name in fields}
     attributes[names.own("merged_request_ids")] = ",".join(record.merged_request_ids) or None
+    attributes[names.own("fallbacks")] = ",".join(one.service for one in record.fallbacks) or None
+    if usage := record.usage:
+        attributes |= _own({f"usage.{name}": amount for name, amount in usage.amounts.items()})
+        attributes |= _own({"cost": usage.cost, "wasted_cost": usage.wasted_cost})
     root = trace.add(names.TURN, None, min(known), max(known), attributes, error=record.error)
     trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
     if record.first_audio_ms is not None:
         _add_response(trace, root, record, record.first_audio_ms)
-    counts: Counter[tuple[str, int]] = Counter()
+    for name, aside in ((names.GREETING, record.greeting), (names.FILLER, record.filler)):
+        if aside:
+            trace.add(
+                name,
+                root,
+                aside.start_ms,
+                aside.end_ms,
+                _own({"text": aside.text} if context.with_text else {}),
+            )
     for operation in record.operations:
-        _add_operation(trace, root, operation, counts[operation.service, operation.attempt])
-        counts[operation.service, operation.attempt] += 1
+        _add_operation(trace, root, operation)
     for overlap in record.overlaps:
         if overlap.result != "stopped":
             details = overlap.model_dump(include={"expected", "paused_ms", "result"})
             trace.add(names.OVERLAP, root, overlap.onset_ms, overlap.end_ms, _own(details))
     if record.barge_in:
         _add_barge_in(trace, root, record.barge_in)
-    scope = {"scope": {"name": names.SERVICE}, "spans": trace.spans}
-    return {"resourceSpans": [{"resource": {"attributes": _encode(context.resource)}, "scopeSpans": [scope]}]}
+    return trace.to_json()
 
 
-class _Trace:
-    def __init__(self, record: TurnRecord, context: TraceContext) -> None:
+class Trace:
+    def __init__(self, request_id: str, context: TraceContext, simulated: Sequence[str] = ()) -> None:
         self.context = context
         self.spans: list[Json] = []
-        self._request_id = record.request_id
+        self._request_id = request_id
         self._common = {
-            names.REQUEST_ID: record.request_id,
+            names.REQUEST_ID: request_id,
             names.CONVERSATION_ID: context.conversation_id,
-            names.own("simulated"): ",".join(record.simulated) or None,
+            names.own("simulated"): ",".join(simulated) or None,
         }
+
+    def to_json(self) -> Json:
+        resource = {"attributes": _encode(self.context.resource)}
+        scope = {"scope": {"name": names.SERVICE}, "spans": self.spans}
+        return {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
 
     def add(
         self,
@@ -112,7 +129,7 @@ class _Trace:
         return own_id
 
 
-def _add_response(trace: _Trace, root: str, record: TurnRecord, first_audio_ms: float) -> None:
+def _add_response(trace: Trace, root: str, record: TurnRecord, first_audio_ms: float) -> None:
     totals = _own({f"stages.{stage}_ms": ms for stage, ms in record.stages.items()})
     response = trace.add(names.RESPONSE, root, record.speech_end_ms, first_audio_ms, totals)
     drawn = {wait.stage for wait in record.waits if wait.end_ms > wait.start_ms}
@@ -123,21 +140,24 @@ def _add_response(trace: _Trace, root: str, record: TurnRecord, first_audio_ms: 
             trace.add(wait.stage, response, wait.start_ms, wait.end_ms, _own({"stage": wait.stage}))
 
 
-def _add_operation(trace: _Trace, root: str, operation: Operation, index: int) -> None:
+def _add_operation(trace: Trace, root: str, operation: Operation) -> None:
     name = names.OPERATIONS[operation.service]
-    attributes = _own(operation.model_dump(include={"attempt", "status", "used", "speculative"}))
+    attributes = _own(operation.model_dump(include={"attempt", "status", "used", "speculative", "fallback"}))
     attributes[names.own("cancelled")] = operation.status == "cancelled"
     for timing, value in operation.timings.items():
         attributes[names.USAGE.get(timing) or names.own(f"{operation.service}.{timing}")] = value
     if trace.context.with_text:
         attributes[names.own("text")] = operation.text
     kind = _INTERNAL
-    if operation.service in trace.context.services:
-        provider, model = trace.context.services[operation.service]
+    if operation.service == "tool":
+        attributes |= {names.OPERATION: name, names.TOOL: operation.text}
+        name = f"{name} {operation.text}"
+    elif service := trace.context.services.get(operation.service + ".fallback" * operation.fallback):
+        provider, model = service
         attributes |= {names.OPERATION: name, names.PROVIDER: provider, names.MODEL: model}
         name = f"{name} {model or provider}"
-        kind = _INTERNAL if provider in ("local", "sim") else _CLIENT
-    key = operation_key(operation.service, operation.attempt, index)
+        kind = _INTERNAL if provider in ("local", "sim") else CLIENT
+    key = operation_key(operation.service, operation.attempt, operation.piece, operation.fallback)
     trace.add(
         name,
         root,
@@ -150,7 +170,7 @@ def _add_operation(trace: _Trace, root: str, operation: Operation, index: int) -
     )
 
 
-def _add_barge_in(trace: _Trace, root: str, barge_in: BargeIn) -> None:
+def _add_barge_in(trace: Trace, root: str, barge_in: BargeIn) -> None:
     attributes = _own(barge_in.model_dump(exclude={"onset_ms", "stages"}))
     position = barge_in.onset_ms
     parent = trace.add(names.BARGE_IN, root, position, position + (barge_in.stop_ms or 0), attributes)

@@ -1,10 +1,12 @@
 """Statistics over turn records."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from turnscope.instrumentation.records import OUTCOMES, STAGES, Record, TurnRecord
+from turnscope.instrumentation.records import OUTCOMES, STAGES, Record, TurnRecord, Usage
+from turnscope.instrumentation.usage import total_usage
 from turnscope.instrumentation.wer import word_errors
 
 # With fewer samples than this, a percentile is little more than one of the extremes.
@@ -53,6 +55,12 @@ class Summary(Record):
     unexpected_overlaps: int
     wer: WordErrors | None
     speculation: SpeculationTotals | None
+    # Turns in which each service's fallback was asked.
+    fallbacks: dict[str, int] = {}
+    filler_turns: int = 0
+    usage: Usage | None = None
+    cost_per_turn: float | None = None
+    cost_per_minute: float | None = None
     auto_edge_turns: int
     simulated: list[str]
 
@@ -62,11 +70,13 @@ def spread(samples: Iterable[float | None]) -> Spread:
     if not values:
         return Spread(n=0)
     found = np.percentile(values, [int(name[1:]) for name in MIN_SAMPLES])
+    # Ratios need more places than milliseconds do.
+    places = 4 if max(values) < 10 else 2
     return Spread(
         n=len(values),
-        mean=round(float(np.mean(values)), 2),
+        mean=round(float(np.mean(values)), places),
         too_few=[name for name, needed in MIN_SAMPLES.items() if len(values) < needed],
-        **{name: round(float(value), 2) for name, value in zip(MIN_SAMPLES, found, strict=True)},
+        **{name: round(float(value), places) for name, value in zip(MIN_SAMPLES, found, strict=True)},
     )
 
 
@@ -87,6 +97,9 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     overlaps = [overlap for record in records for overlap in record.overlaps]
     barge_ins = [record.barge_in for record in records if record.barge_in]
     early = sum(record.early_replies > 0 for record in records)
+    usage = total_usage([record.usage for record in records if record.usage])
+    cost = usage.cost if usage else None
+    call_ends = {record.call: max(record.speech_end_ms, record.last_audio_ms or 0) for record in records}
     return Summary(
         turns=len(records),
         outcomes={outcome: sum(record.outcome == outcome for record in records) for outcome in OUTCOMES},
@@ -112,6 +125,11 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
         ),
         wer=_word_errors(records, language),
         speculation=_speculation(records),
+        fallbacks=Counter(name for record in records for name in {one.service for one in record.fallbacks}),
+        filler_turns=sum(record.filler is not None for record in records),
+        usage=usage,
+        cost_per_turn=None if cost is None else round(cost / len(records), 10),
+        cost_per_minute=None if cost is None else round(cost / sum(call_ends.values()) * 60_000, 10),
         auto_edge_turns=sum(record.edges == "auto" for record in records),
         simulated=list(dict.fromkeys(part for record in records for part in record.simulated)),
     )

@@ -6,8 +6,16 @@ from typing import Any
 
 from turnscope.instrumentation.attempts import Attempt, Timings, gap_ms, stage_totals
 from turnscope.instrumentation.marks import Kind, Mark, first
+from turnscope.instrumentation.operations import operations_of
 from turnscope.instrumentation.overlaps import measure_overlaps
-from turnscope.instrumentation.records import Operation, Outcome, Speculation, TurnRecord
+from turnscope.instrumentation.records import Aside, Fallback, Operation, Outcome, Speculation, TurnRecord
+from turnscope.instrumentation.usage import StoredSettings, turn_usage
+
+_UNMEASURED: dict[str, Timings] = {
+    "stt": {"final_ms": None},
+    "llm": dict.fromkeys(("ttft_ms", "tpot_ms", "input_tokens", "output_tokens")),
+    "tts": {"ttfb_ms": None},
+}
 
 
 @dataclass(frozen=True)
@@ -19,10 +27,16 @@ class TurnMarks:
     # SPEECH and PARTIAL marks, reaching into the next turn's speech when that is a barge-in.
     listening: Sequence[Mark]
     call_ended: bool = False
+    # What the agent began before the caller's first turn.
+    opening: Sequence[Attempt] = ()
 
 
 def build_record(
-    number: int, turn: TurnMarks, taken_ids: Collection[str] = (), simulated: Sequence[str] = ()
+    number: int,
+    turn: TurnMarks,
+    taken_ids: Collection[str] = (),
+    simulated: Sequence[str] = (),
+    settings: StoredSettings | None = None,
 ) -> TurnRecord:
     """`taken_ids` are the previous turn's: a pipeline can join what the caller meant as two turns."""
     caller = turn.caller.data
@@ -35,8 +49,13 @@ def build_record(
     own = [attempt for attempt in turn.attempts if answer is None or attempt.start_ms <= answer.start_ms]
     now_ms = max((attempt.marks[-1].at_ms for attempt in turn.attempts), default=0.0)
     operations = [
-        operation for attempt in turn.attempts for operation in attempt.operations(attempt is main, now_ms)
+        operation
+        for attempt in turn.attempts
+        for operation in operations_of(attempt, attempt is main, now_ms)
     ]
+    dropped = {one.number for one in turn.attempts if one.was_cut and one.at(Kind.AUDIBLE) is None}
+    handovers = [mark for attempt in turn.attempts for mark in attempt.every(Kind.FALLBACK)]
+    made_up = [mark.data["service"] for mark in handovers if mark.data.get("simulated")]
     request_id, *merged = _request_ids(turn, taken_ids)
     error = main.error if main else None
     early_replies = len(sounded) - len(replies)
@@ -57,14 +76,20 @@ def build_record(
         speech_start_ms=caller["onset_ms"],
         speech_end_ms=caller["end_ms"],
         early_replies=early_replies,
-        services=_services(turn, main),
+        services=_services(turn, main, operations),
+        fallbacks=[
+            Fallback(service=one.data["service"], at_ms=one.at_ms, cause=one.data["cause"])
+            for one in handovers
+        ],
+        greeting=_greeting(turn.opening),
+        usage=turn_usage(operations, dropped, settings or {}),
         speculation=_speculation(own, answer, operations),
         decision=main.get(Kind.RELEASE, "reason") if main else None,
         reference=caller.get("text"),
         transcript=_transcript(own),
-        reply=main.get(Kind.LLM_END, "text") or None if main else None,
+        reply=_reply_text(operations),
         error=error,
-        simulated=list(simulated),
+        simulated=list(dict.fromkeys([*simulated, *made_up])),
         operations=operations,
         **measured,
     )
@@ -74,7 +99,13 @@ def _reply_fields(
     turn: TurnMarks, answer: Attempt, first_audio_ms: float, replies: Sequence[Attempt]
 ) -> dict[str, Any]:
     speech_end_ms = turn.caller.data["end_ms"]
-    waits = answer.waits(speech_end_ms, first_audio_ms)
+    waits = answer.waits(speech_end_ms, first_audio_ms, turn.caller.data.get("uplink_ms", 0))
+    filler: Aside | None = None
+    answer_at_ms: float | None = first_audio_ms
+    if answer.at(Kind.FILLER) is not None:
+        answer_at_ms = answer.at(Kind.ANSWER)
+        until_ms = answer_at_ms or answer.get(Kind.SOUND_END, "last_audible_ms") or first_audio_ms
+        filler = Aside(start_ms=first_audio_ms, end_ms=until_ms, text=answer.get(Kind.FILLER, "text"))
     speech_marks = [mark for mark in turn.listening if mark.kind is Kind.SPEECH]
     talked_over = [measure_overlaps(reply, turn.sounds, speech_marks) for reply in replies]
     note = None
@@ -84,7 +115,8 @@ def _reply_fields(
         "first_audio_ms": first_audio_ms,
         "last_audio_ms": answer.get(Kind.SOUND_END, "last_audible_ms"),
         "latency_ms": gap_ms(speech_end_ms, first_audio_ms),
-        "answer_ms": gap_ms(speech_end_ms, first_audio_ms),
+        "answer_ms": gap_ms(speech_end_ms, answer_at_ms),
+        "filler": filler,
         "underrun_ms": answer.get(Kind.SOUND_END, "underrun_ms"),
         "heard_text": answer.get(Kind.SOUND_END, "text"),
         "heard_text_estimated": bool(answer.get(Kind.SOUND_END, "estimated")),
@@ -96,9 +128,24 @@ def _reply_fields(
     }
 
 
+def _greeting(attempts: Sequence[Attempt]) -> Aside | None:
+    for attempt in attempts:
+        if (start_ms := attempt.at(Kind.AUDIBLE)) is not None:
+            end_ms = attempt.get(Kind.SOUND_END, "last_audible_ms") or start_ms
+            return Aside(start_ms=start_ms, end_ms=end_ms, text=attempt.get(Kind.SOUND_END, "text"))
+    return None
+
+
+def _reply_text(operations: Sequence[Operation]) -> str | None:
+    texts = [one.text for one in operations if one.used and one.service in ("llm", "model")]
+    return " ".join(filter(None, texts)) or None
+
+
 def _request_ids(turn: TurnMarks, taken: Collection[str]) -> list[str]:
     """IDs that reached a service come first, so that a cough before the question does not name the turn."""
-    asked = [attempt for attempt in turn.attempts if attempt.at(Kind.LLM_START) is not None]
+    asked = [
+        attempt for attempt in turn.attempts if attempt.at(Kind.LLM_START) or attempt.at(Kind.MODEL_START)
+    ]
     ids = [attempt.request_id for attempt in asked or turn.attempts[:1]]
     fresh = [request_id for request_id in dict.fromkeys(ids) if request_id and request_id not in taken]
     return fresh or [str(turn.caller.request_id)]
@@ -114,10 +161,13 @@ def _transcript(attempts: Sequence[Attempt]) -> str | None:
     return " ".join(filter(None, latest.values())) if latest else None
 
 
-def _services(turn: TurnMarks, main: Attempt | None) -> dict[str, Timings]:
+def _services(turn: TurnMarks, main: Attempt | None, operations: Sequence[Operation]) -> dict[str, Timings]:
     if main is None or turn.caller.data.get("recorded"):
         return {}
-    services = {service: main.timings(service) for service in ("stt", "llm", "tts")}
+    used = {one.service: dict(one.timings) for one in operations if one.used and one.piece == 0}
+    if "model" in used:
+        return {"model": used["model"]}
+    services = {service: unmeasured | used.get(service, {}) for service, unmeasured in _UNMEASURED.items()}
     onset_ms = turn.caller.data["onset_ms"]
     partial = first(
         (mark for mark in turn.listening if onset_ms <= mark.at_ms <= main.start_ms), Kind.PARTIAL

@@ -1,8 +1,8 @@
 """One call: the Pipecat pipeline, joined to a line and watched by the observer."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 
 from pipecat.frames.frames import InputAudioRawFrame, LLMMessagesUpdateFrame
 from pipecat.observers.base_observer import BaseObserver
@@ -19,7 +19,9 @@ from turnscope.instrumentation.observer import MarkObserver, PushClock
 from turnscope.pipeline.line import Line
 from turnscope.pipeline.llm.stage import LlmStage
 from turnscope.pipeline.output import OutputStage
-from turnscope.pipeline.stack import Stack
+from turnscope.pipeline.speech_to_speech import RealtimeStage
+from turnscope.pipeline.stack import RealtimeStack, Stack
+from turnscope.pipeline.stage import Stage
 from turnscope.pipeline.stt.stage import SttStage
 from turnscope.pipeline.tts.stage import TtsStage
 from turnscope.pipeline.turn_taking import TurnTaker
@@ -27,14 +29,44 @@ from turnscope.pipeline.vad import VadStage
 
 
 async def run_call(
-    stack: Stack,
+    stack: Stack | RealtimeStack,
     line: Line,
     stop: asyncio.Event,
     observers: Sequence[BaseObserver] = (),
     stop_is_hang_up: bool = False,
 ) -> None:
     """Runs until the caller hangs up or `stop` is set. Either way the marks end with CALL_END."""
-    settings = stack.settings
+    async with _stages(stack, line) as stages:
+        await _run(stages, line, stop, observers, stop_is_hang_up)
+
+
+@asynccontextmanager
+async def _stages(shared: Stack | RealtimeStack, line: Line) -> AsyncIterator[list[Stage]]:
+    if isinstance(shared, RealtimeStack):
+        stage = RealtimeStage(shared, line.playout, line.catch_up)
+        async with stage.connected():
+            yield [stage]
+        return
+    async with shared.for_call() as stack:
+        settings, fallback = stack.settings, stack.fallbacks.get
+        # Telling a streaming service to finish at every gap between words would spoil its transcript.
+        hints = settings.turn.speculate and not stack.transcriber.streams
+        yield [
+            VadStage(settings.vad, settings.turn.hint_ms if hints else None),
+            SttStage(stack.transcriber, fallback("stt"), settings.stt, settings.vad.start_ms),
+            TurnTaker(settings, line.playout, stack.smart_turn, stack.prepared),
+            LlmStage(stack.responder, fallback("llm"), settings.llm),
+            TtsStage(stack.voice, fallback("tts"), settings.tts, line.playout.queued_ms),
+        ]
+
+
+async def _run(
+    stages: Sequence[Stage],
+    line: Line,
+    stop: asyncio.Event,
+    observers: Sequence[BaseObserver],
+    stop_is_hang_up: bool,
+) -> None:
     ended = False
 
     def emit(mark: Mark) -> None:
@@ -43,17 +75,7 @@ async def run_call(
             line.hear(mark)
 
     source = BaseInputTransport(TransportParams(audio_in_enabled=True), enable_direct_mode=True)
-    pipeline = Pipeline(
-        [
-            source,
-            VadStage(settings.vad, settings.turn.hint_ms if settings.turn.speculate else None),
-            SttStage(stack.transcriber, settings.stt, settings.vad.start_ms),
-            TurnTaker(settings, line.playout, stack.smart_turn),
-            LlmStage(stack.responder, settings.llm),
-            TtsStage(stack.voice, settings.tts, line.playout.queued_ms),
-            OutputStage(line.playout, line.catch_up, emit),
-        ]
-    )
+    pipeline = Pipeline([source, *stages, OutputStage(line.playout, line.catch_up, emit)])
     worker = PipelineWorker(
         pipeline,
         params=PipelineParams(audio_in_sample_rate=RATE, audio_out_sample_rate=RATE),
@@ -97,7 +119,8 @@ async def _carry_audio(
             line.tape.add_caller(frame.pcm)
             if frame.starts_afresh:
                 await source.push_frame(LLMMessagesUpdateFrame([]))
-            await source.push_frame(InputAudioRawFrame(frame.pcm.tobytes(), RATE, 1))
+            pcm = frame.pcm if frame.received is None else frame.received
+            await source.push_frame(InputAudioRawFrame(pcm.tobytes(), RATE, 1))
             health.frame(frame.due_ms, sent_ms, line.clock.now_ms())
             if stop.is_set():
                 return False

@@ -26,8 +26,17 @@ class _Placed:
 
 class ScriptedCaller:
     def __init__(
-        self, script: Script, cues: Iterator[Cue], settings: CallerSettings, seed: int, sink: MarkSink
+        self,
+        script: Script,
+        cues: Iterator[Cue],
+        settings: CallerSettings,
+        seed: int,
+        sink: MarkSink,
+        first_wait_ms: float = 0,
+        position: int = 0,
     ) -> None:
+        """It is silent until `first_wait_ms` into the call, so that the agent can speak first."""
+        self._first_wait_ms = first_wait_ms
         self.finished = False
         # Set when a repeat begins, for the transport to pass on and clear.
         self.wants_fresh_context = False
@@ -36,7 +45,7 @@ class ScriptedCaller:
         self._settings = settings
         self._sink = sink
         self._random = np.random.default_rng(abs(seed))
-        self._position = 0
+        self._position = position
         self._next = next(cues, None)
         self._playing: _Placed | None = None
         self._turn_end_ms = 0.0
@@ -46,6 +55,10 @@ class ScriptedCaller:
         # When the answer played to its end or failed, and when anything last happened.
         self._answered_ms: float | None = 0.0
         self._activity_ms = 0.0
+
+    @property
+    def has_said_all(self) -> bool:
+        return self._next is None
 
     def hear(self, mark: Mark) -> None:
         if mark.kind is Kind.AUDIBLE:
@@ -75,13 +88,14 @@ class ScriptedCaller:
             last = min(self._position, placed.cue.end + placed.shift)
             if first < last:
                 clip = self._script.spool.read(first - placed.shift, last - placed.shift)
-                audio[first - start : last - start] += clip * placed.cue.gain
+                own = audio[first - start : last - start]
+                own[:] = clip * placed.cue.gain + (0 if placed.cue.has_floor else own)
         return audio
 
     def _advance(self, position: int) -> None:
         now_ms = position / SAMPLES_PER_MS
         spoke_ms = self._playing.speech_end_ms if self._playing else 0.0
-        if now_ms < spoke_ms:
+        if now_ms < max(spoke_ms, self._first_wait_ms):
             return
         cue = self._next
         if cue is None:

@@ -1,7 +1,10 @@
 """Settings from a preset, a file and --set, with later ones winning."""
 
+import json
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, time
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,17 +19,53 @@ def load_settings(
 ) -> Settings:
     if preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. {suggest(preset, PRESETS)}")
-    values: dict[str, Any] = PRESETS[preset]
-    if config:
-        values = _merge(values, read_toml(config))
+    source = "Bad setting" if config is None else f"Bad setting in {config}" + " or --set" * bool(overrides)
+    return changed_settings(PRESETS[preset], user_values(config, overrides), source)
+
+
+def user_values(config: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
+    values = read_toml(config) if config else {}
     for override in overrides:
         values = _merge(values, _parse_override(override))
-    source = "Bad setting" if config is None else f"Bad setting in {config}" + " or --set" * bool(overrides)
+    return values
+
+
+def budgets_in(config: Path, only_beside: str | None = None) -> dict[str, float | str]:
+    """With `only_beside`, a file that lacks that table has budgets for something else."""
+    values = read_toml(config)
+    table = values.get("budget", {}) if only_beside is None or only_beside in values else {}
+    return validate(Settings, {"budget": table}, f"Bad setting in {config}").budget
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys with dots in them, as tables."""
+    tables: dict[str, Any] = {}
+    for name, value in flat.items():
+        for key in reversed(name.split(".")):
+            value = {key: value}
+        tables = _merge(tables, value)
+    return tables
+
+
+def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source: str) -> Settings:
+    values = _merge(base, changes)
     settings = validate(Settings, values, source)
     for name, service in settings.services.items():
-        if service.provider == "local" and not service.model:
-            values = _merge(values, {name: {"model": LOCAL_MODELS[name]}})
+        implied: dict[str, Any] = {}
+        if "model" not in changes.get(name, {}):
+            # The base's model belongs to the base's provider.
+            kept = service.provider == base.get(name, {}).get("provider", "local")
+            implied["model"] = (service.model if kept else None) or _default_model(name, service.provider)
+        if backup := service.backup:
+            inherited = {key: getattr(service, key) for key in service.inherited}
+            inherited["model"] = _default_model(name, backup.provider)
+            implied["fallback"] = {k: v for k, v in inherited.items() if k not in backup.model_fields_set}
+        values = _merge(values, {name: implied})
     return validate(Settings, values, source)
+
+
+def _default_model(service: str, provider: str) -> str | None:
+    return LOCAL_MODELS[service] if provider == "local" else None
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,22 +81,27 @@ def _parse_override(override: str) -> dict[str, Any]:
     path = name.strip().split(".")
     if not equals or len(path) < 2:
         raise InputError("--set takes section.key=value, such as --set turn.silence_ms=400.")
-    value: Any
+    value = typed_value(text)
+    if _takes_text(path) and not isinstance(value, str):
+        value = text
+    return nested({".".join(path): value})
+
+
+def typed_value(text: str) -> Any:
+    """A number, list or table if it reads as one in JSON or TOML, and otherwise the text itself."""
+    with suppress(ValueError):
+        return json.loads(text)
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        value = text
-    if _takes_text(path) and not isinstance(value, str):
-        value = text
-    for key in reversed(path):
-        value = {key: value}
-    return dict(value)
+        return text
+    return text if isinstance(value, date | time) else value
 
 
 def _takes_text(path: Sequence[str]) -> bool:
     """So that llm.reply=42 stays text."""
     kind: Any = Settings
-    for key in path:
+    for key in (key for key in path if key != "fallback"):
         if key not in getattr(kind, "model_fields", {}):
             return False
         kind = kind.model_fields[key].annotation

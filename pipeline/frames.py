@@ -28,6 +28,29 @@ class ListenFrame(SystemFrame):
 class TranscribeFrame(SystemFrame):
     """To STT: transcribe the utterance so far. This opens an attempt."""
 
+    over_reply: bool = False
+
+
+@dataclass
+class FallbackFrame(SystemFrame):
+    """The service has failed, and its fallback starts the same work afresh."""
+
+    service: str
+
+
+@dataclass
+class PreparedFrame(SystemFrame):
+    """To the playout: a greeting or a filler, synthesized before the call."""
+
+    text: str
+    pcm: bytes
+    filler: bool
+
+
+@dataclass
+class NoteFrame(SystemFrame):
+    """It carries only the mark in its tag."""
+
 
 @dataclass
 class ReadAheadFrame(SystemFrame):

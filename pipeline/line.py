@@ -32,6 +32,8 @@ class CallerFrame:
     # When it could first have been delivered.
     due_ms: float
     starts_afresh: bool = False
+    # What reaches the agent at this moment, where a simulated line makes that differ.
+    received: Pcm | None = None
 
 
 class Tape:
@@ -50,16 +52,22 @@ class Tape:
         if window_index * WINDOW >= self._position:
             self._agent[window_index] = pcm
 
+    def drop_agent(self, first_window: int) -> None:
+        self._agent = {index: pcm for index, pcm in self._agent.items() if index < first_window}
+
     def agent_ahead(self, count: int, lead: int = 0) -> Pcm:
         """The agent's audio for the next `count` samples, or for those `lead` further on."""
         first = (self._position + lead) // WINDOW
         return np.concatenate([self._agent.get(first + index, _SILENCE) for index in range(count // WINDOW)])
 
     def add_caller(self, pcm: Pcm) -> None:
-        self._sink.audio(np.stack([pcm, self.agent_ahead(len(pcm))], axis=1))
-        start, self._position = self._position, self._position + len(pcm)
-        for index in range(start // WINDOW, self._position // WINDOW):
-            self._agent.pop(index, None)
+        stereo = np.zeros((len(pcm), 2), np.int16)
+        stereo[:, 0] = pcm
+        for start in range(0, len(pcm) if self._agent else 0, WINDOW):
+            if (window := self._agent.pop((self._position + start) // WINDOW, None)) is not None:
+                stereo[start : start + WINDOW, 1] = window
+        self._position += len(pcm)
+        self._sink.audio(stereo)
 
     def finish(self) -> None:
         """Write what was still on its way to the speaker."""
@@ -68,10 +76,10 @@ class Tape:
 
 
 class Line(ABC):
-    def __init__(self, sink: CallSink) -> None:
+    def __init__(self, sink: CallSink, playout: Playout | None = None) -> None:
         self.sink = sink
         self.clock = CallClock()
-        self.playout = Playout()
+        self.playout = playout or Playout()
         self.tape = Tape(sink)
 
     @abstractmethod

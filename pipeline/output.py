@@ -8,7 +8,13 @@ from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.instrumentation.marks import Kind, MarkSink
 from turnscope.instrumentation.observer import tag, tag_of
-from turnscope.pipeline.frames import PauseFrame, ReplyCompleteFrame, ResumeFrame
+from turnscope.pipeline.frames import (
+    FallbackFrame,
+    PauseFrame,
+    PreparedFrame,
+    ReplyCompleteFrame,
+    ResumeFrame,
+)
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.stage import Stage
 
@@ -33,10 +39,11 @@ class OutputStage(Stage):
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
         # First, so that no command can change audio whose time has passed.
         self._catch_up()
-        found = tag_of(frame)
         if isinstance(frame, frames.InputAudioRawFrame):
             await self._report_sound()
-        elif isinstance(frame, frames.LLMFullResponseStartFrame) and found.attempt is not None:
+            return
+        found = tag_of(frame)
+        if isinstance(frame, frames.LLMFullResponseStartFrame) and found.attempt is not None:
             self._playout.open(found.attempt, found.request_id)
         elif isinstance(frame, frames.TTSStartedFrame):
             self._playout.begin_piece(found.attempt, found.data["text"])
@@ -44,6 +51,16 @@ class OutputStage(Stage):
             self._playout.add(found.attempt, frame.audio)
         elif isinstance(frame, frames.TTSStoppedFrame) and found.data["status"] == "ok":
             self._playout.end_piece(found.attempt)
+        elif isinstance(frame, FallbackFrame) and frame.service == "tts":
+            self._playout.restart_piece(found.attempt)
+        elif isinstance(frame, PreparedFrame) and frame.filler:
+            self._playout.fill(found.attempt, frame.text, frame.pcm)
+        elif isinstance(frame, PreparedFrame) and found.attempt is not None:
+            self._playout.open(found.attempt, found.request_id)
+            self._playout.begin_piece(found.attempt, frame.text)
+            self._playout.add(found.attempt, frame.pcm)
+            self._playout.end_piece(found.attempt)
+            self._playout.update(found.attempt, released=True, complete=True)
         elif change := _STATE_CHANGES.get(type(frame)):
             if isinstance(frame, frames.UserStoppedSpeakingFrame) and found.attempt is not None:
                 self._playout.open(found.attempt, found.request_id)

@@ -12,8 +12,10 @@ from turnscope.instrumentation.levels import (
     SAMPLES_PER_MS,
     WINDOW,
     WINDOW_MS,
+    Audio,
     Pcm,
     audible_windows,
+    is_audible,
     to_audio,
     to_pcm,
     window_dbfs,
@@ -24,6 +26,7 @@ from turnscope.instrumentation.marks import Kind, Mark
 _FADE_STEP = 0.5
 # A resumed reply goes back to the quietest moment this far behind, so as not to start in mid-word.
 _REWIND = 250 * SAMPLES_PER_MS
+_CROSS_FADE = 40 * SAMPLES_PER_MS
 # For a piece whose synthesis is not over, so that its length is unknown.
 CHARACTERS_PER_S = 15
 # A word, or one character of a script that has no spaces.
@@ -63,6 +66,11 @@ class _Reply:
     last_audible_ms: float | None = None
     starved_ms: float = 0.0
     underrun_ms: float = 0.0
+    filler: str | None = None
+    # After a filler: where the answer starts, where it is first audible, and what fades out under it.
+    answer_start: int | None = None
+    answer_audible: int | None = None
+    fading: Audio = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @property
     def length(self) -> int:
@@ -72,7 +80,7 @@ class _Reply:
         if self.first_audible is None:
             return Heard()
         text, estimated = "", False
-        for piece in self.pieces:
+        for piece in self.pieces if self.filler is None or self.answer_start is not None else ():
             if piece.end is not None and piece.end <= self.furthest:
                 text += piece.text
                 continue
@@ -83,6 +91,26 @@ class _Reply:
                 text, estimated = text + piece.text[: words[-1].end() if words else 0], True
             break
         return Heard(text.strip(), estimated, (self.furthest - self.first_audible) / SAMPLES_PER_MS)
+
+    def over_filler(self, pcm: bytes) -> bytes:
+        """The answer takes over from the filler wherever that has got to."""
+        if self.answer_start is None:
+            start = self.answer_start = min(self.cursor, self.length)
+            tail = to_audio(bytes(self.pcm[start * 2 : (start + _CROSS_FADE) * 2]))
+            self.fading = tail * np.linspace(1, 0, len(tail), dtype=np.float32)
+            self.pcm[start * 2 :] = bytes((self.cursor - start) * 2)
+            self.starved_ms = 0.0
+            for piece in self.pieces:
+                piece.start = self.length
+        audio = to_audio(pcm)
+        count = min(len(audio), len(self.fading))
+        done = _CROSS_FADE - len(self.fading)
+        audio[:count] *= (done + np.arange(count, dtype=np.float32)) / _CROSS_FADE
+        if self.answer_audible is None and len(audible := audible_windows(audio)):
+            self.answer_audible = self.length + int(audible[0]) * WINDOW
+        audio[:count] += self.fading[:count]
+        self.fading = self.fading[count:]
+        return to_pcm(audio).tobytes()
 
 
 class Playout:
@@ -105,7 +133,28 @@ class Playout:
     def add(self, attempt: int | None, pcm: bytes) -> None:
         with self._lock:
             if reply := self._live(attempt):
-                reply.pcm += pcm
+                # Apart, since `over_filler` changes the audio that is there.
+                mixed = reply.over_filler(pcm) if reply.filler and pcm else pcm
+                reply.pcm += mixed
+
+    def fill(self, attempt: int | None, text: str, pcm: bytes) -> None:
+        """Play this until the reply's own audio comes, unless it has already."""
+        with self._lock:
+            if (reply := self._live(attempt)) and not (reply.length or reply.complete):
+                reply.filler, reply.pcm = text, bytearray(pcm)
+
+    def extend_piece(self, attempt: int | None, text: str) -> None:
+        with self._lock:
+            if reply := self._live(attempt):
+                reply.pieces[-1].text += text
+
+    def restart_piece(self, attempt: int | None) -> None:
+        """Drop what has not been played of the last piece, which is about to be made again."""
+        with self._lock:
+            if (reply := self._live(attempt)) and (reply.filler is None or reply.answer_start is not None):
+                piece = reply.pieces[-1]
+                piece.start = min(max(piece.start, reply.furthest), reply.length)
+                del reply.pcm[piece.start * 2 :]
 
     def end_piece(self, attempt: int | None) -> None:
         with self._lock:
@@ -124,6 +173,10 @@ class Playout:
     def heard(self, attempt: int) -> Heard:
         with self._lock:
             return self._replies[attempt].heard() if attempt in self._replies else Heard()
+
+    def has_begun(self, attempt: int) -> bool:
+        with self._lock:
+            return attempt in self._replies and self._replies[attempt].furthest > 0
 
     def queued_ms(self, attempt: int) -> float:
         with self._lock:
@@ -187,7 +240,14 @@ class Playout:
         reply.gain = gain
         if reply.furthest == 0:
             self._mark(reply, Kind.SOUND_START, at_ms)
-        if len(audible_windows(to_audio(pcm))):
+            if reply.filler and reply.answer_start != 0:
+                self._mark(reply, Kind.FILLER, at_ms, text=reply.filler)
+        if (
+            reply.answer_audible is not None
+            and reply.furthest <= reply.answer_audible < reply.cursor + WINDOW
+        ):
+            self._mark(reply, Kind.ANSWER, at_ms)
+        if is_audible(pcm):
             if reply.first_audible is None:
                 reply.first_audible = reply.cursor
                 self._mark(reply, Kind.AUDIBLE, at_ms, silence_ms=reply.cursor / SAMPLES_PER_MS)
@@ -206,6 +266,7 @@ class Playout:
             status=status,
             last_audible_ms=reply.last_audible_ms,
             underrun_ms=reply.underrun_ms,
+            played_ms=min(reply.furthest, reply.length) / SAMPLES_PER_MS,
             text=heard.text,
             estimated=heard.estimated,
         )

@@ -8,8 +8,10 @@ from turnscope.audio_fixtures.errors import InputError
 from turnscope.pipeline import simulated
 from turnscope.pipeline.compute import Lane, usable_cores
 from turnscope.pipeline.models import piper_voices, store
+from turnscope.pipeline.remote.keys import OPENAI, find_key
+from turnscope.pipeline.service_settings import LlmSettings, SttSettings
 from turnscope.pipeline.services import Responder, Transcriber, Voice
-from turnscope.pipeline.settings import LlmSettings, Settings, SttSettings
+from turnscope.pipeline.settings import Settings
 
 # These models are small: more threads than this mostly wait for each other.
 _MOST_THREADS = 4
@@ -17,6 +19,7 @@ _MOST_THREADS = 4
 
 @dataclass(frozen=True)
 class Setup:
+    # For a fallback, its own settings stand in its service's place.
     settings: Settings
     seed: int
     lane: Lane
@@ -93,16 +96,36 @@ def _local_llm(setup: Setup) -> Responder:
     return local.LocalResponder(runtime, chat, llm, setup.lane)
 
 
-def _check_openai_llm(settings: Settings) -> None:
-    from turnscope.pipeline.llm import openai_api
+def _openai(service: str) -> Provider:
+    def check(settings: Settings) -> None:
+        if not settings.services[service].model:
+            raise InputError(
+                f"{service}.provider is openai, which needs a model. Add --set {service}.model=NAME."
+            )
+        find_key(settings.services[service], OPENAI)
 
-    openai_api.check(settings.llm)
+    def build(setup: Setup) -> Any:
+        from turnscope.pipeline.remote import audio, chat
+
+        kinds = {"stt": audio.OpenAITranscriber, "llm": chat.OpenAIResponder, "tts": audio.OpenAIVoice}
+        return kinds[service](setup.settings.services[service])
+
+    return Provider(build, check)
 
 
-def _openai_llm(setup: Setup) -> Responder:
-    from turnscope.pipeline.llm.openai_api import OpenAIResponder
+def _pipecat(service: str) -> Provider:
+    def check(settings: Settings) -> None:
+        from turnscope.pipeline.hosted.vendors import Recipe
 
-    return OpenAIResponder(setup.settings.llm)
+        Recipe(service, settings.services[service])
+
+    def build(setup: Setup) -> Any:
+        from turnscope.pipeline.hosted import llm, stt, tts, vendors
+
+        kinds = {"stt": stt.HostedTranscriber, "llm": llm.HostedResponder, "tts": tts.HostedVoice}
+        return kinds[service](vendors.Recipe(service, setup.settings.services[service]))
+
+    return Provider(build, check)
 
 
 def _piper(setup: Setup) -> Voice:
@@ -120,8 +143,12 @@ PROVIDERS = {
     ("llm", "local"): Provider(
         _local_llm, lambda settings: store.check_name(str(settings.llm.model), "llm.model")
     ),
-    ("llm", "openai"): Provider(_openai_llm, _check_openai_llm),
     ("llm", "sim"): Provider(lambda setup: simulated.SimulatedResponder(setup.settings.llm, setup.seed)),
     ("tts", "local"): Provider(_piper, lambda settings: piper_voices.check_name(str(settings.tts.model))),
     ("tts", "sim"): Provider(lambda setup: simulated.SimulatedVoice(setup.settings.tts, setup.seed)),
 }
+
+
+def provider_for(service: str, name: str) -> Provider:
+    """The other vendors, and any import path, are Pipecat's own services: see hosted/vendors.py."""
+    return PROVIDERS.get((service, name)) or (_openai if name == "openai" else _pipecat)(service)

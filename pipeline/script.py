@@ -39,6 +39,8 @@ class Cue:
     expect: str | None = None
     gain: float = 1.0
     starts_afresh: bool = False
+    # It was cut from a call, so a second noise floor would change what the VAD hears.
+    has_floor: bool = False
 
 
 def caller_voice(voice: str) -> Callable[[str], Audio]:
@@ -69,6 +71,14 @@ class Script:
     def inputs(self) -> list[dict[str, str]]:
         return [{"path": str(path), "sha256": file_hash(path)} for path in dict.fromkeys(self._files)]
 
+    @functools.cached_property
+    def speech_rms(self) -> float:
+        """The usual level of the speech, as it is played."""
+        pieces = [
+            (cue, self.spool.read(cue.onset, min(cue.speech_end, cue.onset + 30 * RATE))) for cue in self.cues
+        ]
+        return float(np.median([audio.std() * cue.gain for cue, audio in pieces if len(audio)] or [0.0]))
+
     def close(self) -> None:
         self.spool.close()
 
@@ -96,8 +106,12 @@ class Script:
         self._files.append(path)
         if isinstance(entry, Excerpt):
             (cue,) = self._add_audio(entry, [read_left(path, *entry.span)], str(path))
-            source = f"{path.parent.resolve().name} at {entry.span[0]:.1f} s"
-            return [replace(cue, source=source, edges=entry.edges, starts_afresh=entry.starts_afresh)]
+            source = entry.source or f"{path.parent.resolve().name} at {entry.span[0]:.1f} s"
+            return [
+                replace(
+                    cue, source=source, edges=entry.edges, starts_afresh=entry.starts_afresh, has_floor=True
+                )
+            ]
         labels = [] if entry.speech else labels_for(path)
         segments = [Segment(label.start_s * 1000, label.end_s * 1000, label.text) for label in labels]
         cues = self._add_audio(entry, read_mono_blocks(path, RATE), str(path), segments)

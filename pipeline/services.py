@@ -1,9 +1,10 @@
 """What a provider of each service has to do. Providers know nothing of frames, marks or clocks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Literal, Self, TypedDict
 
 from turnscope.instrumentation.levels import Audio
 
@@ -21,6 +22,9 @@ class Request:
     chunk: int = 0
     # A client's own limit on the reply, in place of those in the settings.
     max_tokens: int | None = None
+    fallback: bool = False
+    # The speech was made over a reply, so it may be only a cough.
+    over_reply: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Transcript:
     text: str
     # The service was unsure, as it is when it finds words in a hum.
     doubtful: bool = False
+    # How long it was kept after it came, to see whether more would follow.
+    held_ms: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Usage:
     output_tokens: int | None
     # Counted in output_tokens but never streamed, as hidden reasoning is.
     unseen_tokens: int = 0
+    cached_tokens: int | None = None
 
 
 class ServiceError(Exception):
@@ -55,9 +62,25 @@ class Service:
     async def close(self) -> None:
         """Release connections."""
 
+    async def get_ready(self) -> None:
+        """A request is coming soon."""
+
+    @asynccontextmanager
+    async def for_call(self) -> AsyncIterator[Self]:
+        """Calls share a service, unless it holds a conversation with its server."""
+        yield self
+
 
 class Transcriber(Service, ABC):
     gives_partials = False
+    # It is given the whole call through `hear`, and `transcribe` only asks it to finish.
+    streams = False
+
+    async def hear(self, pcm: bytes) -> None:
+        """For one that streams."""
+
+    async def speech_began(self, on_partial: Callable[[str], None], afresh: bool) -> None:
+        """For one that streams. Unless `afresh`, the speech adds to the last utterance."""
 
     @abstractmethod
     async def transcribe(

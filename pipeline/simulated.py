@@ -1,6 +1,7 @@
 """Simulated STT, LLM and TTS, with fixed or log-normal delays drawn from a seed."""
 
 import asyncio
+import functools
 import math
 import random
 import re
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, Audio
 from turnscope.pipeline.playout import CHARACTERS_PER_S
+from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
 from turnscope.pipeline.services import (
     Message,
     Request,
@@ -22,10 +24,10 @@ from turnscope.pipeline.services import (
     Usage,
     Voice,
 )
-from turnscope.pipeline.settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
 
 # Standard deviations from a normal distribution's median to its 95th percentile.
 _Z_95 = 1.6449
+_BROKEN = "simulated break in mid-stream"
 
 
 class Delays:
@@ -42,11 +44,17 @@ class Delays:
             0, sigma
         ), self._random.random() < self._settings.failure_rate
 
-    async def wait(self, may_fail: bool = True) -> None:
+    async def wait(self, may_fail: bool = True) -> bool:
+        """Returns whether the request is to break midway."""
         delay_ms, fails = self.draw()
         await asyncio.sleep(delay_ms / 1000)
-        if fails and may_fail:
+        if not (fails and may_fail):
+            return False
+        if self._settings.failure_mode == "refuse":
             raise ServiceError("simulated failure")
+        if self._settings.failure_mode == "hang":
+            await asyncio.Event().wait()
+        return True
 
 
 class SimulatedTranscriber(Transcriber):
@@ -56,7 +64,8 @@ class SimulatedTranscriber(Transcriber):
     async def transcribe(
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
-        await self._delays.wait()
+        if await self._delays.wait():
+            raise ServiceError(_BROKEN)
         return Transcript(f"(simulated transcript of {len(audio) / RATE:.1f} s of audio)")
 
 
@@ -67,13 +76,15 @@ class SimulatedResponder(Responder):
 
     async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
         """Each word is a token."""
-        await self._delays.wait()
+        breaks = await self._delays.wait()
         loop = asyncio.get_running_loop()
         start = loop.time()
         words = re.findall(r"\s*\S+", self._settings.reply)[: request.max_tokens]
         for index, word in enumerate(words):
             await asyncio.sleep(max(start + index / self._settings.tokens_per_s - loop.time(), 0))
             yield Token(word)
+            if breaks and index >= (len(words) - 1) // 2:
+                raise ServiceError(_BROKEN)
         yield Usage(sum(len(message["content"].split()) for message in messages), len(words))
 
 
@@ -83,19 +94,29 @@ class SimulatedVoice(Voice):
         self._first = Delays(settings, seed, "tts")
         # Apart, so that a turn's first delay does not depend on how far earlier replies got.
         self._later = Delays(settings, seed, "tts, later pieces")
-        self._buzz = _buzz()
-        self._position = 0
+        self._buzz = Buzz()
 
     async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
         """A wordless buzz with no gaps, for as long as the text would take to say."""
-        await (self._later.wait(may_fail=False) if request.chunk else self._first.wait())
+        breaks = await (self._later.wait(may_fail=False) if request.chunk else self._first.wait())
         if not request.chunk and self._settings.leading_silence_ms:
             yield np.zeros(round(self._settings.leading_silence_ms * SAMPLES_PER_MS), np.float32)
-        count = len(text) * RATE // CHARACTERS_PER_S
-        yield np.take(self._buzz, np.arange(self._position, self._position + count), mode="wrap")
-        self._position += count
+        yield self._buzz.take(len(text) * RATE // CHARACTERS_PER_S // (1 + breaks))
+        if breaks:
+            raise ServiceError(_BROKEN)
 
 
+class Buzz:
+    def __init__(self) -> None:
+        self._audio = _buzz()
+        self._position = 0
+
+    def take(self, count: int) -> Audio:
+        start, self._position = self._position, (self._position + count) % len(self._audio)
+        return np.take(self._audio, np.arange(start, start + count), mode="wrap")
+
+
+@functools.cache
 def _buzz(seconds: int = 8) -> Audio:
     """Its pitch and level wander like a voice's: an echo canceller cannot lock on to a steady tone."""
     draws = np.random.default_rng(0)

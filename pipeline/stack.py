@@ -1,17 +1,25 @@
-"""A stack: the three services and the turn model, loaded and warm."""
+"""A stack: the services, their fallbacks and the turn model, loaded and warm."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from turnscope.audio_fixtures.errors import InputError
+from turnscope.instrumentation.levels import WINDOW, audible_windows, to_pcm
+from turnscope.instrumentation.marks import new_request_id
 from turnscope.pipeline.compute import Lane, Priority
 from turnscope.pipeline.endpoint import SmartTurn
-from turnscope.pipeline.providers import PROVIDERS, Setup
-from turnscope.pipeline.services import Responder, Transcriber, Voice
-from turnscope.pipeline.settings import Settings
+from turnscope.pipeline.providers import Setup, provider_for
+from turnscope.pipeline.remote.keys import OPENAI, find_key
+from turnscope.pipeline.remote.realtime import RealtimeClient
+from turnscope.pipeline.services import Request, Responder, Transcriber, Voice
+from turnscope.pipeline.settings import LOCAL_MODELS, Settings
+from turnscope.pipeline.stage import operation, with_deadline
 
 
 @dataclass(frozen=True)
@@ -20,55 +28,152 @@ class Stack:
     transcriber: Transcriber
     responder: Responder
     voice: Voice
+    fallbacks: Mapping[str, Any] = field(default_factory=dict)
     smart_turn: SmartTurn | None = None
+    # The audio of the greeting and the filler, by their text.
+    prepared: Mapping[str, bytes] = field(default_factory=dict)
+
+    @asynccontextmanager
+    async def for_call(self) -> AsyncIterator["Stack"]:
+        async with AsyncExitStack() as closing:
+            enter = closing.enter_async_context
+            yield replace(
+                self,
+                transcriber=await enter(self.transcriber.for_call()),
+                responder=await enter(self.responder.for_call()),
+                voice=await enter(self.voice.for_call()),
+                fallbacks={name: await enter(one.for_call()) for name, one in self.fallbacks.items()},
+            )
+
+
+@dataclass(frozen=True)
+class RealtimeStack:
+    settings: Settings
+    client: RealtimeClient
 
 
 def check_stack(settings: Settings) -> None:
-    for name, service in settings.services.items():
-        PROVIDERS[name, service.provider].check(settings)
+    if settings.speech_to_speech:
+        find_key(settings.realtime, OPENAI)
+    for name, own, is_fallback in _each_service(settings):
+        chosen = own.services[name]
+        with _naming(name, is_fallback):
+            if (
+                chosen.provider not in ("local", "sim")
+                and chosen.model == LOCAL_MODELS[name]
+                and not chosen.base_url
+            ):
+                raise InputError(
+                    f"{name}.model is {chosen.model}, a local model. Name one of {chosen.provider}'s, "
+                    "or remove it."
+                )
+            provider_for(name, chosen.provider).check(own)
 
 
 @asynccontextmanager
 async def open_stack(
     settings: Settings, seed: int = 0, progress: Callable[[str], None] = lambda _: None
-) -> AsyncIterator[Stack]:
+) -> AsyncIterator[Stack | RealtimeStack]:
     check_stack(settings)
     async with AsyncExitStack() as closing:
-        lanes: list[Lane] = []
+        if settings.speech_to_speech:
+            client = RealtimeClient(settings.realtime)
+            closing.push_async_callback(client.close)
+            yield RealtimeStack(settings, client)
+            return
+        loader = _Loader(settings, seed, progress, closing)
+        services: dict[bool, dict[str, Any]] = {False: {}, True: {}}
+        for name, own, is_fallback in _each_service(settings):
+            with _naming(name, is_fallback):
+                services[is_fallback][name] = await loader.load(name, own, is_fallback)
+        stt, llm, tts = services[False].values()
+        settings = settings.model_copy(update={"compute": loader.compute})
+        stack = Stack(settings, stt, llm, tts, services[True], await loader.smart_turn(settings))
+        texts = [settings.greeting.text, None if settings.filler.after_ms is None else settings.filler.text]
+        yield replace(stack, prepared={text: await _synthesize(stack, text) for text in texts if text})
 
-        def new_setup() -> Setup:
-            if not (lanes and settings.compute.prioritize):
-                lanes.append(Lane())
-                closing.callback(lanes[-1].close)
-            return Setup(settings, seed, lanes[-1])
 
-        async def load(name: str, setup: Setup) -> Any:
-            provider = PROVIDERS[name, settings.services[name].provider]
-            service = await setup.lane.run(partial(provider.build, setup), Priority.SPEECH)
-            closing.push_async_callback(service.close)
-            await service.warm_up()
-            return service
+def _each_service(settings: Settings) -> Iterator[tuple[str, Settings, bool]]:
+    """A fallback comes with settings in which it has its primary's place."""
+    for name, service in settings.services.items():
+        yield name, settings, False
+        if service.backup:
+            yield name, settings.model_copy(update={name: service.backup}), True
 
-        services = []
-        for name, chosen in settings.services.items():
-            if chosen.provider == "local":
-                progress(f"Loading {chosen.model}")
-            setup = new_setup()
-            try:
-                services.append(await load(name, setup))
-            except (RuntimeError, ValueError, KeyError, OSError) as error:
-                if chosen.provider != "local":
-                    raise
-                if setup.device != "cuda" or settings.compute.device == "cuda":
-                    raise InputError(f"Cannot load {chosen.model}: {error}. Check {name}.model.") from error
-                # A driver without CUDA's libraries shows a device that cannot be used.
-                progress(f"CUDA cannot be used ({error}), so the models run on the CPU")
-                settings = settings.model_copy(
-                    update={"compute": settings.compute.model_copy(update={"device": "cpu"})}
+
+@contextmanager
+def _naming(service: str, is_fallback: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not is_fallback:
+            raise
+        raise InputError(str(error).replace(f"{service}.", f"{service}.fallback.")) from error
+
+
+class _Loader:
+    def __init__(
+        self, settings: Settings, seed: int, progress: Callable[[str], None], closing: AsyncExitStack
+    ) -> None:
+        self.compute = settings.compute
+        self._seed = seed
+        self._progress = progress
+        self._closing = closing
+        self._lane: Lane | None = None
+
+    async def load(self, name: str, settings: Settings, is_fallback: bool) -> Any:
+        chosen, setup = settings.services[name], self._setup(settings, is_fallback)
+        build = partial(provider_for(name, chosen.provider).build, setup)
+        if chosen.provider != "local":
+            return await self._warmed(build())
+        self._progress(f"Loading {chosen.model}")
+        try:
+            return await self._warmed(await setup.lane.run(build, Priority.SPEECH))
+        except (RuntimeError, ValueError, KeyError, OSError) as error:
+            if setup.device != "cuda" or self.compute.device == "cuda":
+                raise InputError(f"Cannot load {chosen.model}: {error}. Check {name}.model.") from error
+            # A driver without CUDA's libraries shows a device that cannot be used.
+            self._progress(f"CUDA cannot be used ({error}), so the models run on the CPU")
+            self.compute = self.compute.model_copy(update={"device": "cpu"})
+        return await self.load(name, settings, is_fallback)
+
+    async def smart_turn(self, settings: Settings) -> SmartTurn | None:
+        if settings.turn.provider != "smart":
+            return None
+        setup = self._setup(settings)
+        return await setup.lane.run(partial(SmartTurn, setup.lane, setup.threads), Priority.SPEECH)
+
+    def _setup(self, settings: Settings, is_fallback: bool = False) -> Setup:
+        if self._lane is None or not self.compute.prioritize:
+            self._lane = Lane()
+            self._closing.callback(self._lane.close)
+        # A simulated fallback must not fail in step with its primary.
+        seed = ~self._seed if is_fallback else self._seed
+        return Setup(settings.model_copy(update={"compute": self.compute}), seed, self._lane)
+
+    async def _warmed(self, service: Any) -> Any:
+        self._closing.push_async_callback(service.close)
+        await service.warm_up()
+        return service
+
+
+async def _synthesize(stack: Stack, text: str) -> bytes:
+    tts = stack.settings.tts
+    for shared, settings in zip((stack.voice, stack.fallbacks.get("tts")), (tts, tts.backup), strict=True):
+        if shared is None or settings is None:
+            continue
+        with operation("tts", settings.timeout_ms, settings is not tts) as ending:
+            async with shared.for_call() as voice:
+                # As a later piece, it leaves a simulated voice's draws for the turns as they were.
+                blocks = with_deadline(
+                    voice.speak(text, Request(new_request_id(), chunk=1)), settings.timeout_ms
                 )
-                services.append(await load(name, new_setup()))
-        smart_turn = None
-        if settings.turn.provider == "smart":
-            setup = new_setup()
-            smart_turn = await setup.lane.run(partial(SmartTurn, setup.lane, setup.threads), Priority.SPEECH)
-        yield Stack(settings, services[0], services[1], services[2], smart_turn)
+                async with aclosing(blocks):
+                    audio = np.concatenate([np.zeros(0, np.float32), *[block async for block in blocks]])
+            if len(audible := audible_windows(audio)):
+                return to_pcm(audio[max(audible[0] - 1, 0) * WINDOW :]).tobytes()
+        if ending.status == "cancelled":
+            raise asyncio.CancelledError
+    raise InputError(
+        f"Cannot synthesize {text!r} before the call: {ending.error or 'it has no sound'}. Check tts."
+    )

@@ -1,17 +1,23 @@
 """What our Pipecat processors share."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
-from pipecat.frames.frames import Frame
+from pipecat.frames.frames import Frame, InputAudioRawFrame
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 
-from turnscope.pipeline.services import ServiceError
+from turnscope.instrumentation.marks import Kind
+from turnscope.instrumentation.observer import tag
+from turnscope.instrumentation.secrets import hide
+from turnscope.pipeline.frames import FallbackFrame
+from turnscope.pipeline.service_settings import ServiceSettings
+from turnscope.pipeline.services import Request, Service, ServiceError
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Service)
 
 _CLEANUP_S = 0.5
 
@@ -28,9 +34,13 @@ class Stage(FrameProcessor):
         self._spawned: set[asyncio.Task[None]] = set()
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
-        await super().process_frame(frame, direction)
-        # Passed on first, so that a cause always comes before its effects.
-        await self.push_frame(frame, direction)
+        # A frame is passed on first, so that a cause always comes before its effects.
+        if type(frame) is not InputAudioRawFrame:
+            await super().process_frame(frame, direction)
+            await self.push_frame(frame, direction)
+        elif isinstance(following := self.next, Stage):
+            # Observers saw this audio enter. Telling them of every hop too would triple a call's CPU.
+            await following.process_frame(frame, direction)
         await self.handle(frame, direction)
 
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
@@ -64,9 +74,9 @@ class Ending:
 
 
 @contextmanager
-def operation(service: str, timeout_ms: float) -> Iterator[Ending]:
+def operation(service: str, timeout_ms: float, fallback: bool = False) -> Iterator[Ending]:
     """Absorbs a failure or a cancellation into the ending, so that the end frame is always pushed."""
-    ending = Ending()
+    ending, service = Ending(), service + ".fallback" * fallback
     try:
         yield ending
     except asyncio.CancelledError:
@@ -76,7 +86,52 @@ def operation(service: str, timeout_ms: float) -> Iterator[Ending]:
         ending.error = f"{service} timed out: no output for {timeout_ms:g} ms ({service}.timeout_ms)"
     except Exception as error:
         cause = error if isinstance(error, ServiceError) else f"{type(error).__name__}: {error}"
-        ending.status, ending.error = "failed", f"{service} failed: {cause}"
+        ending.status, ending.error = "failed", hide(f"{service} failed: {cause}")
+
+
+class ServiceStage(Stage, Generic[S]):
+    """A stage around a service, and the fallback that does its work when it fails."""
+
+    def __init__(self, name: str, settings: ServiceSettings, primary: S, fallback: S | None) -> None:
+        super().__init__()
+        self._service = name
+        self._primary = primary
+        self._chain = [(primary, settings)]
+        if fallback and settings.backup:
+            self._chain.append((fallback, settings.backup))
+
+    async def ask(
+        self,
+        request: Request,
+        work: Callable[[S, Request, float], Awaitable[None]],
+        used: Callable[[], dict[str, Any]] = dict,
+    ) -> tuple[Ending, Request]:
+        """`work` takes the timeout in ms. `used` gives what a primary that failed is still paid for."""
+        service, settings = self._chain[request.fallback]
+        with operation(self._service, settings.timeout_ms, request.fallback) as ending:
+            await work(service, request, settings.timeout_ms)
+        if ending.error is None or request.fallback or len(self._chain) == 1:
+            return ending, request
+        simulated = self._chain[1][1].provider == "sim"
+        details: dict[str, Any] = {
+            "service": self._service,
+            "cause": ending.error,
+            "chunk": request.chunk,
+            "simulated": simulated,
+        }
+        frame = tag(
+            FallbackFrame(self._service),
+            request.attempt,
+            request.request_id,
+            Kind.FALLBACK,
+            **details,
+            **used(),
+        )
+        await self.push_frame(frame)
+        return await self.ask(replace(request, fallback=True), work)
+
+    def get_ready(self) -> None:
+        self.spawn(self._primary.get_ready())
 
 
 async def with_deadline(stream: AsyncGenerator[T], timeout_ms: float) -> AsyncGenerator[T]:

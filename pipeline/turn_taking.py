@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -11,9 +12,11 @@ from pipecat.frames.frames import Frame
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.frame_processor import FrameDirection
 
+from turnscope.instrumentation.edges import TURN_PAUSE_MS
 from turnscope.instrumentation.levels import SAMPLES_PER_MS, to_audio
 from turnscope.instrumentation.marks import Kind, new_request_id
 from turnscope.instrumentation.observer import tag, tag_of
+from turnscope.instrumentation.unscripted import SOUNDED_MS
 from turnscope.pipeline import endpoint
 from turnscope.pipeline import frames as ours
 from turnscope.pipeline.history import History
@@ -24,9 +27,6 @@ from turnscope.pipeline.stage import Stage
 
 UPSTREAM = FrameDirection.UPSTREAM
 
-# Speech that resumes this soon, before the agent has sounded for this long, continues the same turn.
-REJOIN_SILENCE_MS = 1500
-REJOIN_SOUNDED_MS = 500
 # "Yes" over the last words of a question is its answer, not a backchannel.
 _LAST_WORDS_MS = 400
 
@@ -54,11 +54,18 @@ class _Attempt:
 class TurnTaker(Stage):
     """Each silence opens an attempt. It is `_pending` until the turn is decided, then it is the `_reply`."""
 
-    def __init__(self, settings: Settings, playout: Playout, smart_turn: endpoint.SmartTurn | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        playout: Playout,
+        smart_turn: endpoint.SmartTurn | None,
+        prepared: Mapping[str, bytes],
+    ) -> None:
         super().__init__()
         self._settings = settings
         self._playout = playout
         self._smart_turn = smart_turn
+        self._prepared = prepared
         self._history = History(settings.llm.system_prompt, settings.llm.history_turns)
         self._numbers = itertools.count(1)
         self._utterance = _Utterance(0, "")
@@ -96,6 +103,12 @@ class TurnTaker(Stage):
             await self._read_ahead()
 
     async def _on_audio(self, pcm: bytes) -> None:
+        if not self._audio_ms and (greeting := self._settings.greeting.text):
+            self._utterance = _Utterance(0, new_request_id())
+            self._reply = _Attempt(next(self._numbers), self._utterance)
+            await self._push(
+                ours.PreparedFrame(greeting, self._prepared[greeting], filler=False), self._reply
+            )
         self._audio_ms += len(pcm) / 2 / SAMPLES_PER_MS
         self._recent += pcm
         del self._recent[: -endpoint.SMART_TURN_SAMPLES * 2]
@@ -108,7 +121,7 @@ class TurnTaker(Stage):
     async def _read_past(self, reply: _Attempt) -> None:
         """While a finished reply plays, the cores are idle: the LLM can read the history that will follow."""
         text = self._playout.whole_text(reply.number)
-        if text and (self._playout.heard(reply.number).sounded_ms or 0) >= REJOIN_SOUNDED_MS:
+        if text and (self._playout.heard(reply.number).sounded_ms or 0) >= SOUNDED_MS:
             reply.read_ahead = True
             history = copy.deepcopy(self._history)
             history.add(reply.transcript, text)
@@ -127,8 +140,8 @@ class TurnTaker(Stage):
             rejoins = (
                 self._settings.turn.rejoin
                 and sounded_ms is not None
-                and sounded_ms < REJOIN_SOUNDED_MS
-                and onset_ms - self._speech_end_ms < REJOIN_SILENCE_MS
+                and sounded_ms < SOUNDED_MS
+                and onset_ms - self._speech_end_ms < TURN_PAUSE_MS
             )
             request_id = self._reply.utterance.request_id if self._reply and rejoins else new_request_id()
             self._utterance = _Utterance(self._utterance.number + 1, request_id, rejoins)
@@ -182,7 +195,9 @@ class TurnTaker(Stage):
     async def _open_attempt(self) -> _Attempt:
         attempt = self._pending = _Attempt(next(self._numbers), self._utterance)
         details = {"utterance": attempt.utterance.number, "speculative": self._settings.turn.speculate}
-        await self._push(ours.TranscribeFrame(), attempt, Kind.SILENCE, UPSTREAM, **details)
+        await self._push(
+            ours.TranscribeFrame(over_reply=self._paused), attempt, Kind.SILENCE, UPSTREAM, **details
+        )
         return attempt
 
     async def _decide(self, attempt: _Attempt, silent_since: float) -> None:
@@ -214,6 +229,12 @@ class TurnTaker(Stage):
         self._reply = attempt
         await self._push(frames.UserStoppedSpeakingFrame(), attempt, reason=verdict.reason)
         await self._ask(attempt)
+        if (filler := self._settings.filler).after_ms is not None:
+            await asyncio.sleep(silent_since + filler.after_ms / 1000 - loop.time())
+            if attempt is self._reply:
+                await self._push(
+                    ours.PreparedFrame(filler.text, self._prepared[filler.text], filler=True), attempt
+                )
 
     async def _ask(self, attempt: _Attempt) -> None:
         if attempt.transcript and not attempt.asked:

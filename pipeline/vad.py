@@ -1,8 +1,13 @@
 """Voice activity: webrtcvad or Silero, behind one gate that counts audio and never reads a clock."""
 
+import copy
+import functools
+from collections import deque
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from typing import Any
 
+import numpy as np
 from pipecat.frames.frames import (
     Frame,
     InputAudioRawFrame,
@@ -11,13 +16,19 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS
+from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, Audio, to_audio
 from turnscope.pipeline.frames import SilenceHintFrame, SpeechResumedFrame
 from turnscope.pipeline.settings import VadSettings
 from turnscope.pipeline.stage import Stage
 
 # Silero's own hysteresis: speech goes on until it falls this far below the threshold.
 _HYSTERESIS = 0.15
+# A sound with no pitch, such as a whisper, is still speech if Silero is this sure or it lasts this long.
+_CERTAIN, _UNPITCHED_MS = 0.97, 220
+# So is one 20 dB over the last 2 s, which keeps a leading "s" quick in a quiet room.
+_STANDS_OUT, _BACKGROUND_WINDOWS = 100, 64
+_PITCH_HZ = (70, 500)
+_FFT = 2048
 
 
 class Voicing(Enum):
@@ -41,6 +52,9 @@ class VoiceGate:
         self._speaking = self._hinted = False
         # How long the audio has disagreed with `_speaking`.
         self._against_ms = 0
+        self._checks_pitch = settings.provider == "silero" and settings.voicing > 0
+        self._powers: deque[float] = deque(maxlen=_BACKGROUND_WINDOWS)
+        self._credible = False
 
     def feed(self, pcm: bytes) -> Iterator[Voicing]:
         self._pending += pcm
@@ -51,8 +65,26 @@ class VoiceGate:
             if self._speaking and not self._hinted:
                 threshold = max(threshold - _HYSTERESIS, threshold / 2)
             confidence = self._confidence(window)
-            if event := self._step(confidence >= threshold, sure=confidence >= self._sure):
+            voiced = confidence >= threshold
+            if self._checks_pitch and self._is_clatter(to_audio(window), confidence, voiced):
+                self._against_ms += self._window_ms
+            elif event := self._step(voiced, sure=confidence >= self._sure):
                 yield event
+
+    def _is_clatter(self, audio: Audio, confidence: float, voiced: bool) -> bool:
+        """Silero takes some knocks and splashes for speech. They have no pitch, so a start waits for one."""
+        self._powers.append(power := float(audio @ audio))
+        if self._speaking or not voiced:
+            self._credible = False
+            return False
+        self._credible = (
+            self._credible
+            or confidence >= _CERTAIN
+            or self._against_ms + self._window_ms >= _UNPITCHED_MS
+            or power > _STANDS_OUT * float(np.median(self._powers))
+            or periodicity(audio) >= self._settings.voicing
+        )
+        return not self._credible
 
     def _step(self, voiced: bool, sure: bool) -> Voicing | None:
         if voiced == self._speaking:
@@ -77,6 +109,14 @@ class VoiceGate:
         return self._against_ms > ms - self._window_ms / 2
 
 
+def periodicity(audio: Audio) -> float:
+    """The autocorrelation's peak at a voice's pitch, from 0 to 1, in the band below 1 kHz."""
+    power = np.abs(np.fft.rfft(audio - audio.mean(), _FFT)) ** 2
+    power[: _PITCH_HZ[0] * _FFT // RATE] = power[1000 * _FFT // RATE :] = 0
+    correlation = np.fft.irfft(power)
+    return float(correlation[RATE // _PITCH_HZ[1] : RATE // _PITCH_HZ[0]].max() / (correlation[0] + 1e-12))
+
+
 def _webrtc(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
     import webrtcvad
 
@@ -84,12 +124,21 @@ def _webrtc(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
     return 20, lambda window: float(detector.is_speech(window, RATE))
 
 
-def _silero(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
+@functools.cache
+def _silero_model() -> Any:
     from pipecat.audio.vad.silero import SileroVADAnalyzer
 
     analyzer = SileroVADAnalyzer()
     analyzer.set_sample_rate(RATE)
     analyzer.voice_confidence(bytes(1024))
+    return analyzer
+
+
+def _silero(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
+    # Calls share the loaded model, and each has its own state.
+    analyzer = copy.copy(_silero_model())
+    analyzer._model = copy.copy(analyzer._model)
+    analyzer._model.reset_states()
     # A window takes less time than a hop to a thread and back, so it runs on the loop.
     return 32, analyzer.voice_confidence
 

@@ -2,15 +2,21 @@ import asyncio
 import os
 from pathlib import Path
 
-import onnxruntime
 import pytest
 from hypothesis import settings
 from loguru import logger
 
 from tests.servers import ChatServer, Collector
+from tests.vendors import Vendors
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-for name in [name for name in os.environ if name.startswith(("OTEL_", "OPENAI_"))]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith(
+        ("OTEL_", "OPENAI_", "ANTHROPIC_", "DEEPGRAM_", "ASSEMBLYAI_", "ELEVENLABS_", "CARTESIA_")
+    )
+]:
     del os.environ[name]
 logger.remove()
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -19,6 +25,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def seeded_voices():
+    import onnxruntime
+
     onnxruntime.set_seed(3)
 
 
@@ -37,6 +45,12 @@ def chat_server():
 
 
 @pytest.fixture
+def vendors():
+    with Vendors() as server:
+        yield server
+
+
+@pytest.fixture
 def collector():
     with Collector() as server:
         yield server
@@ -46,7 +60,7 @@ def collector():
 async def no_leaks():
     """Fails a test that leaves a task running, or after which Pipecat has logged an error."""
     errors = []
-    handler = logger.add(errors.append, level="ERROR")
+    handler = logger.add(errors.append, level="ERROR", filter=lambda record: "hosted" not in record["extra"])
     before = asyncio.all_tasks()
     yield
     logger.remove(handler)

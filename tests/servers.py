@@ -108,6 +108,7 @@ class ChatServer(Server):
         super().__init__()
         self.scripts = [stream_of("Fine.")]
         self.exchanges = []
+        self.hangs_up = False
         self.settings = ["llm.provider=openai", f"llm.base_url={self.url}/v1", "llm.model=stand-in"]
 
     def post(self, handler, body):
@@ -121,6 +122,8 @@ class ChatServer(Server):
             return
         handler.send_response(200)
         handler.send_header("Content-Type", "text/event-stream")
+        if handler.headers["Connection"] == "close":
+            handler.send_header("Connection", "close")
         handler.send_header("Transfer-Encoding", "chunked")
         handler.end_headers()
         for at_ms, event in script:
@@ -132,6 +135,9 @@ class ChatServer(Server):
             exchange.sent_ms.append((time.perf_counter() - start) * 1000)
         self._send(handler, "data: [DONE]\n\n")
         self._send(handler, "")
+        if self.hangs_up:
+            time.sleep(0.01)
+            handler.close_connection = True
 
     def _send(self, handler, text):
         data = text.encode()

@@ -1,12 +1,11 @@
 """Ways to run the product, and to read a recording without its help."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
 import time
-import uuid
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,13 +15,10 @@ import soundfile
 
 from turnscope.audio_fixtures.scenario import BUNDLED, read_scenario
 from turnscope.pipeline.call import run_call
-from turnscope.pipeline.caller import ScriptedCaller
 from turnscope.pipeline.configure import load_settings
 from turnscope.pipeline.replay_line import ReplayLine
-from turnscope.pipeline.script import Script, caller_voice
 from turnscope.pipeline.stack import open_stack
-from turnscope.runs.manifest import Manifest
-from turnscope.runs.writer import RunWriter, make_folder
+from turnscope.runs.agents import Agent, record_call, scripted, stack_details
 
 ROOT = Path(__file__).parent.parent
 TURNSCOPE = Path(sys.executable).with_name("turnscope")
@@ -49,21 +45,35 @@ def barge_in(after_ms, entry=QUESTION, expect="interrupt"):
 async def play(folder, entries, overrides=(), *, preset="sim", repeat=1, observers=(), **services):
     """One replay in this process. `services` stand in for the stack's own."""
     settings = load_settings(preset, None, [*BRIEF, *overrides])
-    with closing(Script()) as script:
-        script.add_all(entries, caller_voice(settings.caller.voice))
-        async with open_stack(settings) as stack:
-            manifest = Manifest(
-                command="replay",
-                conversation_id=uuid.uuid4().hex,
-                settings=settings.model_dump(mode="json"),
-                simulated=settings.simulated,
+    with scripted(entries, settings, print) as script:
+        async with open_stack(settings) as stack, asyncio.timeout(600):
+
+            async def talk(sink, stop, seed):
+                await run_call(
+                    replace(stack, **services),
+                    ReplayLine(script, settings, seed, sink, repeat),
+                    stop,
+                    observers,
+                )
+
+            return await record_call(
+                Agent({"command": "replay", "seed": 0, **stack_details(settings)}, talk), folder
             )
-            writer = RunWriter(make_folder(folder), manifest)
-            caller = ScriptedCaller(script, script.repeated(repeat), settings.caller, 0, writer.mark)
-            line = ReplayLine(caller, settings.output.delay_ms, writer)
-            async with asyncio.timeout(600):
-                await run_call(replace(stack, **services), line, asyncio.Event(), observers)
-            return writer.finish()
+
+
+def lines_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def spans_in(folder):
+    traces = lines_of(folder / "spans.jsonl")
+    return [span for trace in traces for span in trace["resourceSpans"][0]["scopeSpans"][0]["spans"]]
+
+
+def files_holding(secret, folder):
+    return [
+        path.name for path in folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()
+    ]
 
 
 def set_flags(overrides):

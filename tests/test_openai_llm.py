@@ -6,7 +6,7 @@ from tests.servers import FINISH, delta, free_port, stream_of, usage
 from tests.support import QUESTION, play
 from turnscope.audio_fixtures.errors import InputError
 from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.llm.openai_api import OpenAIResponder
+from turnscope.pipeline.remote.chat import OpenAIResponder
 from turnscope.pipeline.services import Request, ServiceError, Token, Usage
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
@@ -63,7 +63,7 @@ async def test_usage_is_read_wherever_it_comes(chat_server):
     ("script", "cause"),
     [
         (500, "HTTP 500"),
-        (404, "Check llm.model"),
+        (404, "Check the model"),
         ([(0, delta(content="A"))], "no finish_reason"),
         ([(0, {"error": {"message": "overloaded"}})], "overloaded"),
         ([(0, "data: {not json\n\n")], "bad stream"),
@@ -121,7 +121,7 @@ async def test_keys_reach_the_server_and_no_file(tmp_path, chat_server, monkeypa
 async def test_the_openai_key_is_not_sent_to_another_server(chat_server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "secret")
     await ask(chat_server.settings)
-    assert "secret" not in chat_server.exchanges[0].headers["Authorization"]
+    assert "Authorization" not in chat_server.exchanges[0].headers
 
 
 async def test_a_missing_key_says_where_to_put_it(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ async def test_every_figure_matches_the_recording(tmp_path):
     assert second.speech_start_ms == first.first_audio_ms + 500
     assert first.barge_in.stop_ms == sounds[0][1] - second.speech_start_ms
     assert first.barge_in.stages["drain"] >= 200
-    assert rebuild(read_marks(tmp_path), run.manifest.simulated) == run.records
+    assert rebuild(read_marks(tmp_path), run.manifest.simulated, run.manifest.settings) == run.records
 
 
 async def test_replay_is_padded_with_noise_and_each_repeat_starts_afresh(tmp_path, chat_server):

@@ -2,23 +2,28 @@ import csv
 import io
 import json
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.marks import caller, changed, reply, until
-from tests.support import ROOT, cli, need
+from tests.support import ROOT, cli, lines_of, need
 from turnscope.audio_fixtures.errors import InputError
+from turnscope.commands.results import open_result
 from turnscope.instrumentation.ledger import rebuild
 from turnscope.instrumentation.marks import Kind, Mark
+from turnscope.pipeline.configure import load_settings
 from turnscope.pipeline.settings import Settings
 from turnscope.runs.excerpts import caller_entries
 from turnscope.runs.manifest import Manifest
 from turnscope.runs.reader import open_run, read_marks
 from turnscope.runs.writer import RunWriter
+from turnscope.studies.sweep import open_sweep
 from turnscope.views.html import write_report
 
+SAMPLES = ROOT / "tests/samples"
 HOSTILE = '=1+1;@x</script><img src=x onerror="document.title=1"> {{7*7}} 你好'
 
 
@@ -104,15 +109,40 @@ def test_csv_holds_the_figures_and_no_formula(run):
     assert (second["transcript"], third["latency_ms"]) == (f"'{HOSTILE}", "")
 
 
+def holds(opened, stored):
+    """Later versions may add fields, but must lose and change none."""
+    if isinstance(stored, dict):
+        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
+    return opened == stored
+
+
 def test_a_stored_sample_of_each_format_opens_whole():
-    folder = ROOT / "tests/samples/format-1"
+    folder = SAMPLES / "format-1"
     run = open_run(folder)
     assert [record.outcome for record in run.records] == ["interrupted", "answered"]
-    for line, record in zip((folder / "turns.jsonl").read_text().splitlines(), run.records, strict=True):
-        assert json.loads(line).items() <= record.model_dump(mode="json").items()
-    assert rebuild(read_marks(folder), run.manifest.simulated) == run.records
+    assert holds(run.to_json(), json.loads((folder / "run.json").read_text()))
+    assert holds(run.to_json()["turns"], lines_of(folder / "turns.jsonl"))
+    assert rebuild(read_marks(folder), run.manifest.simulated, run.manifest.settings) == run.records
     assert [entry.barge_in_after_ms for entry in caller_entries(folder)] == [None, 200]
     assert Settings.model_validate(run.manifest.settings).tts.provider == "sim"
+
+
+@pytest.mark.parametrize(("kind", "lines"), [("probe", "requests"), ("load", "turns")])
+def test_a_stored_probe_and_load_run_open_whole(kind, lines):
+    folder = SAMPLES / f"format-1-{kind}"
+    result = open_result(folder)
+    assert holds(result.to_json(), json.loads((folder / "run.json").read_text()))
+    assert holds(result.to_json()[lines], lines_of(folder / f"{lines}.jsonl"))
+    assert len(list(result.traces())) == len(result.records) > 0
+
+
+def test_a_stored_sweep_and_its_settings_file_open_whole():
+    folder = SAMPLES / "format-1-sweep"
+    assert open_sweep(folder).best.changes == {"turn.silence_ms": 200}
+    stored = tomllib.loads((folder / "best.toml").read_text())
+    assert holds(load_settings("local", folder / "best.toml").model_dump(), stored)
 
 
 def test_a_folder_from_a_later_version_is_refused(run):

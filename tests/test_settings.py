@@ -26,7 +26,7 @@ def test_a_settings_file_reads_the_same_however_it_was_saved(tmp_path, encoding)
         ("stt.latency_ms=-1", "greater than or equal to 0"),
         ("stt.latency_ms=nan", "finite"),
         ("llm.p95_ms=10", "at least latency_ms"),
-        ("llm.base_url=localhost:8080", "HTTP URL"),
+        ("llm.base_url=localhost:8080", "HTTP or WebSocket URL"),
         ("silence_ms", "section.key=value"),
     ],
 )

@@ -1,7 +1,49 @@
 """Turnscope: a voice pipeline simulator and latency profiler.
 
-The public API is what this module exports. Every submodule is private.
+The public API is what this module exports; docs/python.md describes it. Every submodule is private.
 """
 
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from turnscope.api import missed_budgets, open_run, replay, replay_async
+    from turnscope.audio_fixtures.errors import InputError
+    from turnscope.instrumentation.records import TurnRecord
+    from turnscope.runs.reader import Run
+    from turnscope.watching.observer import Observer
+
+# ONNX Runtime 1.32 otherwise sends usage events to Microsoft. It reads this when it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "InputError",
+    "Observer",
+    "Run",
+    "TurnRecord",
+    "__version__",
+    "missed_budgets",
+    "open_run",
+    "replay",
+    "replay_async",
+]
+
+_HOMES = {
+    "InputError": "audio_fixtures.errors",
+    "Observer": "watching.observer",
+    "Run": "runs.reader",
+    "TurnRecord": "instrumentation.records",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Each is imported on first use, so that `import turnscope` costs nothing."""
+        if name not in __all__:
+            raise AttributeError(f"module 'turnscope' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"turnscope.{_HOMES.get(name, 'api')}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -8,7 +8,24 @@ import typer
 
 from turnscope import __version__
 from turnscope.audio_fixtures.errors import InputError
-from turnscope.commands import analyze, devices, export, label, live, replay, report, serve
+from turnscope.commands import (
+    analyze,
+    call,
+    compare,
+    config,
+    devices,
+    export,
+    label,
+    live,
+    load,
+    probe,
+    replay,
+    report,
+    serve,
+    sweep,
+    watch,
+)
+from turnscope.commands.options import with_groups
 
 app = typer.Typer(
     help="Run a voice agent the way a caller meets it, and see where each silence went.",
@@ -22,14 +39,27 @@ app = typer.Typer(
 for command in (
     replay.replay,
     live.live,
-    devices.devices,
+    watch.watch,
+    call.call,
     analyze.analyze,
-    label.label,
     report.report,
+    compare.compare,
+    sweep.sweep,
+    load.load,
+    config.config,
     export.export,
     serve.serve,
+    devices.devices,
+    label.label,
 ):
-    app.command()(command)
+    # The bot's own flags follow `watch`.
+    settings = {"allow_interspersed_args": False} if command is watch.watch else None
+    app.command(context_settings=settings)(with_groups(command))
+
+probes = typer.Typer(help="Benchmark one API by what a caller would wait for.", no_args_is_help=True)
+app.add_typer(probes, name="probe")
+for kind in (probe.llm, probe.stt, probe.tts, probe.realtime):
+    probes.command()(with_groups(kind))
 
 
 def _show_version(asked: bool) -> None:

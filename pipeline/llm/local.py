@@ -10,8 +10,8 @@ import numpy as np
 from turnscope.pipeline.compute import Lane, PreemptedError, Priority, Stop
 from turnscope.pipeline.llm.prompt import ChatFormat
 from turnscope.pipeline.models.runtime import CachedDecoder, Floats, run_options, shared_length
+from turnscope.pipeline.service_settings import LlmSettings
 from turnscope.pipeline.services import Message, Request, Responder, Token, Usage
-from turnscope.pipeline.settings import LlmSettings
 from turnscope.pipeline.tts.chunker import Chunker
 
 # Few enough that little is lost when reading ahead is stopped, and enough to be efficient.

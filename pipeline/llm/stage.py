@@ -20,15 +20,14 @@ from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.instrumentation.observer import tag, tag_of
 from turnscope.pipeline.frames import ReadAheadFrame
+from turnscope.pipeline.service_settings import LlmSettings
 from turnscope.pipeline.services import Message, Request, Responder, Usage
-from turnscope.pipeline.settings import LlmSettings
-from turnscope.pipeline.stage import Stage, operation, with_deadline
+from turnscope.pipeline.stage import ServiceStage, with_deadline
 
 
-class LlmStage(Stage):
-    def __init__(self, responder: Responder, settings: LlmSettings) -> None:
-        super().__init__()
-        self._responder = responder
+class LlmStage(ServiceStage[Responder]):
+    def __init__(self, responder: Responder, fallback: Responder | None, settings: LlmSettings) -> None:
+        super().__init__("llm", settings, responder, fallback)
         self._settings = settings
         self._requests: dict[int | None, asyncio.Task[None]] = {}
         self._reading: asyncio.Task[None] | None = None
@@ -38,7 +37,8 @@ class LlmStage(Stage):
             self.abandon(self._reading)
             request = Request(tag_of(frame).request_id or "", tag_of(frame).attempt or 0)
             messages = cast(list[Message], frame.context.get_messages())
-            await self._push(LLMFullResponseStartFrame(), request)
+            characters = sum(len(message["content"]) for message in messages)
+            await self._push(LLMFullResponseStartFrame(), request, characters=characters)
             self._requests = {request.attempt: self.spawn(self._respond(messages, request))}
         elif isinstance(frame, ReadAheadFrame) and self._settings.read_ahead:
             self.abandon(self._reading)
@@ -48,8 +48,11 @@ class LlmStage(Stage):
 
     async def _respond(self, messages: Sequence[Message], request: Request) -> None:
         usage = Usage(None, None)
-        with operation("llm", self._settings.timeout_ms) as ending:
-            stream = with_deadline(self._responder.respond(messages, request), self._settings.timeout_ms)
+
+        async def stream_reply(responder: Responder, request: Request, timeout_ms: float) -> None:
+            nonlocal usage
+            usage = Usage(None, None)
+            stream = with_deadline(responder.respond(messages, request), timeout_ms)
             async with contextlib.aclosing(stream):
                 async for item in stream:
                     if isinstance(item, Usage):
@@ -57,12 +60,14 @@ class LlmStage(Stage):
                     else:
                         kind = LLMThoughtTextFrame if item.reasoning else LLMTextFrame
                         await self._push(kind(item.text), request)
+
+        ending, _ = await self.ask(request, stream_reply)
         await self._push(LLMFullResponseEndFrame(), request, **asdict(ending), **asdict(usage))
 
     async def _read_ahead(self, messages: Sequence[Message]) -> None:
         # Only ever a head start: the request itself does whatever is left, and reports any fault.
         with contextlib.suppress(Exception):
-            await self._responder.read_ahead(messages)
+            await self._primary.read_ahead(messages)
 
     async def _push(self, frame: Frame, request: Request, **data: object) -> None:
         await self.push_frame(tag(frame, request.attempt, request.request_id, None, **data))

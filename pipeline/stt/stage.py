@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from pipecat.frames.frames import (
@@ -15,12 +16,12 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.instrumentation.levels import SAMPLES_PER_MS, Audio, to_audio, window_dbfs
+from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, Audio, to_audio, window_dbfs
 from turnscope.instrumentation.observer import tag, tag_of
 from turnscope.pipeline.frames import ListenFrame, SpeechResumedFrame, TranscribeFrame
+from turnscope.pipeline.service_settings import SttSettings
 from turnscope.pipeline.services import Request, Transcriber, Transcript
-from turnscope.pipeline.settings import SttSettings
-from turnscope.pipeline.stage import Stage, operation
+from turnscope.pipeline.stage import ServiceStage
 
 _BYTES_PER_MS = SAMPLES_PER_MS * 2
 # Kept from before the VAD's own start time, since it fires after the first sound.
@@ -56,10 +57,16 @@ class _Utterance:
     draft: str = ""
 
 
-class SttStage(Stage):
-    def __init__(self, transcriber: Transcriber, settings: SttSettings, vad_start_ms: float) -> None:
-        super().__init__()
-        self._transcriber = transcriber
+class SttStage(ServiceStage[Transcriber]):
+    def __init__(
+        self,
+        transcriber: Transcriber,
+        fallback: Transcriber | None,
+        settings: SttSettings,
+        vad_start_ms: float,
+    ) -> None:
+        super().__init__("stt", settings, transcriber, fallback)
+        self._streamed_bytes = 0
         self._settings = settings
         self._pre_roll_bytes = round(_PRE_ROLL_MS + vad_start_ms) * _BYTES_PER_MS
         self._pre_roll = bytearray()
@@ -72,9 +79,14 @@ class SttStage(Stage):
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
         if isinstance(frame, InputAudioRawFrame):
             self._hear(frame.audio)
+            if self._primary.streams:
+                self._streamed_bytes += len(frame.audio)
+                await self._primary.hear(frame.audio)
         elif isinstance(frame, ListenFrame):
-            if frame.utterance != self._utterance.number:
+            if afresh := frame.utterance != self._utterance.number:
                 self._utterance = _Utterance(frame.utterance, tag_of(frame).request_id or "")
+            self.get_ready()
+            await self._primary.speech_began(self._on_partial, afresh)
             self._utterance.pcm += self._pre_roll
             self._pre_roll.clear()
             self._recording, self._since_partial_ms = True, 0
@@ -85,7 +97,9 @@ class SttStage(Stage):
         elif isinstance(frame, TranscribeFrame):
             self._since_partial_ms = None
             self.abandon(self._partial)
-            request = Request(self._utterance.request_id, tag_of(frame).attempt or 0)
+            request = Request(
+                self._utterance.request_id, tag_of(frame).attempt or 0, over_reply=frame.over_reply
+            )
             self._finals = {request.attempt: self.spawn(self._final(self._utterance, request))}
         elif isinstance(frame, InterruptionFrame):
             self.abandon(self._finals.get(tag_of(frame).attempt))
@@ -96,7 +110,7 @@ class SttStage(Stage):
             del self._pre_roll[: -self._pre_roll_bytes]
             return
         self._utterance.pcm += pcm
-        if self._since_partial_ms is None or not self._transcriber.gives_partials:
+        if self._since_partial_ms is None or not self._primary.gives_partials:
             return
         self._since_partial_ms += len(pcm) / _BYTES_PER_MS
         if len(self._utterance.pcm) > _LONGEST_PIECE_MS * _BYTES_PER_MS:
@@ -114,12 +128,19 @@ class SttStage(Stage):
         del utterance.pcm[: cut * 2]
         utterance.draft = ""
 
-    async def _transcribe(self, utterance: _Utterance, request: Request, final: bool) -> Transcript:
+    async def _transcribe(
+        self,
+        transcriber: Transcriber,
+        utterance: _Utterance,
+        request: Request,
+        timeout_ms: float,
+        final: bool,
+    ) -> Transcript:
         earlier, audio = list(utterance.earlier), to_audio(bytes(utterance.pcm))
 
         async def ask(audio: Audio, draft: str) -> Transcript:
-            async with asyncio.timeout(self._settings.timeout_ms / 1000):
-                return await self._transcriber.transcribe(audio, request, draft, final)
+            async with asyncio.timeout(timeout_ms / 1000):
+                return await transcriber.transcribe(audio, request, draft, final)
 
         for piece in earlier:
             if piece.text is None:
@@ -128,20 +149,40 @@ class SttStage(Stage):
         if len(earlier) == len(utterance.earlier):
             utterance.draft = last.text
         text = " ".join(filter(None, [*(piece.text for piece in earlier), last.text]))
-        return Transcript(text, last.doubtful)
+        return replace(last, text=text)
 
     async def _interim(self, utterance: _Utterance) -> None:
         # A partial is a courtesy. Whatever is wrong with the service will show in the final.
         with contextlib.suppress(Exception):
-            text = (await self._transcribe(utterance, Request(utterance.request_id), final=False)).text
-            if text and utterance is self._utterance:
-                await self.push_frame(
-                    tag(InterimTranscriptionFrame(text, "", ""), None, utterance.request_id)
-                )
+            request, timeout_ms = Request(utterance.request_id), self._settings.timeout_ms
+            text = (await self._transcribe(self._primary, utterance, request, timeout_ms, final=False)).text
+            if utterance is self._utterance:
+                self._on_partial(text)
+
+    def _on_partial(self, text: str) -> None:
+        if text:
+            frame = tag(InterimTranscriptionFrame(text, "", ""), None, self._utterance.request_id)
+            self.spawn(self.push_frame(frame))
 
     async def _final(self, utterance: _Utterance, request: Request) -> None:
         transcript = Transcript("")
-        with operation("stt", self._settings.timeout_ms) as ending:
-            transcript = await self._transcribe(utterance, request, final=True)
+        sent = {
+            "audio_s": round(
+                len(utterance.pcm) / 2 / RATE + sum(len(one.audio) for one in utterance.earlier) / RATE, 3
+            )
+        }
+
+        async def transcribe(transcriber: Transcriber, request: Request, timeout_ms: float) -> None:
+            nonlocal transcript
+            transcript = await self._transcribe(transcriber, utterance, request, timeout_ms, final=True)
+
+        def streamed() -> dict[str, float]:
+            count, self._streamed_bytes = self._streamed_bytes, 0
+            return {"streamed_s": round(count / 2 / RATE, 3)} if count else {}
+
+        ending, request = await self.ask(request, transcribe, streamed)
+        details: dict[str, Any] = asdict(ending) | (sent if request.fallback else streamed() or sent)
+        details |= {"held_ms": round(transcript.held_ms, 2)} if transcript.held_ms else {}
+        details |= {"doubtful": True} if transcript.doubtful else {}
         frame = TranscriptionFrame(transcript.text, "", "", result=transcript, finalized=True)
-        await self.push_frame(tag(frame, request.attempt, request.request_id, **asdict(ending)))
+        await self.push_frame(tag(frame, request.attempt, request.request_id, None, **details))

@@ -12,8 +12,8 @@ from turnscope.audio_fixtures.errors import InputError, suggest
 from turnscope.instrumentation.levels import RATE, Audio
 from turnscope.instrumentation.silero import holds_speech
 from turnscope.pipeline.compute import Lane, Priority, Stop
+from turnscope.pipeline.service_settings import SttSettings
 from turnscope.pipeline.services import Request, Transcriber, Transcript
-from turnscope.pipeline.settings import SttSettings
 
 FULL_WINDOW = 30 * RATE
 # Well over the fastest speech, in scripts that take several tokens a character.

@@ -14,7 +14,8 @@ _LONGEST = 240
 
 
 class Chunker:
-    def __init__(self, first_clause_words: int) -> None:
+    def __init__(self, first_clause_words: int, whole_reply: bool = False) -> None:
+        self._whole_reply = whole_reply
         self._first_clause_words = first_clause_words
         self._text = ""
 
@@ -22,7 +23,7 @@ class Chunker:
         """The pieces that `text` completes. Joined, all the pieces give back the text."""
         self._text += text
         pieces = []
-        while (end := self._next_end()) is not None:
+        while not self._whole_reply and (end := self._next_end()) is not None:
             pieces.append(self._text[:end])
             self._text = self._text[end:]
             self._first_clause_words = 0
@@ -36,6 +37,10 @@ class Chunker:
             return []
         piece, self._text = self._text[: ends[-1]], self._text[ends[-1] :]
         return [piece]
+
+    def drop_unfinished(self) -> None:
+        """Another reply follows, with a space to part it from the pieces so far."""
+        self._text = " "
 
     def flush(self) -> list[str]:
         rest, self._text = self._text, ""

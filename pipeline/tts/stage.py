@@ -15,15 +15,16 @@ from pipecat.frames.frames import (
     TTSAudioRawFrame,
     TTSStartedFrame,
     TTSStoppedFrame,
+    VADUserStartedSpeakingFrame,
 )
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.instrumentation.levels import RATE, WINDOW, audible_windows, to_pcm
 from turnscope.instrumentation.observer import tag, tag_of
-from turnscope.pipeline.frames import ReplyCompleteFrame
+from turnscope.pipeline.frames import FallbackFrame, ReplyCompleteFrame
+from turnscope.pipeline.service_settings import TtsSettings
 from turnscope.pipeline.services import Request, Voice
-from turnscope.pipeline.settings import TtsSettings
-from turnscope.pipeline.stage import Ending, Stage, operation, with_deadline
+from turnscope.pipeline.stage import Ending, ServiceStage, with_deadline
 from turnscope.pipeline.tts.chunker import Chunker, spoken_form
 
 # For the wait until the next token, and for a longer piece than the last.
@@ -41,20 +42,23 @@ class _Reply:
     lead_ms: float | None = None
 
 
-class TtsStage(Stage):
-    def __init__(self, voice: Voice, settings: TtsSettings, queued_ms: Callable[[int], float]) -> None:
-        super().__init__()
+class TtsStage(ServiceStage[Voice]):
+    def __init__(
+        self, voice: Voice, fallback: Voice | None, settings: TtsSettings, queued_ms: Callable[[int], float]
+    ) -> None:
+        super().__init__("tts", settings, voice, fallback)
         self._queued_ms = queued_ms
-        self._voice = voice
         self._settings = settings
         self._reply: _Reply | None = None
         self._task: asyncio.Task[None] | None = None
 
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
         found, reply = tag_of(frame), self._reply
-        if isinstance(frame, LLMFullResponseStartFrame):
+        if isinstance(frame, VADUserStartedSpeakingFrame):
+            self.get_ready()
+        elif isinstance(frame, LLMFullResponseStartFrame):
             request = Request(found.request_id or "", found.attempt or 0)
-            chunker = Chunker(self._settings.first_clause_words)
+            chunker = Chunker(self._settings.first_clause_words, self._settings.whole_reply)
             self._reply = _Reply(request, chunker, trimming=self._settings.trim_silence)
             self._task = self.spawn(self._speak_reply(self._reply))
         elif reply is None or found.attempt != reply.request.attempt:
@@ -62,6 +66,8 @@ class TtsStage(Stage):
         elif isinstance(frame, LLMTextFrame):
             for piece in reply.chunker.feed(frame.text) or self._hurried(reply):
                 reply.pieces.put_nowait(piece)
+        elif isinstance(frame, FallbackFrame) and frame.service == "llm":
+            reply.chunker.drop_unfinished()
         elif isinstance(frame, LLMFullResponseEndFrame):
             # After a failure, whole sentences are still spoken, but not the broken one.
             for last in [*(reply.chunker.flush() if found.data["status"] == "ok" else []), None]:
@@ -79,7 +85,8 @@ class TtsStage(Stage):
     async def _speak_reply(self, reply: _Reply) -> None:
         request = reply.request
         while (piece := await reply.pieces.get()) is not None and reply is self._reply:
-            ending = await self._speak_piece(reply, piece, request)
+            # Once on the fallback, a reply keeps that voice.
+            ending, request = await self._speak_piece(reply, piece, request)
             if ending.error:
                 stop_llm = tag(ErrorFrame(ending.error), request.attempt, request.request_id)
                 await self.push_frame(stop_llm, FrameDirection.UPSTREAM)
@@ -88,12 +95,17 @@ class TtsStage(Stage):
             request = replace(request, chunk=request.chunk + 1)
         await self._push(ReplyCompleteFrame(), request)
 
-    async def _speak_piece(self, reply: _Reply, piece: str, request: Request) -> Ending:
-        await self._push(TTSStartedFrame(), request, text=piece)
+    async def _speak_piece(self, reply: _Reply, piece: str, request: Request) -> tuple[Ending, Request]:
+        await self._push(
+            TTSStartedFrame(), request, text=piece, **{"fallback": True} if request.fallback else {}
+        )
         loop = asyncio.get_running_loop()
-        started, first_audio_ms, reply.lead_ms = loop.time(), None, None
-        with operation("tts", self._settings.timeout_ms) as ending:
-            blocks = with_deadline(self._voice.speak(spoken_form(piece), request), self._settings.timeout_ms)
+        first_audio_ms, reply.lead_ms, trimming = None, None, reply.trimming
+
+        async def speak(voice: Voice, request: Request, timeout_ms: float) -> None:
+            nonlocal first_audio_ms
+            started, first_audio_ms, reply.trimming = loop.time(), None, trimming
+            blocks = with_deadline(voice.speak(spoken_form(piece), request), timeout_ms)
             async with aclosing(blocks):
                 async for audio in blocks:
                     first_audio_ms = first_audio_ms or (loop.time() - started) * 1000
@@ -103,9 +115,11 @@ class TtsStage(Stage):
                         # One window is kept, so that the first sound does not start with a click.
                         audio = audio[max(audible[0] - 1, 0) * WINDOW :] if len(audible) else audio[:0]
                     await self._push(TTSAudioRawFrame(to_pcm(audio).tobytes(), RATE, 1), request)
+
+        ending, request = await self.ask(request, speak)
         reply.lead_ms = 2 * (first_audio_ms or 0) + _SPARE_MS
         await self._push(TTSStoppedFrame(), request, **asdict(ending))
-        return ending
+        return ending, request
 
     async def _push(self, frame: Frame, request: Request, **data: object) -> None:
         await self.push_frame(

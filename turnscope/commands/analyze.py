@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from turnscope.commands import options
 
@@ -20,11 +20,8 @@ def analyze(
     offset: Annotated[
         float, Option(metavar="SECONDS", help="How much later the agent's side starts; negative if earlier.")
     ] = 0.0,
-    out: options.Out = None,
-    as_json: options.AsJson = False,
-    otlp: options.Otlp = None,
-    zipkin: options.Zipkin = None,
-    jaeger_ui: options.JaegerUi = None,
+    *,
+    output: options.OutputFlags,
 ) -> None:
     """Time the gaps and barge-ins in a call recorded anywhere."""
     import time
@@ -39,7 +36,7 @@ def analyze(
     from turnscope.instrumentation.levels import RATE
     from turnscope.runs.analysis import RecordedCall
 
-    outputs = Outputs(out, as_json, otlp, zipkin, jaeger_ui, trace_text=False)
+    outputs = Outputs(output, {})
     shift_ms = max(-offset, 0) * 1000
     labelled = [
         Segment(one.start_s * 1000 + shift_ms, one.end_s * 1000 + shift_ms) for one in labels_for(file)
@@ -50,12 +47,9 @@ def analyze(
         for warning in call.warnings:
             console.warn(warning)
         chosen = {"caller_channel": caller_channel, "agent_channel": agent_channel, "offset_s": offset}
-        writer = outputs.open(
-            command="analyze",
-            length_ms=marks[-1].at_ms,
-            settings={"analyze": chosen},
-            inputs=[{"path": str(path), "sha256": file_hash(path)} for path in (file, agent_file) if path],
-        )
+        inputs = [{"path": str(path), "sha256": file_hash(path)} for path in (file, agent_file) if path]
+        details = {"command": "analyze", "settings": {"analyze": chosen}, "inputs": inputs}
+        writer = outputs.open(details, length_ms=marks[-1].at_ms)
         # The call is dated as if it had just ended, so that its traces are among Jaeger's recent ones.
         writer.start(time.time_ns() - round(marks[-1].at_ms * 1e6))
         for block in call.stereo():
@@ -63,4 +57,4 @@ def analyze(
             writer.drain()
         for mark in marks:
             writer.mark(mark)
-        outputs.close(writer)
+        raise Exit(outputs.conclude(writer.finish()))

@@ -16,11 +16,12 @@ def export(
     """Send a stored run's traces to a collector."""
     from turnscope.commands import console
     from turnscope.commands.outputs import collectors_for
-    from turnscope.runs.reader import open_run
+    from turnscope.commands.results import open_result
+    from turnscope.runs.reader import Run
     from turnscope.views.terminal import Terminal
     from turnscope.views.wording import counted
 
-    run = open_run(folder)
+    run = open_result(folder)
     collectors = collectors_for(otlp, zipkin)
     if not collectors:
         raise InputError(
@@ -36,4 +37,5 @@ def export(
             )
             raise typer.Exit(1)
         results.out(f"Sent {counted(collector.delivered, 'trace')} to {collector.name}")
-    Terminal(results).slowest_link(run, jaeger_ui or collectors[0].jaeger_ui)
+    if isinstance(run, Run):
+        Terminal(results).slowest_link(run, jaeger_ui or collectors[0].jaeger_ui)

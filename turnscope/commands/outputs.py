@@ -1,19 +1,20 @@
-"""Where a new run goes: its folder, the collectors and the terminal."""
+"""Where a new result goes: its folder, the collectors and the terminal."""
 
 import time
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from turnscope.audio_fixtures.errors import InputError
 from turnscope.commands import console
+from turnscope.commands.options import OutputFlags
+from turnscope.commands.results import Result, failure_in, present
 from turnscope.instrumentation.export import Collector, ExportSetupError, open_collectors, resource_attributes
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.runs.manifest import Manifest
 from turnscope.runs.reader import Run
 from turnscope.runs.writer import RunWriter, check_folder, make_folder
-from turnscope.views.html import write_report
+from turnscope.studies.budgets import parse_budgets, stored_form
 from turnscope.views.page_audio import LONGEST_EMBEDDED_S, PageAudio
 from turnscope.views.terminal import Terminal
 
@@ -29,59 +30,65 @@ def collectors_for(otlp: str | None, zipkin: str | None) -> list[Collector]:
 
 
 class Outputs:
-    """Made first, so that a bad folder or address is refused before any model loads."""
+    """Made first, so that a bad folder, address or budget is refused before any model loads."""
 
     def __init__(
-        self,
-        out: Path | None,
-        as_json: bool,
-        otlp: str | None,
-        zipkin: str | None,
-        jaeger_ui: str | None,
-        trace_text: bool,
+        self, flags: OutputFlags, budgets: Mapping[str, float | str], probe: str | None = None
     ) -> None:
-        check_folder(out)
-        self._out = out
-        self._as_json = as_json
-        self._trace_text = trace_text
-        self._collectors = collectors_for(otlp, zipkin)
-        self._jaeger_ui = jaeger_ui or next((collector.jaeger_ui for collector in self._collectors), None)
+        check_folder(flags.out)
+        for path in filter(None, (flags.junit, flags.markdown)):
+            if path.is_dir():
+                raise InputError(f"{path} is a folder. Give --junit and --markdown the name of a file.")
+        self.flags = flags
+        self.budgets = parse_budgets(budgets, flags.budget or (), probe)
+        self.collectors = collectors_for(flags.otlp, flags.zipkin)
+        self._jaeger_ui = flags.jaeger_ui or next(
+            (collector.jaeger_ui for collector in self.collectors), None
+        )
         self.console = console.results()
         self._terminal = Terminal(self.console)
+        self._audio: PageAudio | None = None
+
+    def described(self, details: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of run.json: `details`, and what the flags add."""
+        return {
+            **details,
+            "settings": {**details["settings"], "budget": stored_form(self.budgets)},
+            "resource": resource_attributes(),
+            "trace_text": self.flags.trace_text,
+            "jaeger_ui": self._jaeger_ui,
+        }
+
+    def make_folder(self) -> Path:
+        return make_folder(self.flags.out)
 
     def open(
-        self, on_failure: Callable[[], None] = lambda: None, length_ms: float = 0, **details: Any
+        self, details: Mapping[str, Any], on_failure: Callable[[], None] = lambda: None, length_ms: float = 0
     ) -> RunWriter:
-        manifest = Manifest(
-            conversation_id=uuid.uuid4().hex,
-            resource=resource_attributes(),
-            trace_text=self._trace_text,
-            jaeger_ui=self._jaeger_ui,
-            **details,
-        )
+        manifest = Manifest(**self.described(details))
         self._audio = PageAudio(embed=length_ms <= LONGEST_EMBEDDED_S * 1000)
-        folder = make_folder(self._out)
-        return RunWriter(folder, manifest, self._collectors, self._show_turn, self._audio.add, on_failure)
+        return RunWriter(
+            self.make_folder(), manifest, self.collectors, self._show_turn, self._audio.add, on_failure
+        )
 
-    def close(self, writer: RunWriter) -> Run:
-        run = writer.finish()
+    def conclude(self, result: Result) -> int:
+        """Gives the exit status."""
         deadline = time.monotonic() + _EXPORT_WAIT_S
-        write_report(run, self._audio)
-        if self._as_json:
-            console.print_json(run.to_json())
-        else:
-            self._terminal.summary(run)
-        for collector in self._collectors:
+        status = present(
+            result, self.budgets, self.flags, self.flags.as_json, failure_in(result), self._audio
+        )
+        for collector in self.collectors:
             collector.finish(deadline)
             if missing := collector.offered - collector.delivered:
                 console.warn(
                     f"{missing} of {collector.offered} traces did not reach {collector.name}. "
-                    f"When it is up, send them with: turnscope export {run.folder}"
+                    f"When it is up, send them with: turnscope export {result.folder}"
                 )
-        if not self._as_json and any(collector.delivered for collector in self._collectors):
-            self._terminal.slowest_link(run, self._jaeger_ui)
-        return run
+        delivered = any(collector.delivered for collector in self.collectors)
+        if isinstance(result, Run) and delivered and not self.flags.as_json:
+            self._terminal.slowest_link(result, self._jaeger_ui)
+        return status
 
     def _show_turn(self, record: TurnRecord) -> None:
-        if not self._as_json:
+        if not self.flags.as_json:
             self._terminal.turn(record)

@@ -3,73 +3,52 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from turnscope.audio_fixtures.errors import InputError
 from turnscope.commands import options
 
 
 def replay(
-    inputs: Annotated[
-        list[Path] | None,
-        Argument(
-            metavar="[INPUT]...",
-            help="Audio files, folders, scenarios or runs. Bundled: conversation (default), twelve_turns.",
-        ),
+    inputs: options.Inputs = None,
+    *,
+    like: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="What if: replay this run's own timings and words, with --set changed."),
     ] = None,
-    preset: options.Preset = "local",
-    config: options.Config = None,
-    overrides: options.Overrides = None,
-    out: options.Out = None,
-    repeat: Annotated[
-        int, Option(metavar="N", min=1, help="Play it all N times, each with a fresh context.")
-    ] = 1,
+    repeat: options.Repeat = 1,
+    stack: options.SettingsFlags,
     seed: options.Seed = 0,
-    as_json: options.AsJson = False,
-    otlp: options.Otlp = None,
-    zipkin: options.Zipkin = None,
-    jaeger_ui: options.JaegerUi = None,
-    trace_text: options.TraceText = False,
+    output: options.OutputFlags,
 ) -> None:
     """Play recordings through the pipeline and time each turn."""
-    from contextlib import closing, nullcontext
-
-    from turnscope.audio_fixtures.scenario import BUNDLED, gather_entries
-    from turnscope.commands.console import warn
-    from turnscope.commands.outputs import Outputs
-    from turnscope.pipeline.configure import load_settings
-    from turnscope.runs.excerpts import caller_entries, is_run
-
-    settings = load_settings(preset, config, overrides or ())
-    entries = [
-        entry
-        for path in inputs or [BUNDLED["conversation"]]
-        for entry in (caller_entries(path) if is_run(path) else gather_entries(path))
-    ]
-    outputs = Outputs(out, as_json, otlp, zipkin, jaeger_ui, trace_text)
-
-    from turnscope.commands.calls import conduct, prepare_process
-    from turnscope.pipeline.caller import ScriptedCaller
-    from turnscope.pipeline.replay_line import ReplayLine
-    from turnscope.pipeline.script import Script, caller_voice
-    from turnscope.pipeline.stack import check_stack
+    from turnscope.pipeline.process import prepare_process
 
     prepare_process()
+
+    from turnscope.commands import console
+    from turnscope.commands.calls import conduct
+    from turnscope.commands.outputs import Outputs
+    from turnscope.pipeline.configure import user_values
+    from turnscope.runs.agents import gather_inputs, open_agent, scripted
+
+    likeness = None
+    if like:
+        from turnscope.studies.like import Likeness, open_like
+
+        if inputs or stack.preset != "local":
+            raise InputError(
+                "--like takes its audio and settings from that run. Leave out the inputs and --preset."
+            )
+        likeness = Likeness(like, user_values(stack.config, stack.overrides or ()))
+    settings = likeness.settings if likeness else stack.load()
+    entries = gather_inputs([likeness.run.folder] if likeness else inputs or ())
+    outputs = Outputs(output, settings.budget)
+
+    from turnscope.pipeline.stack import check_stack
+
     check_stack(settings)
-    with closing(Script()) as script:
-        script.add_all(entries, caller_voice(settings.caller.voice))
-        for warning in script.warnings:
-            warn(warning)
-        conduct(
-            "replay",
-            settings,
-            seed,
-            outputs,
-            lambda sink: nullcontext(
-                ReplayLine(
-                    ScriptedCaller(script, script.repeated(repeat), settings.caller, seed, sink.mark),
-                    settings.output.delay_ms,
-                    sink,
-                )
-            ),
-            script.inputs,
-        )
+    with scripted(entries, settings, console.warn) as script:
+        if likeness:
+            conduct(open_like(likeness, script, seed, repeat, console.progress), outputs)
+        conduct(open_agent(script, settings, seed, repeat, progress=console.progress), outputs)

@@ -1,8 +1,10 @@
 """turnscope report"""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
+import typer
 from typer import Option
 
 from turnscope.audio_fixtures.errors import InputError
@@ -11,38 +13,60 @@ from turnscope.commands import options
 
 def report(
     folder: options.RunFolder,
+    *,
     as_json: options.AsJson = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print the turns as CSV, safe for a spreadsheet.")] = False,
+    as_csv: Annotated[
+        bool, Option("--csv", help="Print the turns or requests as CSV, safe for a spreadsheet.")
+    ] = False,
+    limits: options.BudgetFlags,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="A settings file whose budgets to check.")
+    ] = None,
     jaeger_ui: options.JaegerUi = None,
 ) -> None:
-    """Show a stored run, and write its report.html again."""
+    """Show a stored run again, and check its budgets."""
     from dataclasses import replace
 
-    from turnscope.commands import console
-    from turnscope.runs.reader import open_run
-    from turnscope.views.html import write_report
-    from turnscope.views.spreadsheet import turns_csv
+    from turnscope.commands import console, results
+    from turnscope.commands.sweep import present_sweep
+    from turnscope.load.folder import Load, open_load
+    from turnscope.pipeline.configure import budgets_in
+    from turnscope.probes.folder import Probe
+    from turnscope.runs.reader import Run
+    from turnscope.studies.budgets import parse_budgets
+    from turnscope.studies.sweep import is_sweep, open_sweep
+    from turnscope.views.spreadsheet import requests_csv, turns_csv
     from turnscope.views.terminal import Terminal
 
     if as_json and as_csv:
         raise InputError("--json and --csv both write to standard output. Choose one.")
-    run = open_run(folder)
+    if is_sweep(sweep_folder := results.stored_folder(folder)):
+        if as_csv or limits.budget or limits.junit or config:
+            raise InputError(f"{folder} holds a sweep. For CSV or budgets, name one of the runs in it.")
+        raise typer.Exit(present_sweep(open_sweep(sweep_folder), as_json, limits.markdown))
+    result = results.open_result(folder)
+    asked = budgets_in(config) if config else {}
+    stored = asked if config or limits.budget else result.manifest.settings.get("budget", {})
+    budgets = parse_budgets(
+        stored, limits.budget or (), result.manifest.kind if isinstance(result, Probe) else None
+    )
+    if isinstance(result, Load):
+        result = open_load(result.folder, budgets)
     if jaeger_ui:
-        run = replace(run, manifest=run.manifest.model_copy(update={"jaeger_ui": jaeger_ui}))
+        result = replace(result, manifest=result.manifest.model_copy(update={"jaeger_ui": jaeger_ui}))  # type: ignore[arg-type]
     if as_csv:
+        text = (
+            requests_csv(result.manifest.kind, result.records)
+            if isinstance(result, Probe)
+            else turns_csv(result.records)
+        )
         # Excel reads UTF-8 only after a byte-order mark, which would confuse a script if none is needed.
-        text = turns_csv(run.records)
         sys.stdout.buffer.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
-        return
-    try:
-        write_report(run)
-    except InputError as error:
-        console.warn(str(error))
-    if as_json:
-        console.print_json(run.to_json())
-        return
+        raise typer.Exit(int(not all(verdict.met for verdict in results.judge(result, budgets))))
     terminal = Terminal(console.results())
-    for record in run.records:
-        terminal.turn(record)
-    terminal.summary(run)
-    terminal.slowest_link(run, run.manifest.jaeger_ui)
+    if isinstance(result, Run) and not as_json:
+        terminal.turns(result.records)
+    status = results.present(result, budgets, limits, as_json)
+    if isinstance(result, Run) and not as_json:
+        terminal.slowest_link(result, result.manifest.jaeger_ui)
+    raise typer.Exit(status)

@@ -1,17 +1,17 @@
 """turnscope serve"""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Option
 
+from turnscope.audio_fixtures.errors import InputError
 from turnscope.commands import options
 
 
 def serve(
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
-    preset: options.Preset = "local",
-    config: options.Config = None,
-    overrides: options.Overrides = None,
+    *,
+    flags: options.SettingsFlags,
     seed: options.Seed = 0,
 ) -> None:
     """Offer the stack as an OpenAI-compatible API on loopback."""
@@ -21,18 +21,26 @@ def serve(
     from contextlib import suppress
 
     from turnscope.commands import console
-    from turnscope.commands.calls import prepare_process
-    from turnscope.pipeline.configure import load_settings
+    from turnscope.pipeline.process import prepare_process
 
     # No turns are taken here, so the turn model is not loaded.
-    settings = load_settings(preset, config, [*(overrides or ()), "turn.provider=silence"])
+    settings = flags.load("turn.provider=silence")
+    if settings.speech_to_speech or any(
+        one.provider not in ("local", "sim", "openai") for one in settings.services.values()
+    ):
+        raise InputError(
+            "serve offers local, sim and openai providers only. Choose those for stt, llm and tts."
+        )
     prepare_process()
 
-    from turnscope.pipeline.stack import open_stack
+    from turnscope.pipeline.stack import Stack, open_stack
     from turnscope.server.app import serving
 
     async def run() -> None:
-        async with open_stack(settings, seed, console.progress) as stack, serving(stack, port) as url:
+        async with (
+            open_stack(settings, seed, console.progress) as stack,
+            serving(cast(Stack, stack), port) as url,
+        ):
             gc.freeze()
             loop, stop = asyncio.get_running_loop(), asyncio.Event()
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -40,6 +40,7 @@ def caller_entries(folder: Path) -> list[Entry]:
                 speech=((onset_ms - from_ms) / 1000, (end_ms - from_ms) / 1000),
                 edges=sound["edges"],
                 text=sound.get("text"),
+                source=sound.get("source"),
                 barge_in_after_ms=after_ms.get(onset_ms),
                 expect="continue" if onset_ms not in turns else None,
                 starts_afresh=bool(sound.get("afresh")),

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import uuid
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -25,7 +26,7 @@ SPANS = "spans.jsonl"
 AUDIO = "call.wav"
 REPORT = "report.html"
 
-_LIBRARIES = ("pipecat-ai", "faster-whisper", "ctranslate2", "onnxruntime", "piper-tts", "openai", "numpy")
+_LIBRARIES = ("pipecat-ai", "faster-whisper", "ctranslate2", "onnxruntime", "piper-tts", "aiohttp", "numpy")
 
 
 def versions() -> dict[str, str]:
@@ -41,12 +42,14 @@ def hardware() -> dict[str, Any]:
     return {"system": f"{platform.system()} {platform.machine()}", "cpu": cpu, "cores": os.cpu_count()}
 
 
-class Manifest(Record):
+class Header(Record):
+    """What the run.json of every kind of folder has."""
+
     format: int = FORMAT
     command: str
     # "running" in a folder that is being written, or whose process was killed.
     status: Literal["running", "complete", "stopped"] = "running"
-    conversation_id: str
+    conversation_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     epoch_ns: int = 0
     seed: int | None = None
     versions: dict[str, str] = Field(default_factory=versions)
@@ -57,23 +60,40 @@ class Manifest(Record):
     resource: dict[str, Any] = Field(default_factory=dict)
     trace_text: bool = False
     jaeger_ui: str | None = None
+    # What a reader must know of how it was measured.
+    notes: list[str] = Field(default_factory=list)
+
+    def save(self, folder: Path) -> None:
+        write_whole(folder / MANIFEST, json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
+
+
+class Manifest(Header):
     health: Health | None = None
     summary: Summary | None = None
+    # What ended the call, if the far end did.
+    error: str | None = None
 
     @property
     def language(self) -> str:
         return str(self.settings.get("stt", {}).get("language", "en"))
 
-    def trace_context(self) -> TraceContext:
-        services = {
-            name: (chosen["provider"], None if chosen["provider"] == "sim" else chosen["model"])
-            for name in ("stt", "llm", "tts")
-            if (chosen := self.settings.get(name))
+    @property
+    def services(self) -> dict[str, tuple[str, str | None]]:
+        """The provider and model of each service that ran."""
+        if (realtime := self.settings.get("realtime", {})).get("provider", "off") != "off":
+            return {"model": (realtime["provider"], realtime["model"])}
+        chosen = {name: self.settings.get(name) for name in ("stt", "llm", "tts")}
+        chosen |= {f"{name}.fallback": own.get("fallback") for name, own in chosen.items() if own}
+        return {
+            name: (own["provider"], None if own["provider"] == "sim" else own["model"])
+            for name, own in chosen.items()
+            if own
         }
-        return TraceContext(self.conversation_id, self.epoch_ns, services, self.resource, self.trace_text)
 
-    def save(self, folder: Path) -> None:
-        write_whole(folder / MANIFEST, json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
+    def trace_context(self) -> TraceContext:
+        return TraceContext(
+            self.conversation_id, self.epoch_ns, self.services, self.resource, self.trace_text
+        )
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -13,13 +13,16 @@ from turnscope.instrumentation.marks import Mark
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.instrumentation.spans import Json, build_trace
 from turnscope.instrumentation.summary import Summary, summarize
-from turnscope.runs.manifest import FORMAT, MANIFEST, MARKS, TURNS, Manifest
+from turnscope.runs.manifest import FORMAT, MANIFEST, MARKS, TURNS, Header, Manifest
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Header)
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run's `folder`, its turns' `records`, and their `summary`."""
+
     folder: Path
     manifest: Manifest
     records: list[TurnRecord]
@@ -39,43 +42,62 @@ class Run:
 
 def open_run(path: Path) -> Run:
     folder = path.parent if path.is_file() else path
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder, Manifest)
     if manifest.status != "running" and (folder / TURNS).exists():
         records = read_turns(folder)
         if manifest.summary and manifest.summary.turns == len(records):
             return Run(folder, manifest, records)
-    records = rebuild(read_marks(folder), manifest.simulated)
+    records = rebuild(read_marks(folder), manifest.simulated, manifest.settings)
     health = manifest.health or HealthTally(read_marks(folder)).result()
     summary = summarize(records, manifest.language)
     return Run(folder, manifest.model_copy(update={"health": health, "summary": summary}), records)
 
 
+class NewTurns:
+    """Follows the calls that another process is writing under a folder."""
+
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent
+        self._read: dict[Path, int] = {}
+
+    def read(self) -> Iterator[tuple[str, TurnRecord]]:
+        for path in sorted(self._parent.glob(f"*/{TURNS}")):
+            if path.stat().st_size > self._read.setdefault(path, 0):
+                with path.open("rb") as file:
+                    file.seek(self._read[path])
+                    for line in (line for line in file if line.endswith(b"\n")):
+                        self._read[path] += len(line)
+                        yield path.parent.name, TurnRecord.model_validate_json(line)
+
+
 def read_turns(folder: Path) -> list[TurnRecord]:
-    return list(_read_lines(folder / TURNS, TurnRecord.model_validate))
+    return list(read_lines(folder / TURNS, TurnRecord.model_validate))
 
 
 def read_marks(folder: Path) -> Iterator[Mark]:
-    return _read_lines(folder / MARKS, Mark.from_json)
+    return read_lines(folder / MARKS, Mark.from_json)
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path, model: type[H]) -> H:
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
         if stored["format"] > FORMAT:
             raise InputError(
                 f"{folder} has format {stored['format']}, from a later Turnscope. Upgrade to open it."
             )
-        return Manifest.model_validate(stored)
+        if model is Manifest and (kind := stored["command"].split()[0]) in ("probe", "load", "sweep"):
+            raise InputError(f"{folder} holds a {kind}, not one call. Name the folder of a single call.")
+        return model.model_validate(stored)
     except OSError as error:
         raise InputError(
             f"{folder} is not a run folder: its {MANIFEST} cannot be read ({error.strerror}). "
             "Name a folder that a run wrote, such as one under runs/."
         ) from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged. Restore it from a copy.") from error
 
 
-def _read_lines(path: Path, parse: Callable[[Any], T]) -> Iterator[T]:
+def read_lines(path: Path, parse: Callable[[Any], T]) -> Iterator[T]:
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):

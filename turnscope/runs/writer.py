@@ -1,14 +1,11 @@
 """Writing a run folder as the call goes, from a thread, so that a slow disk changes no timing."""
 
-import json
-import queue
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +18,8 @@ from turnscope.instrumentation.marks import Kind, Mark
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.instrumentation.spans import build_trace
 from turnscope.instrumentation.summary import summarize
-from turnscope.runs.manifest import AUDIO, MARKS, SPANS, TURNS, Manifest
+from turnscope.runs.lines import LineWriter
+from turnscope.runs.manifest import AUDIO, MANIFEST, MARKS, SPANS, TURNS, Manifest
 from turnscope.runs.reader import Run, read_turns
 from turnscope.runs.wav import GrowingWav
 
@@ -54,6 +52,14 @@ def make_folder(out: Path | None) -> Path:
     return folder
 
 
+def discard(folder: Path) -> None:
+    """For a call that never began, so that its folder can be named again."""
+    for name in (MANIFEST, MARKS, TURNS, SPANS, AUDIO):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
 class RunWriter:
     def __init__(
         self,
@@ -69,24 +75,19 @@ class RunWriter:
         self._collectors = collectors
         self._on_turn = on_turn
         self._on_audio = on_audio
-        self._on_failure = on_failure
-        self._ledger = Ledger(manifest.simulated)
+        self._settings = dict(manifest.settings)
+        self._ledger = Ledger(manifest.simulated, self._settings)
         self._health = HealthTally()
         self._frames: list[Pcm] = []
         self._early = True
-        self._failure: BaseException | None = None
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._files: dict[str, IO[str]] = {}
-        self._closing = ExitStack()
-        self._thread = threading.Thread(target=self._work, name="turnscope-writer", daemon=True)
-        self._thread.start()
-        self._jobs.put(self._open)
+        self._lines = LineWriter(folder, (MARKS, TURNS, SPANS), on_failure)
+        self._lines.later(self._open)
 
     def start(self, epoch_ns: int) -> None:
-        self._jobs.put(lambda: self._save(epoch_ns=epoch_ns))
+        self.describe(epoch_ns=epoch_ns)
 
     def mark(self, mark: Mark) -> None:
-        self._jobs.put(lambda: self._add(mark))
+        self._lines.later(lambda: self._add(mark))
 
     def audio(self, stereo: Pcm) -> None:
         self._frames.append(stereo)
@@ -96,58 +97,41 @@ class RunWriter:
     def drain(self) -> None:
         """Wait for the thread to catch up, for a source that is faster than the disk."""
         self._flush_audio()
-        caught_up = threading.Event()
-        self._jobs.put(caught_up.set)
-        while self._thread.is_alive() and not caught_up.wait(0.1):
-            pass
+        self._lines.drain()
+
+    def describe(self, **details: Any) -> None:
+        """Change fields of run.json."""
+        self._lines.later(lambda: self._save(**details))
 
     def finish(self) -> Run:
         self._flush_audio()
-        self._jobs.put(self._conclude)
-        self._jobs.put(None)
-        self._thread.join()
-        if isinstance(self._failure, OSError):
-            raise InputError(
-                f"Cannot write to {self.folder}: {self._failure.strerror}. Free some space, or choose "
-                f"another --out. The turns that had finished are saved: turnscope report {self.folder}"
-            )
-        if self._failure:
-            raise self._failure
+        self._lines.later(self._conclude)
+        self._lines.close()
         return Run(self.folder, self._manifest, self._records)
 
     def _flush_audio(self) -> None:
         frames, self._frames = self._frames, []
         if frames:
-            self._jobs.put(lambda: self._add_audio(np.concatenate(frames)))
-
-    def _work(self) -> None:
-        with suppress(OSError), self._closing:
-            try:
-                while job := self._jobs.get():
-                    job()
-            except BaseException as error:
-                self._failure = error
-                self._on_failure()
+            self._lines.later(lambda: self._add_audio(np.concatenate(frames)))
 
     def _open(self) -> None:
         self._save()
-        for name in (MARKS, TURNS, SPANS):
-            self._files[name] = self._closing.enter_context((self.folder / name).open("w", encoding="utf-8"))
-        self._wav = self._closing.enter_context(closing(GrowingWav(self.folder / AUDIO)))
+        self._wav = self._lines.closing.enter_context(closing(GrowingWav(self.folder / AUDIO)))
 
     def _add_audio(self, stereo: Pcm) -> None:
         self._wav.append(stereo)
         self._on_audio(stereo)
 
     def _add(self, mark: Mark) -> None:
-        self._write(MARKS, mark.to_json())
+        self._lines.write(MARKS, mark.to_json())
         self._health.add(mark)
         if mark.kind is Kind.CALL_END:
             self._early = bool(mark.data.get("early"))
+            self._manifest = self._manifest.model_copy(update={"error": mark.data.get("error")})
         for record in self._ledger.add(mark):
             trace = build_trace(record, self._manifest.trace_context())
-            self._write(TURNS, record.model_dump(mode="json"))
-            self._write(SPANS, trace)
+            self._lines.write(TURNS, record.model_dump(mode="json"))
+            self._lines.write(SPANS, trace)
             for collector in self._collectors:
                 collector.offer(trace)
             self._on_turn(record)
@@ -162,8 +146,5 @@ class RunWriter:
 
     def _save(self, **changes: Any) -> None:
         self._manifest = self._manifest.model_copy(update=changes)
+        self._settings.update(self._manifest.settings)
         self._manifest.save(self.folder)
-
-    def _write(self, name: str, line: dict[str, Any]) -> None:
-        self._files[name].write(json.dumps(line) + "\n")
-        self._files[name].flush()

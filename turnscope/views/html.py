@@ -1,20 +1,18 @@
 """report.html: one page with everything in it, which works offline."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from turnscope.audio_fixtures.errors import InputError
 from turnscope.instrumentation.records import STAGES, TurnRecord
 from turnscope.instrumentation.summary import is_timed, slowest
-from turnscope.runs.manifest import AUDIO, REPORT, write_whole
+from turnscope.runs.manifest import AUDIO, REPORT
 from turnscope.runs.reader import Run
 from turnscope.views import wording
+from turnscope.views.document import Section, templates, write_file
 from turnscope.views.page_audio import PageAudio
 
-_PAGE = Path(__file__).with_name("page")
 _SHOWN = (
     "turn request_id outcome source speech_start_ms speech_end_ms first_audio_ms last_audio_ms latency_ms "
     "stages transcript reference reply heard_text error early_replies decision"
@@ -23,19 +21,14 @@ _SHOWN = (
 _MOST_ROWS = 200
 
 
-def write_report(run: Run, audio: PageAudio | None = None) -> Path:
+def write_report(run: Run, audio: PageAudio | None = None, more: Sequence[Section] = ()) -> Path:
     path = run.folder / REPORT
-    try:
-        write_whole(path, render(run, audio or PageAudio.from_file(run.folder / AUDIO)))
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Free some space, or copy the run elsewhere."
-        ) from error
+    write_file(path, render(run, audio or PageAudio.from_file(run.folder / AUDIO), more))
     return path
 
 
-def render(run: Run, audio: PageAudio) -> str:
-    environment = Environment(loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined)
+def render(run: Run, audio: PageAudio, more: Sequence[Section] = ()) -> str:
+    environment = templates()
     # Jinja sorts keys by default, and the stages' order is their meaning.
     environment.policies["json.dumps_kwargs"] = {}
     environment.filters["ms"] = wording.ms
@@ -63,6 +56,8 @@ def render(run: Run, audio: PageAudio) -> str:
         caveats=wording.caveats(run),
         overlaps=overlaps,
         troubled=[record for record in run.records if record.outcome in ("failed", "unanswered")],
+        waits=wording.waits(run.summary),
+        more_sections=more,
         most_rows=_MOST_ROWS,
     )
 

@@ -1,10 +1,11 @@
-"""Turn records as CSV that is safe to open in a spreadsheet."""
+"""Turn and request records as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
 from collections.abc import Sequence
 
 from turnscope.instrumentation.records import STAGES, TurnRecord
+from turnscope.probes.records import RequestRecord
 from turnscope.views.text import plain
 
 _FIGURES = (
@@ -24,7 +25,17 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
     # All text is quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(
-        [*_FIGURES, *(f"{stage}_ms" for stage in STAGES), *_SERVICES, "stop_ms", "simulated", *_WORDS]
+        [
+            *_FIGURES,
+            *(f"{stage}_ms" for stage in STAGES),
+            *_SERVICES,
+            "stop_ms",
+            "simulated",
+            *_WORDS,
+            "cost",
+            "call",
+            "calls",
+        ]
     )
     for record in records:
         timings = [
@@ -39,8 +50,25 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
                 record.barge_in and record.barge_in.stop_ms,
                 " ".join(record.simulated),
                 *(_inert(getattr(record, name) or "") for name in _WORDS),
+                record.usage and record.usage.cost,
+                record.call,
+                record.calls,
             ]
         )
+    return text.getvalue()
+
+
+def requests_csv(kind: str, records: Sequence[RequestRecord]) -> str:
+    text = io.StringIO()
+    rows = [
+        {name: value for name, value in record.to_json(kind).items() if name != "server"}
+        for record in records
+    ]
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(rows[:1])
+    writer.writerows(
+        [_inert(value) if isinstance(value, str) else value for value in row.values()] for row in rows
+    )
     return text.getvalue()
 
 

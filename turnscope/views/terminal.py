@@ -1,5 +1,8 @@
 """A waterfall for each turn, and the run's summary, within 80 columns."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from rich.console import Console
 from rich.text import Text
 
@@ -8,15 +11,19 @@ from turnscope.instrumentation.summary import Spread, slowest
 from turnscope.runs.manifest import REPORT
 from turnscope.runs.reader import Run
 from turnscope.views import wording
+from turnscope.views.document import Section, show_section
 from turnscope.views.text import plain
 from turnscope.views.wording import ms
 
 _WIDEST = 100
+_MOST_TURNS = 200
 _STAGE_COLOURS = {
     "vad": "blue",
     "stt": "cyan",
     "turn": "yellow",
     "llm": "magenta",
+    "tool": "red",
+    "model": "magenta",
     "chunk": "bright_magenta",
     "tts": "green",
     "silence": "bright_green",
@@ -34,9 +41,21 @@ class Terminal:
     def _width(self) -> int:
         return max(min(self._console.width, _WIDEST), 40)
 
-    def turn(self, record: TurnRecord) -> None:
+    def turns(self, records: Sequence[TurnRecord]) -> None:
+        for record in records[:_MOST_TURNS]:
+            self.turn(record)
+        if len(records) > _MOST_TURNS:
+            self._print(
+                [
+                    Text(f"The first {_MOST_TURNS} of {len(records):,} turns; --csv has them all.", "dim"),
+                    Text(),
+                ]
+            )
+
+    def turn(self, record: TurnRecord, call: str = "") -> None:
         heading = Text.assemble(
-            (f"Turn {record.turn}  ", "bold"), (record.outcome, _OUTCOME_COLOURS[record.outcome])
+            (f"{plain(call)}{': ' * bool(call)}Turn {record.turn}  ", "bold"),
+            (record.outcome, _OUTCOME_COLOURS[record.outcome]),
         )
         if record.latency_ms is not None:
             heading.append(f"  {ms(record.latency_ms)} ms", "bold")
@@ -58,17 +77,17 @@ class Terminal:
         lines += self._labelled("  error   ", record.error, "red")
         self._print([*lines, Text()])
 
-    def summary(self, run: Run) -> None:
+    def summary(self, run: Run, more: Sequence[Section] = (), pages: Sequence[Path] | None = None) -> None:
         summary = run.summary
         lines = []
         if summary.latency_ms.n:
             lines.append(Text(f"{'ms':<10}{'p50':>8} {'p95':>8} {'n':>6}", "bold"))
-            lines += [
-                self._row(stage, values, stage in summary.simulated)
-                for stage, values in summary.stages.items()
-            ]
-            lines.append(self._row("latency", summary.latency_ms, bool(summary.simulated)))
-            lines[-1].stylize("bold")
+            for name, values in wording.waits(summary):
+                total = name not in summary.stages
+                lines.append(
+                    self._row(name, values, bool(summary.simulated) if total else name in summary.simulated)
+                )
+                lines[-1].stylize("bold" if total else "")
             lines.append(Text())
         for name, fact in wording.summary_facts(summary):
             lines += self._labelled(f"{name:<17}", fact)
@@ -78,7 +97,15 @@ class Terminal:
             lines += [Text(), *self._labelled("", sentence, "bold")]
         for caveat in wording.caveats(run):
             lines += self._labelled("", caveat, "yellow")
-        self._print([*lines, Text(), Text(f"Report: {plain(str(run.folder / REPORT))}")])
+        self._print([*lines, Text()])
+        for section in more:
+            show_section(section, self._console)
+        self._print(
+            [
+                Text(f"Report: {plain(str(page))}")
+                for page in ([run.folder / REPORT] if pages is None else pages)
+            ]
+        )
 
     def slowest_link(self, run: Run, jaeger_ui: str | None) -> None:
         record = slowest(run.records) or next(iter(run.records), None)

@@ -1,9 +1,23 @@
 """Sentences and figures that the terminal and the HTML report share, so that they cannot disagree."""
 
+from decimal import Decimal
+from pathlib import Path
+
+from turnscope.instrumentation.intervals import Interval
 from turnscope.instrumentation.records import STAGES, Overlap, TurnRecord
-from turnscope.instrumentation.summary import Summary
+from turnscope.instrumentation.summary import Spread, Summary
+from turnscope.runs.manifest import Header
 from turnscope.runs.reader import Run
 
+TOO_FEW = "* Too few samples to trust: p50 needs 3, p90 10, p95 20 and p99 100."
+_AMOUNTS = {
+    "audio_s": "s of audio",
+    "input_tokens": "tokens in",
+    "output_tokens": "tokens out",
+    "audio_input_tokens": "audio tokens in",
+    "audio_output_tokens": "audio tokens out",
+    "characters": "characters",
+}
 _RESULTS = {
     "stopped": "stopped the reply",
     "resumed": "paused the reply, which then resumed",
@@ -14,6 +28,36 @@ _RESULTS = {
 
 def ms(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}"
+
+
+def figure(values: Spread, statistic: str, fine: bool = False) -> str:
+    """With `fine`, small figures keep their decimals."""
+    value = getattr(values, statistic)
+    if value is None:
+        return "-"
+    places = 0 if not fine or abs(value) >= 100 or float(value).is_integer() else 1 if abs(value) >= 1 else 2
+    return f"{value:,.{places}f}" + "*" * (statistic in values.too_few)
+
+
+def with_interval(interval: Interval | None, signed: bool = False) -> str:
+    def shown(value: float) -> str:
+        return f"{round(value):+,}" if signed and round(value) else f"{round(value):,}"
+
+    if interval is None:
+        return ""
+    if interval.low is None or interval.high is None:
+        return shown(interval.estimate)
+    return f"{shown(interval.estimate)} ({shown(interval.low)} to {shown(interval.high)})"
+
+
+def title(manifest: Header, folder: Path) -> str:
+    return f"Turnscope {manifest.command} · {folder.resolve().name}"
+
+
+def waits(summary: Summary) -> list[tuple[str, Spread]]:
+    """The stages, then their total, then the wait for the answer if a filler came before it."""
+    answer = [("answer", summary.answer_ms)] if summary.filler_turns else []
+    return [*summary.stages.items(), ("latency", summary.latency_ms), *answer]
 
 
 def counted(count: int, noun: str) -> str:
@@ -37,6 +81,16 @@ def overlap_sentence(record: TurnRecord, overlap: Overlap) -> str:
 
 def turn_remarks(record: TurnRecord) -> list[str]:
     remarks = [overlap_sentence(record, overlap) for overlap in record.overlaps]
+    remarks[:0] = [f"The fallback took over, as {one.cause.rstrip('.')}." for one in record.fallbacks]
+    if record.filler:
+        answer = (
+            "no answer followed"
+            if record.answer_ms is None
+            else f"the answer came at {ms(record.answer_ms)} ms"
+        )
+        remarks.insert(0, f"The first sound was a filler, and {answer}.")
+    if record.greeting:
+        remarks.insert(0, f"The agent spoke first, {ms(record.greeting.start_ms)} ms into the call.")
     if record.early_replies:
         times = "once" if record.early_replies == 1 else f"{record.early_replies} times"
         remarks.insert(0, f"Early reply: the agent spoke {times} before the caller had finished.")
@@ -75,6 +129,39 @@ def summary_facts(summary: Summary) -> list[tuple[str, str]]:
                 f"{guesses.wasted_ms / 1000:.1f} s of work wasted",
             )
         )
+    if summary.fallbacks:
+        facts.append(
+            (
+                "Fallbacks",
+                ", ".join(f"{name} in {counted(n, 'turn')}" for name, n in summary.fallbacks.items()),
+            )
+        )
+    if summary.filler_turns:
+        facts.append(("Fillers", counted(summary.filler_turns, "turn")))
+    return facts + _usage_facts(summary)
+
+
+def _money(amount: float | None) -> str:
+    """Three significant figures, in whatever currency the prices were."""
+    return f"{Decimal(f'{amount or 0:.3g}'):f}"
+
+
+def _usage_facts(summary: Summary) -> list[tuple[str, str]]:
+    def a_turn(amounts: dict[str, float]) -> str:
+        named = [(name.partition(".")[2], amount / summary.turns) for name, amount in amounts.items()]
+        return ", ".join(f"{each:,.{int(each < 10)}f} {_AMOUNTS.get(name, name)}" for name, each in named)
+
+    usage = summary.usage
+    if usage is None:
+        return []
+    wasted = f"; wasted on dropped guesses: {a_turn(usage.wasted)}" if usage.wasted else ""
+    facts = [("Usage a turn", a_turn(usage.amounts) + wasted + " (partly estimated)" * usage.estimated)]
+    if usage.cost is not None:
+        cost = f"{_money(summary.cost_per_turn)} a turn, {_money(summary.cost_per_minute)} a minute"
+        cost += f"; {(usage.wasted_cost or 0) / usage.cost:.0%} of it wasted" if usage.wasted_cost else ""
+        facts.append(
+            ("Cost", cost + (f"; no price for {', '.join(usage.unpriced)}" if usage.unpriced else ""))
+        )
     return facts
 
 
@@ -98,8 +185,10 @@ def caveats(run: Run) -> list[str]:
             f"Speech edges are automatic in {summary.auto_edge_turns} of {counted(summary.turns, 'turn')}, "
             "so each of those can be off by some tens of ms. Label files override them."
         )
+    found += run.manifest.notes
     if run.manifest.status != "complete":
-        found.append("The call was cut short. These are the turns that it got through.")
+        cause = f": {run.manifest.error.rstrip('.')}" if run.manifest.error else ""
+        found.append(f"The call was cut short{cause}. These are the turns that it got through.")
     if health and not health.valid:
         found.append(
             f"This run is in doubt: {'; '.join(health.reasons)}. Close other programs and run it again."

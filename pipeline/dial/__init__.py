@@ -1,0 +1,1 @@
+"""Being the caller of a deployed agent, over a WebSocket."""

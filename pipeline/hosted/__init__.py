@@ -1,0 +1,1 @@
+"""Pipecat's own STT, LLM and TTS services, as providers."""

@@ -1,0 +1,1 @@
+"""Clients for services across a network. The pipeline and the probes share them."""

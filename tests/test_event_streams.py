@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turnscope.instrumentation.secrets import hide, public_table, public_url, remember_url
+from turnscope.pipeline.remote.events import Event, EventParser
+
+PAYLOADS = [{"text": "café \u2028 \x85 日本 data: x"}, {"n": [1, 2]}, {}]
+
+
+@st.composite
+def streams(draw):
+    """The same three events, in any of the ways that the standard allows."""
+    end, space = draw(st.sampled_from(["\n", "\r", "\r\n"])), draw(st.sampled_from(["", " "]))
+    asides = st.lists(
+        st.sampled_from([":", ": ping", "id: 7", "retry: 10", "unknown", "event: message"]), max_size=2
+    )
+    lines = []
+    for payload in PAYLOADS:
+        text = json.dumps(payload, ensure_ascii=False, indent=draw(st.sampled_from([None, 0])))
+        lines += [*draw(asides), *[""] * draw(st.integers(0, 2))]
+        for part in text.split("\n"):
+            lines += [f"data:{space}{part}", *draw(asides)]
+        lines.append("")
+    body = (draw(st.sampled_from(["", "\ufeff"])) + end.join(lines) + end).encode()
+    cuts = sorted(draw(st.lists(st.integers(0, len(body)), max_size=30)))
+    return [body[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(body)], strict=True)]
+
+
+@given(streams())
+def test_every_legal_stream_parses_however_it_is_cut(blocks):
+    parser = EventParser()
+    assert [json.loads(event.data) for block in blocks for event in parser.feed(block)] == PAYLOADS
+
+
+@pytest.mark.parametrize("end", [b"\n\n", b"\r\r", b"\r\n\r"])
+def test_an_event_is_given_as_soon_as_it_has_ended(end):
+    assert EventParser().feed(b"data: 1" + end) == [Event("", "1")]
+
+
+@pytest.mark.parametrize("end", [b"", b"\n", b"\r"])
+def test_a_last_event_needs_no_blank_line(end):
+    parser = EventParser()
+    assert parser.feed(b"data: 1" + end) + parser.finish() == [Event("", "1")]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "wss://user:s3cret@host/ws",
+        "https://s3cret@host/v1",
+        "wss://host/ws?token=s3cret",
+        "wss://host/s3cret0123456789abcdefgh/ws",
+    ],
+)
+def test_a_key_anywhere_in_a_url_is_hidden(url):
+    remember_url(url)
+    assert "s3cret" not in public_url(url) + hide(f"cannot reach {url}")
+    assert "host" in public_url(url)
+
+
+def test_keys_among_parameters_are_not_stored():
+    given = {"max_tokens": 5, "stop_token": 2, "headers": {"x-api-key": "k3y-value"}, "keyterm": "Rome"}
+    assert public_table(given) == given | {"headers": {"x-api-key": "[hidden]"}}

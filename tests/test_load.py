@@ -1,0 +1,138 @@
+import json
+import subprocess
+
+import psutil
+import pytest
+
+from tests.marks import records
+from tests.ray_cluster import ray_cluster
+from tests.servers import free_port
+from tests.support import BRIEF, QUESTION, TURNSCOPE, cli, lines_of, set_flags, spans_in, wait_until
+from tests.test_decisions import marks_of
+from turnscope.instrumentation.health import Health
+from turnscope.load.capacity import Call, judge_capacity
+from turnscope.load.host import read_gpu_lines
+from turnscope.studies.budgets import parse_budgets
+
+
+def arguments(out, *more):
+    return [
+        "load",
+        QUESTION.audio,
+        "--preset",
+        "sim",
+        *set_flags(BRIEF),
+        "--stagger",
+        "1",
+        "--out",
+        out,
+        *more,
+    ]
+
+
+def capacity(levels, budgets=("latency.p95=900",), saturated=()):
+    turns = [
+        record.model_copy(update={"calls": level})
+        for level, delays in levels.items()
+        for record in records(*marks_of(*[delays] * 4))
+    ]
+    calls = [Call(call=level, calls=level, worker="w", status="complete") for level in levels]
+    health = {level: Health(valid=level not in saturated) for level in levels}
+    found = judge_capacity(turns, calls, [], health, parse_budgets({}, budgets), "en")
+    return found.most_calls, found.gives_way, [level.result for level in found.levels]
+
+
+def test_capacity_is_the_last_level_before_one_misses_and_the_first_stage_to_grow_is_named():
+    levels = {1: {}, 4: {"tts": 180}, 16: {"tts": 200, "llm": 900}, 32: {}}
+    assert capacity(levels) == (4, "tts", ["holds", "holds", "slow", "holds"])
+    assert capacity({1: {}, 4: None}) == (1, "llm", ["holds", "fails"])
+    assert capacity({1: {}, 4: {"llm": 400}, 8: {"llm": 430}}, budgets=()) == (
+        4,
+        "llm",
+        ["holds", "holds", "slow"],
+    )
+
+
+def test_a_saturated_harness_is_not_blamed_on_the_agent():
+    assert capacity({1: {}, 4: {"vad": 900}}, saturated=[4]) == (1, None, ["holds", "saturated"])
+
+
+def test_gpu_figures_are_read_from_what_nvidia_smi_prints():
+    assert read_gpu_lines(["35, 1000", "80, 24", "[N/A], [N/A]"]) == {
+        "gpu_percent": 80,
+        "gpu_memory_mb": 1073.7,
+    }
+
+
+def test_calls_overlap_and_merge_into_one_run(tmp_path, vendors):
+    vendors.delay_s, vendors.token_s = 2, 0
+    llm = set_flags(["llm.provider=openai", f"llm.base_url={vendors.url}/v1", "llm.model=m"])
+    result = cli(
+        *arguments(tmp_path, "--calls", "1,3", "--processes", 2, "--budget", "latency.p50=2000", *llm)
+    )
+    assert (result.returncode, "No level met the budget" in result.stdout, vendors.most_open) == (1, True, 3)
+    turns = lines_of(tmp_path / "turns.jsonl")
+    assert sorted((turn["call"], turn["calls"], turn["outcome"]) for turn in turns) == [
+        (1, 1, "answered"),
+        *((n, 3, "answered") for n in (2, 3, 4)),
+    ]
+    assert (
+        {span["traceId"] for span in spans_in(tmp_path)}
+        == {turn["request_id"] for turn in turns}
+        == set(vendors.first_token_ms)
+    )
+    starts = sorted({call["epoch_ns"] for call in lines_of(tmp_path / "calls.jsonl") if call["calls"] == 3})
+    assert starts[-1] - starts[0] > 0.3e9
+    again = json.loads(cli("report", tmp_path, "--json", "--budget", "latency.p50=60000").stdout)
+    assert [budget["met"] for budget in again["budgets"]] == [True, True]
+    assert all(level["resources"]["memory_mb"] > 50 for level in again["capacity"]["levels"])
+
+
+def test_a_lost_worker_costs_only_its_own_calls(tmp_path):
+    command = [
+        TURNSCOPE,
+        *arguments(tmp_path, "--calls", "2,3", "--processes", "2", "--repeat", "2", "--json"),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        wait_until(
+            lambda: (tmp_path / "calls.jsonl").exists() and len(lines_of(tmp_path / "calls.jsonl")) == 2, 120
+        )
+        workers = [
+            child for child in psutil.Process(process.pid).children() if "spawn_main" in str(child.cmdline())
+        ]
+        workers[0].kill()
+        levels = json.load(process.stdout)["capacity"]["levels"]
+    assert [(one["lost_calls"], one["summary"]["outcomes"]["answered"]) for one in levels] == [(1, 2), (0, 6)]
+    assert (process.returncode, workers[1].is_running()) == (1, False)
+
+
+def test_calls_that_an_agent_refuses_are_failed_calls(tmp_path):
+    result = cli(*arguments(tmp_path, "--calls", "2", "--url", f"ws://127.0.0.1:{free_port()}", "--json"))
+    (level,) = json.loads(result.stdout)["capacity"]["levels"]
+    assert (result.returncode, level["result"], level["failed_calls"]) == (1, "fails", 2)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (["--calls", "0"], "--calls"),
+        (["--ray", "127.0.0.1:{port}"], "No Ray cluster"),
+        (["--set", "llm.provider=openai"], "needs a model"),
+    ],
+)
+def test_a_bad_set_up_is_one_message(tmp_path, more, message):
+    result = cli(*arguments(tmp_path / "run", *(part.format(port=free_port()) for part in more)))
+    assert (result.returncode, message in result.stderr, "Traceback" in result.stderr) == (2, True, False)
+
+
+def test_the_same_calls_run_on_ray(tmp_path):
+    with ray_cluster(1) as cluster:
+        result = cli(
+            *arguments(tmp_path, "--calls", "2", "--ray", cluster.address, "--json"), env=cluster.env
+        )
+    assert result.returncode == 0, result.stderr
+    run = json.loads(result.stdout)
+    assert (run["on_ray"], sorted((turn["call"], turn["outcome"]) for turn in run["turns"])) == (
+        True,
+        [(1, "answered"), (2, "answered")],
+    )

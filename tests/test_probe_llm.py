@@ -1,0 +1,291 @@
+import json
+import re
+import signal
+import subprocess
+
+import pytest
+
+from tests.llama import llama_server
+from tests.servers import FINISH, ChatServer, delta, free_port, stream_of, usage
+from tests.support import TURNSCOPE, cli, files_holding, lines_of, spans_in, wait_until
+from turnscope.audio_fixtures.errors import InputError
+from turnscope.probes.llm import LlmProber, first_sentence_ms
+from turnscope.probes.prompts import Prompt, of_length, read_prompts
+from turnscope.probes.records import Level, RequestRecord
+from turnscope.probes.schedule import Plan, Runner
+from turnscope.probes.summary import summarize_probe
+from turnscope.probes.targets import Target
+
+HELLO = Prompt("hello", [{"role": "user", "content": "Hello"}])
+
+
+async def probe(server, level=None, cases=(HELLO,), target=None, **plan):
+    records = []
+    plan = Plan(**{"levels": [level or Level(concurrency=1)], "requests": 1, "warmup": 0} | plan)
+    targets = [Target(name="it", model="m", base_url=f"{server.url}/v1", **target or {})]
+    await Runner(plan, targets, cases, LlmProber, records.append).run()
+    return records
+
+
+def arguments(server, out, *more):
+    return ["probe", "llm", "--base-url", f"{server.url}/v1", "--model", "m", "--out", out, *more]
+
+
+async def test_the_clock_passes_over_a_role_chunk_and_tpot_counts_tokens(chat_server):
+    later = [(at_ms, delta(content=" a b c d")) for at_ms in range(600, 1001, 100)]
+    opening = [(20, delta(role="assistant")), (500, delta(content="One"))]
+    chat_server.scripts = [[*opening, *later, (1000, FINISH), (1300, usage(21))]]
+    (record,) = await probe(chat_server)
+    sent_ms = chat_server.exchanges[0].sent_ms
+    assert 500 <= record.ttft_ms < sent_ms[3]
+    assert record.tpot_ms == pytest.approx((record.first_sentence_ms - record.ttft_ms) / 20, abs=0.01)
+    assert 1000 <= record.first_sentence_ms < 1300 <= record.total_ms
+    assert (record.output_tokens, record.chunks, record.tokens_estimated) == (21, 6, False)
+
+
+async def test_reasoning_is_a_token_but_not_text(chat_server):
+    events = [(10, delta(reasoning_content="Hm")), (300, delta(content="\n")), (600, delta(content="Yes."))]
+    chat_server.scripts = [[*events, (600, FINISH)], [events[0], (10, FINISH)]]
+    spoken, silent = await probe(chat_server, requests=2)
+    assert spoken.ttft_ms < 600 <= spoken.first_text_ms
+    assert (silent.ok, silent.first_text_ms, silent.tpot_ms, silent.tokens_estimated) == (
+        True,
+        None,
+        None,
+        True,
+    )
+
+
+def test_the_first_sentence_ends_at_its_own_last_token():
+    tokens = list(enumerate(["It", " is", " 3", ".", "5", " m", ".", " Next", "."]))
+    assert (first_sentence_ms(tokens), first_sentence_ms(tokens[:2]), first_sentence_ms([])) == (6, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (429, "HTTP 429"),
+        ([(0, delta(content="A"))], "cut short"),
+        ([(0, delta(content="A")), (0, {"error": {"message": "overloaded"}}), (0, FINISH)], "overloaded"),
+        (
+            [(0, delta(content="A")), (0, "event: error\ndata: out of memory\n\n"), (0, FINISH)],
+            "out of memory",
+        ),
+        (
+            [(0, {"choices": [{"delta": {"content": "A"}, "finish_reason": "error"}]})],
+            "finish_reason is error",
+        ),
+        ([(0, {"choices": "none"})], "unexpected message"),
+        ([(0, FINISH)], "without generating"),
+        ([(0, delta(content="A")), *((ms, ": ping\n\n") for ms in range(0, 9000, 50))], "stalled"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_bad_stream_is_a_failure_and_never_a_fast_success(chat_server, script, cause):
+    chat_server.scripts = [script]
+    (record,) = await probe(chat_server, timeout_s=1.5)
+    assert (record.ok, record.total_ms, len(chat_server.exchanges)) == (False, None, 1)
+    assert cause in record.error
+
+
+async def test_a_dropped_connection_is_a_failure(vendors):
+    vendors.fault = "die"
+    (record,) = await probe(vendors)
+    assert (record.ok, record.status) == (False, 200)
+    assert "cut short" in record.error
+
+
+async def test_each_retry_is_recorded_apart_and_kept_out_of_the_figures(chat_server):
+    chat_server.scripts = [503, stream_of("Fine.")]
+    records = await probe(chat_server, retries=2)
+    assert [(one.request, one.attempt, one.ok) for one in records] == [(1, 1, False), (1, 2, True)]
+    summary = summarize_probe("llm", records, {})
+    assert (summary.retries, summary.failed, summary.groups[0].figures["ttft_ms"].n) == (1, 0, 0)
+
+
+async def test_a_server_that_hangs_up_unannounced_costs_no_request(chat_server):
+    chat_server.hangs_up = True
+    records = await probe(chat_server, requests=5)
+    assert [(record.ok, record.connect_ms is not None) for record in records] == [(True, True)] * 5
+
+
+async def test_150_are_really_in_flight(vendors):
+    vendors.delay_s, vendors.token_s = 3, 0
+    records = await probe(vendors, Level(concurrency=150), requests=150)
+    assert (vendors.most_open, sum(record.ok for record in records)) == (150, 150)
+
+
+async def test_an_open_loop_keeps_its_schedule_however_slow_the_server(vendors):
+    vendors.delay_s = 1
+    records = sorted(
+        await probe(vendors, Level(rate=20), requests=None, duration_s=0.5), key=lambda one: one.request
+    )
+    assert [one.start_ms - records[0].start_ms for one in records] == pytest.approx(
+        range(0, 500, 50), abs=0.1
+    )
+    assert all(one.ttft_ms >= one.queue_ms + vendors.first_token_ms[one.request_id] for one in records)
+
+
+@pytest.mark.parametrize(("connection", "connects"), [("warm", [True, False, False]), ("cold", [True] * 3)])
+async def test_warm_and_cold_connections(chat_server, connection, connects):
+    records = await probe(chat_server, Level(concurrency=1, connection=connection), requests=2, warmup=1)
+    assert [record.connect_ms is not None for record in records] == connects
+
+
+@pytest.mark.parametrize(("cacheable", "beginnings"), [(False, 3), (True, 1)])
+async def test_a_prefix_cache_is_defeated_unless_asked_for(chat_server, cacheable, beginnings):
+    await probe(chat_server, cases=[of_length(500, cacheable, 0)], requests=3)
+    assert len({one.body["messages"][0]["content"][:8] for one in chat_server.exchanges}) == beginnings
+
+
+async def test_a_buffering_proxy_a_cold_start_and_a_busy_client_are_warned_of(chat_server):
+    held = "".join(f"data: {json.dumps(event)}\n\n" for _, event in stream_of("a b c d e f g h"))
+    chat_server.scripts = [[(1500, held)], [(20, held)]]
+    warnings = " ".join(
+        summarize_probe("llm", await probe(chat_server, requests=3), {"1 at once": 30}).warnings
+    )
+    assert all(sign in warnings for sign in ("seems to buffer", "was cold", "bottleneck"))
+
+
+def ranked(**times):
+    records = [
+        RequestRecord(
+            concurrency=1,
+            request=n,
+            request_id="",
+            target=name,
+            prompt="p",
+            ok=ms is not None,
+            start_ms=n,
+            elapsed_ms=1,
+            first_text_ms=ms,
+        )
+        for name, own in times.items()
+        for n, ms in enumerate(own)
+    ]
+    summary = summarize_probe("llm", records, {"1 at once": 2})
+    assert summary.warnings == []
+    return [(place.target, place.verdict) for place in summary.ranking]
+
+
+def test_a_ranking_claims_only_what_is_clear():
+    usual = [100, 130, 90, 120, 110, 95, 125, 105]
+    assert ranked(a=[ms + 80 for ms in usual], b=usual) == [("b", "fastest"), ("a", "slower")]
+    assert {verdict for _, verdict in ranked(a=usual, b=usual[::-1])} == {"no clear difference"}
+    assert ranked(a=[10, 10, *[None] * 6], b=usual) == [("b", "fastest"), ("a", "fails more")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.txt", "Hi\r\n\r\n[aside] Bye\r\n"),
+        ("p.json", '["Hi", {"prompt": "[aside] Bye"}]'),
+        ("p.json", '{"prompts": ["Hi", [{"role": "user", "content": "[aside] Bye"}]]}'),
+        ("p.jsonl", '"Hi"\n\n{"messages": [{"role": "user", "content": "[aside] Bye"}]}\n'),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_every_form_of_prompt_file(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert [prompt.text for prompt in read_prompts(tmp_path / name)] == ["Hi", "[aside] Bye"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "no prompts"), ('"a"\n{', "line 2"), ("[{}]", "needs `prompt`"), ('["a",', "not valid JSON")],
+)
+def test_a_bad_prompt_file_says_what_is_wrong(tmp_path, text, message):
+    (tmp_path / "p.json").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_prompts(tmp_path / "p.json")
+
+
+def test_targets_are_interleaved_ranked_traced_and_reported(tmp_path, chat_server, collector):
+    with ChatServer() as slow:
+        slow.scripts = [stream_of("Fine now.", first_ms=400)]
+        tables = [
+            f'[[target]]\nname = "{name}"\nbase_url = "{one.url}/v1"\nmodel = "m"\n'
+            for name, one in (("<b>slow", slow), ("quick", chat_server))
+        ]
+        (tmp_path / "targets.toml").write_text("\n".join(tables))
+        flags = [
+            "--requests",
+            6,
+            "--warmup",
+            1,
+            "--param",
+            "temperature=0",
+            "--otlp",
+            collector.url,
+            "--budget",
+            "ttft.p50=399",
+        ]
+        result = cli("probe", "llm", "--config", tmp_path / "targets.toml", "--out", tmp_path / "run", *flags)
+    assert (result.returncode, result.stderr) == (1, "")
+    assert re.search(r"quick is fastest", result.stdout)
+    records = lines_of(tmp_path / "run/requests.jsonl")
+    assert "".join(record["target"][-1] for record in records[2:6]) == "wkkw"
+    assert slow.exchanges[0].body["temperature"] == 0
+    assert json.loads((tmp_path / "run/run.json").read_text())["targets"][0]["parameters"] == {
+        "temperature": 0
+    }
+    root = spans_in(tmp_path / "run")[0]
+    assert slow.exchanges[0].headers["traceparent"] == f"00-{root['traceId']}-{root['spanId']}-01"
+    page = (tmp_path / "run/report.html").read_text()
+    assert (page.count('<svg class="chart"'), "<b>slow" in page, bool(collector.posts)) == (3, False, True)
+    assert cli("report", tmp_path / "run").stdout == result.stdout
+
+
+@pytest.mark.parametrize("status", [401, 404])
+def test_a_bad_key_or_model_stops_the_probe_at_once_and_shows_no_key(tmp_path, chat_server, status):
+    chat_server.scripts = [status]
+    flags = ["--api-key-env", "MY_KEY", "--base-url", f"{chat_server.url}/v1?key=secret-url", "--retries", 3]
+    result = cli(*arguments(chat_server, tmp_path, *flags), env={"MY_KEY": "secret-env"})
+    assert (result.returncode, len(chat_server.exchanges)) == (2, 1)
+    assert "Check the" in result.stderr
+    assert "secret-" not in result.stdout + result.stderr
+    assert files_holding("secret-", tmp_path) == []
+
+
+def test_a_server_that_is_down_is_a_set_up_error(tmp_path):
+    result = cli(
+        "probe", "llm", "--base-url", f"http://127.0.0.1:{free_port()}", "--model", "m", "--out", tmp_path
+    )
+    assert (result.returncode, "Is the server running?" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_probe_keeps_its_requests(tmp_path, chat_server, how, status):
+    command = [TURNSCOPE, *arguments(chat_server, tmp_path, "--duration", "100", "--warmup", "0")]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        wait_until(lambda: len(chat_server.exchanges) > 5)
+        process.send_signal(how)
+    assert process.returncode == status
+    assert json.loads(cli("report", tmp_path, "--json").stdout)["summary"]["requests"] >= 3
+
+
+def test_it_agrees_with_a_real_llama_server(tmp_path):
+    with llama_server(tmp_path) as server:
+        flags = [
+            "--input-tokens",
+            "60,300",
+            "--max-tokens",
+            8,
+            "--requests",
+            2,
+            "--warmup",
+            1,
+            "--timeout",
+            120,
+            "--json",
+        ]
+        streamed = json.loads(cli(*arguments(server, tmp_path / "a", *flags)).stdout)["requests"]
+        whole = json.loads(cli(*arguments(server, tmp_path / "b", *flags, "--no-stream")).stdout)["requests"]
+    for record in streamed + whole:
+        theirs = record["server"]
+        assert record["output_tokens"] == theirs["timings.predicted_n"]
+        assert record["input_tokens"] == theirs["timings.prompt_n"] + theirs["timings.cache_n"]
+        assert record["input_tokens"] == pytest.approx(int(record["prompt"].split()[0]), abs=25)
+        assert record["ttft_ms"] >= theirs["timings.prompt_ms"]
+    assert all(record["server"]["timings.cache_n"] < 40 for record in streamed)
+    assert all(record["tpot_ms"] is None and record["ttft_ms"] == record["total_ms"] for record in whole)

@@ -1,0 +1,93 @@
+"""Replaying from Python. `turnscope` exports these."""
+
+import asyncio
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from turnscope.audio_fixtures.errors import InputError
+from turnscope.audio_fixtures.validation import validate
+from turnscope.pipeline.configure import load_settings
+from turnscope.pipeline.dial.call import Destination
+from turnscope.runs import reader
+from turnscope.runs.agents import gather_inputs, open_agent, record_call, scripted
+from turnscope.runs.reader import Run
+from turnscope.runs.writer import check_folder
+from turnscope.studies.budgets import check_turns, parse_budgets
+from turnscope.views.budgets import miss_sentence
+from turnscope.views.html import write_report
+
+Where = str | os.PathLike[str]
+
+
+def replay(
+    *inputs: Where,
+    preset: str = "local",
+    config: Where | None = None,
+    settings: Mapping[str, str | float | bool] | None = None,
+    url: str | None = None,
+    protocol: str = "twilio",
+    out: Where | None = None,
+    repeat: int = 1,
+    seed: int = 0,
+) -> Run:
+    """Play audio files, folders or scenarios through the pipeline, in real time, and give the run.
+
+    `settings` takes the keys that `--set` does, such as `{"llm.latency_ms": 300}`. With `url`, a deployed
+    agent is called instead. With no `out`, the run goes to a new temporary folder, which is left in place.
+    Bad input raises `InputError`. A turn that fails raises nothing: it is in the records.
+    """
+    return asyncio.run(
+        replay_async(
+            *inputs,
+            preset=preset,
+            config=config,
+            settings=settings,
+            url=url,
+            protocol=protocol,
+            out=out,
+            repeat=repeat,
+            seed=seed,
+        )
+    )
+
+
+async def replay_async(
+    *inputs: Where,
+    preset: str = "local",
+    config: Where | None = None,
+    settings: Mapping[str, str | float | bool] | None = None,
+    url: str | None = None,
+    protocol: str = "twilio",
+    out: Where | None = None,
+    repeat: int = 1,
+    seed: int = 0,
+) -> Run:
+    """`replay`, for code that is already in an event loop."""
+    overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (settings or {}).items()]
+    chosen = load_settings(preset, Path(config) if config else None, overrides)
+    destination = (
+        validate(Destination, {"base_url": url, "protocol": protocol}, "Bad argument") if url else None
+    )
+    if repeat < 1:
+        raise InputError("repeat must be 1 or more.")
+    check_folder(Path(out) if out else None)
+    with scripted(gather_inputs([Path(one) for one in inputs]), chosen, warnings.warn) as script:
+        async with open_agent(script, chosen, seed, repeat, destination) as agent:
+            run = await record_call(agent, Path(out or tempfile.mkdtemp(prefix="turnscope-")))
+    write_report(run)
+    return run
+
+
+def open_run(folder: Where) -> Run:
+    """The stored run of one call: from replay, live, analyze, call or watch."""
+    return reader.open_run(Path(folder))
+
+
+def missed_budgets(run: Run, budgets: Mapping[str, float | str]) -> list[str]:
+    """A sentence for each of `budgets`, such as `{"latency.p95": 800}`, that the run misses."""
+    verdicts = check_turns(parse_budgets(budgets), run.records, run.manifest.language)
+    return [miss_sentence(verdict) for verdict in verdicts if not verdict.met]

@@ -1,0 +1,85 @@
+"""turnscope load"""
+
+from typing import Annotated
+
+from typer import Option
+
+from turnscope.commands import options
+
+_MOST_CALLS = 10_000
+
+
+def load(
+    inputs: options.Inputs = None,
+    *,
+    calls: Annotated[str, Option(metavar="N,N", help="The levels: how many calls at once.")] = "1,4,16",
+    stagger: Annotated[
+        float, Option(metavar="SECONDS", min=0, max=3600, help="A level's calls start over this long.")
+    ] = 3,
+    processes: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Worker processes. Default: one for each 16 calls, up to the cores."),
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the calls on this Ray cluster.")] = None,
+    url: Annotated[
+        str | None, Option("--url", metavar="URL", help="Call this deployed agent, and not the stack.")
+    ] = None,
+    dial: options.DialFlags,
+    repeat: options.Repeat = 1,
+    stack: options.SettingsFlags,
+    seed: options.Seed = 0,
+    output: options.OutputFlags,
+) -> None:
+    """Find how many calls at once meet the budget."""
+    levels = sorted(options.numbers("--calls", calls, _MOST_CALLS))
+
+    from turnscope.pipeline.process import prepare_process
+
+    prepare_process()
+
+    import time
+
+    from turnscope.commands import console
+    from turnscope.commands.calls import INTERRUPTED, Stopper, run_to_exit
+    from turnscope.commands.outputs import Outputs
+    from turnscope.load.folder import LoadManifest, LoadWriter
+    from turnscope.load.host import Job
+    from turnscope.load.levels import open_workers, play_levels
+    from turnscope.load.workers import local_workers, ray_workers
+    from turnscope.runs.agents import dial_details, gather_inputs, scripted, stack_details
+    from turnscope.views.load import level_line
+    from turnscope.views.wording import counted
+
+    settings, destination = stack.load(), dial.destination(url) if url else None
+    details = dial_details(destination, settings) if destination else stack_details(settings)
+    entries = gather_inputs(inputs or ())
+    outputs = Outputs(output, settings.budget)
+
+    async def play() -> int:
+        console.progress(f"Starting {counted(len(workers), 'worker')}")
+        await open_workers(workers, job)
+        stopper = Stopper()
+        manifest = LoadManifest(
+            **outputs.described({"command": "load", "seed": seed, "inputs": script.inputs, **details}),
+            epoch_ns=time.time_ns(),
+            levels=levels,
+            workers=len(workers),
+            on_ray=ray is not None,
+        )
+        writer = LoadWriter(outputs.make_folder(), manifest, outputs.collectors)
+
+        def on_level(_: int) -> None:
+            console.progress(level_line(writer.so_far().capacity.levels[-1]))
+
+        await play_levels(workers, levels, stagger, writer, stopper.event, on_level)
+        status = outputs.conclude(writer.finish(complete=not stopper.signalled))
+        return INTERRUPTED if stopper.signalled else status
+
+    with scripted(entries, settings, console.warn) as script:
+        job = Job(script, settings, seed, repeat, destination)
+        with (
+            ray_workers(job, levels[-1], processes, ray)
+            if ray
+            else local_workers(job, levels[-1], processes) as workers
+        ):
+            run_to_exit(play)

@@ -1,0 +1,1 @@
+"""Many whole conversations at once, on local processes or a Ray cluster."""

@@ -1,0 +1,160 @@
+"""Where the calls run: processes on this machine, or actors on a Ray cluster."""
+
+import asyncio
+import logging
+import math
+import multiprocessing
+import os
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from turnscope.audio_fixtures.errors import InputError
+from turnscope.instrumentation.secrets import brief
+from turnscope.load.host import CallHost, Job, call_local_host
+from turnscope.pipeline.compute import usable_cores
+
+CALLS_A_PROCESS = 16
+_CORES_A_MODEL = 4
+_REACH_S = 5
+
+
+class LostError(Exception):
+    """The worker has died, or stopped answering."""
+
+
+class Worker(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lost = False
+
+    async def ask(self, method: str, *arguments: Any, timeout_s: float | None = None) -> Any:
+        try:
+            return await asyncio.wait_for(self._call(method, arguments), timeout_s)
+        except (LostError, TimeoutError) as error:
+            self.lost = True
+            self.kill()
+            raise LostError(
+                f"{self.name} {'died' if isinstance(error, LostError) else 'stopped answering'}"
+            ) from None
+
+    @abstractmethod
+    async def _call(self, method: str, arguments: tuple[Any, ...]) -> Any: ...
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+
+class _Process(Worker):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    async def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        try:
+            return await asyncio.wrap_future(self._pool.submit(call_local_host, method, *arguments))
+        except BrokenExecutor:
+            raise LostError from None
+
+    def kill(self) -> None:
+        # Python 3.14 is the first with a public way to end a pool's processes.
+        for process in list((self._pool._processes or {}).values()):
+            process.kill()
+        self._pool.shutdown(cancel_futures=True)
+
+
+class _Actor(Worker):
+    def __init__(self, name: str, actor: Any) -> None:
+        super().__init__(name)
+        self._actor = actor
+
+    async def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        from ray.exceptions import RayError, RayTaskError
+
+        try:
+            return await getattr(self._actor, method).remote(*arguments)
+        except RayTaskError as error:
+            raise InputError(f"On {self.name}: {brief(error.cause)}.") from None
+        except RayError:
+            raise LostError from None
+
+    def kill(self) -> None:
+        import ray
+
+        ray.kill(self._actor)
+
+
+def _wanted(job: Job, most_calls: int, cores: int) -> int:
+    """Local models keep several cores busy from one process, and each process would load them again."""
+    if job.destination is None and any(one.provider == "local" for one in job.settings.services.values()):
+        return max(cores // _CORES_A_MODEL, 1)
+    return min(math.ceil(most_calls / CALLS_A_PROCESS), cores)
+
+
+@contextmanager
+def local_workers(job: Job, most_calls: int, processes: int | None) -> Iterator[list[Worker]]:
+    count = min(processes or _wanted(job, most_calls, usable_cores()), most_calls)
+    with ExitStack() as closing:
+        workers: list[Worker] = [_Process(f"process {number}") for number in range(1, count + 1)]
+        for worker in workers:
+            closing.callback(worker.kill)
+        yield workers
+
+
+@contextmanager
+def ray_workers(job: Job, most_calls: int, processes: int | None, address: str) -> Iterator[list[Worker]]:
+    ray = _join_cluster(address)
+    try:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        if not nodes:
+            raise InputError(f"The Ray cluster at {address} has no node with a CPU. Start one.")
+        cores = round(sum(node["Resources"]["CPU"] for node in nodes))
+        count = min(processes or max(_wanted(job, most_calls, cores), len(nodes)), most_calls)
+        # Ray would give an actor one thread, and hide the GPUs from one that has asked for none.
+        variables = {"OPENBLAS_NUM_THREADS": "1", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+        workers: list[Worker] = []
+        for number in range(count):
+            node = nodes[number % len(nodes)]["NodeID"]
+            placed = NodeAffinitySchedulingStrategy(node, soft=False)
+            actor = ray.remote(CallHost).options(
+                num_cpus=0, scheduling_strategy=placed, runtime_env={"env_vars": variables}
+            )
+            workers.append(_Actor(f"worker {number + 1} on node {node[:8]}", actor.remote()))
+        yield workers
+    finally:
+        ray.shutdown()
+
+
+def _join_cluster(address: str) -> Any:
+    if address == "local":
+        raise InputError(
+            "--ray takes the address of a running cluster. For this machine alone, leave it out."
+        )
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if address != "auto":
+            # Ray itself would try for many minutes.
+            socket.create_connection((parts.hostname or "", parts.port or 0), _REACH_S).close()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Ray cluster answers at {address}: {error}. Give HOST:PORT, as `ray start --head` prints it."
+        ) from None
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if parts.hostname in ("127.0.0.1", "localhost"):
+        # Otherwise Ray puts this machine's outward address in the place of a loopback one.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    try:
+        import ray
+    except ImportError:
+        raise InputError("--ray needs Ray. Install it with: pip install 'turnscope[ray]'") from None
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address}: {brief(error)}.") from None
+    return ray

@@ -1,0 +1,69 @@
+"""Timing a chat completion."""
+
+from contextlib import aclosing
+from itertools import pairwise
+
+from turnscope.instrumentation.attempts import time_per_token
+from turnscope.pipeline.remote.chat import ChatClient
+from turnscope.pipeline.services import ServiceError, Token, Usage
+from turnscope.pipeline.tts.chunker import Chunker
+from turnscope.probes.prober import Prober, Trial
+from turnscope.probes.prompts import Prompt
+from turnscope.probes.targets import Target
+
+# Chunks closer than this came together. A stream with this many tokens to each arrival was held back.
+_TOGETHER_MS = 0.5
+_CHUNKS_TOGETHER, _TOKENS_TOGETHER = 4, 16
+
+
+class LlmProber(Prober[Prompt]):
+    def __init__(self, target: Target, keep_alive: bool) -> None:
+        self._target = target
+        self._client = ChatClient(target, keep_alive)
+        self.server = self._client.server
+
+    async def ask(self, case: Prompt, trial: Trial) -> None:
+        target, usage = self._target, Usage(None, None)
+        tokens: list[tuple[float, Token]] = []
+        stream = self._client.complete(
+            case.for_request(), trial.request, trial.exchange, target.max_tokens, target.stream
+        )
+        async with aclosing(stream):
+            async for item in stream:
+                if isinstance(item, Usage):
+                    usage = item
+                else:
+                    tokens.append((trial.ms(trial.exchange.read_at), item))
+                    trial.figures.setdefault("ttft_ms", tokens[0][0])
+        if not tokens:
+            raise ServiceError(f"{self.server.name} finished without generating anything")
+        times = [ms for ms, _ in tokens]
+        spoken = [(ms, token.text) for ms, token in tokens if not token.reasoning]
+        count = usage.output_tokens or len(tokens)
+        seen = count - usage.unseen_tokens
+        arrivals = 1 + sum(later - earlier > _TOGETHER_MS for earlier, later in pairwise(times))
+        buffered = len(tokens) >= arrivals * _CHUNKS_TOGETHER or seen >= arrivals * _TOKENS_TOGETHER
+        trial.figures.update(
+            first_text_ms=next((ms for ms, text in spoken if any(map(str.isalnum, text))), None),
+            first_sentence_ms=first_sentence_ms(spoken),
+            tpot_ms=time_per_token(times[-1] - times[0], len(set(times)), seen),
+            total_ms=trial.ms(trial.exchange.read_at),
+            input_tokens=usage.input_tokens,
+            cached_tokens=usage.cached_tokens,
+            output_tokens=count if target.stream else usage.output_tokens,
+            tokens_estimated=target.stream and not usage.output_tokens,
+            chunks=len(tokens),
+            buffered=target.stream and buffered,
+            text="".join(text for _, text in spoken).strip(),
+        )
+
+
+def first_sentence_ms(spoken: list[tuple[float, str]]) -> float | None:
+    """When the token that ends the first sentence came, as the pipeline cuts sentences."""
+    chunker = Chunker(0)
+    sentence = next((pieces for _, text in spoken if (pieces := chunker.feed(text))), None) or chunker.flush()
+    missing = len(sentence[0].rstrip()) if sentence else 0
+    for ms, text in spoken if sentence else []:
+        if (missing := missing - len(text)) <= 0:
+            return ms
+    return None

@@ -1,0 +1,73 @@
+"""Timing a speech-to-speech model, from the end of the speech to the first audible sample."""
+
+import base64
+import time
+from typing import Any
+
+from turnscope.instrumentation.levels import RATE, to_audio
+from turnscope.instrumentation.resampling import Resampler
+from turnscope.pipeline.remote.realtime import (
+    WIRE_RATE,
+    RealtimeClient,
+    RealtimeSession,
+    conversation,
+    failure_of,
+)
+from turnscope.pipeline.service_settings import SYSTEM_PROMPT
+from turnscope.pipeline.services import ServiceError
+from turnscope.probes.player import Player
+from turnscope.probes.prober import Prober, Trial
+from turnscope.probes.speech import Speaking, Utterance, alongside
+from turnscope.probes.targets import Target
+
+
+class RealtimeProber(Prober[Utterance]):
+    """Each request has a session of its own, so that no context builds up."""
+
+    reuses_connections = False
+
+    def __init__(self, target: Target, keep_alive: bool) -> None:
+        self._wanted = conversation(SYSTEM_PROMPT, target.voice, "")
+        self._client = RealtimeClient(target)
+        self.server = self._client.server
+
+    def seconds_to_send(self, case: Utterance) -> float:
+        return case.seconds
+
+    async def ask(self, case: Utterance, trial: Trial) -> None:
+        query = self._client.model_query
+        async with self._client.session(
+            query, self._wanted, trial.request, trial.exchange, "model"
+        ) as session:
+            speaking = Speaking(case)
+            async with alongside(speaking.send_all(session.send_audio)):
+                await self._listen(session, speaking, trial.figures)
+
+    async def _listen(self, session: RealtimeSession, speaking: Speaking, figures: dict[str, Any]) -> None:
+        player, resampler, text = Player(), Resampler(WIRE_RATE, RATE), ""
+        figures["early_replies"] = 0
+        while True:
+            event = await session.next_event()
+            now_ms = speaking.ms_since_end(time.perf_counter())
+            if event["type"] == "input_audio_buffer.speech_stopped":
+                figures["vad_ms"] = now_ms
+            elif event["type"] == "response.output_audio.delta":
+                player.add(now_ms, to_audio(resampler.feed(base64.b64decode(event["delta"]))))
+            elif event["type"] == "response.output_audio_transcript.delta":
+                text += event["delta"]
+            elif event["type"] == "response.done":
+                if failure := failure_of(event["response"]):
+                    raise self.server.reported(failure)
+                audible_ms, cancelled = (
+                    player.first_audible_ms,
+                    event["response"].get("status") == "cancelled",
+                )
+                if audible_ms is not None and audible_ms >= 0 and not cancelled:
+                    figures.update(
+                        player.figures, ttfb_ms=player.first_block_ms, latency_ms=audible_ms, text=text
+                    )
+                    return
+                if audible_ms is None and now_ms >= 0 and not cancelled:
+                    raise ServiceError(f"{self.server.name} answered with nothing audible")
+                figures["early_replies"] += audible_ms is not None and audible_ms < 0
+                player, resampler, text = Player(), Resampler(WIRE_RATE, RATE), ""

@@ -1,0 +1,199 @@
+"""Sending the requests: closed and open loops, with the targets interleaved."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnscope.audio_fixtures.errors import InputError
+from turnscope.instrumentation.marks import new_request_id
+from turnscope.instrumentation.records import Record
+from turnscope.pipeline.remote.http import SetupError, UnreachableError
+from turnscope.pipeline.services import Request, ServiceError
+from turnscope.probes.prober import Named, Prober, Trial
+from turnscope.probes.records import Level, RequestRecord
+from turnscope.probes.targets import Target
+
+_DEFAULT_REQUESTS, _DEFAULT_WAVES = 20, 5
+# A target's share of a round, when there are several.
+_WAVES_A_ROUND, _SECONDS_A_ROUND = 4, 2
+# Workers that started together would queue behind each other in this process.
+_STAGGER_S = 0.001
+_RETRY_WAIT_S, _LONGEST_RETRY_WAIT_S = 0.25, 4.0
+_TICK_S = 0.01
+
+
+class Plan(Record):
+    levels: list[Level]
+    requests: int | None = None
+    duration_s: float | None = None
+    warmup: int = 5
+    timeout_s: float = 30
+    retries: int = 0
+
+    def requests_at(self, level: Level, cases: int) -> int | None:
+        """For each target. None is as many as the duration allows."""
+        if self.requests or self.duration_s:
+            return self.requests
+        return math.ceil(max(_DEFAULT_REQUESTS, _DEFAULT_WAVES * (level.concurrency or 0)) / cases) * cases
+
+
+@dataclass
+class _Track:
+    """One target, at one level."""
+
+    target: Target
+    level: Level
+    prober: Prober[Any]
+    cases: Iterator[Named]
+    left: float
+    left_s: float
+    in_flight: int = 0
+
+
+@dataclass
+class Runner:
+    plan: Plan
+    targets: Sequence[Target]
+    cases: Sequence[Named]
+    make_prober: Callable[[Target, bool], Prober[Any]]
+    on_record: Callable[[RequestRecord], None]
+    # By level: how late this process's own timers fired, in ms.
+    lags: dict[str, list[float]] = field(default_factory=dict)
+    origin: float = field(default_factory=time.perf_counter)
+    _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    _has_worked: set[str] = field(default_factory=set)
+
+    async def run(self) -> None:
+        try:
+            for index, level in enumerate(self.plan.levels):
+                await self._run_level(level, 0 if index else self.plan.warmup)
+        except* InputError as refusals:
+            raise refusals.exceptions[0] from None
+
+    async def _run_level(self, level: Level, warmup: int) -> None:
+        async with AsyncExitStack() as closing:
+            tracks = []
+            for target in self.targets:
+                prober = self.make_prober(target, level.connection == "warm")
+                closing.push_async_callback(prober.server.close)
+                count = self.plan.requests_at(level, len(self.cases)) or math.inf
+                seconds = self.plan.duration_s or math.inf
+                tracks.append(_Track(target, level, prober, itertools.cycle(self.cases), count, seconds))
+            for case in itertools.islice(itertools.cycle(self.cases), warmup):
+                for track in tracks:
+                    await self._request(track, case, warmup=True)
+            for track in tracks:
+                if self.plan.warmup and level.connection == "warm" and track.prober.reuses_connections:
+                    wanted = int(min(level.concurrency or math.ceil(level.rate or 1), track.left))
+                    await asyncio.gather(*(track.prober.server.connect_ahead() for _ in range(wanted)))
+                await track.prober.server.settled()
+            watching = asyncio.create_task(self._watch_loop(self.lags.setdefault(level.name, [])))
+            closing.callback(watching.cancel)
+            while tracks := [track for track in tracks if track.left > 0 and track.left_s > 0]:
+                for track in tracks:
+                    await self._run_block(track)
+                # So that no target always follows the same one.
+                tracks = tracks[1:] + tracks[:1]
+
+    async def _run_block(self, track: _Track) -> None:
+        rate, workers, most = track.level.rate, track.level.concurrency or 1, math.inf
+        if len(self.targets) > 1:
+            most = (
+                math.ceil(rate * _SECONDS_A_ROUND)
+                if rate
+                else 1
+                if workers == 1
+                else workers * _WAVES_A_ROUND
+            )
+        start, sent = time.perf_counter(), 0
+
+        def take(at: float) -> Named | None:
+            nonlocal sent
+            if sent >= most or track.left <= 0 or at - start >= track.left_s:
+                return None
+            sent, track.left = sent + 1, track.left - 1
+            return next(track.cases)
+
+        async def work(number: int) -> None:
+            await asyncio.sleep(number * _STAGGER_S)
+            while case := take(time.perf_counter()):
+                await self._request(track, case)
+
+        async with asyncio.TaskGroup() as group:
+            for number in range(0 if rate else workers):
+                group.create_task(work(number))
+            while rate and (case := take(due := start + sent / rate)):
+                await asyncio.sleep(due - time.perf_counter())
+                group.create_task(self._request(track, case, due=due))
+        track.left_s -= sent / rate + 1e-9 if rate else time.perf_counter() - start
+
+    async def _request(
+        self, track: _Track, case: Named, warmup: bool = False, due: float | None = None
+    ) -> None:
+        number = next(self._numbers)
+        for attempt in itertools.count(1):
+            if due is None:
+                await track.prober.server.settled()
+            begun = time.perf_counter()
+            trial = Trial(Request(new_request_id()), due or begun)
+            track.in_flight += 1
+            in_flight = track.in_flight
+            failure = await self._attempt(track.prober, case, trial)
+            track.in_flight -= 1
+            figures: dict[str, Any] = {"total_ms": None if failure else trial.ms()} | trial.figures
+            self.on_record(
+                RequestRecord(
+                    **track.level.model_dump(),
+                    **figures,
+                    request=number,
+                    request_id=trial.request.request_id,
+                    target=track.target.name,
+                    prompt=case.name,
+                    ok=failure is None,
+                    warmup=warmup,
+                    attempt=attempt,
+                    error=str(failure) if failure else None,
+                    status=trial.exchange.status,
+                    start_ms=round((trial.start - self.origin) * 1000, 2),
+                    queue_ms=trial.ms(begun),
+                    in_flight=in_flight,
+                    connect_ms=trial.exchange.connect_ms,
+                    elapsed_ms=trial.ms(),
+                    server=trial.exchange.server,
+                )
+            )
+            if failure is None:
+                self._has_worked.add(track.target.name)
+                return
+            last = attempt > self.plan.retries
+            hopeless = isinstance(failure, SetupError) or (last and isinstance(failure, UnreachableError))
+            if hopeless and track.target.name not in self._has_worked:
+                raise InputError(f"{track.target.name}: {failure}")
+            if last:
+                return
+            due = None
+            await asyncio.sleep(min(_RETRY_WAIT_S * 2 ** min(attempt - 1, 8), _LONGEST_RETRY_WAIT_S))
+
+    async def _attempt(self, prober: Prober[Any], case: Named, trial: Trial) -> ServiceError | None:
+        try:
+            async with asyncio.timeout(self.plan.timeout_s + prober.seconds_to_send(case)):
+                await prober.ask(case, trial)
+        except ServiceError as error:
+            return error
+        except TimeoutError:
+            state = "gave no response" if trial.exchange.status is None else "stalled"
+            return ServiceError(f"timed out after {self.plan.timeout_s:g} s: {prober.server.name} {state}")
+        return None
+
+    async def _watch_loop(self, lags: list[float]) -> None:
+        for tick in itertools.count():
+            start = time.perf_counter()
+            await asyncio.sleep(_TICK_S)
+            lag_ms = (time.perf_counter() - start - _TICK_S) * 1000
+            # The last ten minutes, so that memory does not grow with the duration.
+            lags[tick % 60_000 : tick % 60_000 + 1] = [lag_ms]

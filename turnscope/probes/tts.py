@@ -1,0 +1,44 @@
+"""Timing speech synthesis."""
+
+from contextlib import aclosing
+
+from turnscope.pipeline.remote.audio import SpeechClient
+from turnscope.pipeline.services import ServiceError
+from turnscope.probes.player import Player
+from turnscope.probes.prober import Prober, Trial
+from turnscope.probes.prompts import Prompt
+from turnscope.probes.targets import Target
+
+# Audio this long, which all came in this share of the wait for it, was not streamed.
+_LONG_MS, _AT_ONCE = 2000, 0.05
+# Past this a server is not going to stop.
+_LONGEST_MS = 3_600_000
+
+
+class TtsProber(Prober[Prompt]):
+    def __init__(self, target: Target, keep_alive: bool) -> None:
+        self._target = target
+        self._client = SpeechClient(target, keep_alive)
+        self.server = self._client.server
+
+    async def ask(self, case: Prompt, trial: Trial) -> None:
+        player, exchange = Player(), trial.exchange
+        blocks = self._client.synthesize(
+            case.text, trial.request, exchange, self._target.voice, self._target.sample_rate
+        )
+        async with aclosing(blocks):
+            async for audio in blocks:
+                player.add(trial.ms(exchange.read_at), audio)
+                trial.figures["ttfb_ms"] = player.first_block_ms
+                if player.audio_ms > _LONGEST_MS:
+                    raise ServiceError(f"{self.server.name} sent over an hour of audio")
+        if player.first_audible_ms is None or player.first_block_ms is None:
+            raise ServiceError(f"{self.server.name} sent nothing audible")
+        total_ms = trial.ms(exchange.read_at)
+        trial.figures.update(
+            player.figures,
+            first_audible_ms=player.first_audible_ms,
+            total_ms=total_ms,
+            real_time_factor=round(total_ms / player.audio_ms, 4),
+            buffered=player.audio_ms > _LONG_MS and total_ms - player.first_block_ms < _AT_ONCE * total_ms,
+        )

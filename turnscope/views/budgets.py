@@ -1,0 +1,75 @@
+"""Budget verdicts for people, and as JUnit XML for CI."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from turnscope.studies.budgets import Verdict
+from turnscope.views.document import Line, Section, Table
+from turnscope.views.text import plain
+
+
+def _amount(verdict: Verdict, value: float | None) -> str:
+    if value is None:
+        return "endless" if verdict.endless else "not measured"
+    if "." not in verdict.budget:
+        return f"{value:.1%}"
+    unitless = any(word in verdict.budget for word in ("tokens", "cost", "factor"))
+    return f"{value:,.6g}" if unitless else f"{value:,.1f}".removesuffix(".0") + " ms"
+
+
+def _name(verdict: Verdict) -> str:
+    return verdict.budget + (f" ({verdict.group})" if verdict.group else "")
+
+
+def miss_sentence(verdict: Verdict) -> str:
+    limit = _amount(verdict, verdict.limit)
+    if verdict.endless:
+        sentence = f"{_name(verdict)} is over its {limit}: too many failed or got no answer."
+    elif verdict.value is None:
+        sentence = f"{_name(verdict)} was not measured, so its budget cannot be met."
+    else:
+        sentence = f"{_name(verdict)} is {_amount(verdict, verdict.value)}, over its {limit}."
+    stage = f" Stage: {verdict.stage}." if verdict.stage else ""
+    return (
+        sentence
+        + stage
+        + (f" Worst: {verdict.worst}, trace {verdict.worst_request_id}" if verdict.worst else "")
+    )
+
+
+def budget_section(verdicts: Sequence[Verdict], jaeger_ui: str | None = None) -> Section:
+    rows = [
+        [
+            _name(one),
+            _amount(one, one.limit),
+            _amount(one, one.value) + "*" * one.too_few,
+            str(one.n),
+            "met" if one.met else "MISSED",
+        ]
+        for one in verdicts
+    ]
+    lines = []
+    for missed in (verdict for verdict in verdicts if not verdict.met):
+        lines.append(Line(miss_sentence(missed), "caveat"))
+        if jaeger_ui and missed.worst_request_id:
+            lines.append(Line(f"{jaeger_ui.rstrip('/')}/trace/{missed.worst_request_id}", "quiet"))
+    return Section("Budgets", [Table(["budget", "limit", "measured", "n", ""], rows, (0, 4)), *lines])
+
+
+def junit(name: str, verdicts: Sequence[Verdict], failure: str | None) -> str:
+    """A case for each budget, and one more if anything failed or there is no budget."""
+    cases = [(_name(one), None if one.met else miss_sentence(one)) for one in verdicts]
+    cases += [("no failures", failure)] * bool(failure or not cases)
+    counts = {
+        "tests": str(len(cases)),
+        "failures": str(sum(bool(message) for _, message in cases)),
+        "errors": "0",
+    }
+    suites = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(suites, "testsuite", counts, name=plain(name))
+    for title, message in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname="turnscope", name=plain(title))
+        if message:
+            ElementTree.SubElement(case, "failure", message=plain(message)).text = plain(message)
+    ElementTree.indent(suites)
+    return ElementTree.tostring(suites, "unicode", xml_declaration=True) + "\n"

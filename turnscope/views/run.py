@@ -1,0 +1,23 @@
+"""A call's summary, for Markdown."""
+
+from turnscope.runs.reader import Run
+from turnscope.views import wording
+from turnscope.views.document import Document, Line, Section, Table
+from turnscope.views.wording import figure
+
+
+def run_document(run: Run) -> Document:
+    summary = run.summary
+    rows = [
+        [name, figure(values, "p50"), figure(values, "p95"), str(values.n)]
+        for name, values in wording.waits(summary)
+    ]
+    facts = [Line(f"{name}: {fact}") for name, fact in wording.summary_facts(summary)]
+    section = Section(
+        "Latency", [Table(["ms", "p50", "p95", "n"], rows), Line(wording.TOO_FEW, "quiet"), *facts]
+    )
+    verdict = (
+        wording.largest_stage_sentence(summary)
+        or f"The median latency is {figure(summary.latency_ms, 'p50')} ms."
+    )
+    return Document(wording.title(run.manifest, run.folder), verdict, [section], wording.caveats(run))

@@ -1,0 +1,1 @@
+"""Measuring someone else's Pipecat bot from inside its process."""

@@ -1,0 +1,108 @@
+"""One attempt at a reply in a watched bot, and the marks that it gives."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnscope.instrumentation.levels import WINDOW_MS
+from turnscope.instrumentation.marks import Kind, Mark, MarkSink, new_request_id
+from turnscope.watching.speaker import Sound
+
+
+@dataclass
+class Work:
+    """One operation. Its end is marked only when the attempt closes, since its usage can come after it."""
+
+    end_kind: Kind
+    end_ms: float | None = None
+    data: dict[str, Any] = field(default_factory=lambda: {"text": ""})
+    has_output: bool = False
+
+
+class Reply:
+    def __init__(self, number: int, sink: MarkSink, at_ms: float) -> None:
+        self.number = number
+        self.active_ms = at_ms
+        self.silence_ms: float | None = None
+        self.released = self.awaits_model = self.heard_audible = False
+        self.error: str | None = None
+        self.sound: Sound | None = None
+        self.work: dict[str, list[Work]] = {"llm": [], "tts": [], "model": []}
+        self.tools: dict[str, Work] = {}
+        self.voice: object = None
+        # How much audio has gone to the transport, and where in it the answer after a tool call starts.
+        self.fed_ms = 0.0
+        self.answer_from_ms: float | None = None
+        self.follows_tool = False
+        self._request_id = new_request_id()
+        self._sink = sink
+
+    def mark(self, at_ms: float, kind: Kind, **data: Any) -> None:
+        self._sink(Mark(at_ms, kind, self.number, self._request_id, data))
+
+    def running(self, service: str) -> Work | None:
+        return next((work for work in self.work[service] if work.end_ms is None), None)
+
+    def busy(self, at_ms: float) -> bool:
+        every = [*self.tools.values(), *(work for own in self.work.values() for work in own)]
+        return any(work.end_ms is None for work in every) or bool(self.sound and self.sound.end_ms > at_ms)
+
+    def pad_to(self, chunk_ms: float) -> None:
+        """The transport fills its last chunk with silence."""
+        self.fed_ms = math.ceil(round(self.fed_ms / chunk_ms, 3)) * chunk_ms
+
+    def note_audible(self) -> None:
+        if self.sound and self.sound.audible and not self.heard_audible:
+            self.heard_audible = True
+            at_ms, into_ms = self.sound.audible[0]
+            self.mark(at_ms, Kind.AUDIBLE, silence_ms=into_ms)
+
+    def close(self, at_ms: float, cut: bool) -> None:
+        if cut:
+            self.mark(at_ms, Kind.CANCEL)
+        for work in [*self.tools.values(), *(work for own in self.work.values() for work in own)]:
+            ending = {
+                "status": "cancelled" if work.end_ms is None else "ok",
+                "text": work.data["text"].strip(),
+            }
+            self.mark(
+                at_ms if work.end_ms is None else work.end_ms,
+                work.end_kind,
+                **ending | work.data | {"text": ending["text"]},
+            )
+        if sound := self.sound:
+            if cut:
+                sound.cut(at_ms)
+            self._mark_filler(sound, cut)
+            last_ms = (
+                sound.audible[-1][0] + WINDOW_MS
+                if sound.audible
+                else sound.start_ms
+                if self.heard_audible
+                else None
+            )
+            details = {"last_audible_ms": last_ms, "underrun_ms": round(sound.underrun_ms, 2)}
+            self.mark(
+                at_ms if cut else sound.end_ms, Kind.SOUND_END, status="cancelled" if cut else "ok", **details
+            )
+        status = (
+            "failed"
+            if self.error
+            else "interrupted"
+            if cut
+            else "played"
+            if any(self.work.values())
+            else "empty"
+        )
+        self.mark(at_ms, Kind.DONE, status=status, error=self.error)
+
+    def _mark_filler(self, sound: Sound, cut: bool) -> None:
+        """What is said before a tool's result is a filler, if an answer follows or was on its way."""
+        unanswered = (
+            cut and self.answer_from_ms is None and self.tools and (self.follows_tool or self.busy(math.inf))
+        )
+        if self.answer_from_ms or unanswered:
+            self.mark(sound.start_ms, Kind.FILLER)
+            from_ms = self.answer_from_ms or math.inf
+            if answer_ms := next((at_ms for at_ms, into_ms in sound.audible if into_ms >= from_ms), None):
+                self.mark(answer_ms, Kind.ANSWER)
