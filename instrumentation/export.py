@@ -84,10 +84,13 @@ class Collector:
             self.send([trace])
 
 
-def open_collectors(otlp: str | None, zipkin: str | None, timeout_s: float = 5.0) -> list[Collector]:
+def open_collectors(
+    otlp: str | None, zipkin: str | None, timeout_s: float = 5.0, quiet: bool = True
+) -> list[Collector]:
     """The flags' collectors, and those that the standard variables name."""
-    # The exporters log each retry. We count deliveries and warn once.
-    logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
+    if quiet:
+        # The exporters log each retry. We count deliveries and warn once.
+        logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
     env = os.environ
     chosen = [name.strip() for name in env.get("OTEL_TRACES_EXPORTER", "").lower().split(",") if name.strip()]
     enabled = env.get("OTEL_SDK_DISABLED", "").lower() != "true"

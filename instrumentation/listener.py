@@ -9,7 +9,6 @@ from turnscope.instrumentation.levels import SAMPLES_PER_MS, Audio
 from turnscope.instrumentation.marks import Kind, Mark, MarkSink
 from turnscope.instrumentation.unscripted import Reply, continues, find_sounds
 
-_LOOK_EVERY_MS = 500
 # An edge is final once this much has followed it.
 _SETTLED_MS = 400
 _CONTEXT_MS = 1500
@@ -23,7 +22,8 @@ _LEAST_PEAK = 0.1
 class Listener:
     """Slow, so it belongs on a thread. It does nothing between the caller's silence and the first audio."""
 
-    def __init__(self, sink: MarkSink) -> None:
+    def __init__(self, sink: MarkSink, look_every_ms: float = 500) -> None:
+        self._look_every_ms = look_every_ms
         self._sink = sink
         self._blocks: list[Audio] = []
         self._base_ms = self._now_ms = self._looked_ms = 0.0
@@ -64,7 +64,7 @@ class Listener:
         self._blocks.append(caller)
         self._now_ms += len(caller) / SAMPLES_PER_MS
         waiting = self._talking or not self._attempts <= self._replies.keys()
-        if self._now_ms - self._looked_ms >= (_LONGEST_MS if waiting else _LOOK_EVERY_MS):
+        if self._now_ms - self._looked_ms >= (_LONGEST_MS if waiting else self._look_every_ms):
             self._look()
 
     def _look(self, last: bool = False) -> None:

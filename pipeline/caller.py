@@ -11,6 +11,8 @@ from turnscope.pipeline.script import Cue, Script
 from turnscope.pipeline.settings import CallerSettings
 
 _END_QUIET_MS = 200
+# A whole number of frames and of VAD windows. A stored turn keeps its place on it, to be heard as it was.
+_GRID = 2560
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class ScriptedCaller:
             if first < last:
                 clip = self._script.spool.read(first - placed.shift, last - placed.shift)
                 own = audio[first - start : last - start]
-                own[:] = clip * placed.cue.gain + (0 if placed.cue.has_floor else own)
+                # A stored call has its noise floor already.
+                own[:] = clip * placed.cue.gain + (own if placed.cue.stored_shift is None else 0)
         return audio
 
     def _advance(self, position: int) -> None:
@@ -108,6 +111,8 @@ class ScriptedCaller:
             shift = max(onset, position) - cue.onset
         elif (due_ms := self._due_ms(spoke_ms, self._settings.gap_ms)) is not None:
             shift = max(round(due_ms * SAMPLES_PER_MS) - cue.onset, position - cue.start)
+            if cue.stored_shift is not None:
+                shift += (cue.stored_shift - shift) % _GRID
         else:
             return
         if cue.start + shift < self._position:

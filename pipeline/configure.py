@@ -11,7 +11,13 @@ from typing import Any, get_args
 from turnscope.audio_fixtures.errors import InputError, suggest
 from turnscope.audio_fixtures.text import read_toml
 from turnscope.audio_fixtures.validation import validate
+from turnscope.pipeline.service_settings import ServiceSettings
 from turnscope.pipeline.settings import LOCAL_MODELS, PRESETS, Settings
+
+# The names that compatible servers take for whatever they have loaded.
+_COMPATIBLE_MODELS = {"stt": "whisper-1", "tts": "tts-1"}
+# None for speech, as OpenAI has announced the end of all its Speech API models.
+_OPENAI_MODELS = {"stt": "gpt-transcribe"}
 
 
 def load_settings(
@@ -55,17 +61,19 @@ def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source
         if "model" not in changes.get(name, {}):
             # The base's model belongs to the base's provider.
             kept = service.provider == base.get(name, {}).get("provider", "local")
-            implied["model"] = (service.model if kept else None) or _default_model(name, service.provider)
+            implied["model"] = (service.model if kept else None) or _default_model(name, service)
         if backup := service.backup:
             inherited = {key: getattr(service, key) for key in service.inherited}
-            inherited["model"] = _default_model(name, backup.provider)
+            inherited["model"] = _default_model(name, backup)
             implied["fallback"] = {k: v for k, v in inherited.items() if k not in backup.model_fields_set}
         values = _merge(values, {name: implied})
     return validate(Settings, values, source)
 
 
-def _default_model(service: str, provider: str) -> str | None:
-    return LOCAL_MODELS[service] if provider == "local" else None
+def _default_model(name: str, service: ServiceSettings) -> str | None:
+    if service.provider == "openai":
+        return (_COMPATIBLE_MODELS if service.base_url else _OPENAI_MODELS).get(name)
+    return LOCAL_MODELS[name] if service.provider == "local" else None
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,8 +39,8 @@ class Cue:
     expect: str | None = None
     gain: float = 1.0
     starts_afresh: bool = False
-    # It was cut from a call, so a second noise floor would change what the VAD hears.
-    has_floor: bool = False
+    # For one cut from a stored call: add this to a position in the spool to get its place in that call.
+    stored_shift: int | None = None
 
 
 def caller_voice(voice: str) -> Callable[[str], Audio]:
@@ -105,11 +105,16 @@ class Script:
     def _add_file(self, entry: Entry, path: Path) -> list[Cue]:
         self._files.append(path)
         if isinstance(entry, Excerpt):
+            shift = round(entry.span[0] * RATE) - self.spool.length
             (cue,) = self._add_audio(entry, [read_left(path, *entry.span)], str(path))
             source = entry.source or f"{path.parent.resolve().name} at {entry.span[0]:.1f} s"
             return [
                 replace(
-                    cue, source=source, edges=entry.edges, starts_afresh=entry.starts_afresh, has_floor=True
+                    cue,
+                    source=source,
+                    edges=entry.edges,
+                    starts_afresh=entry.starts_afresh,
+                    stored_shift=shift,
                 )
             ]
         labels = [] if entry.speech else labels_for(path)

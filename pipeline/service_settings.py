@@ -87,6 +87,10 @@ class ServiceSettings(Endpoint):
     @field_validator("provider")
     @classmethod
     def _check_provider(cls, name: str) -> str:
+        if "realtime" in name and not _IMPORT_PATH.fullmatch(name):
+            raise ValueError(
+                "a speech-to-speech model has a section of its own. Set realtime.provider=openai."
+            )
         if name not in cls.providers and not _IMPORT_PATH.fullmatch(name):
             raise ValueError(
                 f"it is not a provider, nor a class's import path. {suggest(name, cls.providers)}"

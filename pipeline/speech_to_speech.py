@@ -62,6 +62,7 @@ class RealtimeStage(Stage):
         self._reply: _Response | None = None
         self._recent: list[_Response] = []
         self._talking = False
+        self._limit: asyncio.Timeout | None = None
         self._deadline: asyncio.Task[None] | None = None
 
     @asynccontextmanager
@@ -96,19 +97,24 @@ class RealtimeStage(Stage):
         while True:
             with operation("realtime", realtime.timeout_ms) as ending:
                 async with (
-                    asyncio.timeout(realtime.timeout_ms / 1000) as connecting,
+                    asyncio.timeout(realtime.timeout_ms / 1000) as limit,
                     self._client.session(
                         self._client.model_query, wanted, Request(self._request_id), Exchange(), "model"
                     ) as session,
                 ):
-                    connecting.reschedule(None)
+                    self._limit = limit
+                    limit.reschedule(None)
                     await self._converse(session)
             if ending.error is None:
                 return
             self._down = ending.error
+            waiting = self._deadline is not None and not self._deadline.done()
+            self.abandon(self._deadline)
             self._tried.set()
             if self._reply and self._reply.generating:
                 await self._end(self._reply, "failed", ending.error)
+            elif waiting and self._reply is None:
+                await self._end(await self._open(None), "failed", ending.error)
             else:
                 self._lost = ending.error if self._talking else None
             await asyncio.sleep(_RECONNECT_S)
@@ -127,7 +133,7 @@ class RealtimeStage(Stage):
             while True:
                 await self._on_event(await session.next_event())
         finally:
-            self._session = None
+            self._session = self._limit = None
             sending.cancel()
 
     async def _on_voicing(self, event: Voicing) -> None:
@@ -143,14 +149,12 @@ class RealtimeStage(Stage):
 
     def _set_deadline(self) -> None:
         async def expire() -> None:
-            timeout_ms = self._settings.realtime.timeout_ms
-            await asyncio.sleep(timeout_ms / 1000)
+            await asyncio.sleep(self._settings.realtime.timeout_ms / 1000)
             self._deadline = None
-            reply = self._reply or await self._open(None)
-            self._send("response.cancel", {})
-            await self._end(
-                reply, "failed", f"realtime timed out: no audio for {timeout_ms:g} ms (realtime.timeout_ms)"
-            )
+            self._reply = self._reply or await self._open(None)
+            # Ending the session fails the reply, and the next turn gets a new one.
+            if self._limit:
+                self._limit.reschedule(0)
 
         self.abandon(self._deadline)
         self._deadline = self.spawn(expire())

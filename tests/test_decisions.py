@@ -219,7 +219,7 @@ async def test_like_replays_each_turns_own_timings_and_words_with_one_thing_chan
         (one.transcript, one.reply) for one in old
     ]
     assert all(
-        turn["stages"]["llm"] >= one.stages["llm"] and turn["stages"]["tts"] < 600
+        turn["stages"]["llm"] >= one.stages["llm"] - 2 and turn["stages"]["tts"] < 600
         for turn, one in zip(new, old, strict=True)
     )
     assert new[0]["stages"]["llm"] < 1300

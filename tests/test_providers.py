@@ -111,20 +111,21 @@ async def test_the_fallback_answers_whatever_the_primary_does(tmp_path, vendors,
     assert wait_until(lambda: vendors.open == 0)
 
 
+@pytest.mark.parametrize("fault", ["die", "hang"])
 @pytest.mark.parametrize(
     ("section", "provider"), [("stt", "deepgram"), ("tts", "elevenlabs"), ("realtime", "openai")]
 )
-async def test_with_no_fallback_the_turn_fails_and_the_next_reconnects(tmp_path, vendors, section, provider):
-    class FirstOnly:
-        def __eq__(self, fault):
-            return fault == "die" and len(vendors.requests) == 1
+async def test_with_no_fallback_the_turn_fails_and_the_next_reconnects(
+    tmp_path, vendors, section, provider, fault
+):
+    class FirstConnectionOnly:
+        def __eq__(self, asked):
+            return asked == fault and len(vendors.requests) == 1
 
-    vendors.fault = FirstOnly()
-    overrides = [*hosted(vendors, section, provider), "caller.gap_ms=1800"]
-    assert [one.outcome for one in (await play(tmp_path, [QUESTION] * 2, overrides)).records] == [
-        "failed",
-        "answered",
-    ]
+    vendors.fault = FirstConnectionOnly()
+    overrides = [*hosted(vendors, section, provider), f"{section}.timeout_ms=2000", "caller.gap_ms=1800"]
+    run = await play(tmp_path, [QUESTION] * 2, overrides)
+    assert [record.outcome for record in run.records] == ["failed", "answered"]
 
 
 async def test_a_streaming_fallback_is_sent_only_the_turn_that_it_must_answer(tmp_path, vendors):
@@ -143,7 +144,10 @@ async def test_realtime_is_truncated_at_what_was_heard(tmp_path, vendors):
     ).records
     assert (first.outcome, second.outcome, second.transcript) == ("interrupted", "answered", WORDS)
     assert list(second.stages) == ["vad", "turn", "model", "silence", "playout", "other"]
-    assert (second.stages["vad"] + second.stages["model"] >= 350, second.stages["other"] <= 5 + second.underrun_ms) == (True, True)
+    assert (
+        second.stages["vad"] + second.stages["model"] >= 350,
+        second.stages["other"] <= 5 + second.underrun_ms,
+    ) == (True, True)
     (truncation,) = vendors.sent("type", "conversation.item.truncate")
     (start_ms, end_ms), _ = agent_sounds(tmp_path / "call.wav", gap_ms=1000)
     assert truncation["item_id"] == "said-1"

@@ -50,6 +50,7 @@ class Vendors:
         self.delay_s = 0.05
         self.token_s = 0.01
         self.silence_s = 0
+        self.reply = REPLY
         self.speech_rate = 24_000
         self.sends_finalized = True
         self.requests, self.messages, self.first_token_ms = [], [], {}
@@ -393,7 +394,7 @@ class Vendors:
         await send({"role": "assistant", "content": ""})
         await self._work()
         self.first_token_ms[request.headers.get("X-Request-Id")] = (time.perf_counter() - start) * 1000
-        words = REPLY.split()
+        words = self.reply.split()
         if body.get("tools") and body["messages"][-1]["role"] == "user":
             words, tool = [], {"name": body["tools"][0]["function"]["name"], "arguments": "{}"}
             if "preamble" in tool["name"]:

@@ -18,7 +18,7 @@ from turnscope.pipeline.caller import ScriptedCaller
 from turnscope.pipeline.conditions import Channel, Noise
 from turnscope.pipeline.dial.protocols import Bookmark, Clear, Framing, Payload, Protobuf, Twilio
 from turnscope.pipeline.line import FRAME, CallSink
-from turnscope.pipeline.remote.http import Exchange, Server, Socket, receive
+from turnscope.pipeline.remote.http import AdvisedError, Exchange, Server, Socket, receive
 from turnscope.pipeline.remote.keys import UNKNOWN, find_key
 from turnscope.pipeline.replay_line import Gate
 from turnscope.pipeline.script import Script
@@ -121,14 +121,11 @@ class DialledCall:
                 connecting.reschedule(None)
                 await self._converse(socket, server.name, stop)
         except (ServiceError, TimeoutError) as error:
-            self._lost = (
-                str(error).partition(" Check the model")[0]
-                or f"{server.name} did not answer in {_CONNECT_S} s"
-            )
+            cause = error.cause if isinstance(error, AdvisedError) else str(error)
+            self._lost = cause.rstrip(".") or f"{server.name} did not answer in {_CONNECT_S} s"
             if self._caller is None:
-                raise InputError(
-                    f"Cannot call the agent: {self._lost.rstrip('.')}. Check its URL.".replace("?.", "?")
-                ) from None
+                advice = "Check that it is running, its URL, and any key that it needs."
+                raise InputError(f"Cannot call the agent: {self._lost}. {advice}") from None
 
     async def _converse(self, socket: Socket, name: str, stop: asyncio.Event) -> None:
         framing, caller = self._destination.framing(), self._pick_up()

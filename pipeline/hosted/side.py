@@ -27,6 +27,8 @@ from turnscope.pipeline.stage import Stage
 _STOP_S = 0.5
 # The least time between connections that are made ahead of a request.
 _RECONNECT_S = 1.0
+# A request that is cancelled after this share of its deadline was cancelled by it.
+_HUNG_SHARE = 0.9
 
 
 class _Outlet(Stage):
@@ -116,6 +118,7 @@ class Hosted(Service):
         self._connection: Connection | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
+        self._heard_at = 0.0
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[Self]:
@@ -163,16 +166,23 @@ class Hosted(Service):
     async def _request(self, *frames: Frame) -> AsyncIterator[Connection]:
         """Within it, `_next_frame` gives this request's frames. Leaving early cancels it at the server."""
         connection = await self._ready()
-        self._frames = asyncio.Queue()
+        self._frames, self._heard_at = asyncio.Queue(), time.monotonic()
         await connection.send(*frames)
         try:
             yield connection
         except BaseException:
+            self._drop_if_hung(connection)
             await connection.interrupt()
             raise
 
+    def _drop_if_hung(self, connection: Connection) -> None:
+        """Its socket may be dead, or its late answer taken for the next turn's."""
+        if time.monotonic() - self._heard_at > _HUNG_SHARE * self._recipe.settings.timeout_ms / 1000:
+            connection.fail("it had stopped answering")
+
     async def _next_frame(self) -> Frame:
         frame = await self._frames.get()
+        self._heard_at = time.monotonic()
         if isinstance(frame, ErrorFrame):
             raise ServiceError(frame.error)
         return frame

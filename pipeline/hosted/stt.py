@@ -53,7 +53,21 @@ class HostedTranscriber(Hosted, Transcriber):
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
         asked_at, self._missing = time.perf_counter(), False
+        self._heard_at = time.monotonic()
         connection = self._hearing or await self._send_whole(audio)
+        try:
+            await self._await_words(connection, audio, request, asked_at)
+        except asyncio.CancelledError:
+            self._drop_if_hung(connection)
+            raise
+        if connection.error:
+            raise ServiceError(connection.error)
+        held_s = time.perf_counter() - max(self._final_at, asked_at) if self._finals else 0
+        return Transcript(" ".join(self._finals), held_ms=held_s * 1000)
+
+    async def _await_words(
+        self, connection: Connection, audio: Audio, request: Request, asked_at: float
+    ) -> None:
         decides_itself = not connection.service.supports_ttfs
         self._ended = self._ended and decides_itself
         await connection.send(frames.VADUserStoppedSpeakingFrame(stop_secs=_POLL_S))
@@ -73,10 +87,6 @@ class HostedTranscriber(Hosted, Transcriber):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_S):
                     await self._changed.wait()
-        if connection.error:
-            raise ServiceError(connection.error)
-        held_s = time.perf_counter() - max(self._final_at, asked_at) if self._finals else 0
-        return Transcript(" ".join(self._finals), held_ms=held_s * 1000)
 
     async def _send_whole(self, audio: Audio) -> Connection:
         """For a fallback, and for a primary that was not connected when the speech began."""

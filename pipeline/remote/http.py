@@ -36,11 +36,17 @@ _BAD_MODEL = re.compile(
 )
 
 
-class SetupError(ServiceError):
+class AdvisedError(ServiceError):
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(f"{cause} {advice}")
+        self.cause = cause
+
+
+class SetupError(AdvisedError):
     """A refusal that every request would meet: a bad key, model name or address."""
 
 
-class UnreachableError(ServiceError):
+class UnreachableError(AdvisedError):
     pass
 
 
@@ -157,9 +163,9 @@ class Server:
         cause = f"HTTP {status} from {self.name}: {text}." if status else f"{self.name} reported: {text}."
         status = status or (code if isinstance(code, int) else 400)
         if status in (401, 403) or (status == 400 and _BAD_KEY.search(f"{text} {code}")):
-            return SetupError(f"{cause} Check the key, and that api_key_env names its variable.")
+            return SetupError(cause, "Check the key, and that api_key_env names its variable.")
         if status in (404, 405) or status < 400 or (status < 429 and _BAD_MODEL.search(f"{text} {code}")):
-            return SetupError(f"{cause} Check the model's name and the URL; a base URL usually ends in /v1.")
+            return SetupError(cause, "Check the model's name and the URL; a base URL usually ends in /v1.")
         return ServiceError(cause)
 
     def parsed(self, text: str | bytes) -> dict[str, Any]:
@@ -213,9 +219,9 @@ class Server:
         try:
             yield
         except aiohttp.ClientConnectorError as error:
-            cause = secrets.brief(error.os_error)
+            cause = secrets.brief(error.__cause__ or error)
             raise UnreachableError(
-                f"the connection to {self.name} failed: {cause}. Is the server running?"
+                f"the connection to {self.name} failed: {cause}.", "Is the server running?"
             ) from None
         except (aiohttp.ClientError, ConnectionError) as error:
             cause = secrets.brief(error) or type(error).__name__

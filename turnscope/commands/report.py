@@ -1,5 +1,6 @@
 """turnscope report"""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -38,6 +39,8 @@ def report(
     from turnscope.views.spreadsheet import requests_csv, turns_csv
     from turnscope.views.terminal import Terminal
 
+    # Nothing here makes cycles, and looking for them among a long run's records would double the time.
+    gc.disable()
     if as_json and as_csv:
         raise InputError("--json and --csv both write to standard output. Choose one.")
     if is_sweep(sweep_folder := results.stored_folder(folder)):

@@ -8,7 +8,7 @@ from turnscope.instrumentation import intervals
 from turnscope.instrumentation.health import Health
 from turnscope.instrumentation.records import Record, TurnRecord
 from turnscope.instrumentation.summary import Summary, is_timed, summarize
-from turnscope.load.host import Resources
+from turnscope.load.batch import Resources
 from turnscope.studies.budgets import Budget, Verdict, check_turns, failing_stage
 
 # With no budget given, a level holds if its p95 is within this of the first level's, and nothing fails.

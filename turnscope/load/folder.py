@@ -11,8 +11,8 @@ from turnscope.instrumentation.ledger import Ledger
 from turnscope.instrumentation.marks import Kind
 from turnscope.instrumentation.records import TurnRecord
 from turnscope.instrumentation.spans import Json, TraceContext, build_trace
+from turnscope.load.batch import Batch
 from turnscope.load.capacity import Call, Capacity, Sampled, judge_capacity
-from turnscope.load.host import Batch
 from turnscope.runs.lines import LineWriter
 from turnscope.runs.manifest import MARKS, SPANS, TURNS, Manifest
 from turnscope.runs.reader import read_lines, read_manifest, read_turns

@@ -11,15 +11,15 @@ import time
 from collections import deque
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import psutil
 
 from turnscope.instrumentation.levels import Pcm
 from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.instrumentation.records import Record
 from turnscope.instrumentation.secrets import brief, remember_url
+from turnscope.load.batch import Batch, Resources
 from turnscope.pipeline.dial.call import Destination
 from turnscope.pipeline.process import prepare_process
 from turnscope.pipeline.script import Script
@@ -40,25 +40,6 @@ class Job:
     seed: int
     repeat: int
     destination: Destination | None
-
-
-class Resources(Record):
-    # 100 is one core.
-    cpu_percent: float
-    # 100 is every core of the worker's machine.
-    machine_cpu_percent: float
-    memory_mb: float
-    gpu_percent: float | None = None
-    gpu_memory_mb: float | None = None
-
-
-@dataclass
-class Batch:
-    # By call: when it started, as nanoseconds from the epoch.
-    starts: dict[int, int] = field(default_factory=dict)
-    marks: list[tuple[int, Mark]] = field(default_factory=list)
-    resources: Resources | None = None
-    done: bool = False
 
 
 class _Sink:

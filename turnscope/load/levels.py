@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from turnscope.audio_fixtures.errors import InputError
+from turnscope.load.batch import Batch
 from turnscope.load.capacity import Call
 from turnscope.load.folder import LoadWriter
-from turnscope.load.host import Batch, Job
+from turnscope.load.host import Job
 from turnscope.load.workers import LostError, Worker
 
 _COLLECT_S = 0.25

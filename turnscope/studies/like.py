@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.attempts import Attempt, group_attempts
+from turnscope.instrumentation.attempts import OPERATIONS, Attempt, group_attempts
 from turnscope.instrumentation.levels import SAMPLES_PER_MS, Audio
 from turnscope.instrumentation.marks import Kind, Mark
 from turnscope.pipeline import simulated
@@ -41,6 +41,8 @@ from turnscope.runs.reader import Run, open_run, read_marks
 _TOKEN = re.compile(r"\s*(?:\w+|[^\w\s])")
 # What a simulated service in a stored run was set to has been recorded, and must not be applied again.
 _FORGOTTEN = ("model", "base_url", "api_key_env", "parameters", "fallback", "p95_ms", "failure_rate")
+# What a timer and the hand-over to the next stage add. The stored times include it already.
+_OVERSHOOT_MS = 1.5
 _FIRST_OUTPUT = {
     "stt": (Kind.SILENCE, Kind.STT_END),
     "llm": (Kind.LLM_START, Kind.LLM_TEXT),
@@ -128,7 +130,7 @@ class _Past:
         return next(filter(has, self._matched[request.attempt]), None)
 
     async def wait(self, service: str, old: Attempt | None, own_ms: float | None = None) -> None:
-        start, end = next((start, end) for name, start, end in _ENDS if name == service)
+        start, end = next((start, end) for name, start, end in OPERATIONS if name == service)
         if self.likeness.changed(service, "latency_ms", "p95_ms", "failure_rate"):
             if await self._delays[service].wait():
                 raise ServiceError("simulated break in mid-stream")
@@ -137,14 +139,8 @@ class _Past:
         if old and wait_ms is None and (error := old.get(end, "error")):
             await asyncio.sleep(((old.at(end) or 0) - (old.at(start) or 0)) / 1000)
             raise ServiceError(f"as in the stored run: {error}")
-        await asyncio.sleep((self.likeness.usual_ms[service] if wait_ms is None else wait_ms) / 1000)
-
-
-_ENDS = (
-    ("stt", Kind.SILENCE, Kind.STT_END),
-    ("llm", Kind.LLM_START, Kind.LLM_END),
-    ("tts", Kind.TTS_START, Kind.TTS_END),
-)
+        wait_ms = self.likeness.usual_ms[service] if wait_ms is None else wait_ms
+        await asyncio.sleep((wait_ms - _OVERSHOOT_MS) / 1000)
 
 
 class _Transcriber(Transcriber):

@@ -56,7 +56,8 @@ class PageAudio:
             self._container.mux(self._stream.encode(frame))
         joined = np.concatenate([self._rest, stereo])
         whole = len(joined) // _PEAK * _PEAK
-        peaks = np.abs(joined[:whole].reshape(-1, _PEAK, 2).astype(np.float32)).max(axis=1)
+        # A channel at a time, which is several times as fast.
+        peaks = np.abs(joined[:whole].T.astype(np.float32, order="C")).reshape(2, -1, _PEAK).max(axis=2).T
         # The square root keeps quiet speech visible.
         self._peaks += (np.sqrt(peaks / 32768) * 255).astype(np.uint8).tobytes()
         self._rest = joined[whole:]

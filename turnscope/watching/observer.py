@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from turnscope.instrumentation.records import TurnRecord
     from turnscope.runs.reader import Run
 
-_WAKE_S = 0.25
+_WAKE_S = 0.5
 _EXIT_S = 3.0
 # Minutes of frames. If the thread is this far behind, measuring stops so that memory cannot run out.
 _MOST_QUEUED = 100_000

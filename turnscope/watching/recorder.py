@@ -17,7 +17,7 @@ from pipecat.services.stt_service import STTService
 from pipecat.services.tts_service import TTSService
 
 from turnscope.instrumentation import secrets
-from turnscope.instrumentation.export import open_collectors, resource_attributes
+from turnscope.instrumentation.export import resource_attributes
 from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, Pcm, to_audio
 from turnscope.instrumentation.listener import Listener
 from turnscope.instrumentation.marks import Kind, Mark
@@ -28,7 +28,7 @@ from turnscope.runs.manifest import Manifest
 from turnscope.runs.reader import Run
 from turnscope.runs.writer import RunWriter
 from turnscope.watching.speaker import mono
-from turnscope.watching.tracing import bots_collector
+from turnscope.watching.tracing import collectors_in_bot
 from turnscope.watching.tracker import Tracker
 
 UNSEEN = (
@@ -40,6 +40,8 @@ _BEHIND_MS = 1000
 # The transport reports the agent's audio after it has sent it, so the tape is written this much later still.
 _TAPE_BEHIND_MS = 200
 _SLIP_MS = 20
+# Each look goes over some audio again, and the CPU is the bot's.
+_LOOK_EVERY_MS = 2000
 _EXPORT_S = 1.0
 _SERVICES = {"stt": STTService, "llm": LLMService, "tts": TTSService}
 
@@ -63,7 +65,7 @@ class Recorder:
         self._trace_text = trace_text
         self._prices = prices
         self._on_turn = on_turn or (lambda _: None)
-        self._collectors = (not (otlp or zipkin) and bots_collector()) or open_collectors(otlp, zipkin)
+        self._collectors = collectors_in_bot(otlp, zipkin)
         self._pushes: deque[FramePushed] = deque()
         # Each piece of the caller's audio, and where its arrival puts the start of the call.
         self._arrivals: deque[tuple[Pcm, float]] = deque()
@@ -103,15 +105,18 @@ class Recorder:
     def finish(self) -> Run | None:
         from turnscope.views.html import write_report
 
-        if self._call is None:
-            return None
-        self._call.tape.finish()
-        self._call.listener.mark(Mark(self._call.tape.length_ms, Kind.CALL_END))
-        run = self._call.writer.finish()
-        deadline = time.monotonic() + _EXPORT_S
-        for collector in self._collectors:
-            collector.finish(deadline)
-        write_report(run)
+        run = None
+        try:
+            if call := self._call:
+                call.tape.finish()
+                call.listener.mark(Mark(call.tape.length_ms, Kind.CALL_END))
+                run = call.writer.finish()
+        finally:
+            deadline = time.monotonic() + _EXPORT_S
+            for collector in self._collectors:
+                collector.finish(deadline)
+        if run:
+            write_report(run)
         return run
 
     def _sort(self, push: FramePushed) -> None:
@@ -147,11 +152,10 @@ class Recorder:
 
     def _write_tape(self, call: "_Call", until_ms: float) -> None:
         """By sample count, unless a whole second of arrivals says that audio was skipped or has run ahead."""
-        slip_ms = 0.0
-        if self._arrivals:
-            slip_ms = min(origin_ms for _, origin_ms in self._arrivals) - call.origin_ms - self._slipped_ms
         while call.tape.length_ms < until_ms:
             while len(self._caller) < FRAME:
+                placed_ms = call.origin_ms + self._slipped_ms
+                slip_ms = min((origin_ms for _, origin_ms in self._arrivals), default=placed_ms) - placed_ms
                 if slip_ms > _SLIP_MS or not self._arrivals:
                     gap = round(min(slip_ms, 1000) * SAMPLES_PER_MS) if self._arrivals else FRAME
                     piece, moved = np.zeros(gap, np.int16), gap
@@ -161,7 +165,6 @@ class Recorder:
                     piece = piece[-moved:]
                 self._caller = np.concatenate([self._caller, piece])
                 self._slipped_ms += moved / SAMPLES_PER_MS
-                slip_ms -= moved / SAMPLES_PER_MS
             frame, self._caller = self._caller[:FRAME], self._caller[FRAME:]
             call.tape.add_caller(frame)
             call.listener.audio(to_audio(frame))
@@ -189,7 +192,7 @@ class _Call:
         self.origin_ms = origin_ms
         self._failed = False
         self.writer = open_writer(lambda: setattr(self, "_failed", True))
-        self.listener = Listener(self.writer.mark)
+        self.listener = Listener(self.writer.mark, _LOOK_EVERY_MS)
         self.tape = Tape(self.writer)
         self.tracker = Tracker(self.listener.mark, self.tape)
 

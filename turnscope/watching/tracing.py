@@ -1,13 +1,14 @@
 """Handing our spans to the bot's own tracer provider, so that they go wherever its other spans do."""
 
 import copy
+import sys
 from collections.abc import Sequence
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from turnscope.instrumentation.export import Collector
+from turnscope.instrumentation.export import Collector, ExportSetupError, open_collectors
 
 
 class _ToProvider(SpanExporter):
@@ -26,6 +27,12 @@ class _ToProvider(SpanExporter):
         return SpanExportResult.SUCCESS
 
 
-def bots_collector() -> list[Collector]:
+def collectors_in_bot(otlp: str | None, zipkin: str | None) -> list[Collector]:
     provider = trace.get_tracer_provider()
-    return [Collector(None, _ToProvider(provider))] if isinstance(provider, TracerProvider) else []
+    if isinstance(provider, TracerProvider) and not (otlp or zipkin):
+        return [Collector(None, _ToProvider(provider))]
+    try:
+        return open_collectors(otlp, zipkin, quiet=False)
+    except ExportSetupError as error:
+        print(f"Turnscope will send no traces. {error}", file=sys.stderr)
+        return []

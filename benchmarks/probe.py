@@ -1,0 +1,113 @@
+"""The probe's own error: on a server with known timings beside AIPerf, and against llama-server's timings."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import print_table
+from benchmarks.known_server import EACH_S
+from tests.jaeger import fetch
+from tests.llama import MODEL, llama_server
+from tests.support import cli
+from turnscope.pipeline.models import store
+
+REQUESTS = {1: 30, 100: 1000}
+
+
+def ours(url: str, out: Path, *flags: object) -> list[dict]:
+    result = cli(
+        "probe", "llm", "--base-url", f"{url}/v1", "--model", "known", "--out", out, "--json", *flags
+    )
+    return [record for record in json.loads(result.stdout)["requests"] if not record["warmup"]]
+
+
+def turnscope_medians(url: str, out: Path, level: int) -> tuple[float, float]:
+    records = ours(url, out, "--concurrency", level, "--requests", REQUESTS[level])
+    return tuple(np.median([record[name] for record in records]) for name in ("ttft_ms", "tpot_ms"))
+
+
+def aiperf_medians(aiperf: str, url: str, out: Path, level: int) -> tuple[float, float]:
+    flags = {
+        "--model": "known",
+        "--url": url,
+        "--endpoint-type": "chat",
+        "--tokenizer": store.source_folder(MODEL),
+        "--concurrency": level,
+        "--request-count": REQUESTS[level],
+        "--warmup-request-count": 5,
+        "--isl": 40,
+        "--artifact-dir": out,
+        "--ui": "none",
+    }
+    # Left on, its telemetry would look for exporters at addresses of its own.
+    switches = ["--streaming", "--use-server-token-count", "--no-gpu-telemetry", "--no-server-metrics"]
+    command = [aiperf, "profile", *(str(part) for pair in flags.items() for part in pair), *switches]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    found = json.loads((out / "profile_export_aiperf.json").read_text())
+    return found["time_to_first_token"]["p50"], found["inter_token_latency"]["p50"]
+
+
+def known_timings(scratch: Path, aiperf: str | None) -> None:
+    tools = {"Turnscope": turnscope_medians}
+    if aiperf:
+        tools["AIPerf"] = lambda *given: aiperf_medians(aiperf, *given)
+    rows = []
+    with subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.known_server"], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url = server.stdout.readline().strip()
+            for level in REQUESTS:
+                for name, medians in tools.items():
+                    ttft_ms, tpot_ms = medians(url, scratch / f"{name}-{level}", level)
+                    truth = fetch(f"{url}/truth")
+                    errors = ttft_ms - np.median(truth["sent_ms"]), tpot_ms - EACH_S * 1000
+                    rows.append(
+                        [
+                            name,
+                            str(level),
+                            str(truth["most_in_flight"]),
+                            f"{errors[0]:+.1f}",
+                            f"{errors[1]:+.2f}",
+                        ]
+                    )
+        finally:
+            server.terminate()
+    print_table(["tool", "concurrency", "most in flight", "first token", "time per token"], rows)
+
+
+def real_server(scratch: Path) -> None:
+    with llama_server(scratch) as server:
+        records = ours(
+            server.url, scratch / "llama", "--input-tokens", "100,400", "--max-tokens", 24, "--requests", 20
+        )
+    rows = []
+    for prompt in dict.fromkeys(record["prompt"] for record in records):
+        own = [record for record in records if record["prompt"] == prompt and record["tpot_ms"]]
+        theirs = [record["server"] for record in own]
+        figures = [
+            [record["ttft_ms"] for record in own],
+            [one["timings.prompt_ms"] for one in theirs],
+            [record["tpot_ms"] for record in own],
+            # Its generation time starts at the first token, which it nonetheless counts.
+            [one["timings.predicted_ms"] / (one["timings.predicted_n"] - 1) for one in theirs],
+        ]
+        rows.append([prompt, str(len(own)), *(f"{np.median(values):.1f}" for values in figures)])
+    print_table(["input", "n", "`ttft_ms`", "its prompt time", "`tpot_ms`", "its time a token"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--aiperf", help="the aiperf program, from an environment of its own")
+    with tempfile.TemporaryDirectory() as scratch:
+        known_timings(Path(scratch), parser.parse_args().aiperf)
+        real_server(Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
