@@ -36,6 +36,15 @@ def median(rows: Floats) -> Floats:
     return np.asarray(np.median(rows, axis=1))
 
 
+def median_interval(samples: Sequence[float]) -> Interval:
+    found = interval(samples, median)
+    if found.low is None or found.high is None:
+        return found
+    return Interval(
+        estimate=found.estimate, low=max(found.low, min(samples)), high=min(found.high, max(samples))
+    )
+
+
 def trimmed_mean(rows: Floats) -> Floats:
     """Nearly as sharp as the mean, but one stalled turn cannot hide a change in the rest."""
     cut = int(rows.shape[1] * _TRIM)

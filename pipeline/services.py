@@ -67,7 +67,7 @@ class Service:
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[Self]:
-        """Calls share a service, unless it holds a conversation with its server."""
+        """Calls share a service, unless it keeps state for a conversation."""
         yield self
 
 

@@ -161,3 +161,16 @@ def test_an_interrupted_conversion_leaves_nothing_that_looks_whole(tmp_path, mon
     folder = store.converted("a/b", "form", lambda folder: (folder / "whole").touch())
     assert [path.name for path in folder.iterdir()] == ["whole"]
     assert store.converted("a/b", "form", interrupted) == folder
+
+
+async def test_calls_at_once_share_the_weights_but_not_the_prompt_cache():
+    async def answer(responder, question):
+        stream = responder.respond([{"role": "user", "content": question}], Request("", max_tokens=6))
+        return [item async for item in stream]
+
+    questions = ["Name a colour.", "Count to ten."]
+    async with open_stack(load_settings("sim", None, ["llm.provider=local", SMALLEST[1]])) as stack:
+        alone = [await answer(stack.responder, question) for question in questions]
+        async with stack.responder.for_call() as one, stack.responder.for_call() as two:
+            assert await asyncio.gather(*map(answer, (one, two), questions)) == alone
+            assert one._runtime._decoder.tokens != two._runtime._decoder.tokens

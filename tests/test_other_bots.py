@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from pipecat.frames.frames import OutputAudioRawFrame
 
 import turnscope
 from tests.bots import TOOL_BOT, running_bot
@@ -27,11 +28,15 @@ from tests.support import (
     play,
     wait_until,
 )
-from tests.vendors import REPLY, WORDS
+from tests.vendors import REPLY, WORDS, tone
 from turnscope.instrumentation.ear import Ear
 from turnscope.instrumentation.ledger import rebuild
 from turnscope.instrumentation.marks import Kind, Mark
 from turnscope.pipeline.codecs import to_ulaw
+from turnscope.pipeline.dial.protocols import Twilio
+from turnscope.pipeline.line import Tape
+from turnscope.watching.reply import Reply
+from turnscope.watching.speaker import Sound
 
 QUICK = {"caller.greeting_ms": 500, "caller.reply_end_ms": 900}
 
@@ -250,3 +255,24 @@ def test_replies_are_found_in_the_audio_alone(noise):
     assert (first.greeting.start_ms, first.early_replies, first.latency_ms) == (300, 1, 600)
     assert [(one.result, one.paused_ms) for one in first.overlaps] == [("resumed", 800), ("stopped", None)]
     assert (first.barge_in.stop_ms, second.latency_ms, second.last_audio_ms) == (200, 500, 10_000)
+
+
+def test_what_was_cleared_leaves_no_click_in_the_next_reply():
+    def media(value):
+        payload = base64.b64encode(to_ulaw(np.full(160, value, np.int16))).decode()
+        return json.dumps({"event": "media", "media": {"payload": payload}})
+
+    framing = Twilio({})
+    framing.read(media(9000))
+    framing.read('{"event": "clear"}')
+    assert not framing.read(media(0)).any()
+
+
+def test_audio_that_a_watched_bot_wrote_but_then_cut_was_never_audible():
+    marks = []
+    reply = Reply(1, marks.append, 0)
+    reply.sound = Sound(Tape(None), 0)
+    reply.sound.add(0, OutputAudioRawFrame(tone(0.02, 16_000, silence_s=0.02), 16_000, 1))
+    reply.note_audible(10)
+    reply.close(15, cut=True)
+    assert [mark.kind for mark in marks] == ["cancel", "sound_end", "done"]

@@ -53,6 +53,11 @@ class Framing(ABC):
     def closing(self) -> list[Payload]:
         return []
 
+    def _clear(self) -> Clear:
+        """The little that the resampler holds would otherwise click at the start of the next reply."""
+        self._up = Resampler(self._up.from_rate, RATE)
+        return Clear()
+
     def _outgoing(self, pcm: Pcm) -> Pcm:
         """The resampler gives the first frame short, and agents may count on whole ones."""
         converted = self._down.feed(pcm)
@@ -93,7 +98,7 @@ class Twilio(Framing):
             return self._up.feed(from_ulaw(base64.b64decode(event["media"]["payload"])))
         if event.get("event") == "mark":
             return Bookmark(event["mark"]["name"])
-        return Clear() if event.get("event") == "clear" else None
+        return self._clear() if event.get("event") == "clear" else None
 
     def played(self, bookmark: Bookmark) -> list[Payload]:
         return [self._event("mark", {"name": bookmark.name})]
@@ -133,7 +138,7 @@ class Protobuf(Framing):
             raise ValueError("not a protobuf frame") from error
         kind = frame.WhichOneof("frame")
         if kind != "audio":
-            return Clear() if kind == "interruption" else None
+            return self._clear() if kind == "interruption" else None
         rate, data = frame.audio.sample_rate, frame.audio.audio
         if data.startswith(b"RIFF"):
             rate, data = split_wav_header(data) or (rate, b"")

@@ -1,9 +1,10 @@
 """A local chat model, decoded greedily so that a replay gets the same replies each time."""
 
-from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import aclosing
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -28,6 +29,9 @@ class Runtime(Protocol):
 
     def read(self, prompt: list[int], stop: Stop) -> bool:
         """Take one step towards having `prompt` cached, and say whether there is more to do."""
+
+    def twin(self) -> "Runtime":
+        """For another conversation at the same time."""
 
 
 class OnnxRuntime:
@@ -58,6 +62,11 @@ class OnnxRuntime:
         if shared_length(self._decoder.tokens, prompt) == len(prompt):
             return False
         return self._step(prompt, stop, wanted=0) is None
+
+    def twin(self) -> "OnnxRuntime":
+        twin = copy.copy(self)
+        twin._decoder = self._decoder.twin()
+        return twin
 
     def _step(self, tokens: list[int], stop: Stop, wanted: int) -> Floats | None:
         """Feed the next stretch of `tokens`. Returns logits once it has reached their end."""
@@ -95,6 +104,9 @@ class CTranslate2Runtime:
     def read(self, prompt: list[int], stop: Stop) -> bool:
         return False
 
+    def twin(self) -> "CTranslate2Runtime":
+        return self
+
 
 class LocalResponder(Responder):
     def __init__(self, runtime: Runtime, chat: ChatFormat, settings: LlmSettings, lane: Lane) -> None:
@@ -102,6 +114,17 @@ class LocalResponder(Responder):
         self._chat = chat
         self._settings = settings
         self._lane = lane
+        self._idle = [runtime]
+
+    @asynccontextmanager
+    async def for_call(self) -> AsyncIterator[Self]:
+        """Calls that shared a prompt cache would each read their whole prompt again for every token."""
+        own = copy.copy(self)
+        own._runtime = self._idle.pop() if self._idle else self._runtime.twin()
+        try:
+            yield own
+        finally:
+            self._idle.append(own._runtime)
 
     async def warm_up(self) -> None:
         messages = [

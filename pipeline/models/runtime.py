@@ -1,5 +1,6 @@
 """Running ONNX graphs on cores that are shared with the audio path."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,15 @@ class CachedDecoder:
 
     def __init__(self, path: Path, threads: int) -> None:
         self._session = open_session(path, threads)
+        self._new_cache()
+
+    def twin(self) -> "CachedDecoder":
+        """The same weights, with an empty cache of its own. Memory is taken only as that fills."""
+        twin = copy.copy(self)
+        twin._new_cache()
+        return twin
+
+    def _new_cache(self) -> None:
         self._binding = self._session.io_binding()
         self._binding.bind_output("logits")
         # The binding does not keep its arrays alive.

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from turnscope.commands import options
 
@@ -37,15 +37,16 @@ def load(
 
     prepare_process()
 
+    import asyncio
     import time
 
     from turnscope.commands import console
-    from turnscope.commands.calls import INTERRUPTED, Stopper, run_to_exit
+    from turnscope.commands.calls import INTERRUPTED, Stopper
     from turnscope.commands.outputs import Outputs
-    from turnscope.load.folder import LoadManifest, LoadWriter
+    from turnscope.load.folder import Load, LoadManifest, LoadWriter
     from turnscope.load.host import Job
     from turnscope.load.levels import open_workers, play_levels
-    from turnscope.load.workers import local_workers, ray_workers
+    from turnscope.load.workers import Worker, local_workers, ray_workers
     from turnscope.runs.agents import dial_details, gather_inputs, scripted, stack_details
     from turnscope.views.load import level_line
     from turnscope.views.wording import counted
@@ -55,7 +56,7 @@ def load(
     entries = gather_inputs(inputs or ())
     outputs = Outputs(output, settings.budget)
 
-    async def play() -> int:
+    async def play(workers: list[Worker], job: Job) -> tuple[Load, bool]:
         console.progress(f"Starting {counted(len(workers), 'worker')}")
         await open_workers(workers, job)
         stopper = Stopper()
@@ -72,14 +73,17 @@ def load(
             console.progress(level_line(writer.so_far().capacity.levels[-1]))
 
         await play_levels(workers, levels, stagger, writer, stopper.event, on_level)
-        status = outputs.conclude(writer.finish(complete=not stopper.signalled))
-        return INTERRUPTED if stopper.signalled else status
+        return writer.finish(complete=not stopper.signalled), stopper.signalled
 
     with scripted(entries, settings, console.warn) as script:
         job = Job(script, settings, seed, repeat, destination)
-        with (
-            ray_workers(job, levels[-1], processes, ray)
-            if ray
-            else local_workers(job, levels[-1], processes) as workers
-        ):
-            run_to_exit(play)
+        place = (
+            ray_workers(job, levels[-1], processes, ray) if ray else local_workers(job, levels[-1], processes)
+        )
+        try:
+            with place as workers:
+                result, interrupted = asyncio.run(play(workers, job))
+        except KeyboardInterrupt:
+            raise Exit(INTERRUPTED) from None
+    status = outputs.conclude(result)
+    raise Exit(INTERRUPTED if interrupted else status)

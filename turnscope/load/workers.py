@@ -6,10 +6,11 @@ import math
 import multiprocessing
 import os
 import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -126,7 +127,9 @@ def ray_workers(job: Job, most_calls: int, processes: int | None, address: str) 
                 num_cpus=0, scheduling_strategy=placed, runtime_env={"env_vars": variables}
             )
             workers.append(_Actor(f"worker {number + 1} on node {node[:8]}", actor.remote()))
-        yield workers
+        # Ray prints its own news of a lost node, which would spoil --json.
+        with redirect_stdout(sys.stderr):
+            yield workers
     finally:
         ray.shutdown()
 

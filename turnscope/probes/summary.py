@@ -177,7 +177,7 @@ def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
             verdict = "too few samples"
         else:
             verdict = "slower" if behind.above(0) else "no clear difference"
-        median = intervals.interval(known, intervals.median) if known else None
+        median = intervals.median_interval(known) if known else None
         places.append(
             Place(
                 level=records[0].name, target=target, rank=rank, median=median, behind=behind, verdict=verdict

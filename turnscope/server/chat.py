@@ -2,6 +2,7 @@
 
 import time
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Literal
 
 from aiohttp import web
@@ -39,6 +40,11 @@ class _Body(BaseModel):
 
 async def complete(stack: Stack, request: web.Request) -> web.StreamResponse:
     body = await read_body(request, _Body)
+    async with stack.responder.for_call() as responder:
+        return await _answer(replace(stack, responder=responder), request, body)
+
+
+async def _answer(stack: Stack, request: web.Request, body: _Body) -> web.StreamResponse:
     most = body.max_completion_tokens or body.max_tokens or _DEFAULT_MAX_TOKENS
     messages = [message.plain() for message in body.messages]
     items = stack.responder.respond(messages, Request(request[REQUEST_ID], max_tokens=most))

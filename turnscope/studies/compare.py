@@ -128,6 +128,9 @@ def compare(a: Side, b: Side, margin_ms: float = 20) -> Comparison:
     warnings = [
         f"{label} is in doubt: {doubt}." for label, side in (("A", a), ("B", b)) for doubt in side.doubts
     ]
+    for label, side in (("A", a), ("B", b)):
+        if side.manifest.simulated:
+            warnings.append(f"Simulated in {label}: {', '.join(side.manifest.simulated)}.")
     if "" not in matched and (alone := a.groups.keys() ^ b.groups.keys()):
         warnings.append(f"Only one side has {'; '.join(sorted(alone))}, so that is left out.")
     return Comparison(

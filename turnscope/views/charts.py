@@ -57,7 +57,7 @@ def _tag(name: str, text: object = "", **attributes: object) -> Markup:
 def _scale(values: Sequence[float], start: float, end: float) -> tuple[list[float], Callable[[float], float]]:
     """Round ticks that take in zero and every value, and where a value falls."""
     low, high = min(0.0, *values), max(0.0, *values)
-    rough = (high - low or 1) / 5
+    rough = (high - low or 5) / 5
     unit = 10.0 ** math.floor(math.log10(rough))
     step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
     first = math.floor(low / step)

@@ -51,8 +51,14 @@ class Reply:
         """The transport fills its last chunk with silence."""
         self.fed_ms = math.ceil(round(self.fed_ms / chunk_ms, 3)) * chunk_ms
 
-    def note_audible(self) -> None:
-        if self.sound and self.sound.audible and not self.heard_audible:
+    def note_audible(self, now_ms: float) -> None:
+        """Only once its time has come, since an interruption may still cut it."""
+        if (
+            self.sound
+            and self.sound.audible
+            and self.sound.audible[0][0] <= now_ms
+            and not self.heard_audible
+        ):
             self.heard_audible = True
             at_ms, into_ms = self.sound.audible[0]
             self.mark(at_ms, Kind.AUDIBLE, silence_ms=into_ms)
@@ -73,14 +79,9 @@ class Reply:
         if sound := self.sound:
             if cut:
                 sound.cut(at_ms)
+            self.note_audible(math.inf)
             self._mark_filler(sound, cut)
-            last_ms = (
-                sound.audible[-1][0] + WINDOW_MS
-                if sound.audible
-                else sound.start_ms
-                if self.heard_audible
-                else None
-            )
+            last_ms = sound.audible[-1][0] + WINDOW_MS if sound.audible else None
             details = {"last_audible_ms": last_ms, "underrun_ms": round(sound.underrun_ms, 2)}
             self.mark(
                 at_ms if cut else sound.end_ms, Kind.SOUND_END, status="cancelled" if cut else "ok", **details

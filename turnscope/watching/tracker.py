@@ -59,6 +59,7 @@ class Tracker:
         if (pending := self._pending) and (over or now_ms - pending.active_ms > _GIVE_UP_MS):
             self._drop_pending(pending.active_ms if over else now_ms, cut=False)
         if reply := self._reply:
+            reply.note_audible(now_ms)
             busy = self._speaking or reply.busy(now_ms)
             expects_more = not (reply.sound or reply.error) or reply.awaits_model
             idle_ms = now_ms - max(reply.active_ms, reply.sound.end_ms if reply.sound else 0)
@@ -236,7 +237,6 @@ class Tracker:
         ):
             self._chunk_ms = frame.num_frames / frame.sample_rate * 1000 or _CHUNK_MS
             self._reply.sound.add(at_ms, frame)
-            self._reply.note_audible()
 
     def _interrupt(self, at_ms: float) -> None:
         """Pipecat sends one whenever the caller starts, whether or not there is anything to stop."""
