@@ -66,7 +66,7 @@ async def measure(out: Path, entries: list[Entry], changes: list[tuple[str, ...]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/techniques"))
-    parser.add_argument("--turns", type=int, default=12)
+    parser.add_argument("--turns", type=int, default=4)
     arguments = parser.parse_args()
     prepare_process()
     entries, pausing = real_turns()

@@ -9,7 +9,9 @@ _SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|sig", re.IGNO
 # A long run of letters with a digit in it, or a UUID.
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|[\da-f]{8}(-[\da-f]{4}){3}-")
 _URL = re.compile(r"\b(?:https?|wss?)://[^\s'\"<>]+")
-_SHORTEST = 4
+_QUERY = re.compile(r"(?<=[\w/])\?[\w.-]+=[^\s'\"<>]*")
+_PLAIN_NAMES = ("model", "api-version", "intent", "encoding")
+_SHORTEST, _LONG = 4, 8
 _LONGEST_MESSAGE = 400
 
 # One set for the process, since a key is a secret whichever part of it comes to print one.
@@ -23,7 +25,11 @@ def remember(secret: str | None) -> None:
 
 def remember_url(url: str) -> None:
     parts = urlsplit(url)
-    query = [value for name, value in parse_qsl(parts.query) if is_secret_name(name) or _RANDOM.search(value)]
+    query = [
+        value
+        for name, value in parse_qsl(parts.query)
+        if is_secret_name(name) or (len(value) >= _LONG and name not in _PLAIN_NAMES)
+    ]
     path = [segment for segment in parts.path.split("/") if _RANDOM.search(segment)]
     for secret in (parts.password or parts.username or "", *query, *path):
         remember(secret)
@@ -58,7 +64,7 @@ def public_table(table: dict[str, Any]) -> dict[str, Any]:
 def hide(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return _URL.sub(lambda url: re.sub(r"(?<=://)[^/]*@|\?.*", "", url[0]), text)
+    return _QUERY.sub("", _URL.sub(lambda url: re.sub(r"(?<=://)[^/]*@", "", url[0]), text))
 
 
 def brief(message: object) -> str:

@@ -28,6 +28,7 @@ from turnscope.pipeline.stage import Stage, operation
 from turnscope.pipeline.vad import VoiceGate, Voicing
 
 _RECONNECT_S = 1.0
+_UNHEARD = "realtime timed out: the server did not end the turn within realtime.timeout_ms"
 
 
 @dataclass
@@ -61,7 +62,7 @@ class RealtimeStage(Stage):
         self._down: str | None = None
         self._reply: _Response | None = None
         self._recent: list[_Response] = []
-        self._talking = False
+        self._talking = self._missed_one = False
         self._limit: asyncio.Timeout | None = None
         self._deadline: asyncio.Task[None] | None = None
 
@@ -151,9 +152,13 @@ class RealtimeStage(Stage):
         async def expire() -> None:
             await asyncio.sleep(self._settings.realtime.timeout_ms / 1000)
             self._deadline = None
-            self._reply = self._reply or await self._open(None)
-            # Ending the session fails the reply, and the next turn gets a new one.
-            if self._limit:
+            if self._reply is None and not self._missed_one:
+                # It may have been only a cough, which is not worth the conversation.
+                self._missed_one = True
+                await self._end(await self._open(None), "failed", _UNHEARD)
+            elif self._limit:
+                # Ending the session fails the reply, and the next turn gets a new one.
+                self._reply = self._reply or await self._open(None)
                 self._limit.reschedule(0)
 
         self.abandon(self._deadline)
@@ -167,6 +172,7 @@ class RealtimeStage(Stage):
             await self.push_frame(tag(NoteFrame(), None, self._request_id, Kind.SPEECH))
             await self._interrupt()
         elif kind == "input_audio_buffer.speech_stopped":
+            self._missed_one = False
             await self._interrupt()
             await self._open(event.get("item_id"))
         elif kind == "conversation.item.input_audio_transcription.completed":

@@ -29,6 +29,8 @@ _CERTAIN, _UNPITCHED_MS = 0.97, 220
 _STANDS_OUT, _BACKGROUND_WINDOWS = 100, 64
 _PITCH_HZ = (70, 500)
 _FFT = 2048
+# Silence, for clearing Silero's state: under this for 450 ms. In a long one it is cleared every 5 s.
+_QUIET, _QUIET_WINDOWS, _STALE_WINDOWS = 0.3, 14, 156
 
 
 class Voicing(Enum):
@@ -128,22 +130,40 @@ def _webrtc(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
 def _silero_model() -> Any:
     from pipecat.audio.vad.silero import SileroVADAnalyzer
 
-    analyzer = SileroVADAnalyzer()
-    analyzer.set_sample_rate(RATE)
-    analyzer.voice_confidence(bytes(1024))
-    return analyzer
+    model = SileroVADAnalyzer()._model
+    model(np.zeros(512, np.float32), RATE)
+    return model
 
 
-def _silero(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
-    # Calls share the loaded model, and each has its own state.
-    analyzer = copy.copy(_silero_model())
-    analyzer._model = copy.copy(analyzer._model)
-    analyzer._model.reset_states()
-    # A window takes less time than a hop to a thread and back, so it runs on the loop.
-    return 32, analyzer.voice_confidence
+class _Silero:
+    """A window takes less time than a hop to a thread and back, so it runs on the loop.
+
+    After loud speech Silero can miss a whole quieter sentence, so its state is cleared in the silence that
+    follows. Pipecat 1.15 clears it every 5 s by the clock, even in mid-word.
+    """
+
+    def __init__(self) -> None:
+        # Calls share the loaded model, and each has its own state.
+        self._model = copy.copy(_silero_model())
+        self._model.reset_states()
+        self._quiet = self._age = 0
+        self._heard_speech = False
+
+    def __call__(self, window: bytes) -> float:
+        if self._quiet >= _QUIET_WINDOWS and (self._heard_speech or self._age >= _STALE_WINDOWS):
+            self._model.reset_states()
+            self._age, self._heard_speech = 0, False
+        confidence = float(self._model(to_audio(window), RATE).item())
+        self._age += 1
+        self._quiet = self._quiet + 1 if confidence < _QUIET else 0
+        self._heard_speech = self._heard_speech or confidence > 2 * _QUIET
+        return confidence
 
 
-_DETECTORS = {"webrtc": _webrtc, "silero": _silero}
+_DETECTORS: dict[str, Callable[[VadSettings], tuple[int, Callable[[bytes], float]]]] = {
+    "webrtc": _webrtc,
+    "silero": lambda _: (32, _Silero()),
+}
 
 
 class VadStage(Stage):

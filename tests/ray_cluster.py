@@ -47,7 +47,12 @@ def ray_cluster(count):
         # this file exists, and reports that they are off unless its report URL is no address.
         (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         private = {"HOME": folder, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "none:"}
-        variables = os.environ | shared | private | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        variables = (
+            os.environ
+            | shared
+            | private
+            | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
+        )
         with subprocess.Popen([sys.executable, "-c", START, str(count)], cwd=home, env=variables) as starter:
             try:
                 wait_until(lambda: (home / "cluster.json").exists() or starter.poll() is not None, 180)

@@ -52,12 +52,13 @@ def test_a_last_event_needs_no_blank_line(end):
         "wss://user:s3cret@host/ws",
         "https://s3cret@host/v1",
         "wss://host/ws?token=s3cret",
+        "wss://host/ws?c=s3cret",
         "wss://host/s3cret0123456789abcdefgh/ws",
     ],
 )
 def test_a_key_anywhere_in_a_url_is_hidden(url):
     remember_url(url)
-    assert "s3cret" not in public_url(url) + hide(f"cannot reach {url}")
+    assert "s3cret" not in public_url(url) + hide(f"cannot reach {url}, or /{url.split('/', 3)[3]}")
     assert "host" in public_url(url)
 
 

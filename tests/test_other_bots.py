@@ -28,7 +28,7 @@ from tests.support import (
     play,
     wait_until,
 )
-from tests.vendors import REPLY, WORDS, tone
+from tests.vendor_sockets import REPLY, WORDS, tone
 from turnscope.instrumentation.ear import Ear
 from turnscope.instrumentation.ledger import rebuild
 from turnscope.instrumentation.marks import Kind, Mark
@@ -137,6 +137,11 @@ def test_watch_gives_the_bots_own_exit_status_and_flags(tmp_path):
         "--out",
     )
     assert (result.returncode, "No call was seen" in result.stderr) == (3, True)
+
+
+def test_watch_leaves_the_bots_own_exporter_settings_to_the_bot(tmp_path):
+    own = {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+    assert cli("watch", "--out", tmp_path, sys.executable, "-c", "", env=own).returncode == 0
 
 
 def test_the_pytest_example_passes():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import QUESTION, cli
-from tests.vendors import WORDS
+from tests.vendor_sockets import WORDS
 from turnscope.pipeline.settings import Settings
 from turnscope.probes.player import Player
 from turnscope.probes.prompts import Prompt

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support import QUESTION, agent_sounds, barge_in, files_holding, play, spans_in, wait_until
-from tests.vendors import REPLY, WORDS
+from tests.vendor_sockets import REPLY, WORDS
 from turnscope.audio_fixtures.errors import InputError
 from turnscope.pipeline.configure import load_settings
 from turnscope.pipeline.stack import check_stack

@@ -33,15 +33,20 @@ class Outputs:
     """Made first, so that a bad folder, address or budget is refused before any model loads."""
 
     def __init__(
-        self, flags: OutputFlags, budgets: Mapping[str, float | str], probe: str | None = None
+        self,
+        flags: OutputFlags,
+        budgets: Mapping[str, float | str],
+        probe: str | None = None,
+        exports: bool = True,
     ) -> None:
+        """Without `exports`, another process sends the traces, and the OTEL_* variables are its own."""
         check_folder(flags.out)
         for path in filter(None, (flags.junit, flags.markdown)):
             if path.is_dir():
                 raise InputError(f"{path} is a folder. Give --junit and --markdown the name of a file.")
         self.flags = flags
         self.budgets = parse_budgets(budgets, flags.budget or (), probe)
-        self.collectors = collectors_for(flags.otlp, flags.zipkin)
+        self.collectors = collectors_for(flags.otlp, flags.zipkin) if exports or flags.otlp else []
         self._jaeger_ui = flags.jaeger_ui or next(
             (collector.jaeger_ui for collector in self.collectors), None
         )

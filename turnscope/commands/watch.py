@@ -39,7 +39,7 @@ def watch(
     from turnscope.views.terminal import Terminal
 
     settings = load_settings(config=config)
-    outputs = Outputs(output, settings.budget)
+    outputs = Outputs(output, settings.budget, exports=False)
     folder = outputs.make_folder()
     prices = {
         key: price

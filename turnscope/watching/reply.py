@@ -43,9 +43,13 @@ class Reply:
     def running(self, service: str) -> Work | None:
         return next((work for work in self.work[service] if work.end_ms is None), None)
 
+    @property
+    def _all_work(self) -> list[Work]:
+        return [*self.tools.values(), *(work for own in self.work.values() for work in own)]
+
     def busy(self, at_ms: float) -> bool:
-        every = [*self.tools.values(), *(work for own in self.work.values() for work in own)]
-        return any(work.end_ms is None for work in every) or bool(self.sound and self.sound.end_ms > at_ms)
+        sounding = self.sound is not None and self.sound.end_ms > at_ms
+        return sounding or any(work.end_ms is None for work in self._all_work)
 
     def pad_to(self, chunk_ms: float) -> None:
         """The transport fills its last chunk with silence."""
@@ -53,29 +57,17 @@ class Reply:
 
     def note_audible(self, now_ms: float) -> None:
         """Only once its time has come, since an interruption may still cut it."""
-        if (
-            self.sound
-            and self.sound.audible
-            and self.sound.audible[0][0] <= now_ms
-            and not self.heard_audible
-        ):
-            self.heard_audible = True
-            at_ms, into_ms = self.sound.audible[0]
-            self.mark(at_ms, Kind.AUDIBLE, silence_ms=into_ms)
+        for at_ms, into_ms in self.sound.audible[:1] if self.sound and not self.heard_audible else ():
+            if at_ms <= now_ms:
+                self.heard_audible = True
+                self.mark(at_ms, Kind.AUDIBLE, silence_ms=into_ms)
 
     def close(self, at_ms: float, cut: bool) -> None:
         if cut:
             self.mark(at_ms, Kind.CANCEL)
-        for work in [*self.tools.values(), *(work for own in self.work.values() for work in own)]:
-            ending = {
-                "status": "cancelled" if work.end_ms is None else "ok",
-                "text": work.data["text"].strip(),
-            }
-            self.mark(
-                at_ms if work.end_ms is None else work.end_ms,
-                work.end_kind,
-                **ending | work.data | {"text": ending["text"]},
-            )
+        for work in self._all_work:
+            end_ms, status = (at_ms, "cancelled") if work.end_ms is None else (work.end_ms, "ok")
+            self.mark(end_ms, work.end_kind, status=status, **work.data | {"text": work.data["text"].strip()})
         if sound := self.sound:
             if cut:
                 sound.cut(at_ms)
@@ -86,16 +78,8 @@ class Reply:
             self.mark(
                 at_ms if cut else sound.end_ms, Kind.SOUND_END, status="cancelled" if cut else "ok", **details
             )
-        status = (
-            "failed"
-            if self.error
-            else "interrupted"
-            if cut
-            else "played"
-            if any(self.work.values())
-            else "empty"
-        )
-        self.mark(at_ms, Kind.DONE, status=status, error=self.error)
+        status = "interrupted" if cut else "played" if self._all_work else "empty"
+        self.mark(at_ms, Kind.DONE, status="failed" if self.error else status, error=self.error)
 
     def _mark_filler(self, sound: Sound, cut: bool) -> None:
         """What is said before a tool's result is a filler, if an answer follows or was on its way."""

@@ -61,7 +61,7 @@ class Tracker:
         if reply := self._reply:
             reply.note_audible(now_ms)
             busy = self._speaking or reply.busy(now_ms)
-            expects_more = not (reply.sound or reply.error) or reply.awaits_model
+            expects_more = not (reply.sound or reply.error)
             idle_ms = now_ms - max(reply.active_ms, reply.sound.end_ms if reply.sound else 0)
             if over or (not busy and idle_ms > (_GIVE_UP_MS if expects_more else _IDLE_MS)):
                 self._reply = None
@@ -172,7 +172,8 @@ class Tracker:
         elif isinstance(frame, frames.FunctionCallResultFrame):
             if reply and (tool := reply.tools.get(frame.tool_call_id)):
                 tool.end_ms = reply.active_ms = at_ms
-                reply.awaits_model = reply.follows_tool = True
+                if False not in (frame.run_llm, frame.properties and frame.properties.run_llm):
+                    reply.awaits_model = reply.follows_tool = True
         else:
             return False
         return True
