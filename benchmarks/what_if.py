@@ -55,7 +55,9 @@ def main() -> None:
 
     def row(number: int, name: str) -> list[str]:
         records, runs, flags = cases[name]
-        like = [one for run in runs for one in replay(out / f"like-{number}-{run.name}", "--like", run, *flags)]
+        like = [
+            one for run in runs for one in replay(out / f"like-{number}-{run.name}", "--like", run, *flags)
+        ]
         real_ms, like_ms = latency(records, 50), latency(like, 50)
         return [name, f"{real_ms:,.0f}", f"{like_ms:,.0f}", f"{like_ms / real_ms - 1:+.1%}"]
 

@@ -16,7 +16,7 @@ from turnscope.pipeline.service_settings import (
 )
 
 BACKCHANNELS = (
-    "huh um ah ha oh aha yeah yay yep yup yes okay ok right sure all alright i see got it cool great"
+    "huh um ah ha oh aha yeah yay yep yup yes okay ok right sure all alright i see got it you cool great"
 )
 
 
