@@ -27,6 +27,9 @@ class VadSettings(Strict):
     threshold: Share = key(0.6, "Silero's probability for speech.")
     sure_threshold: float = key(0.75, "Silero's probability at which one window is enough.", ge=0)
     voicing: Share = key(0.6, "How periodic a sound must be to start speech over noise; 0 for no check.")
+    loud_voice_db: float = key(
+        15, "A pitched sound this far over the background needs little of Silero; 0 for off.", ge=0, le=100
+    )
     aggressiveness: int = key(3, "webrtcvad's mode.", ge=0, le=3)
 
 

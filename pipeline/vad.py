@@ -2,7 +2,6 @@
 
 import copy
 import functools
-from collections import deque
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import Any
@@ -16,19 +15,18 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, Audio, to_audio
+from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, to_audio
 from turnscope.pipeline.frames import SilenceHintFrame, SpeechResumedFrame
 from turnscope.pipeline.settings import VadSettings
 from turnscope.pipeline.stage import Stage
+from turnscope.pipeline.voicing import RecentSound
 
 # Silero's own hysteresis: speech goes on until it falls this far below the threshold.
 _HYSTERESIS = 0.15
 # A sound with no pitch, such as a whisper, is still speech if Silero is this sure or it lasts this long.
 _CERTAIN, _UNPITCHED_MS = 0.97, 220
 # So is one 20 dB over the last 2 s, which keeps a leading "s" quick in a quiet room.
-_STANDS_OUT, _BACKGROUND_WINDOWS = 100, 64
-_PITCH_HZ = (70, 500)
-_FFT = 2048
+_STANDS_OUT_DB = 20
 # Silence, for clearing Silero's state: under this for 450 ms. In a long one it is cleared every 5 s.
 _QUIET, _QUIET_WINDOWS, _STALE_WINDOWS = 0.3, 14, 156
 
@@ -54,8 +52,7 @@ class VoiceGate:
         self._speaking = self._hinted = False
         # How long the audio has disagreed with `_speaking`.
         self._against_ms = 0
-        self._checks_pitch = settings.provider == "silero" and settings.voicing > 0
-        self._powers: deque[float] = deque(maxlen=_BACKGROUND_WINDOWS)
+        self._sound = RecentSound() if settings.provider == "silero" else None
         self._credible = False
 
     def feed(self, pcm: bytes) -> Iterator[Voicing]:
@@ -67,24 +64,33 @@ class VoiceGate:
             if self._speaking and not self._hinted:
                 threshold = max(threshold - _HYSTERESIS, threshold / 2)
             confidence = self._confidence(window)
-            voiced = confidence >= threshold
-            if self._checks_pitch and self._is_clatter(to_audio(window), confidence, voiced):
-                self._against_ms += self._window_ms
-            elif event := self._step(voiced, sure=confidence >= self._sure):
+            voiced, sure = confidence >= threshold, confidence >= self._sure
+            if sound := self._sound:
+                sound.add(to_audio(window), confidence)
+                if not sure and self._is_missed_voice(sound):
+                    voiced = sure = True
+                elif self._is_clatter(sound, confidence, voiced):
+                    self._against_ms += self._window_ms
+                    continue
+            if event := self._step(voiced, sure):
                 yield event
 
-    def _is_clatter(self, audio: Audio, confidence: float, voiced: bool) -> bool:
+    def _is_missed_voice(self, sound: RecentSound) -> bool:
+        """In noise Silero can doubt a word for half a second, which is too long to talk over someone."""
+        db = self._settings.loud_voice_db
+        return db > 0 and not self._speaking and sound.is_loud_voice(db)
+
+    def _is_clatter(self, sound: RecentSound, confidence: float, voiced: bool) -> bool:
         """Silero takes some knocks and splashes for speech. They have no pitch, so a start waits for one."""
-        self._powers.append(power := float(audio @ audio))
-        if self._speaking or not voiced:
+        if self._speaking or not voiced or not self._settings.voicing:
             self._credible = False
             return False
         self._credible = (
             self._credible
             or confidence >= _CERTAIN
             or self._against_ms + self._window_ms >= _UNPITCHED_MS
-            or power > _STANDS_OUT * float(np.median(self._powers))
-            or periodicity(audio) >= self._settings.voicing
+            or sound.stands_out(_STANDS_OUT_DB)
+            or sound.has_pitch(self._settings.voicing)
         )
         return not self._credible
 
@@ -109,14 +115,6 @@ class VoiceGate:
     def _has_lasted(self, ms: float) -> bool:
         """To the nearest whole window."""
         return self._against_ms > ms - self._window_ms / 2
-
-
-def periodicity(audio: Audio) -> float:
-    """The autocorrelation's peak at a voice's pitch, from 0 to 1, in the band below 1 kHz."""
-    power = np.abs(np.fft.rfft(audio - audio.mean(), _FFT)) ** 2
-    power[: _PITCH_HZ[0] * _FFT // RATE] = power[1000 * _FFT // RATE :] = 0
-    correlation = np.fft.irfft(power)
-    return float(correlation[RATE // _PITCH_HZ[1] : RATE // _PITCH_HZ[0]].max() / (correlation[0] + 1e-12))
 
 
 def _webrtc(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:

@@ -20,18 +20,29 @@ def test_what_silero_hears_does_not_depend_on_who_spoke_before():
     assert np.abs(np.subtract(alone[60:], after[len(loud) // 512 + 60 :])).mean() < 0.02
 
 
-def starts(audio, monkeypatch, **settings):
-    """With a Silero that is fairly sure of the last 100 ms, whatever it holds."""
-    verdicts = iter([0.0] * 64 + [0.8] * 3)
+def starts(audio, monkeypatch, confidence=0.8, **settings):
+    """With a Silero that is this sure of the last 100 ms, whatever it holds."""
+    verdicts = iter([0.0] * 64 + [confidence] * 3)
     monkeypatch.setitem(vad._DETECTORS, "silero", lambda _: (32, lambda _: next(verdicts)))
     return list(vad.VoiceGate(VadSettings(**settings)).feed(to_pcm(audio).tobytes())) == [vad.Voicing.STARTED]
 
 
+NOISE = np.random.default_rng(0).normal(0, 0.01, 512 * 67).astype(np.float32)
+LAST = np.arange(len(NOISE)) >= 512 * 64
+HUM = LAST * np.sin(np.arange(len(NOISE)) * 2 * np.pi * 150 / 16_000)
+
+
 def test_over_noise_a_start_needs_pitch_or_to_stand_out(monkeypatch):
-    noise = np.random.default_rng(0).normal(0, 0.01, 512 * 67).astype(np.float32)
-    last = np.arange(len(noise)) >= 512 * 64
-    hum = noise + last * 0.02 * np.sin(np.arange(len(noise)) * 2 * np.pi * 150 / 16_000)
-    assert not starts(noise * (1 + last), monkeypatch)
-    assert starts(noise * (1 + last), monkeypatch, voicing=0)
-    assert starts(hum, monkeypatch)
-    assert starts(noise * (1 + 20 * last), monkeypatch)
+    assert not starts(NOISE * (1 + LAST), monkeypatch)
+    assert starts(NOISE * (1 + LAST), monkeypatch, voicing=0)
+    assert starts(NOISE + 0.02 * HUM, monkeypatch)
+    assert starts(NOISE * (1 + 20 * LAST), monkeypatch)
+
+
+def test_a_voice_that_silero_only_suspects_starts_speech_if_it_is_loud_and_pitched(monkeypatch):
+    assert starts(NOISE + 0.2 * HUM, monkeypatch, 0.35)
+    assert not starts(NOISE + 0.2 * HUM, monkeypatch, 0.35, loud_voice_db=0)
+    assert not starts(NOISE + 0.2 * HUM, monkeypatch, 0.1)
+    assert not starts(NOISE + 0.02 * HUM, monkeypatch, 0.35)
+    assert not starts((NOISE + 0.2 * HUM) / 100, monkeypatch, 0.35)
+    assert not starts(NOISE * (1 + 20 * LAST), monkeypatch, 0.35)
