@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
-from pipecat.frames.frames import OutputAudioRawFrame
 
 import turnscope
 from tests.bots import TOOL_BOT, running_bot
@@ -28,15 +27,12 @@ from tests.support import (
     play,
     wait_until,
 )
-from tests.vendor_sockets import REPLY, WORDS, tone
+from tests.vendor_sockets import REPLY, WORDS
 from turnscope.instrumentation.ear import Ear
 from turnscope.instrumentation.ledger import rebuild
 from turnscope.instrumentation.marks import Kind, Mark
 from turnscope.pipeline.codecs import to_ulaw
 from turnscope.pipeline.dial.protocols import Twilio
-from turnscope.pipeline.line import Tape
-from turnscope.watching.reply import Reply
-from turnscope.watching.speaker import Sound
 
 QUICK = {"caller.greeting_ms": 500, "caller.reply_end_ms": 900}
 
@@ -61,6 +57,7 @@ def test_a_stock_bot_is_measured_from_inside_and_outside(tmp_path, vendors, inte
         starts = [start for start, _ in agent_sounds(run.folder / "call.wav", gap_ms=900)]
         assert starts == [record.first_audio_ms for record in run.records]
         assert run.records[0].barge_in.stop_ms > 0
+    assert [line["kind"] for line in lines_of(inside.folder / "marks.jsonl")].count("silence") == 2
     record = inside.records[1]
     assert (record.transcript, record.reply, list(outside.records[1].stages)) == (WORDS, REPLY, ["other"])
     assert min(record.stages[stage] for stage in ("stt", "llm", "tts")) >= 195
@@ -271,13 +268,3 @@ def test_what_was_cleared_leaves_no_click_in_the_next_reply():
     framing.read(media(9000))
     framing.read('{"event": "clear"}')
     assert not framing.read(media(0)).any()
-
-
-def test_audio_that_a_watched_bot_wrote_but_then_cut_was_never_audible():
-    marks = []
-    reply = Reply(1, marks.append, 0)
-    reply.sound = Sound(Tape(None), 0)
-    reply.sound.add(0, OutputAudioRawFrame(tone(0.02, 16_000, silence_s=0.02), 16_000, 1))
-    reply.note_audible(10)
-    reply.close(15, cut=True)
-    assert [mark.kind for mark in marks] == ["cancel", "sound_end", "done"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from turnscope.instrumentation.levels import WINDOW_MS
 from turnscope.instrumentation.marks import Kind, Mark, MarkSink, new_request_id
+from turnscope.pipeline.line import Tape
 from turnscope.watching.speaker import Sound
 
 
@@ -32,6 +33,7 @@ class Reply:
         self.voice: object = None
         # How much audio has gone to the transport, and where in it the answer after a tool call starts.
         self.fed_ms = 0.0
+        self.first_fed_ms: float | None = None
         self.answer_from_ms: float | None = None
         self.follows_tool = False
         self._request_id = new_request_id()
@@ -51,6 +53,12 @@ class Reply:
         sounding = self.sound is not None and self.sound.end_ms > at_ms
         return sounding or any(work.end_ms is None for work in self._all_work)
 
+    def sound_from(self, tape: Tape, at_ms: float) -> None:
+        if self.sound is None:
+            self.sound = Sound(tape, at_ms)
+            self.mark(self.sound.start_ms, Kind.SOUND_START)
+        self.sound.resume(at_ms)
+
     def pad_to(self, chunk_ms: float) -> None:
         """The transport fills its last chunk with silence."""
         self.fed_ms = math.ceil(round(self.fed_ms / chunk_ms, 3)) * chunk_ms
@@ -69,15 +77,12 @@ class Reply:
             end_ms, status = (at_ms, "cancelled") if work.end_ms is None else (work.end_ms, "ok")
             self.mark(end_ms, work.end_kind, status=status, **work.data | {"text": work.data["text"].strip()})
         if sound := self.sound:
-            if cut:
-                sound.cut(at_ms)
             self.note_audible(math.inf)
             self._mark_filler(sound, cut)
             last_ms = sound.audible[-1][0] + WINDOW_MS if sound.audible else None
             details = {"last_audible_ms": last_ms, "underrun_ms": round(sound.underrun_ms, 2)}
-            self.mark(
-                at_ms if cut else sound.end_ms, Kind.SOUND_END, status="cancelled" if cut else "ok", **details
-            )
+            end_ms = max(at_ms, last_ms or 0) if cut else sound.end_ms
+            self.mark(end_ms, Kind.SOUND_END, status="cancelled" if cut else "ok", **details)
         status = "interrupted" if cut else "played" if self._all_work else "empty"
         self.mark(at_ms, Kind.DONE, status="failed" if self.error else status, error=self.error)
 

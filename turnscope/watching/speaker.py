@@ -11,7 +11,7 @@ from turnscope.instrumentation.resampling import Resampler
 from turnscope.pipeline.line import Tape
 
 # A transport reports a chunk only after it has written it and paced itself, so this late is still on time.
-_REPORTING_MS = 60
+REPORTING_MS = 60
 
 
 def mono(frame: AudioRawFrame) -> Pcm:
@@ -42,7 +42,7 @@ class Sound:
         self._window = max(self._window, math.ceil(at_ms / WINDOW_MS))
 
     def add(self, at_ms: float, frame: AudioRawFrame) -> None:
-        if at_ms > self.end_ms + _REPORTING_MS:
+        if at_ms > self.end_ms + REPORTING_MS:
             self.underrun_ms += at_ms - self.end_ms
             self.resume(at_ms)
         if frame.sample_rate != self._resampler.from_rate:

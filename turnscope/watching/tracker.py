@@ -1,6 +1,7 @@
 """Following the attempts at a reply in any Pipecat pipeline, from its standard frames alone."""
 
 import itertools
+import math
 
 from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMUsageMetricsData, STTUsageMetricsData
@@ -13,11 +14,13 @@ from turnscope.instrumentation.marks import Kind, Mark, MarkSink
 from turnscope.instrumentation.secrets import brief
 from turnscope.pipeline.line import Tape
 from turnscope.watching.reply import Reply, Work
-from turnscope.watching.speaker import Sound
+from turnscope.watching.speaker import REPORTING_MS
 
 # A reply is over after this long with nothing running. One that has yet to sound is given longer.
 _IDLE_MS, _GIVE_UP_MS = 1000, 15_000
 _CHUNK_MS = 40.0
+# Audio that was on its way to the transport can still sound this long after an interruption.
+_STRAGGLE_MS = 200
 
 
 class Tracker:
@@ -31,11 +34,14 @@ class Tracker:
         self._reply: Reply | None = None
         self._words: list[str] = []
         self._words_ms = self._streamed_s = 0.0
-        self._has_vad = self._speech_to_speech = self._speaking = False
+        self._interrupted: Reply | None = None
+        self._last_vad: type[frames.Frame] | None = None
+        self._speech_to_speech = self._speaking = False
         self._chunk_ms = _CHUNK_MS
 
     def see(self, at_ms: float, push: FramePushed) -> None:
         frame = push.frame
+        self._settle(at_ms)
         # A broadcast is two frames, and the first that comes is enough.
         if frame.broadcast_sibling_id is not None and push.direction is FrameDirection.UPSTREAM:
             return
@@ -56,6 +62,7 @@ class Tracker:
             self._speak(at_ms, push)
 
     def advance(self, now_ms: float, over: bool) -> None:
+        self._settle(math.inf if over else now_ms)
         if (pending := self._pending) and (over or now_ms - pending.active_ms > _GIVE_UP_MS):
             self._drop_pending(pending.active_ms if over else now_ms, cut=False)
         if reply := self._reply:
@@ -68,12 +75,16 @@ class Tracker:
                 reply.close(now_ms if over else now_ms - idle_ms, cut=False)
 
     def _listen(self, at_ms: float, frame: frames.Frame) -> bool:
+        if type(frame) is self._last_vad:
+            # The user aggregator sends its VAD's frames both ways, and does not mark them as a pair.
+            return True
         if isinstance(frame, frames.VADUserStartedSpeakingFrame):
-            self._has_vad = True
+            self._last_vad = type(frame)
             self._sink(Mark(at_ms, Kind.SPEECH))
-        elif isinstance(frame, frames.UserStartedSpeakingFrame) and not self._has_vad:
+        elif isinstance(frame, frames.UserStartedSpeakingFrame) and not self._last_vad:
             self._sink(Mark(at_ms, Kind.SPEECH))
         elif isinstance(frame, frames.VADUserStoppedSpeakingFrame):
+            self._last_vad = type(frame)
             self._drop_pending(at_ms, cut=True)
             self._hear_silence(at_ms)
         elif isinstance(frame, frames.InterimTranscriptionFrame):
@@ -130,6 +141,7 @@ class Tracker:
 
     def _replying(self, at_ms: float, answers: bool = False) -> Reply:
         """A bot can also speak unasked, as it does to greet."""
+        self._settle(math.inf)
         reply, pending = self._reply, self._pending
         if pending and (reply is None or (answers and (pending.released or not reply.awaits_model))):
             if reply:
@@ -209,6 +221,7 @@ class Tracker:
             service, kind = ("model", Kind.MODEL_AUDIO) if self._speech_to_speech else ("tts", Kind.TTS_AUDIO)
             work = reply.running(service)
             if (work and not work.has_output) or not reply.fed_ms:
+                reply.first_fed_ms = reply.first_fed_ms or at_ms
                 reply.mark(at_ms, kind, chunk=max(len(reply.work["tts"]) - 1, 0))
                 if reply.follows_tool and not reply.awaits_model and reply.answer_from_ms is None:
                     reply.answer_from_ms = reply.fed_ms
@@ -220,32 +233,39 @@ class Tracker:
         if frame.transport_destination is not None:
             return
         if isinstance(frame, frames.BotStartedSpeakingFrame):
-            reply, self._speaking = self._replying(at_ms), True
-            if reply.sound is None:
-                reply.sound = Sound(self._tape, at_ms)
-                reply.mark(reply.sound.start_ms, Kind.SOUND_START)
-            reply.sound.resume(at_ms)
+            self._speaking = True
+            (self._interrupted or self._replying(at_ms)).sound_from(self._tape, at_ms)
         elif isinstance(frame, frames.BotStoppedSpeakingFrame):
             self._speaking = False
             # Some services never say that they have stopped.
             if self._reply and (work := self._reply.running("tts")) and work.has_output:
                 work.end_ms = self._reply.active_ms
-        elif (
-            isinstance(frame, frames.OutputAudioRawFrame)
-            and self._speaking
-            and self._reply
-            and self._reply.sound
-        ):
-            self._chunk_ms = frame.num_frames / frame.sample_rate * 1000 or _CHUNK_MS
-            self._reply.sound.add(at_ms, frame)
+        elif isinstance(frame, frames.OutputAudioRawFrame) and self._speaking:
+            reply = self._interrupted or self._reply
+            if reply and not reply.sound and reply.first_fed_ms is not None:
+                # After stragglers the transport thinks that the bot is still speaking, so it does not say so.
+                reply.sound_from(self._tape, max(reply.first_fed_ms, at_ms - REPORTING_MS))
+            if reply and reply.sound:
+                self._chunk_ms = frame.num_frames / frame.sample_rate * 1000 or _CHUNK_MS
+                reply.sound.add(at_ms, frame)
 
     def _interrupt(self, at_ms: float) -> None:
         """Pipecat sends one whenever the caller starts, whether or not there is anything to stop."""
         reply, self._reply = self._reply, None
         if reply:
             unfinished = self._speaking or reply.busy(at_ms) or reply.awaits_model or reply.sound is None
-            reply.close(at_ms, cut=unfinished and not reply.error)
+            if unfinished and not reply.error:
+                self._interrupted, reply.active_ms = reply, at_ms
+            else:
+                reply.close(at_ms, cut=False)
+        if self._interrupted and self._interrupted.sound:
+            self._interrupted.sound.cut(at_ms)
         self._speaking = False
+
+    def _settle(self, now_ms: float) -> None:
+        if (reply := self._interrupted) and now_ms > reply.active_ms + _STRAGGLE_MS:
+            self._interrupted = None
+            reply.close(reply.active_ms, cut=True)
 
     def _count(self, frame: frames.MetricsFrame) -> None:
         for metric in frame.data:
