@@ -34,18 +34,17 @@ class RecentSound:
         self._windows.append(window)
         self._confidences.append(confidence)
 
-    def stands_out(self, db: float, windows: int = 1) -> bool:
-        least = min(list(self._powers)[-windows:])
-        return least > 10 ** (db / 10) * float(np.median(self._powers))
+    def stands_out(self, db: float) -> bool:
+        return self._powers[-1] > 10 ** (db / 10) * float(np.median(self._powers))
 
     def has_pitch(self, least: float) -> bool:
         return periodicity(self._windows[-1]) >= least
 
     def is_loud_voice(self, db: float) -> bool:
         """Without Silero's suspicion a ring tone would do, and without a least level a trace of echo."""
-        return (
-            max(self._confidences) >= _SUSPECTED
-            and self._powers[-1] > 10 ** (AUDIBLE_DBFS / 10)
-            and self.stands_out(db, windows=2)
-            and all(periodicity(window) >= _PITCHED for window in self._windows)
-        )
+        if max(self._confidences) < _SUSPECTED:
+            return False
+        # The quietest tenth, since the rest may be the caller's own last sentence.
+        floor = sorted(self._powers)[len(self._powers) // 10]
+        least = max(floor * 10 ** (db / 10), 10 ** (AUDIBLE_DBFS / 10))
+        return all(window.var() > least and periodicity(window) >= _PITCHED for window in self._windows)

@@ -41,6 +41,8 @@ def test_over_noise_a_start_needs_pitch_or_to_stand_out(monkeypatch):
 
 def test_a_voice_that_silero_only_suspects_starts_speech_if_it_is_loud_and_pitched(monkeypatch):
     assert starts(NOISE + 0.2 * HUM, monkeypatch, 0.35)
+    just_spoke = np.arange(len(NOISE)) < 512 * 45
+    assert starts(NOISE * (1 + 20 * just_spoke) + 0.2 * HUM, monkeypatch, 0.35)
     assert not starts(NOISE + 0.2 * HUM, monkeypatch, 0.35, loud_voice_db=0)
     assert not starts(NOISE + 0.2 * HUM, monkeypatch, 0.1)
     assert not starts(NOISE + 0.02 * HUM, monkeypatch, 0.35)
