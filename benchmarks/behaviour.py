@@ -23,6 +23,8 @@ from turnscope.runs.reader import read_marks
 
 # In a long call the small model copies its own cut-off replies, until they are too short to interrupt.
 BARGE_INS_A_CALL = 11
+# Four turns against four would mostly show the machine's swings.
+GROWING_CALLS = 4
 # The hum is in phonemes, as Piper would spell "Mhm" out letter by letter.
 BACKCHANNELS = ("Uh huh.", "Okay.", "Right.", "Yeah.", "I see.", "[[ m hˈm ]].")
 VOICES = ("en_US-kristin-medium", "en_US-john-medium")
@@ -63,7 +65,7 @@ async def backchannels(out: Path, preset: str) -> list[str]:
             soundfile.write(path := out / f"{voice}-{index}.wav", np.pad(say(text), RATE // 4), RATE)
             entries.append(over_reply(Entry(audio=path), 1000 + 2500 * index, "continue"))
     run = await replay_ours(
-        out / "backchannel", entries, load_settings(preset, None, [*ENDLESS, reply_of(10)])
+        out / "backchannel", entries, load_settings(preset, None, [*ENDLESS, reply_of(12)])
     )
     results = [overlap.result for record in run.records for overlap in record.overlaps]
     return ["backchannels after which the reply went on", share([result != "stopped" for result in results])]
@@ -92,11 +94,13 @@ async def noise(out: Path, preset: str) -> list[str]:
 
 
 async def growth(out: Path, preset: str) -> tuple[list[str], list[TurnRecord]]:
-    records = (
-        await replay_ours(out / "growth", read_scenario(BUNDLED["twelve_turns"]), load_settings(preset))
-    ).records
-    early, late = latency(records[1:5], 50), latency(records[8:12], 50)
-    return ["turns 9 to 12 against 2 to 5", f"{late / early:.2f} ({late:.0f} and {early:.0f} ms)"], records
+    entries, settings = read_scenario(BUNDLED["twelve_turns"]), load_settings(preset)
+    calls = [
+        (await replay_ours(out / f"growth-{n}", entries, settings)).records for n in range(GROWING_CALLS)
+    ]
+    early, late = (latency([one for call in calls for one in call[at : at + 4]], 50) for at in (1, 8))
+    figure = f"{late / early:.2f} ({late:.0f} and {early:.0f} ms)"
+    return ["turns 9 to 12 against 2 to 5", figure], [one for call in calls for one in call]
 
 
 async def measure(out: Path, preset: str) -> None:

@@ -12,17 +12,23 @@ import psutil
 import turnscope
 from benchmarks.harness import print_table
 from tests.bots import running_bot
-from tests.support import QUESTION, ROOT, TURNSCOPE
+from tests.support import QUESTION, ROOT, TURNSCOPE, set_flags
 from turnscope.instrumentation import intervals
 
 BOT = ROOT / "examples/twilio_bot.py"
 CALLER = {"caller.greeting_ms": 1500, "caller.reply_end_ms": 700}
+# Quick services, for the many turns that it takes to resolve a millisecond.
+BRISK = [
+    *(f"{service}.latency_ms=50" for service in ("stt", "llm", "tts")),
+    "llm.tokens_per_s=200",
+    "llm.reply=That is a fine thing to ask.",
+]
 
 
 def scenario(path: Path, turns: int) -> Path:
-    """Every other turn is a barge-in."""
+    """Each turn but the first is a barge-in."""
     entry = f'[[turn]]\naudio = "{QUESTION.audio}"\nspeech = {list(QUESTION.speech)}\n'
-    path.write_text("".join(entry + "barge_in_after_ms = 600\n" * (number % 2) for number in range(turns)))
+    path.write_text("".join(entry + "barge_in_after_ms = 600\n" * bool(number) for number in range(turns)))
     return path
 
 
@@ -84,8 +90,8 @@ def measure(out: Path, api_url: str, rounds: int, turns: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/watching"))
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--turns", type=int, default=12)
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--turns", type=int, default=16)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True)
     os.environ["PIPECAT_SETUP_FILES"] = str(Path(__file__).with_name("stopwatch.py"))
@@ -98,8 +104,7 @@ def main() -> None:
         "0",
         "--preset",
         "sim",
-        "--set",
-        "llm.reply=That is a fine thing to ask.",
+        *set_flags(BRISK),
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
