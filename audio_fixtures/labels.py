@@ -21,10 +21,14 @@ class Label:
     text: str = ""
 
 
-def labels_for(audio: Path) -> list[Label]:
-    """From the file of the same name with .txt, if there is one."""
+def label_file(audio: Path) -> Path | None:
+    """The file of the same name with .txt, if there is one."""
     beside = (audio.parent / f"{audio.stem}{suffix}" for suffix in (".txt", ".TXT"))
-    return next((read_labels(path) for path in beside if path.is_file()), [])
+    return next((path for path in beside if path.is_file()), None)
+
+
+def labels_for(audio: Path) -> list[Label]:
+    return read_labels(path) if (path := label_file(audio)) else []
 
 
 def read_labels(path: Path) -> list[Label]:

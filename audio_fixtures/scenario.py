@@ -35,6 +35,10 @@ class Entry(Strict):
         return self
 
 
+class ScenarioEntry(Entry):
+    scenario: Path
+
+
 class Clip(Entry):
     """A bare audio file. Unlike a scenario's entry, it is split into turns at long pauses."""
 
@@ -62,7 +66,9 @@ def read_scenario(path: Path) -> list[Entry]:
     entries = validate(_Scenario, values, str(path)).turn
     if entries[0].barge_in_after_ms is not None:
         raise InputError(f"{path}: turn 1 has no reply to barge in on. Put a plain turn before it.")
-    return [entry.model_copy(update={"audio": _locate(entry.audio, path)}) for entry in entries]
+    return [
+        ScenarioEntry(**dict(entry, audio=_locate(entry.audio, path)), scenario=path) for entry in entries
+    ]
 
 
 def gather_entries(path: Path) -> Sequence[Entry]:

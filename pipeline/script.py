@@ -10,8 +10,8 @@ import numpy as np
 
 from turnscope.audio_fixtures.audio import file_hash, read_left, read_mono_blocks
 from turnscope.audio_fixtures.errors import InputError
-from turnscope.audio_fixtures.labels import labels_for
-from turnscope.audio_fixtures.scenario import Clip, Entry, Excerpt
+from turnscope.audio_fixtures.labels import label_file, labels_for
+from turnscope.audio_fixtures.scenario import Clip, Entry, Excerpt, ScenarioEntry
 from turnscope.audio_fixtures.spool import Spool
 from turnscope.instrumentation.edges import Segment, find_speech, group_turns
 from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, Audio
@@ -98,6 +98,7 @@ class Script:
                 cues[index] = self._add_audio(
                     entry, [silence, synthesize(entry.text or ""), silence], "synthesized"
                 )
+        self._files += [entry.scenario for entry in entries if isinstance(entry, ScenarioEntry)]
         self.cues += [cue for index in sorted(cues) for cue in cues[index]]
         if not self.cues:
             raise InputError("None of the files holds speech. Check the recordings, or label their speech.")
@@ -118,6 +119,8 @@ class Script:
                 )
             ]
         labels = [] if entry.speech else labels_for(path)
+        if labels and (beside := label_file(path)):
+            self._files.append(beside)
         segments = [Segment(label.start_s * 1000, label.end_s * 1000, label.text) for label in labels]
         cues = self._add_audio(entry, read_mono_blocks(path, RATE), str(path), segments)
         return [replace(cue, source=path.name) for cue in cues]

@@ -26,6 +26,7 @@ from tests.test_report import stored_run
 from turnscope.audio_fixtures.errors import InputError
 from turnscope.instrumentation.marks import Kind
 from turnscope.pipeline.configure import load_settings
+from turnscope.runs.agents import gather_inputs, scripted
 from turnscope.runs.manifest import Manifest
 from turnscope.studies.budgets import check_turns, parse_budgets
 from turnscope.studies.compare import Side, compare, turn_groups
@@ -246,3 +247,22 @@ def test_an_interrupted_sweep_resumes_and_writes_the_best_under_its_limit(tmp_pa
     best = load_settings("local", tmp_path / "best.toml")
     assert best.model_dump() == load_settings("sim", None, [*BRIEF, "turn.silence_ms=1200"]).model_dump()
     assert "the frontier" in (tmp_path / "report.html").read_text()
+
+
+def test_an_edited_scenario_or_label_file_is_another_input(tmp_path):
+    def hashes(after_ms, end_s):
+        (tmp_path / "a.flac").write_bytes(QUESTION.audio.read_bytes())
+        (tmp_path / "a.txt").write_text(f"0.25\t{end_s}\n")
+        turn = '[[turn]]\naudio = "a.flac"\n'
+        (tmp_path / "scenario.toml").write_text(f"{turn}{turn}barge_in_after_ms = {after_ms}\n")
+        with scripted(gather_inputs([tmp_path]), load_settings("sim"), print) as script:
+            return {(Path(one["path"]).name, one["sha256"]) for one in script.inputs}
+
+    first = hashes(800, 1.5)
+    assert [name for name, _ in hashes(900, 1.5) - first] == ["scenario.toml"]
+    assert [name for name, _ in hashes(800, 1.6) - first] == ["a.txt"]
+
+
+def test_a_sweep_refuses_to_vary_what_it_would_not_change(tmp_path):
+    result = cli("sweep", "--preset", "sim", "--vary", "caller.voice=a,b", "--out", tmp_path / "sweep")
+    assert (result.returncode, "--set" in result.stderr) == (2, True)

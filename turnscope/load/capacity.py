@@ -161,10 +161,6 @@ def _gives_way(first: Sequence[TurnRecord], later: Sequence[TurnRecord]) -> str 
             change = intervals.difference(before, after, intervals.trimmed_mean)
             if change.estimate > _GIVES_WAY_MS and (change.low is None or change.above(0)):
                 growth[stage] = change.estimate
-    return (
-        max(growth, key=lambda stage: growth[stage])
-        if growth
-        else None
-        if failing_stage(first)
-        else failing_stage(later)
-    )
+    if growth:
+        return max(growth, key=lambda stage: growth[stage])
+    return None if failing_stage(first) else failing_stage(later)

@@ -102,14 +102,10 @@ class Runner:
 
     async def _run_block(self, track: _Track) -> None:
         rate, workers, most = track.level.rate, track.level.concurrency or 1, math.inf
-        if len(self.targets) > 1:
-            most = (
-                math.ceil(rate * _SECONDS_A_ROUND)
-                if rate
-                else 1
-                if workers == 1
-                else workers * _WAVES_A_ROUND
-            )
+        if len(self.targets) > 1 and rate:
+            most = math.ceil(rate * _SECONDS_A_ROUND)
+        elif len(self.targets) > 1:
+            most = 1 if workers == 1 else workers * _WAVES_A_ROUND
         start, sent = time.perf_counter(), 0
 
         def take(at: float) -> Named | None:

@@ -221,7 +221,11 @@ def _differences(a: Header, b: Header) -> dict[str, tuple[Any, Any]]:
         stored = manifest.model_dump(mode="json")
         targets = stored.get("targets", [])
         about = {"target" if len(targets) == 1 else f"target {target['name']}": target for target in targets}
-        inputs = {Path(one["path"]).name: one["sha256"][:12] for one in manifest.inputs}
+        # By name alone, since two checkouts have different paths.
+        inputs: dict[str, str] = {}
+        for one in manifest.inputs:
+            name = Path(one["path"]).name
+            inputs[name] = f"{inputs.get(name, '')} {one['sha256'][:12]}".strip()
         others = {"hardware": manifest.hardware, "versions": manifest.versions, "inputs": inputs}
         return dotted(
             {**manifest.settings, **about, **others, "command": manifest.command, "seed": manifest.seed}

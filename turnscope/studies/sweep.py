@@ -79,6 +79,8 @@ def combinations(varied: Sequence[str]) -> list[list[str]]:
         choices = [value.strip() for value in values.split(",") if value.strip()]
         if not (equals and choices and "." in key):
             raise InputError("--vary takes section.key=A,B,C, such as --vary turn.silence_ms=200,400,800.")
+        if key == "caller.voice" or key.startswith("budget."):
+            raise InputError(f"{key} is the same for a whole sweep. Run one for each value, with --set.")
         axes[key] = list(dict.fromkeys([*axes.get(key, []), *(f"{key}={value}" for value in choices)]))
     if math.prod(map(len, axes.values())) > _MOST_COMBINATIONS:
         raise InputError(f"That makes over {_MOST_COMBINATIONS} combinations. Vary fewer settings or values.")
