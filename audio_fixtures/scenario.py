@@ -67,7 +67,8 @@ def read_scenario(path: Path) -> list[Entry]:
     if entries[0].barge_in_after_ms is not None:
         raise InputError(f"{path}: turn 1 has no reply to barge in on. Put a plain turn before it.")
     return [
-        ScenarioEntry(**dict(entry, audio=_locate(entry.audio, path)), scenario=path) for entry in entries
+        ScenarioEntry(**entry.model_dump(exclude={"audio"}), audio=_locate(entry.audio, path), scenario=path)
+        for entry in entries
     ]
 
 
