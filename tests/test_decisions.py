@@ -225,6 +225,8 @@ async def test_like_replays_each_turns_own_timings_and_words_with_one_thing_chan
     )
     assert new[0]["stages"]["llm"] < 1300
     assert (len(chat_server.exchanges), new[0]["simulated"]) == (2, ["stt", "llm", "tts"])
+    stored = json.loads((tmp_path / "new/run.json").read_text())["settings"]
+    assert all(len(str(stored[name]["latency_ms"]).partition(".")[2]) <= 2 for name in ("stt", "llm"))
 
 
 def test_an_interrupted_sweep_resumes_and_writes_the_best_under_its_limit(tmp_path):

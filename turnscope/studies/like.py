@@ -76,7 +76,7 @@ class Likeness:
                 for key, value in base[service].items()
                 if key not in _FORGOTTEN and "price" not in key
             }
-            base[service] = kept | {"provider": "sim", "latency_ms": max(self.usual_ms[service], 1)}
+            base[service] = kept | {"provider": "sim", "latency_ms": max(round(self.usual_ms[service], 2), 1)}
         # The recording has the noise in it already.
         base["line"] = base.get("line", {}) | {"snr_db": None, "noise": "pink"}
         self.settings = changed_settings(base, changes, "Bad setting")
