@@ -83,9 +83,10 @@ def read_left(path: Path, start_s: float, end_s: float) -> Audio:
     return frames[:, 0]
 
 
-def file_hash(path: Path) -> str:
+def file_details(path: Path) -> dict[str, str]:
+    """How a run's manifest names one of its inputs."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return {"path": str(path), "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
 
 
 def _channel_products(blocks: Iterable[Audio]) -> NDArray[np.float64]:

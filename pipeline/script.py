@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from turnscope.audio_fixtures.audio import file_hash, read_left, read_mono_blocks
+from turnscope.audio_fixtures.audio import file_details, read_left, read_mono_blocks
 from turnscope.audio_fixtures.errors import InputError
 from turnscope.audio_fixtures.labels import label_file, labels_for
 from turnscope.audio_fixtures.scenario import Clip, Entry, Excerpt, ScenarioEntry
@@ -69,7 +69,7 @@ class Script:
 
     @property
     def inputs(self) -> list[dict[str, str]]:
-        return [{"path": str(path), "sha256": file_hash(path)} for path in dict.fromkeys(self._files)]
+        return [file_details(path) for path in dict.fromkeys(self._files)]
 
     @functools.cached_property
     def speech_rms(self) -> float:

@@ -27,7 +27,7 @@ def analyze(
     import time
     from contextlib import closing
 
-    from turnscope.audio_fixtures.audio import file_hash
+    from turnscope.audio_fixtures.audio import file_details
     from turnscope.audio_fixtures.labels import label_file, labels_for
     from turnscope.audio_fixtures.two_sides import read_sides
     from turnscope.commands import console
@@ -48,7 +48,7 @@ def analyze(
             console.warn(warning)
         chosen = {"caller_channel": caller_channel, "agent_channel": agent_channel, "offset_s": offset}
         read = filter(None, (file, agent_file, label_file(file) if labelled else None))
-        inputs = [{"path": str(path), "sha256": file_hash(path)} for path in read]
+        inputs = [file_details(path) for path in read]
         details = {"command": "analyze", "settings": {"analyze": chosen}, "inputs": inputs}
         writer = outputs.open(details, length_ms=marks[-1].at_ms)
         # The call is dated as if it had just ended, so that its traces are among Jaeger's recent ones.

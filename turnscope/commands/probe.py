@@ -120,7 +120,8 @@ def llm(
     output: options.OutputFlags,
 ) -> None:
     """Time an OpenAI-compatible chat endpoint."""
-    from turnscope.commands.probing import file_details, run_probe
+    from turnscope.audio_fixtures.audio import file_details
+    from turnscope.commands.probing import run_probe
     from turnscope.probes import prompts as texts
     from turnscope.probes.llm import LlmProber
 
@@ -137,7 +138,7 @@ def llm(
         target.given(stream=stream, max_tokens=max_tokens),
         plan.as_plan() | {"input_tokens": sizes, "cache_prefix": cache_prefix},
         output,
-        {"seed": seed, "inputs": [] if sizes else file_details(path)},
+        {"seed": seed, "inputs": [] if sizes else [file_details(path)]},
     )
 
 
@@ -153,7 +154,8 @@ def tts(
     output: options.OutputFlags,
 ) -> None:
     """Time an OpenAI-compatible speech endpoint."""
-    from turnscope.commands.probing import file_details, run_probe
+    from turnscope.audio_fixtures.audio import file_details
+    from turnscope.commands.probing import run_probe
     from turnscope.probes.prompts import BUNDLED, read_prompts
     from turnscope.probes.tts import TtsProber
 
@@ -166,7 +168,7 @@ def tts(
         given,
         plan.as_plan(),
         output,
-        {"inputs": file_details(path)},
+        {"inputs": [file_details(path)]},
     )
 
 

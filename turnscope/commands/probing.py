@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from turnscope.audio_fixtures.audio import file_hash
 from turnscope.commands import console
 from turnscope.commands.calls import INTERRUPTED, Stopper, run_to_exit, settle_memory
 from turnscope.commands.options import OutputFlags
@@ -29,10 +28,6 @@ from turnscope.probes.targets import Target, load_targets, recorded
 from turnscope.runs.agents import gather_inputs, scripted
 
 MakeProber = Callable[[Target, bool], Prober[Any]]
-
-
-def file_details(path: Path) -> list[dict[str, str]]:
-    return [{"path": str(path), "sha256": file_hash(path)}]
 
 
 def run_speech_probe(
