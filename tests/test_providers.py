@@ -55,6 +55,7 @@ async def test_a_turn_and_a_barge_in(tmp_path, vendors, providers):
     assert [start for start, _ in sounds] == [first.first_audio_ms, second.first_audio_ms]
     assert all("secret-of-ours" in str(request.headers.values()) for request in vendors.requests)
     assert wait_until(lambda: vendors.open == 0)
+    assert vendors.client_sockets() == []
 
 
 async def test_a_cancelled_piece_is_cancelled_at_the_server_and_never_plays(tmp_path, vendors):
@@ -109,6 +110,7 @@ async def test_the_fallback_answers_whatever_the_primary_does(tmp_path, vendors,
     ]
     assert files_holding("secret-of", tmp_path) == []
     assert wait_until(lambda: vendors.open == 0)
+    assert vendors.client_sockets() == []
 
 
 @pytest.mark.parametrize("fault", ["die", "hang"])

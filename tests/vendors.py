@@ -5,6 +5,7 @@ import json
 import threading
 import time
 
+import psutil
 from aiohttp import web
 
 from tests.vendor_sockets import REPLY, WORDS, SocketProtocols
@@ -52,6 +53,11 @@ class Vendors(SocketProtocols):
 
     def sent(self, key, value=None):
         return [one for one in self.messages if key in one and value in (None, one[key])]
+
+    def client_sockets(self):
+        """This process's, idle ones included, which `open` does not count."""
+        address = self._runner.addresses[0]
+        return [one for one in psutil.Process().net_connections("tcp") if one.raddr == address]
 
     def _wait(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(10)

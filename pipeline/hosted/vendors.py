@@ -107,7 +107,9 @@ class Recipe:
         service = self._class(**arguments)
         # Pipecat 1.15 would reconnect unseen, and lose the words that were spoken meanwhile.
         service._reconnect_on_error = False
-        if client := getattr(service, "_client", None) if hasattr(service, "create_client") else None:
+        # OpenAI's SDK and its kin retry unseen too, and Pipecat never closes them.
+        client: Any = getattr(service, "_client", None)
+        if hasattr(client, "max_retries"):
             client.max_retries = 0
             closing.push_async_callback(client.close)
         return service
