@@ -11,23 +11,23 @@ demo: install
 test: install
 	$(BIN)/pytest $(ARGS)
 
-lint: install | $(LINKS)
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: $(VENV)/.installed
+install: $(VENV)/.installed | $(LINKS)
 
 # constraints.txt holds the versions tested on Python 3.11. Later Pythons may have no wheels for them.
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(VENV)/.installed: pyproject.toml setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Turnscope needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]' \
 		$$($(BIN)/python -c 'import sys; sys.version_info < (3, 12) and print("--constraint constraints.txt")')
 	touch $@
 
-# mypy and import-linter do not follow setuptools' package-dir, but they do follow links.
+# Editors, mypy and import-linter do not follow setuptools' package-dir, but they do follow links.
 $(LINKS):
 	ln -s ../$(notdir $@) $@
 

@@ -11,8 +11,8 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from turnscope.audio_fixtures.errors import InputError
 from turnscope.audio_fixtures.riff import with_true_length
+from turnscope.core.errors import InputError
 
 Audio = NDArray[np.float32]
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.audio_fixtures.text import read_text
+from turnscope.core.errors import InputError
+from turnscope.core.text_files import read_text
 
 # What `turnscope label` writes where it has no words. It is no transcript.
 PLACEHOLDER = "speech"

@@ -8,9 +8,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from turnscope.audio_fixtures.audio import SUFFIXES
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.audio_fixtures.text import read_toml
-from turnscope.audio_fixtures.validation import Strict, validate
+from turnscope.core.errors import InputError
+from turnscope.core.text_files import read_toml
+from turnscope.core.validation import Strict, validate
 
 BUNDLED = {name: Path(__file__).parent / name / "scenario.toml" for name in ("conversation", "twelve_turns")}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from turnscope.audio_fixtures.audio import Audio
-from turnscope.audio_fixtures.errors import InputError
+from turnscope.core.errors import InputError
 
 # 30 s at the call's rate, and a whole number of every window that is used.
 BLOCK = 481_280

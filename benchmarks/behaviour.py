@@ -11,15 +11,15 @@ from benchmarks.corpus import recordings
 from benchmarks.harness import latency, print_table, real_turns, replay_ours, share
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
-from turnscope.instrumentation.edges import find_speech
-from turnscope.instrumentation.levels import RATE
-from turnscope.instrumentation.marks import Kind
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.instrumentation.summary import summarize
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.process import prepare_process
-from turnscope.pipeline.script import caller_voice
-from turnscope.runs.reader import read_marks
+from turnscope.caller.script import caller_voice
+from turnscope.config.loading import load_settings
+from turnscope.core.audio_format import RATE
+from turnscope.core.process import prepare_process
+from turnscope.instrumentation.detection.speech_edges import find_speech
+from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.summary import summarize
+from turnscope.results.reader import read_marks
 
 # In a long call the small model copies its own cut-off replies, until they are too short to interrupt.
 BARGE_INS_A_CALL = 11

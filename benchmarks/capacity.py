@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.harness import print_table
-from tests.ray_cluster import kill_tree, ray_cluster
-from tests.support import QUESTION, TURNSCOPE, wait_until
+from tests.support.ray_cluster import kill_tree, ray_cluster
+from tests.support.running import QUESTION, TURNSCOPE, wait_until
 
 LEVELS = {"webrtc": "16,32,50", "silero": "16,24"}
 

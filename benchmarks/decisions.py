@@ -7,12 +7,12 @@ import math
 from pathlib import Path
 
 from benchmarks.harness import print_table, share
-from tests.support import BACKCHANNEL
+from tests.support.running import BACKCHANNEL
 from turnscope.audio_fixtures.scenario import Entry
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.process import prepare_process
-from turnscope.runs.agents import open_agent, record_call, scripted
-from turnscope.studies.compare import Side, compare, turn_groups
+from turnscope.caller.agents import open_agent, record_call, scripted
+from turnscope.config.loading import load_settings
+from turnscope.core.process import prepare_process
+from turnscope.judging.compare import Side, compare, turn_groups
 
 MEDIANS_MS = {"stt": 150, "llm": 300, "tts": 100}
 DEVIATION_MS, SHIFT_MS, TURNS, AT_ONCE = 35, 60, 30, 30

@@ -8,10 +8,10 @@ import numpy as np
 
 from benchmarks.corpus import recordings
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.instrumentation import silero
-from turnscope.instrumentation.edges import Segment, find_speech, rough_segments
-from turnscope.instrumentation.levels import RATE, WINDOW_MS, Audio, window_dbfs
-from turnscope.pipeline.script import caller_voice
+from turnscope.caller.script import caller_voice
+from turnscope.core.audio_format import RATE, WINDOW_MS, Audio, window_dbfs
+from turnscope.instrumentation.detection import silero
+from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, rough_segments
 
 PHRASES = (
     "I would like to check my balance, please.",

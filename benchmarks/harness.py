@@ -9,15 +9,15 @@ import numpy as np
 
 from benchmarks.corpus import recordings
 from turnscope.audio_fixtures.scenario import Entry
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.instrumentation.summary import is_timed
+from turnscope.caller.agents import Agent, record_call, scripted, stack_details
+from turnscope.caller.replay_transport import ReplayLine
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.pipeline.call import run_call
-from turnscope.pipeline.line import CallSink, Line
-from turnscope.pipeline.replay_line import ReplayLine
 from turnscope.pipeline.settings import Settings
 from turnscope.pipeline.stack import open_stack
-from turnscope.runs.agents import Agent, record_call, scripted, stack_details
-from turnscope.runs.reader import Run
+from turnscope.pipeline.transports.base import CallSink, Line
+from turnscope.results.reader import Run
 
 
 def real_turns() -> tuple[list[Entry], set[str]]:

@@ -9,9 +9,9 @@ import soundfile
 import soxr
 
 from benchmarks.harness import print_table
-from tests.pulse import open_room
-from tests.support import QUESTION, agent_sounds, position_of
-from turnscope.runs.reader import open_run
+from tests.support.pulse import open_room
+from tests.support.running import QUESTION, agent_sounds, position_of
+from turnscope.results.reader import open_run
 
 TURNS = 8
 RATE = 48_000

@@ -13,10 +13,10 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import print_table
-from tests.support import QUESTION, TURNSCOPE, agent_sounds, position_of
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.instrumentation.summary import summarize
-from turnscope.runs.reader import Run, open_run
+from tests.support.running import QUESTION, TURNSCOPE, agent_sounds, position_of
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.summary import summarize
+from turnscope.results.reader import Run, open_run
 
 EARLY_S = 180
 TURNS = 10_000

@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.harness import print_table
 from benchmarks.known_server import EACH_S
-from tests.jaeger import fetch
-from tests.llama import MODEL, llama_server
-from tests.support import cli
-from turnscope.pipeline.models import store
+from tests.support.jaeger import fetch
+from tests.support.llama import MODEL, llama_server
+from tests.support.running import cli
+from turnscope.pipeline.providers.local.models import store
 
 REQUESTS = {1: 30, 100: 1000}
 

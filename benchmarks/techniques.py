@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.harness import latency, print_table, real_turns, replay_ours
 from turnscope.audio_fixtures.scenario import Entry
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.process import prepare_process
+from turnscope.config.loading import load_settings
+from turnscope.core.process import prepare_process
+from turnscope.instrumentation.records.turn_record import TurnRecord
 
 CHANGES = (
     ("stt.short_window=false",),

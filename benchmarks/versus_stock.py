@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.harness import latency, print_table, real_turns, replay, replay_ours, share
 from benchmarks.stock import run_stock_call
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.instrumentation.summary import summarize
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.process import prepare_process
+from turnscope.config.loading import load_settings
+from turnscope.core.process import prepare_process
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.summary import summarize
 
 TURNS_A_CALL = 13
 # Short replies, so that the whole takes under half an hour. Stock gains most, as it waits for a sentence.

@@ -11,9 +11,9 @@ import psutil
 
 import turnscope
 from benchmarks.harness import print_table
-from tests.bots import running_bot
-from tests.support import QUESTION, ROOT, TURNSCOPE, set_flags
-from turnscope.instrumentation import intervals
+from tests.support.bots import running_bot
+from tests.support.running import QUESTION, ROOT, TURNSCOPE, set_flags
+from turnscope.instrumentation.stats import intervals
 
 BOT = ROOT / "examples/twilio_bot.py"
 CALLER = {"caller.greeting_ms": 1500, "caller.reply_end_ms": 700}

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import latency, print_table, real_turns
-from tests.support import TURNSCOPE, set_flags
-from tests.vendors import Vendors
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.runs.reader import open_run
+from tests.support.running import TURNSCOPE, set_flags
+from tests.support.vendors import Vendors
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.results.reader import open_run
 
 SLOW_MS, FAST_MS = 600, 100
 # The real calls are short and alternate, so that the machine's drift falls on both alike.

@@ -1,1 +1,1 @@
-"""What runs: the scripted caller, transports, turn taking and the three services."""
+"""The agent: a Pipecat pipeline, its turn taking, its providers and its transports."""

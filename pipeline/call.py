@@ -12,20 +12,20 @@ from pipecat.transports.base_input import BaseInputTransport
 from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
-from turnscope.instrumentation.health import HealthMonitor
-from turnscope.instrumentation.levels import RATE
-from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.instrumentation.observer import MarkObserver, PushClock
-from turnscope.pipeline.line import Line
-from turnscope.pipeline.llm.stage import LlmStage
-from turnscope.pipeline.output import OutputStage
-from turnscope.pipeline.speech_to_speech import RealtimeStage
+from turnscope.core.audio_format import RATE
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.stats.health import HealthMonitor
+from turnscope.pipeline.mark_observer import MarkObserver, PushClock
+from turnscope.pipeline.processors.base import Stage
+from turnscope.pipeline.processors.llm import LlmStage
+from turnscope.pipeline.processors.output import OutputStage
+from turnscope.pipeline.processors.speech_to_speech import RealtimeStage
+from turnscope.pipeline.processors.stt import SttStage
+from turnscope.pipeline.processors.tts import TtsStage
+from turnscope.pipeline.processors.turn import TurnTaker
+from turnscope.pipeline.processors.vad import VadStage
 from turnscope.pipeline.stack import RealtimeStack, Stack
-from turnscope.pipeline.stage import Stage
-from turnscope.pipeline.stt.stage import SttStage
-from turnscope.pipeline.tts.stage import TtsStage
-from turnscope.pipeline.turn_taking import TurnTaker
-from turnscope.pipeline.vad import VadStage
+from turnscope.pipeline.transports.base import Line
 
 
 async def run_call(

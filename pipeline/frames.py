@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pipecat.frames.frames import SystemFrame
 
-from turnscope.pipeline.services import Message
+from turnscope.pipeline.providers.interfaces import Message
 
 
 @dataclass

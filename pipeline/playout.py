@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from turnscope.instrumentation.levels import (
+from turnscope.core.audio_format import (
     RATE,
     SAMPLES_PER_MS,
     WINDOW,
@@ -20,7 +20,7 @@ from turnscope.instrumentation.levels import (
     to_pcm,
     window_dbfs,
 )
-from turnscope.instrumentation.marks import Kind, Mark
+from turnscope.instrumentation.marks.kinds import Kind, Mark
 
 # Two windows, 10 ms: long enough not to click.
 _FADE_STEP = 0.5

@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from turnscope.audio_fixtures.validation import Strict, key
-from turnscope.pipeline.service_settings import (
+from turnscope.core.validation import Strict, key
+from turnscope.pipeline.providers.settings import (
     LlmSettings,
     Milliseconds,
     RealtimeSettings,

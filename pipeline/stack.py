@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.levels import WINDOW, audible_windows, to_pcm
-from turnscope.instrumentation.marks import new_request_id
-from turnscope.pipeline.compute import Lane, Priority
-from turnscope.pipeline.endpoint import SmartTurn
-from turnscope.pipeline.providers import Setup, provider_for
-from turnscope.pipeline.remote.keys import OPENAI, find_key
-from turnscope.pipeline.remote.realtime import RealtimeClient
-from turnscope.pipeline.services import Request, Responder, Transcriber, Voice
+from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import new_request_id
+from turnscope.pipeline.model_scheduler import Lane, Priority
+from turnscope.pipeline.processors.base import operation, with_deadline
+from turnscope.pipeline.providers.interfaces import Request, Responder, Transcriber, Voice
+from turnscope.pipeline.providers.keys import OPENAI, find_key
+from turnscope.pipeline.providers.openai.realtime import RealtimeClient
+from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.pipeline.settings import LOCAL_MODELS, Settings
-from turnscope.pipeline.stage import operation, with_deadline
+from turnscope.pipeline.turns.end_of_turn import SmartTurn
 
 
 @dataclass(frozen=True)

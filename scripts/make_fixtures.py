@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from turnscope.instrumentation.levels import RATE, WINDOW, Audio, window_dbfs
-from turnscope.pipeline.script import caller_voice
+from turnscope.caller.script import caller_voice
+from turnscope.core.audio_format import RATE, WINDOW, Audio, window_dbfs
 
 MARGIN = RATE // 4
 HESITATION = RATE * 7 // 10

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 from loguru import logger
 
-from tests.servers import ChatServer, Collector
-from tests.vendors import Vendors
+from tests.support.servers import ChatServer, Collector
+from tests.support.vendors import Vendors
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 for name in [

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support import BACKCHANNEL, GREETING, HESITATION, QUESTION, cli
+from tests.support.running import BACKCHANNEL, GREETING, HESITATION, QUESTION, cli
+from turnscope.analyze.recorded_call import RecordedCall
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.audio_fixtures.errors import InputError
 from turnscope.audio_fixtures.two_sides import read_sides
-from turnscope.instrumentation.edges import Segment
-from turnscope.instrumentation.ledger import rebuild
-from turnscope.instrumentation.unscripted import Reply, find_sounds
-from turnscope.runs.analysis import RecordedCall
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.detection.speech_edges import Segment
+from turnscope.instrumentation.detection.turn_grouping import Reply, find_sounds
+from turnscope.instrumentation.records.ledger import rebuild
 
 
 def speech(entry):

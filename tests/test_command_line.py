@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from tests.support import QUESTION, ROOT, TURNSCOPE, cli, replay_arguments, wait_until
-from turnscope.runs.reader import open_run
+from tests.support.running import QUESTION, ROOT, TURNSCOPE, cli, replay_arguments, wait_until
+from turnscope.results.reader import open_run
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, turnscope.cli; print(*sys.modules)"
+    code = "import sys, turnscope.cli.main; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "pipecat", "pydantic", "rich"} & set(modules)
     assert "replay" in cli("--help").stdout

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from turnscope.pipeline.compute import Lane, PreemptedError, Priority, Stop
+from turnscope.pipeline.model_scheduler import Lane, PreemptedError, Priority, Stop
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.marks import caller, changed, records, reply, request_id, until
-from tests.servers import stream_of
-from tests.support import (
+from tests.support.marks import caller, changed, records, reply, request_id, until
+from tests.support.running import (
     BRIEF,
     HESITATION,
     QUESTION,
+    ROOT,
     TURNSCOPE,
     cli,
     play,
@@ -22,14 +22,15 @@ from tests.support import (
     set_flags,
     wait_until,
 )
+from tests.support.servers import stream_of
 from tests.test_report import stored_run
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.marks import Kind
-from turnscope.pipeline.configure import load_settings
-from turnscope.runs.agents import gather_inputs, scripted
-from turnscope.runs.manifest import Manifest
-from turnscope.studies.budgets import check_turns, parse_budgets
-from turnscope.studies.compare import Side, compare, turn_groups
+from turnscope.caller.agents import gather_inputs, scripted
+from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.judging.budgets import check_turns, parse_budgets
+from turnscope.judging.compare import Side, compare, turn_groups
+from turnscope.results.manifest import Manifest
 
 
 def marks_of(*turns):
@@ -197,7 +198,7 @@ def test_compare_takes_probes_but_not_a_probe_and_a_call(tmp_path, chat_server):
             tmp_path / name,
         )
     assert json.loads(cli("compare", tmp_path / "a", tmp_path / "b", "--json").stdout)["stage"] == "ttft"
-    assert cli("compare", tmp_path / "a", Path(__file__).parent / "samples/format-1").returncode == 2
+    assert cli("compare", tmp_path / "a", ROOT / "tests/samples/format-1").returncode == 2
 
 
 async def test_like_replays_each_turns_own_timings_and_words_with_one_thing_changed(tmp_path, chat_server):

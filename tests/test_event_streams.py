@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnscope.instrumentation.secrets import hide, public_table, public_url, remember_url
-from turnscope.pipeline.remote.events import Event, EventParser
+from turnscope.core.secrets import hide, public_table, public_url, remember_url
+from turnscope.pipeline.providers.server_sent_events import Event, EventParser
 
 PAYLOADS = [{"text": "café \u2028 \x85 日本 data: x"}, {"n": [1, 2]}, {}]
 

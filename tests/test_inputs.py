@@ -11,16 +11,16 @@ import pytest
 import soundfile
 import soxr
 
-from tests.support import GREETING, HESITATION, QUESTION, cli
+from tests.support.running import GREETING, HESITATION, QUESTION, cli
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.audio_fixtures.errors import InputError
 from turnscope.audio_fixtures.labels import Label, read_labels
 from turnscope.audio_fixtures.scenario import BUNDLED, gather_entries, read_scenario
-from turnscope.instrumentation.edges import Segment, find_speech, refine
-from turnscope.instrumentation.levels import to_pcm
-from turnscope.pipeline.script import Script
+from turnscope.caller.script import Script
+from turnscope.core.audio_format import to_pcm
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, refine
+from turnscope.pipeline.processors.vad import VoiceGate, Voicing
 from turnscope.pipeline.settings import VadSettings
-from turnscope.pipeline.vad import VoiceGate, Voicing
 
 CLIP = read_mono(QUESTION.audio, 16000)
 

@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from tests.pulse import open_room
-from tests.support import INTERRUPTION, QUESTION, agent_sounds, cli, play
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.marks import CallClock, Kind, Mark
-from turnscope.pipeline.live import devices
-from turnscope.pipeline.live.echo import HalfDuplex
-from turnscope.pipeline.live.sound_card import Microphone
-from turnscope.runs.excerpts import caller_entries
-from turnscope.runs.reader import open_run
+from tests.support.pulse import open_room
+from tests.support.running import INTERRUPTION, QUESTION, agent_sounds, cli, play
+from turnscope.caller.excerpts import caller_entries
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import CallClock, Kind, Mark
+from turnscope.pipeline.transports import devices
+from turnscope.pipeline.transports.echo import HalfDuplex
+from turnscope.pipeline.transports.sound_card import Microphone
+from turnscope.results.reader import open_run
 from turnscope.views.status import Status
 
 REPLY = "llm.reply=Rome is a city that is full of history, and there is a great deal to see there."

@@ -4,15 +4,15 @@ import subprocess
 import psutil
 import pytest
 
-from tests.marks import records
-from tests.ray_cluster import ray_cluster
-from tests.servers import free_port
-from tests.support import BRIEF, QUESTION, TURNSCOPE, cli, lines_of, set_flags, spans_in, wait_until
+from tests.support.marks import records
+from tests.support.ray_cluster import ray_cluster
+from tests.support.running import BRIEF, QUESTION, TURNSCOPE, cli, lines_of, set_flags, spans_in, wait_until
+from tests.support.servers import free_port
 from tests.test_decisions import marks_of
-from turnscope.instrumentation.health import Health
-from turnscope.load.capacity import Call, judge_capacity
+from turnscope.instrumentation.stats.health import Health
+from turnscope.judging.budgets import parse_budgets
+from turnscope.judging.capacity import Call, judge_capacity
 from turnscope.load.host import read_gpu_lines
-from turnscope.studies.budgets import parse_budgets
 
 
 def arguments(out, *more):

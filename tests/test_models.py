@@ -8,17 +8,17 @@ import onnxruntime
 import pytest
 import soundfile
 
-from tests.support import GREETING, QUESTION, SMALLEST, barge_in, cli, need, play, set_flags
+from tests.support.running import GREETING, QUESTION, SMALLEST, barge_in, cli, need, play, set_flags
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.audio_fixtures.errors import InputError
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
-from turnscope.instrumentation.wer import word_errors
-from turnscope.pipeline.compute import Stop
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.models import ct2, piper_voices, store
-from turnscope.pipeline.services import Request, Token
+from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.stats.word_errors import word_errors
+from turnscope.pipeline.model_scheduler import Stop
+from turnscope.pipeline.providers.interfaces import Request, Token
+from turnscope.pipeline.providers.local.models import ct2, piper_voices, store
+from turnscope.pipeline.providers.local.piper import PiperSynthesizer
 from turnscope.pipeline.stack import open_stack
-from turnscope.pipeline.tts.piper import PiperSynthesizer
 
 RUNTIMES = ["onnx", "ctranslate2"]
 REQUEST = Request("a" * 32)

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from tests.servers import FINISH, delta, free_port, stream_of, usage
-from tests.support import QUESTION, play
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.remote.chat import OpenAIResponder
-from turnscope.pipeline.services import Request, ServiceError, Token, Usage
+from tests.support.running import QUESTION, play
+from tests.support.servers import FINISH, delta, free_port, stream_of, usage
+from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
+from turnscope.pipeline.providers.interfaces import Request, ServiceError, Token, Usage
+from turnscope.pipeline.providers.openai.chat import OpenAIResponder
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 

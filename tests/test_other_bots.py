@@ -13,10 +13,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import turnscope
-from tests.bots import TOOL_BOT, running_bot
-from tests.marks import caller
-from tests.servers import free_port
-from tests.support import (
+from tests.support.bots import TOOL_BOT, running_bot
+from tests.support.marks import caller
+from tests.support.running import (
     QUESTION,
     ROOT,
     TURNSCOPE,
@@ -27,12 +26,13 @@ from tests.support import (
     play,
     wait_until,
 )
-from tests.vendor_sockets import REPLY, WORDS
-from turnscope.instrumentation.ear import Ear
-from turnscope.instrumentation.ledger import rebuild
-from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.pipeline.codecs import to_ulaw
-from turnscope.pipeline.dial.protocols import Twilio
+from tests.support.servers import free_port
+from tests.support.vendor_sockets import REPLY, WORDS
+from turnscope.caller.codecs import to_ulaw
+from turnscope.caller.connections.framing import Twilio
+from turnscope.instrumentation.detection.reply_detector import Ear
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.records.ledger import rebuild
 
 QUICK = {"caller.greeting_ms": 500, "caller.reply_end_ms": 900}
 

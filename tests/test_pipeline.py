@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.servers import stream_of
-from tests.support import BACKCHANNEL, HESITATION, QUESTION, agent_sounds, barge_in, play, position_of
+from tests.support.running import BACKCHANNEL, HESITATION, QUESTION, agent_sounds, barge_in, play, position_of
+from tests.support.servers import stream_of
 from turnscope.audio_fixtures.scenario import Entry
-from turnscope.instrumentation.ledger import rebuild
-from turnscope.instrumentation.marks import Kind
-from turnscope.pipeline.compute import Lane, Priority, Stop
-from turnscope.pipeline.services import Transcriber, Transcript, Voice
-from turnscope.runs.reader import read_marks
+from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.records.ledger import rebuild
+from turnscope.pipeline.model_scheduler import Lane, Priority, Stop
+from turnscope.pipeline.providers.interfaces import Transcriber, Transcript, Voice
+from turnscope.results.reader import read_marks
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from turnscope.instrumentation.marks import Kind
+from turnscope.instrumentation.marks.kinds import Kind
 from turnscope.pipeline.playout import Playout
 
 

@@ -3,19 +3,19 @@ import json
 import numpy as np
 import pytest
 
-from tests.support import QUESTION, cli
-from tests.vendor_sockets import WORDS
+from tests.support.running import QUESTION, cli
+from tests.support.vendor_sockets import WORDS
+from turnscope.caller.agents import scripted
+from turnscope.instrumentation.records.request_record import Level
 from turnscope.pipeline.settings import Settings
 from turnscope.probes.player import Player
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.realtime import RealtimeProber
-from turnscope.probes.records import Level
 from turnscope.probes.schedule import Plan, Runner
 from turnscope.probes.speech import utterances
 from turnscope.probes.stt import stt_prober
 from turnscope.probes.targets import load_targets
 from turnscope.probes.tts import TtsProber
-from turnscope.runs.agents import scripted
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 PROBERS = {"stt": stt_prober, "tts": TtsProber, "realtime": RealtimeProber}

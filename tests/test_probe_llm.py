@@ -5,15 +5,15 @@ import subprocess
 
 import pytest
 
-from tests.llama import llama_server
-from tests.servers import FINISH, ChatServer, delta, free_port, stream_of, usage
-from tests.support import TURNSCOPE, cli, files_holding, lines_of, spans_in, wait_until
-from turnscope.audio_fixtures.errors import InputError
+from tests.support.llama import llama_server
+from tests.support.running import TURNSCOPE, cli, files_holding, lines_of, spans_in, wait_until
+from tests.support.servers import FINISH, ChatServer, delta, free_port, stream_of, usage
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.records.request_record import Level, RequestRecord
+from turnscope.instrumentation.stats.probe_summary import summarize_probe
 from turnscope.probes.llm import LlmProber, first_sentence_ms
 from turnscope.probes.prompts import Prompt, of_length, read_prompts
-from turnscope.probes.records import Level, RequestRecord
 from turnscope.probes.schedule import Plan, Runner
-from turnscope.probes.summary import summarize_probe
 from turnscope.probes.targets import Target
 
 HELLO = Prompt("hello", [{"role": "user", "content": "Hello"}])

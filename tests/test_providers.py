@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from tests.support import QUESTION, agent_sounds, barge_in, files_holding, play, spans_in, wait_until
-from tests.vendor_sockets import REPLY, WORDS
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.pipeline.configure import load_settings
+from tests.support.running import QUESTION, agent_sounds, barge_in, files_holding, play, spans_in, wait_until
+from tests.support.vendor_sockets import REPLY, WORDS
+from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
 from turnscope.pipeline.stack import check_stack
 
 pytestmark = pytest.mark.usefixtures("no_leaks")

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from aiohttp import ClientSession
 
-from tests.support import ROOT, cli
-from tests.surface import surface
-from turnscope.pipeline.configure import load_settings
+from tests.support.running import ROOT, cli
+from tests.support.surface import surface
+from turnscope.config.loading import load_settings
 from turnscope.pipeline.stack import open_stack
 from turnscope.server.app import serving
 

@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.marks import caller, changed, reply, until
-from tests.support import ROOT, cli, lines_of, need
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.commands.results import open_result
-from turnscope.instrumentation.ledger import rebuild
-from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.pipeline.configure import load_settings
+from tests.support.marks import caller, changed, reply, until
+from tests.support.running import ROOT, cli, lines_of, need
+from turnscope.caller.excerpts import caller_entries
+from turnscope.cli.presenting import open_result
+from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.records.ledger import rebuild
+from turnscope.judging.sweep import open_sweep
 from turnscope.pipeline.settings import Settings
-from turnscope.runs.excerpts import caller_entries
-from turnscope.runs.manifest import Manifest
-from turnscope.runs.reader import open_run, read_marks
-from turnscope.runs.writer import RunWriter
-from turnscope.studies.sweep import open_sweep
+from turnscope.results.manifest import Manifest
+from turnscope.results.reader import open_run, read_marks
+from turnscope.results.writer import RunWriter
 from turnscope.views.html import write_report
 
 SAMPLES = ROOT / "tests/samples"

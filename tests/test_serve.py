@@ -12,9 +12,9 @@ import numpy as np
 import openai
 import pytest
 
-from tests.support import BRIEF, QUESTION, SMALLEST, TURNSCOPE, cli
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.services import Responder, ServiceError, Token
+from tests.support.running import BRIEF, QUESTION, SMALLEST, TURNSCOPE, cli
+from turnscope.config.loading import load_settings
+from turnscope.pipeline.providers.interfaces import Responder, ServiceError, Token
 from turnscope.pipeline.stack import open_stack
 from turnscope.server.app import serving
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.simulated import Delays
+from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
+from turnscope.pipeline.providers.simulated import Delays
 
 
 def test_set_wins_over_the_file_which_wins_over_the_preset(tmp_path):

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.marks import caller, changed, records, reply
-from turnscope.instrumentation.health import HealthMonitor, HealthTally
-from turnscope.instrumentation.marks import Kind
-from turnscope.instrumentation.summary import spread, summarize
-from turnscope.instrumentation.wer import word_errors
+from tests.support.marks import caller, changed, records, reply
+from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.stats.health import HealthMonitor, HealthTally
+from turnscope.instrumentation.stats.summary import spread, summarize
+from turnscope.instrumentation.stats.word_errors import word_errors
 
 
 def test_a_percentile_of_nothing_is_null():

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.servers import stream_of
-from tests.support import HESITATION, QUESTION, ROOT, agent_sounds, barge_in, cli, play, spans_in
+from tests.support.running import HESITATION, QUESTION, ROOT, agent_sounds, barge_in, cli, play, spans_in
+from tests.support.servers import stream_of
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.instrumentation.levels import to_pcm
-from turnscope.pipeline.conditions import Channel, Noise
-from turnscope.pipeline.configure import load_settings
+from turnscope.caller.network_simulation import Channel, Noise
+from turnscope.config.loading import load_settings
+from turnscope.core.audio_format import to_pcm
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.settings import LineSettings
 

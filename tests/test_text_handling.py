@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnscope.pipeline.endpoint import is_backchannel, judge_words
-from turnscope.pipeline.history import History
-from turnscope.pipeline.llm.thinking import ThinkingFilter
-from turnscope.pipeline.services import Transcript
+from turnscope.pipeline.chunker import Chunker
+from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
 from turnscope.pipeline.settings import BACKCHANNELS, TurnSettings
-from turnscope.pipeline.tts.chunker import Chunker
+from turnscope.pipeline.turns.end_of_turn import is_backchannel, judge_words
+from turnscope.pipeline.turns.history import History
 
 
 def pieces(tokens, first_clause_words=0):

@@ -4,13 +4,13 @@ import re
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.jaeger import fetch, running_jaeger
-from tests.marks import caller, changed, records, reply
-from tests.servers import free_port
-from tests.support import cli, replay_arguments, wait_until
-from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.instrumentation.spans import TraceContext, build_trace
-from turnscope.runs.reader import open_run
+from tests.support.jaeger import fetch, running_jaeger
+from tests.support.marks import caller, changed, records, reply
+from tests.support.running import cli, replay_arguments, wait_until
+from tests.support.servers import free_port
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
+from turnscope.results.reader import open_run
 
 
 def spans_of(record, **context):

@@ -6,9 +6,9 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 
-from tests.vendor_sockets import tone
-from turnscope.pipeline.line import Tape
-from turnscope.watching.tracker import Tracker
+from tests.support.vendor_sockets import tone
+from turnscope.pipeline.transports.base import Tape
+from turnscope.watch.tracker import Tracker
 
 CHUNK = tone(0.04, 16_000)
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.marks import DELAYS, caller, changed, records, reply, request_id, until
-from turnscope.instrumentation.ledger import Ledger
-from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.instrumentation.summary import summarize
+from tests.support.marks import DELAYS, caller, changed, records, reply, request_id, until
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.records.ledger import Ledger
+from turnscope.instrumentation.stats.summary import summarize
 
 
 def test_stages_are_the_delays_that_made_them():

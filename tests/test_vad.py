@@ -1,9 +1,9 @@
 import numpy as np
 
-from tests.support import GREETING, QUESTION
+from tests.support.running import GREETING, QUESTION
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.instrumentation.levels import to_pcm
-from turnscope.pipeline import vad
+from turnscope.core.audio_format import to_pcm
+from turnscope.pipeline.processors import vad
 from turnscope.pipeline.settings import VadSettings
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from turnscope.api import missed_budgets, open_run, replay, replay_async
-    from turnscope.audio_fixtures.errors import InputError
-    from turnscope.instrumentation.records import TurnRecord
-    from turnscope.runs.reader import Run
-    from turnscope.watching.observer import Observer
+    from turnscope.core.errors import InputError
+    from turnscope.instrumentation.records.turn_record import TurnRecord
+    from turnscope.results.reader import Run
+    from turnscope.watch.observer import Observer
 
 # ONNX Runtime 1.32 otherwise sends usage events to Microsoft. It reads this when it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -31,10 +31,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "InputError": "audio_fixtures.errors",
-    "Observer": "watching.observer",
-    "Run": "runs.reader",
-    "TurnRecord": "instrumentation.records",
+    "InputError": "core.errors",
+    "Observer": "watch.observer",
+    "Run": "results.reader",
+    "TurnRecord": "instrumentation.records.turn_record",
 }
 
 if not TYPE_CHECKING:

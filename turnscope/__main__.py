@@ -1,3 +1,3 @@
-from turnscope.cli import main
+from turnscope.cli.main import main
 
 main()

@@ -8,15 +8,15 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.audio_fixtures.validation import validate
-from turnscope.pipeline.configure import load_settings
-from turnscope.pipeline.dial.call import Destination
-from turnscope.runs import reader
-from turnscope.runs.agents import gather_inputs, open_agent, record_call, scripted
-from turnscope.runs.reader import Run
-from turnscope.runs.writer import check_folder
-from turnscope.studies.budgets import check_turns, parse_budgets
+from turnscope.caller.agents import gather_inputs, open_agent, record_call, scripted
+from turnscope.caller.outbound_call import Destination
+from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
+from turnscope.core.validation import validate
+from turnscope.judging.budgets import check_turns, parse_budgets
+from turnscope.results import reader
+from turnscope.results.reader import Run
+from turnscope.results.writer import check_folder
 from turnscope.views.budgets import miss_sentence
 from turnscope.views.html import write_report
 

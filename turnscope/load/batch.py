@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from turnscope.instrumentation.marks import Mark
-from turnscope.instrumentation.records import Record
+from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.instrumentation.records.turn_record import Record
 
 
 class Resources(Record):

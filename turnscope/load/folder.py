@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from turnscope.instrumentation.export import Collector
-from turnscope.instrumentation.health import Health, HealthTally
-from turnscope.instrumentation.ledger import Ledger
-from turnscope.instrumentation.marks import Kind
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.instrumentation.spans import Json, TraceContext, build_trace
+from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.records.ledger import Ledger
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.health import Health, HealthTally
+from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.telemetry.spans import Json, TraceContext, build_trace
+from turnscope.judging.budgets import Budget, parse_budgets
+from turnscope.judging.capacity import Call, Capacity, Sampled, judge_capacity
 from turnscope.load.batch import Batch
-from turnscope.load.capacity import Call, Capacity, Sampled, judge_capacity
-from turnscope.runs.lines import LineWriter
-from turnscope.runs.manifest import MARKS, SPANS, TURNS, Manifest
-from turnscope.runs.reader import read_lines, read_manifest, read_turns
-from turnscope.studies.budgets import Budget, parse_budgets
+from turnscope.results.jsonl import LineWriter
+from turnscope.results.manifest import MARKS, SPANS, TURNS, Manifest
+from turnscope.results.reader import read_lines, read_manifest, read_turns
 
 RESOURCES = "resources.jsonl"
 CALLS = "calls.jsonl"

@@ -16,15 +16,15 @@ from typing import Any, TypeVar
 
 import psutil
 
-from turnscope.instrumentation.levels import Pcm
-from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.instrumentation.secrets import brief, remember_url
+from turnscope.caller.agents import open_agent
+from turnscope.caller.outbound_call import Destination
+from turnscope.caller.script import Script
+from turnscope.core.audio_format import Pcm
+from turnscope.core.process import prepare_process
+from turnscope.core.secrets import brief, remember_url
+from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.load.batch import Batch, Resources
-from turnscope.pipeline.dial.call import Destination
-from turnscope.pipeline.process import prepare_process
-from turnscope.pipeline.script import Script
 from turnscope.pipeline.settings import Settings
-from turnscope.runs.agents import open_agent
 
 T = TypeVar("T")
 

@@ -14,10 +14,10 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 from urllib.parse import urlsplit
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.secrets import brief
+from turnscope.core.errors import InputError
+from turnscope.core.secrets import brief
 from turnscope.load.host import CallHost, Job, call_local_host
-from turnscope.pipeline.compute import usable_cores
+from turnscope.pipeline.model_scheduler import usable_cores
 
 CALLS_A_PROCESS = 16
 _CORES_A_MODEL = 4

@@ -3,10 +3,10 @@
 from contextlib import aclosing
 from itertools import pairwise
 
-from turnscope.instrumentation.attempts import time_per_token
-from turnscope.pipeline.remote.chat import ChatClient
-from turnscope.pipeline.services import ServiceError, Token, Usage
-from turnscope.pipeline.tts.chunker import Chunker
+from turnscope.instrumentation.records.attempts import time_per_token
+from turnscope.pipeline.chunker import Chunker
+from turnscope.pipeline.providers.interfaces import ServiceError, Token, Usage
+from turnscope.pipeline.providers.openai.chat import ChatClient
 from turnscope.probes.prober import Prober, Trial
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.targets import Target

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from turnscope.instrumentation.levels import SAMPLES_PER_MS, WINDOW, Audio, audible_windows
+from turnscope.core.audio_format import SAMPLES_PER_MS, WINDOW, Audio, audible_windows
 
 
 class Player:

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from turnscope.pipeline.remote.http import Exchange, Server
-from turnscope.pipeline.services import Request
+from turnscope.pipeline.providers.http import Exchange, Server
+from turnscope.pipeline.providers.interfaces import Request
 
 
 class Named(Protocol):

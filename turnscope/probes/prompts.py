@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.audio_fixtures.text import read_text
+from turnscope.core.errors import InputError
+from turnscope.core.text_files import read_text
 
 BUNDLED = {name: Path(__file__).with_name(f"{name}_prompts.json") for name in ("llm", "tts")}
 MOST_INPUT_TOKENS = 2_000_000

@@ -4,17 +4,17 @@ import base64
 import time
 from typing import Any
 
-from turnscope.instrumentation.levels import RATE, to_audio
-from turnscope.instrumentation.resampling import Resampler
-from turnscope.pipeline.remote.realtime import (
+from turnscope.core.audio_format import RATE, to_audio
+from turnscope.core.resampling import Resampler
+from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.pipeline.providers.openai.realtime import (
     WIRE_RATE,
     RealtimeClient,
     RealtimeSession,
     conversation,
     failure_of,
 )
-from turnscope.pipeline.service_settings import SYSTEM_PROMPT
-from turnscope.pipeline.services import ServiceError
+from turnscope.pipeline.providers.settings import SYSTEM_PROMPT
 from turnscope.probes.player import Player
 from turnscope.probes.prober import Prober, Trial
 from turnscope.probes.speech import Speaking, Utterance, alongside

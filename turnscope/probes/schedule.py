@@ -9,13 +9,13 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.marks import new_request_id
-from turnscope.instrumentation.records import Record
-from turnscope.pipeline.remote.http import SetupError, UnreachableError
-from turnscope.pipeline.services import Request, ServiceError
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import new_request_id
+from turnscope.instrumentation.records.request_record import Level, RequestRecord
+from turnscope.instrumentation.records.turn_record import Record
+from turnscope.pipeline.providers.http import SetupError, UnreachableError
+from turnscope.pipeline.providers.interfaces import Request, ServiceError
 from turnscope.probes.prober import Named, Prober, Trial
-from turnscope.probes.records import Level, RequestRecord
 from turnscope.probes.targets import Target
 
 _DEFAULT_REQUESTS, _DEFAULT_WAVES = 20, 5

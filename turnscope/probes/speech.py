@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
-from turnscope.instrumentation.levels import SAMPLES_PER_MS, Audio, Pcm, to_pcm
-from turnscope.instrumentation.marks import Mark
-from turnscope.pipeline.caller import ScriptedCaller
-from turnscope.pipeline.line import FRAME, FRAME_MS
-from turnscope.pipeline.script import Cue, Script
+from turnscope.caller.script import Cue, Script
+from turnscope.caller.scripted_caller import ScriptedCaller
+from turnscope.core.audio_format import SAMPLES_PER_MS, Audio, Pcm, to_pcm
+from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.pipeline.settings import CallerSettings
+from turnscope.pipeline.transports.base import FRAME, FRAME_MS
 
 _LEAD_IN_MS, _TAIL_MS = 300, 200
 

@@ -5,14 +5,14 @@ import json
 import time
 from contextlib import suppress
 
-from turnscope.instrumentation.levels import RATE
-from turnscope.instrumentation.spans import operation_key, span_id
-from turnscope.instrumentation.wer import word_errors
-from turnscope.pipeline.remote.audio import TranscriptionClient
-from turnscope.pipeline.remote.http import Server, Socket, receive, trace_headers
-from turnscope.pipeline.remote.keys import DEEPGRAM, find_key
-from turnscope.pipeline.remote.realtime import RealtimeClient, RealtimeSession, transcription
-from turnscope.pipeline.services import ServiceError
+from turnscope.core.audio_format import RATE
+from turnscope.instrumentation.stats.word_errors import word_errors
+from turnscope.instrumentation.telemetry.spans import operation_key, span_id
+from turnscope.pipeline.providers.http import Server, Socket, receive, trace_headers
+from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.pipeline.providers.keys import DEEPGRAM, find_key
+from turnscope.pipeline.providers.openai.audio import TranscriptionClient
+from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession, transcription
 from turnscope.probes.prober import Prober, Trial
 from turnscope.probes.speech import Speaking, Utterance, alongside
 from turnscope.probes.targets import Target

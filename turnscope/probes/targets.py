@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.audio_fixtures.text import read_toml
-from turnscope.audio_fixtures.validation import Strict, validate
-from turnscope.pipeline.remote.keys import DEEPGRAM, OPENAI, Vendor, find_key
-from turnscope.pipeline.remote.realtime import DEFAULT_MODEL
-from turnscope.pipeline.service_settings import Endpoint
+from turnscope.core.errors import InputError
+from turnscope.core.text_files import read_toml
+from turnscope.core.validation import Strict, validate
+from turnscope.pipeline.providers.keys import DEEPGRAM, OPENAI, Vendor, find_key
+from turnscope.pipeline.providers.openai.realtime import DEFAULT_MODEL
+from turnscope.pipeline.providers.settings import Endpoint
 
 _OWN_KEYS = {
     "llm": ("stream", "max_tokens"),

@@ -2,8 +2,8 @@
 
 from contextlib import aclosing
 
-from turnscope.pipeline.remote.audio import SpeechClient
-from turnscope.pipeline.services import ServiceError
+from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.pipeline.providers.openai.audio import SpeechClient
 from turnscope.probes.player import Player
 from turnscope.probes.prober import Prober, Trial
 from turnscope.probes.prompts import Prompt

@@ -8,9 +8,9 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.marks import new_request_id
-from turnscope.pipeline.services import ServiceError
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import new_request_id
+from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.stack import Stack
 from turnscope.server import chat, speech, transcriptions
 from turnscope.server.protocol import REQUEST_ID, error_body, model_name

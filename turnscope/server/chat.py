@@ -8,9 +8,9 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from turnscope.pipeline.services import Message, Request, ServiceError, Usage
+from turnscope.pipeline.processors.base import with_deadline
+from turnscope.pipeline.providers.interfaces import Message, Request, ServiceError, Usage
 from turnscope.pipeline.stack import Stack
-from turnscope.pipeline.stage import with_deadline
 from turnscope.server.protocol import REQUEST_ID, EventStream, error_body, model_name, read_body
 
 _DEFAULT_MAX_TOKENS = 256

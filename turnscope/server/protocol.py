@@ -5,8 +5,8 @@ from typing import Any
 
 from aiohttp import web
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.audio_fixtures.validation import M, validate
+from turnscope.core.errors import InputError
+from turnscope.core.validation import M, validate
 from turnscope.pipeline.stack import Stack
 
 REQUEST_ID = web.RequestKey("request_id", str)

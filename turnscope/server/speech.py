@@ -9,11 +9,11 @@ import av
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from turnscope.instrumentation.levels import RATE, Audio
-from turnscope.pipeline.services import Request, ServiceError
+from turnscope.core.audio_format import RATE, Audio
+from turnscope.pipeline.chunker import spoken_form
+from turnscope.pipeline.processors.base import with_deadline
+from turnscope.pipeline.providers.interfaces import Request, ServiceError
 from turnscope.pipeline.stack import Stack
-from turnscope.pipeline.stage import with_deadline
-from turnscope.pipeline.tts.chunker import spoken_form
 from turnscope.server.protocol import REQUEST_ID, EventStream, read_body
 
 # What OpenAI's `pcm` is, and so what every client assumes.

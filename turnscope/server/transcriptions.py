@@ -8,11 +8,11 @@ from pathlib import Path
 from aiohttp import web
 
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.instrumentation.levels import RATE, Audio
-from turnscope.pipeline.services import Request
+from turnscope.core.audio_format import RATE, Audio
+from turnscope.core.errors import InputError
+from turnscope.pipeline.processors.stt import next_cut
+from turnscope.pipeline.providers.interfaces import Request
 from turnscope.pipeline.stack import Stack
-from turnscope.pipeline.stt.stage import next_cut
 from turnscope.server.protocol import REQUEST_ID, EventStream
 
 

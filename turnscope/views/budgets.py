@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from turnscope.studies.budgets import Verdict
+from turnscope.judging.budgets import Verdict
 from turnscope.views.document import Line, Section, Table
 from turnscope.views.text import plain
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from turnscope.instrumentation.intervals import Interval
+from turnscope.instrumentation.stats.intervals import Interval
 
 _WIDTH, _HEIGHT = 760, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 30, 26, 44

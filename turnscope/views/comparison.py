@@ -1,6 +1,6 @@
 """What a comparison found."""
 
-from turnscope.studies.compare import ENOUGH, Comparison, GroupComparison
+from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison
 from turnscope.views.charts import Ranges
 from turnscope.views.document import Document, Line, Section, Table
 from turnscope.views.wording import counted, figure, ms, with_interval

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from turnscope.audio_fixtures.errors import InputError
-from turnscope.runs.manifest import write_whole
+from turnscope.core.errors import InputError
+from turnscope.results.manifest import write_whole
 from turnscope.views import charts
 from turnscope.views.text import plain
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from turnscope.instrumentation.records import STAGES, TurnRecord
-from turnscope.instrumentation.summary import is_timed, slowest
-from turnscope.runs.manifest import AUDIO, REPORT
-from turnscope.runs.reader import Run
+from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
+from turnscope.instrumentation.stats.summary import is_timed, slowest
+from turnscope.results.manifest import AUDIO, REPORT
+from turnscope.results.reader import Run
 from turnscope.views import wording
 from turnscope.views.document import Section, templates, write_file
 from turnscope.views.page_audio import PageAudio

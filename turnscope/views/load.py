@@ -1,6 +1,6 @@
 """What a load run found."""
 
-from turnscope.load.capacity import Capacity, LevelResult
+from turnscope.judging.capacity import Capacity, LevelResult
 from turnscope.load.folder import Load
 from turnscope.views import wording
 from turnscope.views.budgets import budget_section

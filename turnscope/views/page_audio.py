@@ -8,7 +8,7 @@ import av
 import numpy as np
 import soundfile
 
-from turnscope.instrumentation.levels import RATE, SAMPLES_PER_MS, Pcm
+from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Pcm
 
 PEAK_MS = 10
 # At 32 kbit/s this makes a page of about 8 MB. A longer call's page plays the call.wav beside it.

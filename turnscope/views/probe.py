@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from turnscope.instrumentation.summary import Spread
-from turnscope.probes.folder import Probe
-from turnscope.probes.summary import Group, grouped
+from turnscope.instrumentation.stats.probe_summary import Group, grouped
+from turnscope.instrumentation.stats.summary import Spread
+from turnscope.results.probe import Probe
 from turnscope.views import wording
 from turnscope.views.charts import Plot, Ranges, Series
 from turnscope.views.document import Document, Line, Section, Table

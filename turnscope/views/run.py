@@ -1,6 +1,6 @@
 """A call's summary, for Markdown."""
 
-from turnscope.runs.reader import Run
+from turnscope.results.reader import Run
 from turnscope.views import wording
 from turnscope.views.document import Document, Line, Section, Table
 from turnscope.views.wording import figure

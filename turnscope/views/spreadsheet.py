@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Sequence
 
-from turnscope.instrumentation.records import STAGES, TurnRecord
-from turnscope.probes.records import RequestRecord
+from turnscope.instrumentation.records.request_record import RequestRecord
+from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.views.text import plain
 
 _FIGURES = (

@@ -3,9 +3,9 @@
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from turnscope.instrumentation.levels import Pcm, to_audio, window_dbfs
-from turnscope.instrumentation.marks import Kind, Mark
-from turnscope.pipeline.line import CallSink
+from turnscope.core.audio_format import Pcm, to_audio, window_dbfs
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.pipeline.transports.base import CallSink
 from turnscope.views.text import plain
 
 _METER = 12

@@ -1,6 +1,6 @@
 """What a sweep found."""
 
-from turnscope.studies.sweep import BEST, Point, Sweep
+from turnscope.judging.sweep import BEST, Point, Sweep
 from turnscope.views import wording
 from turnscope.views.charts import Plot, Series
 from turnscope.views.document import Document, Line, Section, Table

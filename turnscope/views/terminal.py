@@ -6,10 +6,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from turnscope.instrumentation.records import TurnRecord
-from turnscope.instrumentation.summary import Spread, slowest
-from turnscope.runs.manifest import REPORT
-from turnscope.runs.reader import Run
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.summary import Spread, slowest
+from turnscope.results.manifest import REPORT
+from turnscope.results.reader import Run
 from turnscope.views import wording
 from turnscope.views.document import Section, show_section
 from turnscope.views.text import plain

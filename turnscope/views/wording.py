@@ -3,11 +3,11 @@
 from decimal import Decimal
 from pathlib import Path
 
-from turnscope.instrumentation.intervals import Interval
-from turnscope.instrumentation.records import STAGES, Overlap, TurnRecord
-from turnscope.instrumentation.summary import Spread, Summary
-from turnscope.runs.manifest import Header
-from turnscope.runs.reader import Run
+from turnscope.instrumentation.records.turn_record import STAGES, Overlap, TurnRecord
+from turnscope.instrumentation.stats.intervals import Interval
+from turnscope.instrumentation.stats.summary import Spread, Summary
+from turnscope.results.manifest import Header
+from turnscope.results.reader import Run
 
 TOO_FEW = "* Too few samples to trust: p50 needs 3, p90 10, p95 20 and p99 100."
 _AMOUNTS = {

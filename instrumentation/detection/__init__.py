@@ -1,0 +1,1 @@
+"""From audio to events: speech edges, the caller's turns and the agent's replies."""

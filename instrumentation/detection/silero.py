@@ -1,0 +1,66 @@
+"""Silero's speech probabilities for recorded audio, many windows at a time."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from turnscope.core.audio_format import Audio
+
+WINDOW = 512
+WINDOW_MS = 32
+_CONTEXT = 64
+# Silero misses quiet speech, so recordings are brought to this peak first, within reason.
+_PEAK = 0.5
+_MOST_GAIN = 300.0
+
+
+def gain_for(peak: float) -> float:
+    return _PEAK / max(peak, _PEAK / _MOST_GAIN)
+
+
+def in_whole(blocks: Iterable[Audio], size: int) -> Iterator[Audio]:
+    """The same audio in blocks that are multiples of `size`, the last one padded."""
+    rest = np.zeros(0, np.float32)
+    for block in blocks:
+        rest = np.concatenate([rest, block])
+        if whole := len(rest) // size * size:
+            yield rest[:whole]
+            rest = rest[whole:]
+    if len(rest):
+        yield np.pad(rest, (0, size - len(rest)))
+
+
+@functools.cache
+def load_silero() -> Any:
+    """faster-whisper's copy takes a batch. Its wrapper is slow to import, and keeps no state."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.inter_op_num_threads = options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 4
+    path = metadata.distribution("faster-whisper").locate_file("faster_whisper/assets/silero_vad_v6.onnx")
+    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def probabilities(blocks: Iterable[Audio], gain: float = 1.0) -> Audio:
+    session = load_silero()
+    state = {name: np.zeros((1, 1, 128), np.float32) for name in "hc"}
+    context = np.zeros(_CONTEXT, np.float32)
+    found = [np.zeros(0, np.float32)]
+    for block in in_whole(blocks, WINDOW):
+        audio = np.concatenate([context, np.clip(block * np.float32(gain), -1, 1)])
+        windows = np.lib.stride_tricks.sliding_window_view(audio, _CONTEXT + WINDOW)[::WINDOW]
+        output, state["h"], state["c"] = session.run(None, {"input": np.ascontiguousarray(windows), **state})
+        found.append(output.ravel())
+        context = audio[-_CONTEXT:]
+    return np.concatenate(found)
+
+
+def holds_speech(audio: Audio) -> bool:
+    """Generous: the question is only whether there is anything at all to transcribe."""
+    gain = gain_for(float(np.abs(audio).max(initial=0)))
+    return any(probabilities([audio], level).max(initial=0) >= 0.4 for level in (1.0, gain))

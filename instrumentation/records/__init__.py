@@ -1,0 +1,1 @@
+"""From marks to records. No clock, no I/O and no Pipecat."""

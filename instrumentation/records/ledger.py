@@ -1,0 +1,105 @@
+"""Sorts a stream of marks into turns, and forgets each turn once its record is made."""
+
+from collections.abc import Iterable, Sequence
+
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.records.attempts import group_attempts
+from turnscope.instrumentation.records.cost import StoredSettings
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.records.turns import TurnMarks, build_record
+
+_MAY_CLOSE_A_TURN = {
+    Kind.CALLER,
+    Kind.TURN_END,
+    Kind.DONE,
+    Kind.STT_END,
+    Kind.LLM_END,
+    Kind.TTS_END,
+    Kind.TOOL_END,
+    Kind.MODEL_END,
+    Kind.SOUND_END,
+}
+
+
+class Ledger:
+    """The same marks in the same order give the same records, during a call or from marks.jsonl.
+
+    An attempt belongs to the turn in which it began. A turn closes when all of its attempts have
+    finished, and the next turn has begun or a TURN_END mark says that none is about to.
+    """
+
+    def __init__(self, simulated: Sequence[str] = (), settings: StoredSettings | None = None) -> None:
+        self._settings = settings
+        self._simulated = simulated
+        self._marks: list[Mark] = []
+        self._count = 0
+        self._previous_ids: list[str] = []
+        self._closed_attempts: set[int] = set()
+
+    def add(self, mark: Mark) -> list[TurnRecord]:
+        if mark.kind is Kind.CALL_END:
+            return self._close(end=mark)
+        if mark.kind is Kind.HEALTH or mark.attempt in self._closed_attempts:
+            return []
+        self._marks.append(mark)
+        return self._close(end=None) if mark.kind in _MAY_CLOSE_A_TURN else []
+
+    def _close(self, end: Mark | None) -> list[TurnRecord]:
+        records = []
+        while record := self._close_oldest(end):
+            records.append(record)
+        return records
+
+    def _close_oldest(self, end: Mark | None) -> TurnRecord | None:
+        sounds = [mark for mark in self._marks if mark.kind is Kind.CALLER]
+        turns = [sound for sound in sounds if not sound.data.get("backchannel")]
+        if not turns:
+            return None
+        caller = turns[0]
+        if end and end.at_ms < caller.data["end_ms"]:
+            return None  # The call was cut in mid-sentence: there was no wait to measure.
+        closers = turns[1:2] + [mark for mark in self._marks if mark.kind is Kind.TURN_END]
+        if not closers and end is None:
+            return None
+        next_ms = min((mark.at_ms for mark in closers), default=float("inf"))
+        known = group_attempts(self._marks)
+        attempts = [one for one in known if caller.at_ms <= one.start_ms < next_ms]
+        # An attempt that never ends must not hold back the rest of the call.
+        if end is None and len(turns) < 4 and not all(attempt.finished for attempt in attempts):
+            return None
+        turn = TurnMarks(
+            caller=caller,
+            attempts=attempts,
+            sounds=[sound for sound in sounds if sound.at_ms > caller.at_ms],
+            listening=[mark for mark in self._marks if mark.kind in (Kind.SPEECH, Kind.PARTIAL)],
+            call_ended=end is not None and not closers and bool(end.data.get("early")),
+            opening=[] if self._count else [one for one in known if one.start_ms < caller.at_ms],
+        )
+        self._count += 1
+        record = build_record(self._count, turn, self._previous_ids, self._simulated, self._settings)
+        ids = [attempt.request_id for attempt in attempts if attempt.request_id]
+        self._previous_ids = [record.request_id, *ids]
+        self._closed_attempts = {attempt.number for attempt in attempts}
+        self._marks = [
+            mark
+            for mark in self._marks
+            if mark.attempt not in self._closed_attempts
+            and mark is not caller
+            and (mark.at_ms > next_ms or (mark.kind is Kind.CALLER and mark.at_ms == next_ms))
+        ]
+        return record
+
+
+def rebuild(
+    marks: Iterable[Mark], simulated: Sequence[str] = (), settings: StoredSettings | None = None
+) -> list[TurnRecord]:
+    """Records from stored marks. A killed run has no end mark, so its last mark serves as one."""
+    ledger = Ledger(simulated, settings)
+    records = []
+    latest_ms = 0.0
+    for mark in marks:
+        records += ledger.add(mark)
+        if mark.kind is Kind.CALL_END:
+            return records
+        latest_ms = max(latest_ms, mark.at_ms)
+    return records + ledger.add(Mark(latest_ms, Kind.CALL_END, data={"early": True}))

@@ -1,0 +1,124 @@
+"""A probe's record of one request. What was not measured is None, never 0."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from turnscope.instrumentation.records.turn_record import Record
+
+
+@dataclass(frozen=True)
+class ProbeKind:
+    # The figure that targets are ranked by.
+    headline: str
+    figures: tuple[str, ...]
+    details: tuple[str, ...]
+
+
+KINDS = {
+    "llm": ProbeKind(
+        "first_text_ms",
+        (
+            "ttft_ms",
+            "first_text_ms",
+            "first_sentence_ms",
+            "tpot_ms",
+            "total_ms",
+            "input_tokens",
+            "output_tokens",
+        ),
+        ("cached_tokens", "tokens_estimated", "chunks", "buffered"),
+    ),
+    "stt": ProbeKind(
+        "final_ms",
+        ("first_partial_ms", "final_ms"),
+        ("reference", "word_errors", "reference_words", "forced"),
+    ),
+    "tts": ProbeKind(
+        "first_audible_ms",
+        ("ttfb_ms", "first_audible_ms", "real_time_factor", "underrun_ms", "total_ms"),
+        ("underruns", "audio_ms", "buffered"),
+    ),
+    "realtime": ProbeKind(
+        "latency_ms",
+        ("vad_ms", "ttfb_ms", "latency_ms", "underrun_ms"),
+        ("early_replies", "underruns", "audio_ms"),
+    ),
+}
+_OWN_FIELDS = {name for kind in KINDS.values() for name in (*kind.figures, *kind.details)} - {"total_ms"}
+
+
+class Level(Record):
+    """How hard a target is pushed: a closed loop, or an open one."""
+
+    concurrency: int | None = None
+    rate: float | None = None
+    connection: Literal["warm", "cold"] = "warm"
+
+    @property
+    def name(self) -> str:
+        load = f"{self.rate:g}/s" if self.rate else f"{self.concurrency} at once"
+        return load + ", cold" * (self.connection == "cold")
+
+
+class RequestRecord(Level):
+    request: int
+    request_id: str
+    target: str
+    prompt: str
+    ok: bool
+    warmup: bool = False
+    attempt: int = 1
+    error: str | None = None
+    status: int | None = None
+    # When it was due, from the probe's start, and how much later it was begun.
+    start_ms: float
+    queue_ms: float = 0.0
+    in_flight: int = 1
+    connect_ms: float | None = None
+    total_ms: float | None = None
+    elapsed_ms: float
+    text: str | None = None
+    server: dict[str, Any] = {}
+
+    ttft_ms: float | None = None
+    first_text_ms: float | None = None
+    first_sentence_ms: float | None = None
+    tpot_ms: float | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    tokens_estimated: bool = False
+    chunks: int | None = None
+    buffered: bool = False
+
+    first_partial_ms: float | None = None
+    final_ms: float | None = None
+    reference: str | None = None
+    word_errors: int | None = None
+    reference_words: int | None = None
+    forced: bool = False
+
+    ttfb_ms: float | None = None
+    first_audible_ms: float | None = None
+    real_time_factor: float | None = None
+    audio_ms: float | None = None
+    underruns: int | None = None
+    underrun_ms: float | None = None
+
+    vad_ms: float | None = None
+    latency_ms: float | None = None
+    early_replies: int | None = None
+
+    @property
+    def measured(self) -> bool:
+        return not self.warmup and self.attempt == 1
+
+    @property
+    def timed(self) -> bool:
+        return self.ok and self.measured
+
+    def to_json(self, kind: str) -> dict[str, Any]:
+        """Without the fields of the other kinds of probe."""
+        return self.model_dump(
+            mode="json", exclude=_OWN_FIELDS - {*KINDS[kind].figures, *KINDS[kind].details}
+        )

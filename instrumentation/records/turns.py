@@ -1,0 +1,224 @@
+"""Marks in, one turn record out. No clock and no I/O."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from turnscope.instrumentation.marks.kinds import Kind, Mark, first
+from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms, stage_totals
+from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
+from turnscope.instrumentation.records.operations import operations_of
+from turnscope.instrumentation.records.overlaps import measure_overlaps
+from turnscope.instrumentation.records.turn_record import (
+    Aside,
+    Fallback,
+    Operation,
+    Outcome,
+    Speculation,
+    TurnRecord,
+)
+
+_UNMEASURED: dict[str, Timings] = {
+    "stt": {"final_ms": None},
+    "llm": dict.fromkeys(("ttft_ms", "tpot_ms", "input_tokens", "output_tokens")),
+    "tts": {"ttfb_ms": None},
+}
+
+
+@dataclass(frozen=True)
+class TurnMarks:
+    caller: Mark
+    attempts: Sequence[Attempt]
+    # The caller's later sounds: backchannels, then the next turn.
+    sounds: Sequence[Mark]
+    # SPEECH and PARTIAL marks, reaching into the next turn's speech when that is a barge-in.
+    listening: Sequence[Mark]
+    call_ended: bool = False
+    # What the agent began before the caller's first turn.
+    opening: Sequence[Attempt] = ()
+
+
+def build_record(
+    number: int,
+    turn: TurnMarks,
+    taken_ids: Collection[str] = (),
+    simulated: Sequence[str] = (),
+    settings: StoredSettings | None = None,
+) -> TurnRecord:
+    """`taken_ids` are the previous turn's: a pipeline can join what the caller meant as two turns."""
+    caller = turn.caller.data
+    sounded = [(at, attempt) for attempt in turn.attempts if (at := attempt.at(Kind.AUDIBLE)) is not None]
+    replies = [(at, attempt) for at, attempt in sounded if at >= caller["end_ms"]]
+    first_audio_ms, answer = replies[0] if replies else (None, None)
+    # With no reply, the last attempt that was not given up says why.
+    kept = [attempt for attempt in turn.attempts if not attempt.was_cut]
+    main = answer or (kept[-1] if kept else None)
+    own = [attempt for attempt in turn.attempts if answer is None or attempt.start_ms <= answer.start_ms]
+    now_ms = max((attempt.marks[-1].at_ms for attempt in turn.attempts), default=0.0)
+    operations = [
+        operation
+        for attempt in turn.attempts
+        for operation in operations_of(attempt, attempt is main, now_ms)
+    ]
+    dropped = {one.number for one in turn.attempts if one.was_cut and one.at(Kind.AUDIBLE) is None}
+    handovers = [mark for attempt in turn.attempts for mark in attempt.every(Kind.FALLBACK)]
+    made_up = [mark.data["service"] for mark in handovers if mark.data.get("simulated")]
+    request_id, *merged = _request_ids(turn, taken_ids)
+    error = main.error if main else None
+    early_replies = len(sounded) - len(replies)
+    measured: dict[str, Any] = {}
+    outcome: Outcome = "unanswered"
+    if answer and first_audio_ms is not None:
+        outcome = "interrupted" if answer.was_cut else "answered"
+        measured = _reply_fields(turn, answer, first_audio_ms, [attempt for _, attempt in replies])
+    elif not error:
+        measured["note"] = _why_unanswered(turn, main, early_replies)
+    return TurnRecord(
+        turn=number,
+        request_id=request_id,
+        merged_request_ids=merged,
+        outcome="failed" if error else outcome,
+        edges=caller["edges"],
+        source=caller.get("source"),
+        speech_start_ms=caller["onset_ms"],
+        speech_end_ms=caller["end_ms"],
+        early_replies=early_replies,
+        services=_services(turn, main, operations),
+        fallbacks=[
+            Fallback(service=one.data["service"], at_ms=one.at_ms, cause=one.data["cause"])
+            for one in handovers
+        ],
+        greeting=_greeting(turn.opening),
+        usage=turn_usage(operations, dropped, settings or {}),
+        speculation=_speculation(own, answer, operations),
+        decision=main.get(Kind.RELEASE, "reason") if main else None,
+        reference=caller.get("text"),
+        transcript=_transcript(own),
+        reply=_reply_text(operations),
+        error=error,
+        simulated=list(dict.fromkeys([*simulated, *made_up])),
+        operations=operations,
+        **measured,
+    )
+
+
+def _reply_fields(
+    turn: TurnMarks, answer: Attempt, first_audio_ms: float, replies: Sequence[Attempt]
+) -> dict[str, Any]:
+    speech_end_ms = turn.caller.data["end_ms"]
+    waits = answer.waits(speech_end_ms, first_audio_ms, turn.caller.data.get("uplink_ms", 0))
+    filler: Aside | None = None
+    answer_at_ms: float | None = first_audio_ms
+    if answer.at(Kind.FILLER) is not None:
+        answer_at_ms = answer.at(Kind.ANSWER)
+        until_ms = answer_at_ms or answer.get(Kind.SOUND_END, "last_audible_ms") or first_audio_ms
+        filler = Aside(start_ms=first_audio_ms, end_ms=until_ms, text=answer.get(Kind.FILLER, "text"))
+    speech_marks = [mark for mark in turn.listening if mark.kind is Kind.SPEECH]
+    talked_over = [measure_overlaps(reply, turn.sounds, speech_marks) for reply in replies]
+    note = None
+    if answer.was_cut and talked_over[0][1] is None:
+        note = "the reply was stopped by something other than the caller's speech"
+    return {
+        "first_audio_ms": first_audio_ms,
+        "last_audio_ms": answer.get(Kind.SOUND_END, "last_audible_ms"),
+        "latency_ms": gap_ms(speech_end_ms, first_audio_ms),
+        "answer_ms": gap_ms(speech_end_ms, answer_at_ms),
+        "filler": filler,
+        "underrun_ms": answer.get(Kind.SOUND_END, "underrun_ms"),
+        "heard_text": answer.get(Kind.SOUND_END, "text"),
+        "heard_text_estimated": bool(answer.get(Kind.SOUND_END, "estimated")),
+        "stages": stage_totals(waits),
+        "waits": waits,
+        "overlaps": [overlap for overlaps, _ in talked_over for overlap in overlaps],
+        "barge_in": next((barge_in for _, barge_in in talked_over if barge_in), None),
+        "note": note,
+    }
+
+
+def _greeting(attempts: Sequence[Attempt]) -> Aside | None:
+    for attempt in attempts:
+        if (start_ms := attempt.at(Kind.AUDIBLE)) is not None:
+            end_ms = attempt.get(Kind.SOUND_END, "last_audible_ms") or start_ms
+            return Aside(start_ms=start_ms, end_ms=end_ms, text=attempt.get(Kind.SOUND_END, "text"))
+    return None
+
+
+def _reply_text(operations: Sequence[Operation]) -> str | None:
+    texts = [one.text for one in operations if one.used and one.service in ("llm", "model")]
+    return " ".join(filter(None, texts)) or None
+
+
+def _request_ids(turn: TurnMarks, taken: Collection[str]) -> list[str]:
+    """IDs that reached a service come first, so that a cough before the question does not name the turn."""
+    asked = [
+        attempt for attempt in turn.attempts if attempt.at(Kind.LLM_START) or attempt.at(Kind.MODEL_START)
+    ]
+    ids = [attempt.request_id for attempt in asked or turn.attempts[:1]]
+    fresh = [request_id for request_id in dict.fromkeys(ids) if request_id and request_id not in taken]
+    return fresh or [str(turn.caller.request_id)]
+
+
+def _transcript(attempts: Sequence[Attempt]) -> str | None:
+    """Attempts on one utterance each transcribe all of it so far, so the last of each stands."""
+    latest = {
+        attempt.get(Kind.SILENCE, "utterance"): attempt.get(Kind.STT_END, "text")
+        for attempt in attempts
+        if attempt.get(Kind.STT_END, "status") == "ok"
+    }
+    return " ".join(filter(None, latest.values())) if latest else None
+
+
+def _services(turn: TurnMarks, main: Attempt | None, operations: Sequence[Operation]) -> dict[str, Timings]:
+    if main is None or turn.caller.data.get("recorded"):
+        return {}
+    used = {one.service: dict(one.timings) for one in operations if one.used and one.piece == 0}
+    if "model" in used:
+        return {"model": used["model"]}
+    services = {service: unmeasured | used.get(service, {}) for service, unmeasured in _UNMEASURED.items()}
+    onset_ms = turn.caller.data["onset_ms"]
+    partial = first(
+        (mark for mark in turn.listening if onset_ms <= mark.at_ms <= main.start_ms), Kind.PARTIAL
+    )
+    services["stt"]["first_partial_ms"] = gap_ms(onset_ms, partial.at_ms if partial else None)
+    return services
+
+
+def _speculation(
+    attempts: Sequence[Attempt], answer: Attempt | None, operations: Sequence[Operation]
+) -> Speculation | None:
+    guesses = [attempt for attempt in attempts if attempt.get(Kind.SILENCE, "speculative")]
+    if not guesses:
+        return None
+    dropped = {guess.number for guess in guesses if guess is not answer and guess.at(Kind.AUDIBLE) is None}
+    saved_ms = 0.0
+    hit = False
+    if answer and answer.get(Kind.SILENCE, "speculative"):
+        hit = True
+        # The LLM and TTS work towards first audio that was done before the decision allowed it.
+        start_ms, ready_ms, release_ms = map(answer.at, (Kind.LLM_START, Kind.TTS_AUDIO, Kind.RELEASE))
+        if start_ms is not None and ready_ms is not None and release_ms is not None:
+            saved_ms = max(0.0, min(ready_ms, release_ms) - start_ms)
+    wasted_ms = sum(op.end_ms - op.start_ms for op in operations if op.attempt in dropped)
+    return Speculation(
+        hit=hit, saved_ms=round(saved_ms, 2), discarded=len(dropped), wasted_ms=round(wasted_ms, 2)
+    )
+
+
+def _why_unanswered(turn: TurnMarks, main: Attempt | None, early_replies: int) -> str:
+    if early_replies:
+        return "the only reply began before the caller had finished"
+    if turn.caller.data.get("recorded"):
+        return "no reply followed"
+    if main and main.get(Kind.STT_END, "text") == "":
+        return "the transcript was empty"
+    if main and main.get(Kind.DONE, "status") == "backchannel":
+        return "the pipeline took it for a backchannel"
+    if main and main.get(Kind.DONE, "status") == "played":
+        return "the reply held nothing audible"
+    if turn.call_ended:
+        return "the call ended before a reply"
+    if turn.attempts:
+        return "the caller went on before a reply"
+    if first(turn.listening, Kind.SPEECH):
+        return "the VAD never noticed the end of the speech"
+    return "the VAD heard no speech"

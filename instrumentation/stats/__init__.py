@@ -1,0 +1,1 @@
+"""Statistics over records: percentiles, intervals, word errors and the tool's own health."""

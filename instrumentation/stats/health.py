@@ -1,0 +1,100 @@
+"""The tool's check on itself: was the audio delivered on time?"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
+from turnscope.instrumentation.records.turn_record import Record
+
+MAX_PACING_LAG_MS = 10.0
+MAX_FRAME_AGE_MS = 40.0
+STALL_MS = 50.0
+_REPORT_EVERY_MS = 2000.0
+
+
+class Health(Record):
+    valid: bool
+    reasons: list[str] = []
+    frames: int = 0
+    pacing_lag_p99_ms: float | None = None
+    frame_age_p99_ms: float | None = None
+    stalls: int = 0
+    longest_stall_ms: float | None = None
+
+
+class HealthMonitor:
+    """Turns per-frame timings into a mark every two seconds, so that a killed run keeps them too."""
+
+    def __init__(self, sink: MarkSink) -> None:
+        self._sink = sink
+        self._lags: Counter[str] = Counter()
+        self._ages: Counter[str] = Counter()
+        self._stalls: list[float] = []
+        self._reported_ms = self._done_ms = 0.0
+
+    def frame(self, due_ms: float, sent_ms: float, done_ms: float) -> None:
+        """A frame was due, entered the pipeline, and left its far end."""
+        self._lags[_bucket(sent_ms - due_ms)] += 1
+        self._ages[_bucket(done_ms - due_ms)] += 1
+        # Frames that queued behind a stall are late too, but they are the same stall.
+        if (blocked_ms := done_ms - max(due_ms, self._done_ms)) > STALL_MS:
+            self._stalls.append(round(blocked_ms, 1))
+        self._done_ms = done_ms
+        if done_ms - self._reported_ms >= _REPORT_EVERY_MS:
+            self.flush()
+
+    def flush(self) -> None:
+        data = {"pacing_lag_ms": self._lags, "frame_age_ms": self._ages, "stalls_ms": self._stalls}
+        self._sink(Mark(self._done_ms, Kind.HEALTH, data=data))
+        self._lags, self._ages, self._stalls = Counter(), Counter(), []
+        self._reported_ms = self._done_ms
+
+
+class HealthTally:
+    def __init__(self, marks: Iterable[Mark] = ()) -> None:
+        self._lags: Counter[str] = Counter()
+        self._ages: Counter[str] = Counter()
+        self._stalls: list[float] = []
+        for mark in marks:
+            self.add(mark)
+
+    def add(self, mark: Mark) -> None:
+        if mark.kind is Kind.HEALTH:
+            self._lags.update(mark.data["pacing_lag_ms"])
+            self._ages.update(mark.data["frame_age_ms"])
+            self._stalls += mark.data["stalls_ms"]
+
+    def result(self) -> Health | None:
+        """None when no audio was paced."""
+        lag, age = _p99(self._lags), _p99(self._ages)
+        if lag is None or age is None:
+            return None
+        reasons = []
+        if lag > MAX_PACING_LAG_MS:
+            reasons.append(f"audio entered up to {lag:g} ms late (p99; limit {MAX_PACING_LAG_MS:g})")
+        if age > MAX_FRAME_AGE_MS:
+            reasons.append(f"audio was {age:g} ms old once processed (p99; limit {MAX_FRAME_AGE_MS:g})")
+        return Health(
+            valid=not reasons,
+            reasons=reasons,
+            frames=self._lags.total(),
+            pacing_lag_p99_ms=lag,
+            frame_age_p99_ms=age,
+            stalls=len(self._stalls),
+            longest_stall_ms=max(self._stalls, default=None),
+        )
+
+
+def _bucket(ms: float) -> str:
+    """Rounded up, so that the check never flatters."""
+    return f"{math.ceil(max(ms, 0) * 2) / 2:g}"
+
+
+def _p99(counts: Counter[str]) -> float | None:
+    remaining = counts.total() * 0.99
+    for bucket in sorted(counts, key=float):
+        remaining -= counts[bucket]
+        if remaining <= 0:
+            return float(bucket)
+    return None

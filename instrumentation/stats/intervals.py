@@ -1,0 +1,93 @@
+"""Bootstrap confidence intervals, seeded so that the same samples always give the same answer."""
+
+from collections.abc import Callable, Sequence
+from math import comb, sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from turnscope.instrumentation.records.turn_record import Record
+
+Floats = NDArray[np.float64]
+# Of each row.
+Statistic = Callable[[Floats], Floats]
+
+FEWEST = 3
+_RESAMPLES, _FEWEST_RESAMPLES, _MOST_DRAWS = 2000, 200, 1_000_000
+_TRIM = 0.1
+_Z = 1.96
+
+
+class Interval(Record):
+    """At 95%. The ends are None with too few samples."""
+
+    estimate: float
+    low: float | None = None
+    high: float | None = None
+
+    def above(self, level: float) -> bool:
+        return self.low is not None and self.low > level
+
+    def below(self, level: float) -> bool:
+        return self.high is not None and self.high < level
+
+
+def median(rows: Floats) -> Floats:
+    return np.asarray(np.median(rows, axis=1))
+
+
+def median_interval(samples: Sequence[float]) -> Interval:
+    found = interval(samples, median)
+    if found.low is None or found.high is None:
+        return found
+    return Interval(
+        estimate=found.estimate, low=max(found.low, min(samples)), high=min(found.high, max(samples))
+    )
+
+
+def trimmed_mean(rows: Floats) -> Floats:
+    """Nearly as sharp as the mean, but one stalled turn cannot hide a change in the rest."""
+    cut = int(rows.shape[1] * _TRIM)
+    return np.asarray(np.sort(rows, axis=1)[:, cut : rows.shape[1] - cut].mean(axis=1))
+
+
+def interval(samples: Sequence[float], statistic: Statistic) -> Interval:
+    estimate, resampled = _bootstrap(samples, statistic, seed=0)
+    return _around(estimate, resampled, len(samples))
+
+
+def difference(before: Sequence[float], after: Sequence[float], statistic: Statistic) -> Interval:
+    """For samples that are not paired. Paired ones take `interval` of their differences."""
+    count = _resamples(max(len(before), len(after)))
+    (old, olds), (new, news) = _bootstrap(before, statistic, 0, count), _bootstrap(after, statistic, 1, count)
+    return _around(new - old, news - olds, min(len(before), len(after)))
+
+
+def chance_of_as_many(failed: int, count: int, others_failed: int, others: int) -> float:
+    """Fisher's exact test: the chance that this group has so many of the failures, if both are alike."""
+    total = failed + others_failed
+    ways = sum(comb(count, own) * comb(others, total - own) for own in range(failed, min(total, count) + 1))
+    return ways / comb(count + others, total)
+
+
+def _resamples(size: int) -> int:
+    return min(max(_MOST_DRAWS // size, _FEWEST_RESAMPLES), _RESAMPLES)
+
+
+def _bootstrap(
+    samples: Sequence[float], statistic: Statistic, seed: int, count: int = 0
+) -> tuple[float, Floats]:
+    values = np.asarray(samples, np.float64)
+    draws = np.random.default_rng(seed).choice(values, (count or _resamples(len(values)), len(values)))
+    return float(statistic(values[None])[0]), statistic(draws)
+
+
+def _around(estimate: float, resampled: Floats, count: int) -> Interval:
+    if count < FEWEST:
+        return Interval(estimate=round(estimate, 2))
+    # A plain percentile interval is too narrow for few samples. This widens it to Student's t.
+    freedom = count - 1
+    student = _Z + 2.37 / freedom + 2.82 / freedom**2 + 3.6 / freedom**3
+    widening = student / _Z * sqrt(count / freedom)
+    low, high = (estimate + (np.percentile(resampled, [2.5, 97.5]) - estimate) * widening).tolist()
+    return Interval(estimate=round(estimate, 2), low=round(low, 2), high=round(high, 2))

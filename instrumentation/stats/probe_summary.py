@@ -1,0 +1,241 @@
+"""Statistics over a probe's requests, the ranking of its targets, and reasons for doubt."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
+from turnscope.instrumentation.records.turn_record import Record
+from turnscope.instrumentation.stats import intervals
+from turnscope.instrumentation.stats.intervals import Interval
+from turnscope.instrumentation.stats.summary import Spread, spread
+
+K = TypeVar("K")
+
+MAX_CLIENT_LAG_MS = 10.0
+_COLD_RATIO, _COLD_MS = 1.5, 50
+_SIGNIFICANT = 0.05
+
+
+class Group(Record):
+    """One target at one level."""
+
+    target: str
+    level: str
+    requests: int
+    failed: int
+    requests_per_s: float | None
+    most_in_flight: int
+    figures: dict[str, Spread]
+    by_prompt: dict[str, dict[str, Spread]]
+    # The headline figure on `reused` connections and on `new` ones.
+    by_connection: dict[str, Spread]
+    server: dict[str, Spread]
+    wer: float | None = None
+    early_reply_share: float | None = None
+    underrun_share: float | None = None
+
+
+class Place(Record):
+    level: str
+    target: str
+    rank: int
+    median: Interval | None
+    # Against the first, request by request.
+    behind: Interval | None = None
+    verdict: str
+
+
+class ProbeSummary(Record):
+    headline: str
+    requests: int
+    # Requests whose last attempt failed.
+    failed: int
+    warmup: int
+    retries: int
+    errors: dict[str, int]
+    groups: list[Group]
+    ranking: list[Place]
+    warnings: list[str]
+
+
+def grouped(
+    records: Iterable[RequestRecord], key: Callable[[RequestRecord], K]
+) -> dict[K, list[RequestRecord]]:
+    groups: dict[K, list[RequestRecord]] = {}
+    for record in sorted(records, key=lambda record: (record.request, record.attempt)):
+        groups.setdefault(key(record), []).append(record)
+    return groups
+
+
+def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[str, float]) -> ProbeSummary:
+    """`lags` gives this process's own lateness at each level, in ms at the 95th percentile."""
+    headline = KINDS[kind].headline
+    measured = [record for record in records if record.measured]
+    groups = grouped(measured, lambda record: (record.target, record.name))
+    attempts = grouped((record for record in records if not record.warmup), lambda record: record.request)
+    return ProbeSummary(
+        headline=headline,
+        requests=len(measured),
+        failed=sum(not tries[-1].ok for tries in attempts.values()),
+        warmup=sum(record.warmup and record.attempt == 1 for record in records),
+        retries=sum(record.attempt > 1 for record in records),
+        errors=dict(Counter(record.error for record in records if record.error).most_common(10)),
+        groups=[_group(kind, own) for own in groups.values()],
+        ranking=[
+            place
+            for own in grouped(measured, lambda one: one.name).values()
+            for place in _rank(own, headline)
+        ],
+        warnings=[*_client_warnings(groups, lags), *_server_warnings(records, headline)],
+    )
+
+
+def _group(kind: str, records: Sequence[RequestRecord]) -> Group:
+    timed = [record for record in records if record.timed]
+
+    def figures(chosen: Sequence[RequestRecord]) -> dict[str, Spread]:
+        names = ("connect_ms", *KINDS[kind].figures, *["queue_ms"] * bool(records[0].rate))
+        return {name: spread(getattr(record, name) for record in chosen) for name in names}
+
+    def share(flags: Sequence[int | None]) -> float | None:
+        known = [flag > 0 for flag in flags if flag is not None]
+        return round(sum(known) / len(known), 4) if known else None
+
+    by_connection = grouped(timed, lambda record: "reused" if record.connect_ms is None else "new")
+    names = dict.fromkeys(name for record in timed for name in record.server if "id" not in name.split("-"))
+    server = {name: spread(_number(record.server.get(name)) for record in timed) for name in names}
+    words = sum(record.reference_words or 0 for record in timed)
+    return Group(
+        target=records[0].target,
+        level=records[0].name,
+        requests=len(records),
+        failed=len(records) - len(timed),
+        requests_per_s=round(len(timed) / busy_ms * 1000, 2) if (busy_ms := _busy_ms(records)) else None,
+        most_in_flight=max(record.in_flight for record in records),
+        figures=figures(timed),
+        by_prompt={name: figures(own) for name, own in grouped(timed, lambda record: record.prompt).items()},
+        by_connection={
+            name: spread(getattr(record, KINDS[kind].headline) for record in own)
+            for name, own in by_connection.items()
+        },
+        server={name: values for name, values in server.items() if values.n},
+        wer=round(sum(record.word_errors or 0 for record in timed) / words, 4) if words else None,
+        early_reply_share=share([record.early_replies for record in records]),
+        underrun_share=share([record.underruns for record in timed]),
+    )
+
+
+def _busy_ms(records: Sequence[RequestRecord]) -> float:
+    """The time that these requests took up, which leaves out other targets' turns."""
+    total = until = 0.0
+    for record in sorted(records, key=lambda record: record.start_ms):
+        end = record.start_ms + max(record.elapsed_ms, 1000 / record.rate if record.rate else 0)
+        total, until = total + max(end - max(record.start_ms, until), 0), max(until, end)
+    return total
+
+
+def _number(value: object) -> float | None:
+    try:
+        number = float(str(value))
+    except ValueError:
+        return None
+    return number if abs(number) < float("inf") else None
+
+
+def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
+    """Each target was sent the same cases in the same order, so its nth request pairs with the others'."""
+    samples: dict[str, list[float | None]] = {
+        target: [getattr(record, headline) if record.ok else None for record in own]
+        for target, own in grouped(records, lambda record: record.target).items()
+    }
+    if len(samples) < 2:
+        return []
+
+    def median_with_failures(target: str) -> float:
+        """So that failing its slow requests cannot win a target first place."""
+        values = sorted(float("inf") if value is None else value for value in samples[target])
+        return values[(len(values) - 1) // 2] + values[len(values) // 2]
+
+    places = []
+    order = sorted(samples, key=median_with_failures)
+    best = samples[order[0]]
+    for rank, target in enumerate(order, 1):
+        own = samples[target]
+        known = [value for value in own if value is not None]
+        gaps = [b - a for a, b in zip(best, own, strict=False) if a is not None and b is not None]
+        behind = intervals.interval(gaps, intervals.trimmed_mean) if gaps and rank > 1 else None
+        if not known:
+            verdict = "no answers"
+        elif rank == 1:
+            verdict = "fastest"
+        elif (
+            intervals.chance_of_as_many(own.count(None), len(own), best.count(None), len(best)) < _SIGNIFICANT
+        ):
+            verdict = "fails more"
+        elif behind is None or behind.low is None:
+            verdict = "too few samples"
+        else:
+            verdict = "slower" if behind.above(0) else "no clear difference"
+        median = intervals.median_interval(known) if known else None
+        places.append(
+            Place(
+                level=records[0].name, target=target, rank=rank, median=median, behind=behind, verdict=verdict
+            )
+        )
+    unclear = next(
+        (one.verdict for one in places if one.verdict in ("no clear difference", "too few samples")), None
+    )
+    return [places[0].model_copy(update={"verdict": unclear}), *places[1:]] if unclear else places
+
+
+def _client_warnings(
+    groups: Mapping[tuple[str, str], Sequence[RequestRecord]], lags: Mapping[str, float]
+) -> Iterable[str]:
+    for level, lag_ms in lags.items():
+        if lag_ms > MAX_CLIENT_LAG_MS:
+            yield (
+                f"The client is the bottleneck at {level}: it ran {lag_ms:.0f} ms late (p95), "
+                "and that is in the "
+                "figures. Lower the load, or probe from a machine that is less busy."
+            )
+    for (target, level), records in groups.items():
+        most = max(record.in_flight for record in records)
+        if most < (records[0].concurrency or 0):
+            yield f"{target} never had more than {most} in flight at {level}. Raise --requests or --duration."
+
+
+def _server_warnings(records: Sequence[RequestRecord], headline: str) -> Iterable[str]:
+    for target, own in grouped(records, lambda record: record.target).items():
+        timed = [record for record in own if record.timed]
+        if sum(record.buffered for record in timed) * 2 >= len(timed) > 0:
+            yield (
+                f"{target}'s stream came in bursts or all at once. The server, or a proxy, "
+                "seems to buffer it."
+            )
+        first = own[0]
+        like = [one for one in own[1:] if one.ok and (one.prompt, one.name) == (first.prompt, first.name)]
+        usual = spread(getattr(one, headline) for one in like or own[1:] if one.ok).p50
+        first_ms = getattr(first, headline) if first.ok else None
+        if first_ms and usual is not None and first_ms > max(usual * _COLD_RATIO, usual + _COLD_MS):
+            place = (
+                "It was a warm-up, so it is left out"
+                if first.warmup
+                else "It is in the figures: add --warmup"
+            )
+            yield (
+                f"{target}'s first request was cold: {first_ms:,.0f} ms against {usual:,.0f} later. {place}."
+            )
+        if sum(one.cached_tokens or 0 for one in timed) * 2 > sum(one.input_tokens or 0 for one in timed):
+            yield f"{target} read most of its input from a prefix cache. --input-tokens measures without one."
+        if any(record.tokens_estimated for record in timed):
+            yield f"{target} gave no usage, so its chunks are counted as tokens, and tpot_ms is an estimate."
+        if silent := sum(getattr(record, headline) is None for record in timed):
+            yield (
+                f"{silent} of {target}'s replies had nothing to say aloud. If it reasons, raise --max-tokens."
+            )
+        if forced := sum(record.forced for record in timed):
+            yield (
+                f"{target} did not end {forced} of the utterances within 3 s, and was told to. "
+                "Try --finalize."
+            )

@@ -1,0 +1,173 @@
+"""Statistics over turn records."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from turnscope.instrumentation.records.cost import total_usage
+from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, Record, TurnRecord, Usage
+from turnscope.instrumentation.stats.word_errors import word_errors
+
+# With fewer samples than this, a percentile is little more than one of the extremes.
+MIN_SAMPLES = {"p50": 3, "p90": 10, "p95": 20, "p99": 100}
+
+
+class Spread(Record):
+    n: int
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    too_few: list[str] = []
+
+
+class WordErrors(Record):
+    rate: float
+    errors: int
+    words: int
+    turns: int
+
+
+class SpeculationTotals(Record):
+    turns: int
+    hits: int
+    saved_ms: Spread
+    discarded: int
+    wasted_ms: float
+
+
+class Summary(Record):
+    turns: int
+    outcomes: dict[str, int]
+    latency_ms: Spread
+    answer_ms: Spread
+    stages: dict[str, Spread]
+    largest_stage: str | None
+    services: dict[str, Spread]
+    early_reply_turns: int
+    early_reply_share: float | None
+    underrun_turns: int
+    barge_ins: int
+    stop_ms: Spread
+    overlaps: dict[str, int]
+    unexpected_overlaps: int
+    wer: WordErrors | None
+    speculation: SpeculationTotals | None
+    # Turns in which each service's fallback was asked.
+    fallbacks: dict[str, int] = {}
+    filler_turns: int = 0
+    usage: Usage | None = None
+    cost_per_turn: float | None = None
+    cost_per_minute: float | None = None
+    auto_edge_turns: int
+    simulated: list[str]
+
+
+def spread(samples: Iterable[float | None]) -> Spread:
+    values = [sample for sample in samples if sample is not None]
+    if not values:
+        return Spread(n=0)
+    found = np.percentile(values, [int(name[1:]) for name in MIN_SAMPLES])
+    # Ratios need more places than milliseconds do.
+    places = 4 if max(values) < 10 else 2
+    return Spread(
+        n=len(values),
+        mean=round(float(np.mean(values)), places),
+        too_few=[name for name, needed in MIN_SAMPLES.items() if len(values) < needed],
+        **{name: round(float(value), places) for name, value in zip(MIN_SAMPLES, found, strict=True)},
+    )
+
+
+def is_timed(record: TurnRecord) -> bool:
+    """Whether a turn enters percentiles. An interrupted one that sounded does; a failed one does not."""
+    return record.outcome != "failed" and record.latency_ms is not None
+
+
+def slowest(records: Iterable[TurnRecord]) -> TurnRecord | None:
+    return max(filter(is_timed, records), key=lambda record: record.latency_ms or 0, default=None)
+
+
+def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
+    timed = [record for record in records if is_timed(record)]
+    stages = {stage: spread(record.stages.get(stage) for record in timed) for stage in STAGES}
+    stages = {stage: values for stage, values in stages.items() if values.n}
+    seen = [stage for stage in stages if stage != "other"]
+    overlaps = [overlap for record in records for overlap in record.overlaps]
+    barge_ins = [record.barge_in for record in records if record.barge_in]
+    early = sum(record.early_replies > 0 for record in records)
+    usage = total_usage([record.usage for record in records if record.usage])
+    cost = usage.cost if usage else None
+    call_ends = {record.call: max(record.speech_end_ms, record.last_audio_ms or 0) for record in records}
+    return Summary(
+        turns=len(records),
+        outcomes={outcome: sum(record.outcome == outcome for record in records) for outcome in OUTCOMES},
+        latency_ms=spread(record.latency_ms for record in timed),
+        answer_ms=spread(record.answer_ms for record in timed),
+        stages=stages,
+        largest_stage=max(stages, key=lambda stage: stages[stage].p50 or 0) if seen else None,
+        services=_services(timed),
+        early_reply_turns=early,
+        early_reply_share=round(early / len(records), 4) if records else None,
+        underrun_turns=sum((record.underrun_ms or 0) > 50 for record in records),
+        barge_ins=len(barge_ins),
+        stop_ms=spread(barge_in.stop_ms for barge_in in barge_ins),
+        overlaps={
+            result: count
+            for result in ("stopped", "resumed", "ignored", "finished")
+            if (count := sum(overlap.result == result for overlap in overlaps))
+        },
+        unexpected_overlaps=sum(
+            (overlap.expected, overlap.result)
+            in {("continue", "stopped"), ("interrupt", "resumed"), ("interrupt", "ignored")}
+            for overlap in overlaps
+        ),
+        wer=_word_errors(records, language),
+        speculation=_speculation(records),
+        fallbacks=Counter(name for record in records for name in {one.service for one in record.fallbacks}),
+        filler_turns=sum(record.filler is not None for record in records),
+        usage=usage,
+        cost_per_turn=None if cost is None else round(cost / len(records), 10),
+        cost_per_minute=None if cost is None else round(cost / sum(call_ends.values()) * 60_000, 10),
+        auto_edge_turns=sum(record.edges == "auto" for record in records),
+        simulated=list(dict.fromkeys(part for record in records for part in record.simulated)),
+    )
+
+
+def _services(records: Sequence[TurnRecord]) -> dict[str, Spread]:
+    samples: dict[str, list[float]] = {}
+    for record in records:
+        for service, timings in record.services.items():
+            for name, value in timings.items():
+                if value is not None and not isinstance(value, bool):
+                    samples.setdefault(f"{service}.{name}", []).append(value)
+    return {name: spread(values) for name, values in samples.items()}
+
+
+def _word_errors(records: Sequence[TurnRecord], language: str) -> WordErrors | None:
+    """Speech that was never heard counts as all wrong. A simulated or failed STT is not judged."""
+    counts = [
+        word_errors(record.reference, record.transcript or "", language)
+        for record in records
+        if record.reference
+        and "stt" not in record.simulated
+        and not (record.transcript is None and record.operations)
+    ]
+    errors, words = sum(count[0] for count in counts), sum(count[1] for count in counts)
+    if not words:
+        return None
+    return WordErrors(rate=round(errors / words, 4), errors=errors, words=words, turns=len(counts))
+
+
+def _speculation(records: Sequence[TurnRecord]) -> SpeculationTotals | None:
+    found = [record.speculation for record in records if record.speculation]
+    if not found:
+        return None
+    return SpeculationTotals(
+        turns=len(found),
+        hits=sum(one.hit for one in found),
+        saved_ms=spread(one.saved_ms for one in found if one.hit),
+        discarded=sum(one.discarded for one in found),
+        wasted_ms=round(sum(one.wasted_ms for one in found), 2),
+    )

@@ -1,0 +1,1 @@
+"""Records as OpenTelemetry traces, and their export."""

@@ -1,0 +1,194 @@
+"""A turn record as one OTLP JSON trace. Parents and times are explicit, never ambient."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnscope.instrumentation.records.turn_record import BargeIn, Operation, TurnRecord
+from turnscope.instrumentation.telemetry import names
+
+Json = dict[str, Any]
+
+_INTERNAL, CLIENT = 1, 3
+_STATUS_ERROR = 2
+_TURN_FIELDS = (
+    "turn",
+    "call",
+    "calls",
+    "outcome",
+    "edges",
+    "latency_ms",
+    "answer_ms",
+    "early_replies",
+    "underrun_ms",
+    "decision",
+    "note",
+)
+_TEXT_FIELDS = ("source", "transcript", "reply", "heard_text")
+
+
+@dataclass(frozen=True)
+class TraceContext:
+    conversation_id: str
+    epoch_ns: int
+    # The provider and model of each service, and of each fallback, as `llm.fallback`.
+    services: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
+    resource: Mapping[str, Any] = field(default_factory=lambda: {"service.name": names.SERVICE})
+    with_text: bool = False
+
+
+def span_id(request_id: str, key: str) -> str:
+    """Derived, so that a request can name its span in advance, and exporting twice is harmless."""
+    return hashlib.sha256(f"{request_id}/{key}".encode()).hexdigest()[:16]
+
+
+def operation_key(service: str, attempt: int, piece: int = 0, fallback: bool = False) -> str:
+    return f"{service}/{attempt}/{piece}" + "/fallback" * fallback
+
+
+def build_trace(record: TurnRecord, context: TraceContext) -> Json:
+    trace = Trace(record.request_id, context, record.simulated)
+    extent = [record.speech_start_ms, record.speech_end_ms, record.last_audio_ms, record.first_audio_ms]
+    extent += [ms for operation in record.operations for ms in (operation.start_ms, operation.end_ms)]
+    extent += [overlap.end_ms for overlap in record.overlaps if overlap.result != "stopped"]
+    extent += [record.greeting.start_ms if record.greeting else None]
+    known = [ms for ms in extent if ms is not None]
+    fields = _TURN_FIELDS + (_TEXT_FIELDS if context.with_text else ())
+    attributes = {names.own(name): getattr(record, name) for name in fields}
+    attributes[names.own("merged_request_ids")] = ",".join(record.merged_request_ids) or None
+    attributes[names.own("fallbacks")] = ",".join(one.service for one in record.fallbacks) or None
+    if usage := record.usage:
+        attributes |= _own({f"usage.{name}": amount for name, amount in usage.amounts.items()})
+        attributes |= _own({"cost": usage.cost, "wasted_cost": usage.wasted_cost})
+    root = trace.add(names.TURN, None, min(known), max(known), attributes, error=record.error)
+    trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
+    if record.first_audio_ms is not None:
+        _add_response(trace, root, record, record.first_audio_ms)
+    for name, aside in ((names.GREETING, record.greeting), (names.FILLER, record.filler)):
+        if aside:
+            trace.add(
+                name,
+                root,
+                aside.start_ms,
+                aside.end_ms,
+                _own({"text": aside.text} if context.with_text else {}),
+            )
+    for operation in record.operations:
+        _add_operation(trace, root, operation)
+    for overlap in record.overlaps:
+        if overlap.result != "stopped":
+            details = overlap.model_dump(include={"expected", "paused_ms", "result"})
+            trace.add(names.OVERLAP, root, overlap.onset_ms, overlap.end_ms, _own(details))
+    if record.barge_in:
+        _add_barge_in(trace, root, record.barge_in)
+    return trace.to_json()
+
+
+class Trace:
+    def __init__(self, request_id: str, context: TraceContext, simulated: Sequence[str] = ()) -> None:
+        self.context = context
+        self.spans: list[Json] = []
+        self._request_id = request_id
+        self._common = {
+            names.REQUEST_ID: request_id,
+            names.CONVERSATION_ID: context.conversation_id,
+            names.own("simulated"): ",".join(simulated) or None,
+        }
+
+    def to_json(self) -> Json:
+        resource = {"attributes": _encode(self.context.resource)}
+        scope = {"scope": {"name": names.SERVICE}, "spans": self.spans}
+        return {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
+
+    def add(
+        self,
+        name: str,
+        parent: str | None,
+        start_ms: float,
+        end_ms: float,
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        error: str | None = None,
+        key: str | None = None,
+        kind: int = _INTERNAL,
+    ) -> str:
+        own_id = span_id(self._request_id, key or str(len(self.spans)))
+        failure = {names.ERROR_TYPE: "_OTHER"} if error else {}
+        span = {
+            "traceId": self._request_id,
+            "spanId": own_id,
+            "name": name,
+            "kind": kind,
+            "startTimeUnixNano": str(self.context.epoch_ns + round(start_ms * 1e6)),
+            "endTimeUnixNano": str(self.context.epoch_ns + round(end_ms * 1e6)),
+            "attributes": _encode({**self._common, **(attributes or {}), **failure}),
+            "status": {"code": _STATUS_ERROR, "message": error} if error else {},
+        }
+        self.spans.append(span | ({"parentSpanId": parent} if parent else {}))
+        return own_id
+
+
+def _add_response(trace: Trace, root: str, record: TurnRecord, first_audio_ms: float) -> None:
+    totals = _own({f"stages.{stage}_ms": ms for stage, ms in record.stages.items()})
+    response = trace.add(names.RESPONSE, root, record.speech_end_ms, first_audio_ms, totals)
+    drawn = {wait.stage for wait in record.waits if wait.end_ms > wait.start_ms}
+    for wait in record.waits:
+        # A stage with no wait still gets one span, so that its absence always means "not seen".
+        if wait.end_ms > wait.start_ms or wait.stage not in drawn:
+            drawn.add(wait.stage)
+            trace.add(wait.stage, response, wait.start_ms, wait.end_ms, _own({"stage": wait.stage}))
+
+
+def _add_operation(trace: Trace, root: str, operation: Operation) -> None:
+    name = names.OPERATIONS[operation.service]
+    attributes = _own(operation.model_dump(include={"attempt", "status", "used", "speculative", "fallback"}))
+    attributes[names.own("cancelled")] = operation.status == "cancelled"
+    for timing, value in operation.timings.items():
+        attributes[names.USAGE.get(timing) or names.own(f"{operation.service}.{timing}")] = value
+    if trace.context.with_text:
+        attributes[names.own("text")] = operation.text
+    kind = _INTERNAL
+    if operation.service == "tool":
+        attributes |= {names.OPERATION: name, names.TOOL: operation.text}
+        name = f"{name} {operation.text}"
+    elif service := trace.context.services.get(operation.service + ".fallback" * operation.fallback):
+        provider, model = service
+        attributes |= {names.OPERATION: name, names.PROVIDER: provider, names.MODEL: model}
+        name = f"{name} {model or provider}"
+        kind = _INTERNAL if provider in ("local", "sim") else CLIENT
+    key = operation_key(operation.service, operation.attempt, operation.piece, operation.fallback)
+    trace.add(
+        name,
+        root,
+        operation.start_ms,
+        operation.end_ms,
+        attributes,
+        error=operation.error,
+        key=key,
+        kind=kind,
+    )
+
+
+def _add_barge_in(trace: Trace, root: str, barge_in: BargeIn) -> None:
+    attributes = _own(barge_in.model_dump(exclude={"onset_ms", "stages"}))
+    position = barge_in.onset_ms
+    parent = trace.add(names.BARGE_IN, root, position, position + (barge_in.stop_ms or 0), attributes)
+    for stage, ms in barge_in.stages.items():
+        trace.add(stage, parent, position, position + ms)
+        position += ms
+
+
+def _own(fields: Mapping[str, Any]) -> Json:
+    return {names.own(name): value for name, value in fields.items()}
+
+
+def _encode(attributes: Mapping[str, Any]) -> list[Json]:
+    def tagged(value: Any) -> Json:
+        if isinstance(value, bool):
+            return {"boolValue": value}
+        if isinstance(value, int):
+            return {"intValue": str(value)}
+        return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}
+
+    return [{"key": key, "value": tagged(value)} for key, value in attributes.items() if value is not None]

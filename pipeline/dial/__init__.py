@@ -1,1 +1,0 @@
-"""Being the caller of a deployed agent, over a WebSocket."""

@@ -1,1 +1,0 @@
-"""Talking through a real microphone and speaker."""

@@ -1,0 +1,1 @@
+"""The Pipecat processors of the agent, from VAD to output."""

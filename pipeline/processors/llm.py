@@ -1,0 +1,73 @@
+"""The LLM processor: one streamed request for each attempt."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import cast
+
+from pipecat.frames.frames import (
+    ErrorFrame,
+    Frame,
+    InterruptionFrame,
+    LLMContextFrame,
+    LLMFullResponseEndFrame,
+    LLMFullResponseStartFrame,
+    LLMTextFrame,
+    LLMThoughtTextFrame,
+)
+from pipecat.processors.frame_processor import FrameDirection
+
+from turnscope.pipeline.frames import ReadAheadFrame
+from turnscope.pipeline.mark_observer import tag, tag_of
+from turnscope.pipeline.processors.base import ServiceStage, with_deadline
+from turnscope.pipeline.providers.interfaces import Message, Request, Responder, Usage
+from turnscope.pipeline.providers.settings import LlmSettings
+
+
+class LlmStage(ServiceStage[Responder]):
+    def __init__(self, responder: Responder, fallback: Responder | None, settings: LlmSettings) -> None:
+        super().__init__("llm", settings, responder, fallback)
+        self._settings = settings
+        self._requests: dict[int | None, asyncio.Task[None]] = {}
+        self._reading: asyncio.Task[None] | None = None
+
+    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+        if isinstance(frame, LLMContextFrame):
+            self.abandon(self._reading)
+            request = Request(tag_of(frame).request_id or "", tag_of(frame).attempt or 0)
+            messages = cast(list[Message], frame.context.get_messages())
+            characters = sum(len(message["content"]) for message in messages)
+            await self._push(LLMFullResponseStartFrame(), request, characters=characters)
+            self._requests = {request.attempt: self.spawn(self._respond(messages, request))}
+        elif isinstance(frame, ReadAheadFrame) and self._settings.read_ahead:
+            self.abandon(self._reading)
+            self._reading = self.spawn(self._read_ahead(frame.messages))
+        elif isinstance(frame, InterruptionFrame | ErrorFrame):
+            self.abandon(self._requests.get(tag_of(frame).attempt))
+
+    async def _respond(self, messages: Sequence[Message], request: Request) -> None:
+        usage = Usage(None, None)
+
+        async def stream_reply(responder: Responder, request: Request, timeout_ms: float) -> None:
+            nonlocal usage
+            usage = Usage(None, None)
+            stream = with_deadline(responder.respond(messages, request), timeout_ms)
+            async with contextlib.aclosing(stream):
+                async for item in stream:
+                    if isinstance(item, Usage):
+                        usage = item
+                    else:
+                        kind = LLMThoughtTextFrame if item.reasoning else LLMTextFrame
+                        await self._push(kind(item.text), request)
+
+        ending, _ = await self.ask(request, stream_reply)
+        await self._push(LLMFullResponseEndFrame(), request, **asdict(ending), **asdict(usage))
+
+    async def _read_ahead(self, messages: Sequence[Message]) -> None:
+        # Only ever a head start: the request itself does whatever is left, and reports any fault.
+        with contextlib.suppress(Exception):
+            await self._primary.read_ahead(messages)
+
+    async def _push(self, frame: Frame, request: Request, **data: object) -> None:
+        await self.push_frame(tag(frame, request.attempt, request.request_id, None, **data))

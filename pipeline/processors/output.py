@@ -1,0 +1,76 @@
+"""The end of the pipeline: frames become playout commands, and what sounded becomes marks."""
+
+from collections.abc import Callable
+
+from pipecat.frames import frames
+from pipecat.frames.frames import Frame
+from pipecat.processors.frame_processor import FrameDirection
+
+from turnscope.instrumentation.marks.kinds import Kind, MarkSink
+from turnscope.pipeline.frames import (
+    FallbackFrame,
+    PauseFrame,
+    PreparedFrame,
+    ReplyCompleteFrame,
+    ResumeFrame,
+)
+from turnscope.pipeline.mark_observer import tag, tag_of
+from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.processors.base import Stage
+
+_STATE_CHANGES: dict[type[Frame], dict[str, bool]] = {
+    frames.UserStoppedSpeakingFrame: {"released": True},
+    ReplyCompleteFrame: {"complete": True},
+    PauseFrame: {"paused": True},
+    ResumeFrame: {"paused": False},
+    frames.InterruptionFrame: {"cancelled": True},
+}
+
+
+class OutputStage(Stage):
+    """Pipecat's own output transport rebuilds audio without its tags, and can neither pause nor flush."""
+
+    def __init__(self, playout: Playout, catch_up: Callable[[], None], sink: MarkSink) -> None:
+        super().__init__()
+        self._playout = playout
+        self._catch_up = catch_up
+        self._sink = sink
+
+    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+        # First, so that no command can change audio whose time has passed.
+        self._catch_up()
+        if isinstance(frame, frames.InputAudioRawFrame):
+            await self._report_sound()
+            return
+        found = tag_of(frame)
+        if isinstance(frame, frames.LLMFullResponseStartFrame) and found.attempt is not None:
+            self._playout.open(found.attempt, found.request_id)
+        elif isinstance(frame, frames.TTSStartedFrame):
+            self._playout.begin_piece(found.attempt, found.data["text"])
+        elif isinstance(frame, frames.TTSAudioRawFrame):
+            self._playout.add(found.attempt, frame.audio)
+        elif isinstance(frame, frames.TTSStoppedFrame) and found.data["status"] == "ok":
+            self._playout.end_piece(found.attempt)
+        elif isinstance(frame, FallbackFrame) and frame.service == "tts":
+            self._playout.restart_piece(found.attempt)
+        elif isinstance(frame, PreparedFrame) and frame.filler:
+            self._playout.fill(found.attempt, frame.text, frame.pcm)
+        elif isinstance(frame, PreparedFrame) and found.attempt is not None:
+            self._playout.open(found.attempt, found.request_id)
+            self._playout.begin_piece(found.attempt, frame.text)
+            self._playout.add(found.attempt, frame.pcm)
+            self._playout.end_piece(found.attempt)
+            self._playout.update(found.attempt, released=True, complete=True)
+        elif change := _STATE_CHANGES.get(type(frame)):
+            if isinstance(frame, frames.UserStoppedSpeakingFrame) and found.attempt is not None:
+                self._playout.open(found.attempt, found.request_id)
+            self._playout.update(found.attempt, **change)
+
+    async def _report_sound(self) -> None:
+        for mark in self._playout.take_marks():
+            self._sink(mark)
+            if mark.kind is Kind.SOUND_END:
+                stopped = tag(
+                    frames.BotStoppedSpeakingFrame(), mark.attempt, mark.request_id, None, **mark.data
+                )
+                await self.push_frame(stopped, FrameDirection.UPSTREAM)

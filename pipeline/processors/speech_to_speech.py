@@ -1,0 +1,268 @@
+"""An OpenAI Realtime model in place of VAD, STT, turn taking, LLM and TTS. The server decides the turns.
+
+Pipecat 1.15's service truncates by the clock, and not by what was played, so this one is our own.
+"""
+
+import asyncio
+import base64
+import itertools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipecat.frames import frames
+from pipecat.processors.frame_processor import FrameDirection
+
+from turnscope.core.audio_format import RATE
+from turnscope.core.resampling import Resampler
+from turnscope.instrumentation.marks.kinds import Kind, new_request_id
+from turnscope.pipeline.frames import NoteFrame
+from turnscope.pipeline.mark_observer import tag, tag_of
+from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.processors.base import Stage, operation
+from turnscope.pipeline.processors.vad import VoiceGate, Voicing
+from turnscope.pipeline.providers.http import Exchange
+from turnscope.pipeline.providers.interfaces import Request
+from turnscope.pipeline.providers.openai.realtime import WIRE_RATE, RealtimeSession, conversation, failure_of
+from turnscope.pipeline.stack import RealtimeStack
+
+_RECONNECT_S = 1.0
+_UNHEARD = "realtime timed out: the server did not end the turn within realtime.timeout_ms"
+
+
+@dataclass
+class _Response:
+    number: int
+    request_id: str
+    heard_item: str | None
+    server_id: str | None = None
+    spoken_item: str | None = None
+    text: str = ""
+    resampler: Resampler = field(default_factory=lambda: Resampler(WIRE_RATE, RATE))
+    generating: bool = True
+
+
+class RealtimeStage(Stage):
+    def __init__(self, stack: RealtimeStack, playout: Playout, catch_up: Callable[[], None]) -> None:
+        super().__init__()
+        self._client, self._settings = stack.client, stack.settings
+        self._playout = playout
+        self._catch_up = catch_up
+        # Only to notice speech that a dead or hung server has missed.
+        self._gate = VoiceGate(stack.settings.vad)
+        self._numbers = itertools.count(1)
+        self._request_id = new_request_id()
+        self._session: RealtimeSession | None = None
+        self._outbox: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
+        self._tried = asyncio.Event()
+        self._connecting: asyncio.Task[None] | None = None
+        # Why the utterance now under way cannot be answered, and why there is no session.
+        self._lost: str | None = None
+        self._down: str | None = None
+        self._reply: _Response | None = None
+        self._recent: list[_Response] = []
+        self._talking = self._missed_one = False
+        self._limit: asyncio.Timeout | None = None
+        self._deadline: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        self._connecting = asyncio.create_task(self._stay_connected())
+        try:
+            await self._tried.wait()
+            yield
+        finally:
+            self._connecting.cancel()
+            await asyncio.wait([self._connecting])
+
+    async def handle(self, frame: frames.Frame, direction: FrameDirection) -> None:
+        if isinstance(frame, frames.InputAudioRawFrame):
+            self._send("audio", frame.audio)
+            for event in self._gate.feed(frame.audio):
+                await self._on_voicing(event)
+        elif isinstance(frame, frames.BotStoppedSpeakingFrame):
+            await self._on_played(tag_of(frame).attempt, tag_of(frame).data)
+        elif isinstance(frame, frames.LLMMessagesUpdateFrame):
+            for item in (item for one in self._recent for item in (one.heard_item, one.spoken_item) if item):
+                self._send("conversation.item.delete", {"item_id": item})
+            self._recent = []
+
+    def _send(self, kind: str, content: Any) -> None:
+        if self._session:
+            self._outbox.put_nowait((kind, content))
+
+    async def _stay_connected(self) -> None:
+        realtime = self._settings.realtime
+        wanted = conversation(self._settings.llm.system_prompt, realtime.voice, realtime.transcription_model)
+        while True:
+            with operation("realtime", realtime.timeout_ms) as ending:
+                async with (
+                    asyncio.timeout(realtime.timeout_ms / 1000) as limit,
+                    self._client.session(
+                        self._client.model_query, wanted, Request(self._request_id), Exchange(), "model"
+                    ) as session,
+                ):
+                    self._limit = limit
+                    limit.reschedule(None)
+                    await self._converse(session)
+            if ending.error is None:
+                return
+            self._down = ending.error
+            waiting = self._deadline is not None and not self._deadline.done()
+            self.abandon(self._deadline)
+            self._tried.set()
+            if self._reply and self._reply.generating:
+                await self._end(self._reply, "failed", ending.error)
+            elif waiting and self._reply is None:
+                await self._end(await self._open(None), "failed", ending.error)
+            else:
+                self._lost = ending.error if self._talking else None
+            await asyncio.sleep(_RECONNECT_S)
+
+    async def _converse(self, session: RealtimeSession) -> None:
+        async def send_queued() -> None:
+            with suppress(ConnectionError):
+                while True:
+                    kind, content = await self._outbox.get()
+                    await (session.send_audio(content) if kind == "audio" else session.send(kind, **content))
+
+        self._session, self._down, self._outbox, self._recent = session, None, asyncio.Queue(), []
+        self._tried.set()
+        sending = asyncio.create_task(send_queued())
+        try:
+            while True:
+                await self._on_event(await session.next_event())
+        finally:
+            self._session = self._limit = None
+            sending.cancel()
+
+    async def _on_voicing(self, event: Voicing) -> None:
+        self._talking = event is Voicing.STARTED
+        if self._talking:
+            self._lost = self._down
+            if self._reply is None:
+                self.abandon(self._deadline)
+        elif self._lost and self._reply is None:
+            await self._end(await self._open(None), "failed", self._lost)
+        elif self._reply is None:
+            self._set_deadline()
+
+    def _set_deadline(self) -> None:
+        async def expire() -> None:
+            await asyncio.sleep(self._settings.realtime.timeout_ms / 1000)
+            self._deadline = None
+            if self._reply is None and not self._missed_one:
+                # It may have been only a cough, which is not worth the conversation.
+                self._missed_one = True
+                await self._end(await self._open(None), "failed", _UNHEARD)
+            elif self._limit:
+                # Ending the session fails the reply, and the next turn gets a new one.
+                self._reply = self._reply or await self._open(None)
+                self._limit.reschedule(0)
+
+        self.abandon(self._deadline)
+        self._deadline = self.spawn(expire())
+
+    async def _on_event(self, event: dict[str, Any]) -> None:
+        kind, reply = event["type"], self._reply
+        server_id = event.get("response_id") or event.get("response", {}).get("id")
+        if kind == "input_audio_buffer.speech_started":
+            self._request_id = new_request_id()
+            await self.push_frame(tag(NoteFrame(), None, self._request_id, Kind.SPEECH))
+            await self._interrupt()
+        elif kind == "input_audio_buffer.speech_stopped":
+            self._missed_one = False
+            await self._interrupt()
+            await self._open(event.get("item_id"))
+        elif kind == "conversation.item.input_audio_transcription.completed":
+            for asked in (one for one in self._recent if one.heard_item == event["item_id"]):
+                await self._note(asked, Kind.STT_END, status="ok", text=event["transcript"].strip())
+        elif reply is None or not reply.generating:
+            return
+        elif kind == "response.created":
+            reply.server_id = server_id
+        elif server_id != reply.server_id:
+            return
+        elif kind == "response.output_audio.delta":
+            if reply.spoken_item is None:
+                reply.spoken_item = event["item_id"]
+                await self._note(reply, Kind.MODEL_AUDIO)
+            self._catch_up()
+            self._playout.add(reply.number, reply.resampler.feed(base64.b64decode(event["delta"])).tobytes())
+            self._set_deadline()
+        elif kind == "response.output_audio_transcript.delta":
+            reply.text += event["delta"]
+            self._playout.extend_piece(reply.number, event["delta"])
+        elif kind == "response.done":
+            failure = failure_of(event["response"])
+            error = failure and f"realtime failed: {self._client.server.reported(failure)}"
+            await self._end(
+                reply, "failed" if error else "ok", error, **_tokens(event["response"].get("usage"))
+            )
+
+    async def _open(self, heard_item: str | None) -> _Response:
+        reply = self._reply = _Response(next(self._numbers), self._request_id, heard_item)
+        self._request_id = new_request_id()
+        self._recent = [*self._recent[-1000:], reply]
+        await self._note(reply, Kind.SILENCE, utterance=reply.number)
+        await self._note(reply, Kind.MODEL_START)
+        await self._note(reply, Kind.RELEASE, reason="the server's turn detection")
+        self._playout.open(reply.number, reply.request_id)
+        self._playout.begin_piece(reply.number, "")
+        self._playout.update(reply.number, released=True)
+        self._set_deadline()
+        return reply
+
+    async def _end(self, reply: _Response, status: str, error: str | None = None, **tokens: int) -> None:
+        self.abandon(self._deadline)
+        reply.generating = False
+        await self._note(reply, Kind.MODEL_END, status=status, error=error, text=reply.text.strip(), **tokens)
+        if status != "cancelled":
+            self._playout.add(reply.number, reply.resampler.flush().tobytes())
+            self._playout.end_piece(reply.number)
+            self._playout.update(reply.number, complete=True)
+
+    async def _interrupt(self) -> None:
+        self.abandon(self._deadline)
+        reply, self._reply = self._reply, None
+        if reply is None:
+            return
+        self._catch_up()
+        unplayed = not self._playout.has_begun(reply.number)
+        self._playout.update(reply.number, cancelled=True)
+        await self._note(reply, Kind.CANCEL)
+        if reply.generating:
+            self._send("response.cancel", {})
+            await self._end(reply, "cancelled")
+        if unplayed:
+            self._truncate(reply, 0)
+        await self._note(reply, Kind.DONE, status="interrupted")
+
+    async def _on_played(self, number: int | None, ending: dict[str, Any]) -> None:
+        if self._reply and self._reply.number == number:
+            reply, self._reply = self._reply, None
+            await self._note(reply, Kind.DONE, status="played")
+        elif ending["status"] == "cancelled":
+            for reply in (one for one in self._recent if one.number == number):
+                self._truncate(reply, int(ending["played_ms"]))
+
+    def _truncate(self, reply: _Response, played_ms: int) -> None:
+        if reply.spoken_item:
+            place = {"item_id": reply.spoken_item, "content_index": 0, "audio_end_ms": played_ms}
+            self._send("conversation.item.truncate", place)
+
+    async def _note(self, reply: _Response, kind: Kind, **data: Any) -> None:
+        await self.push_frame(tag(NoteFrame(), reply.number, reply.request_id, kind, **data))
+
+
+def _tokens(usage: dict[str, Any] | None) -> dict[str, int]:
+    """Audio and text apart, since they are priced apart."""
+    if not usage:
+        return {}
+    counts = {}
+    for side in ("input", "output"):
+        audio = (usage.get(f"{side}_token_details") or {}).get("audio_tokens") or 0
+        counts[f"audio_{side}_tokens"] = audio
+        counts[f"{side}_tokens"] = (usage.get(f"{side}_tokens") or audio) - audio
+    return counts

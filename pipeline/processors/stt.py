@@ -1,0 +1,188 @@
+"""The STT processor: it keeps the utterance's audio, and transcribes it as it grows and when asked."""
+
+import asyncio
+import contextlib
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from pipecat.frames.frames import (
+    Frame,
+    InputAudioRawFrame,
+    InterimTranscriptionFrame,
+    InterruptionFrame,
+    TranscriptionFrame,
+    VADUserStoppedSpeakingFrame,
+)
+from pipecat.processors.frame_processor import FrameDirection
+
+from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio, window_dbfs
+from turnscope.pipeline.frames import ListenFrame, SpeechResumedFrame, TranscribeFrame
+from turnscope.pipeline.mark_observer import tag, tag_of
+from turnscope.pipeline.processors.base import ServiceStage
+from turnscope.pipeline.providers.interfaces import Request, Transcriber, Transcript
+from turnscope.pipeline.providers.settings import SttSettings
+
+_BYTES_PER_MS = SAMPLES_PER_MS * 2
+# Kept from before the VAD's own start time, since it fires after the first sound.
+_PRE_ROLL_MS = 300
+# Longer speech is cut at a quiet spot, and its start is transcribed for good while the caller talks on.
+_LONGEST_PIECE_MS = 12_000
+_SHORTEST_PIECE_MS = 4_000
+_QUIET_SPOT_MS = 200
+
+
+def next_cut(audio: Audio) -> int | None:
+    """The quietest place at which to end the first piece, if the audio is too long to be one."""
+    if len(audio) <= _LONGEST_PIECE_MS * SAMPLES_PER_MS:
+        return None
+    start, window = _SHORTEST_PIECE_MS * SAMPLES_PER_MS, _QUIET_SPOT_MS * SAMPLES_PER_MS
+    levels = window_dbfs(audio[start : _LONGEST_PIECE_MS * SAMPLES_PER_MS - window], window)
+    return start + int(np.argmin(levels)) * window + window // 2
+
+
+@dataclass
+class _Piece:
+    audio: Audio
+    text: str | None = None
+    draft: str = ""
+
+
+@dataclass
+class _Utterance:
+    number: int
+    request_id: str
+    pcm: bytearray = field(default_factory=bytearray)
+    earlier: list[_Piece] = field(default_factory=list)
+    draft: str = ""
+
+
+class SttStage(ServiceStage[Transcriber]):
+    def __init__(
+        self,
+        transcriber: Transcriber,
+        fallback: Transcriber | None,
+        settings: SttSettings,
+        vad_start_ms: float,
+    ) -> None:
+        super().__init__("stt", settings, transcriber, fallback)
+        self._streamed_bytes = 0
+        self._settings = settings
+        self._pre_roll_bytes = round(_PRE_ROLL_MS + vad_start_ms) * _BYTES_PER_MS
+        self._pre_roll = bytearray()
+        self._utterance = _Utterance(-1, "")
+        self._recording = False
+        self._since_partial_ms: float | None = None
+        self._partial: asyncio.Task[None] | None = None
+        self._finals: dict[int | None, asyncio.Task[None]] = {}
+
+    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+        if isinstance(frame, InputAudioRawFrame):
+            self._hear(frame.audio)
+            if self._primary.streams:
+                self._streamed_bytes += len(frame.audio)
+                await self._primary.hear(frame.audio)
+        elif isinstance(frame, ListenFrame):
+            if afresh := frame.utterance != self._utterance.number:
+                self._utterance = _Utterance(frame.utterance, tag_of(frame).request_id or "")
+            self.get_ready()
+            await self._primary.speech_began(self._on_partial, afresh)
+            self._utterance.pcm += self._pre_roll
+            self._pre_roll.clear()
+            self._recording, self._since_partial_ms = True, 0
+        elif isinstance(frame, SpeechResumedFrame):
+            self._since_partial_ms = 0
+        elif isinstance(frame, VADUserStoppedSpeakingFrame):
+            self._recording, self._since_partial_ms = False, None
+        elif isinstance(frame, TranscribeFrame):
+            self._since_partial_ms = None
+            self.abandon(self._partial)
+            request = Request(
+                self._utterance.request_id, tag_of(frame).attempt or 0, over_reply=frame.over_reply
+            )
+            self._finals = {request.attempt: self.spawn(self._final(self._utterance, request))}
+        elif isinstance(frame, InterruptionFrame):
+            self.abandon(self._finals.get(tag_of(frame).attempt))
+
+    def _hear(self, pcm: bytes) -> None:
+        if not self._recording:
+            self._pre_roll += pcm
+            del self._pre_roll[: -self._pre_roll_bytes]
+            return
+        self._utterance.pcm += pcm
+        if self._since_partial_ms is None or not self._primary.gives_partials:
+            return
+        self._since_partial_ms += len(pcm) / _BYTES_PER_MS
+        if len(self._utterance.pcm) > _LONGEST_PIECE_MS * _BYTES_PER_MS:
+            self._cut_piece()
+        due = 0 < self._settings.partial_ms <= self._since_partial_ms
+        if due and (self._partial is None or self._partial.done()):
+            self._since_partial_ms = 0
+            self._partial = self.spawn(self._interim(self._utterance))
+
+    def _cut_piece(self) -> None:
+        utterance = self._utterance
+        audio = to_audio(bytes(utterance.pcm))
+        cut = next_cut(audio) or len(audio)
+        utterance.earlier.append(_Piece(audio[:cut], draft=utterance.draft))
+        del utterance.pcm[: cut * 2]
+        utterance.draft = ""
+
+    async def _transcribe(
+        self,
+        transcriber: Transcriber,
+        utterance: _Utterance,
+        request: Request,
+        timeout_ms: float,
+        final: bool,
+    ) -> Transcript:
+        earlier, audio = list(utterance.earlier), to_audio(bytes(utterance.pcm))
+
+        async def ask(audio: Audio, draft: str) -> Transcript:
+            async with asyncio.timeout(timeout_ms / 1000):
+                return await transcriber.transcribe(audio, request, draft, final)
+
+        for piece in earlier:
+            if piece.text is None:
+                piece.text = (await ask(piece.audio, piece.draft)).text
+        last = await ask(audio, utterance.draft)
+        if len(earlier) == len(utterance.earlier):
+            utterance.draft = last.text
+        text = " ".join(filter(None, [*(piece.text for piece in earlier), last.text]))
+        return replace(last, text=text)
+
+    async def _interim(self, utterance: _Utterance) -> None:
+        # A partial is a courtesy. Whatever is wrong with the service will show in the final.
+        with contextlib.suppress(Exception):
+            request, timeout_ms = Request(utterance.request_id), self._settings.timeout_ms
+            text = (await self._transcribe(self._primary, utterance, request, timeout_ms, final=False)).text
+            if utterance is self._utterance:
+                self._on_partial(text)
+
+    def _on_partial(self, text: str) -> None:
+        if text:
+            frame = tag(InterimTranscriptionFrame(text, "", ""), None, self._utterance.request_id)
+            self.spawn(self.push_frame(frame))
+
+    async def _final(self, utterance: _Utterance, request: Request) -> None:
+        transcript = Transcript("")
+        sent = {
+            "audio_s": round(
+                len(utterance.pcm) / 2 / RATE + sum(len(one.audio) for one in utterance.earlier) / RATE, 3
+            )
+        }
+
+        async def transcribe(transcriber: Transcriber, request: Request, timeout_ms: float) -> None:
+            nonlocal transcript
+            transcript = await self._transcribe(transcriber, utterance, request, timeout_ms, final=True)
+
+        def streamed() -> dict[str, float]:
+            count, self._streamed_bytes = self._streamed_bytes, 0
+            return {"streamed_s": round(count / 2 / RATE, 3)} if count else {}
+
+        ending, request = await self.ask(request, transcribe, streamed)
+        details: dict[str, Any] = asdict(ending) | (sent if request.fallback else streamed() or sent)
+        details |= {"held_ms": round(transcript.held_ms, 2)} if transcript.held_ms else {}
+        details |= {"doubtful": True} if transcript.doubtful else {}
+        frame = TranscriptionFrame(transcript.text, "", "", result=transcript, finalized=True)
+        await self.push_frame(tag(frame, request.attempt, request.request_id, None, **details))

@@ -1,0 +1,127 @@
+"""The TTS processor: it cuts the LLM's text into pieces and synthesizes them in order."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import asdict, dataclass, field, replace
+
+from pipecat.frames.frames import (
+    ErrorFrame,
+    Frame,
+    InterruptionFrame,
+    LLMFullResponseEndFrame,
+    LLMFullResponseStartFrame,
+    LLMTextFrame,
+    TTSAudioRawFrame,
+    TTSStartedFrame,
+    TTSStoppedFrame,
+    VADUserStartedSpeakingFrame,
+)
+from pipecat.processors.frame_processor import FrameDirection
+
+from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
+from turnscope.pipeline.chunker import Chunker, spoken_form
+from turnscope.pipeline.frames import FallbackFrame, ReplyCompleteFrame
+from turnscope.pipeline.mark_observer import tag, tag_of
+from turnscope.pipeline.processors.base import Ending, ServiceStage, with_deadline
+from turnscope.pipeline.providers.interfaces import Request, Voice
+from turnscope.pipeline.providers.settings import TtsSettings
+
+# For the wait until the next token, and for a longer piece than the last.
+_SPARE_MS = 200
+
+
+@dataclass
+class _Reply:
+    request: Request
+    chunker: Chunker
+    # None follows the last piece.
+    pieces: asyncio.Queue[str | None] = field(default_factory=asyncio.Queue)
+    trimming: bool = False
+    # How far ahead of the playout the next piece must be asked for. None while one is being made.
+    lead_ms: float | None = None
+
+
+class TtsStage(ServiceStage[Voice]):
+    def __init__(
+        self, voice: Voice, fallback: Voice | None, settings: TtsSettings, queued_ms: Callable[[int], float]
+    ) -> None:
+        super().__init__("tts", settings, voice, fallback)
+        self._queued_ms = queued_ms
+        self._settings = settings
+        self._reply: _Reply | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+        found, reply = tag_of(frame), self._reply
+        if isinstance(frame, VADUserStartedSpeakingFrame):
+            self.get_ready()
+        elif isinstance(frame, LLMFullResponseStartFrame):
+            request = Request(found.request_id or "", found.attempt or 0)
+            chunker = Chunker(self._settings.first_clause_words, self._settings.whole_reply)
+            self._reply = _Reply(request, chunker, trimming=self._settings.trim_silence)
+            self._task = self.spawn(self._speak_reply(self._reply))
+        elif reply is None or found.attempt != reply.request.attempt:
+            return
+        elif isinstance(frame, LLMTextFrame):
+            for piece in reply.chunker.feed(frame.text) or self._hurried(reply):
+                reply.pieces.put_nowait(piece)
+        elif isinstance(frame, FallbackFrame) and frame.service == "llm":
+            reply.chunker.drop_unfinished()
+        elif isinstance(frame, LLMFullResponseEndFrame):
+            # After a failure, whole sentences are still spoken, but not the broken one.
+            for last in [*(reply.chunker.flush() if found.data["status"] == "ok" else []), None]:
+                reply.pieces.put_nowait(last)
+        elif isinstance(frame, InterruptionFrame):
+            self._reply = None
+            self.abandon(self._task)
+
+    def _hurried(self, reply: _Reply) -> list[str]:
+        """A short first clause can end before the LLM has finished the sentence."""
+        if not self._settings.first_clause_words or reply.lead_ms is None or not reply.pieces.empty():
+            return []
+        return reply.chunker.hurry() if self._queued_ms(reply.request.attempt) < reply.lead_ms else []
+
+    async def _speak_reply(self, reply: _Reply) -> None:
+        request = reply.request
+        while (piece := await reply.pieces.get()) is not None and reply is self._reply:
+            # Once on the fallback, a reply keeps that voice.
+            ending, request = await self._speak_piece(reply, piece, request)
+            if ending.error:
+                stop_llm = tag(ErrorFrame(ending.error), request.attempt, request.request_id)
+                await self.push_frame(stop_llm, FrameDirection.UPSTREAM)
+            if ending.status != "ok":
+                break
+            request = replace(request, chunk=request.chunk + 1)
+        await self._push(ReplyCompleteFrame(), request)
+
+    async def _speak_piece(self, reply: _Reply, piece: str, request: Request) -> tuple[Ending, Request]:
+        await self._push(
+            TTSStartedFrame(), request, text=piece, **{"fallback": True} if request.fallback else {}
+        )
+        loop = asyncio.get_running_loop()
+        first_audio_ms, reply.lead_ms, trimming = None, None, reply.trimming
+
+        async def speak(voice: Voice, request: Request, timeout_ms: float) -> None:
+            nonlocal first_audio_ms
+            started, first_audio_ms, reply.trimming = loop.time(), None, trimming
+            blocks = with_deadline(voice.speak(spoken_form(piece), request), timeout_ms)
+            async with aclosing(blocks):
+                async for audio in blocks:
+                    first_audio_ms = first_audio_ms or (loop.time() - started) * 1000
+                    if reply.trimming:
+                        audible = audible_windows(audio)
+                        reply.trimming = not len(audible)
+                        # One window is kept, so that the first sound does not start with a click.
+                        audio = audio[max(audible[0] - 1, 0) * WINDOW :] if len(audible) else audio[:0]
+                    await self._push(TTSAudioRawFrame(to_pcm(audio).tobytes(), RATE, 1), request)
+
+        ending, request = await self.ask(request, speak)
+        reply.lead_ms = 2 * (first_audio_ms or 0) + _SPARE_MS
+        await self._push(TTSStoppedFrame(), request, **asdict(ending))
+        return ending, request
+
+    async def _push(self, frame: Frame, request: Request, **data: object) -> None:
+        await self.push_frame(
+            tag(frame, request.attempt, request.request_id, None, chunk=request.chunk, **data)
+        )

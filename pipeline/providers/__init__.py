@@ -1,0 +1,1 @@
+"""The STT, LLM and TTS services that the processors can use."""

@@ -1,0 +1,106 @@
+"""What a provider of each service has to do. Providers know nothing of frames, marks or clocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Literal, Self, TypedDict
+
+from turnscope.core.audio_format import Audio
+
+
+class Message(TypedDict):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+@dataclass(frozen=True)
+class Request:
+    request_id: str
+    attempt: int = 0
+    # Which piece of the reply a TTS request is for.
+    chunk: int = 0
+    # A client's own limit on the reply, in place of those in the settings.
+    max_tokens: int | None = None
+    fallback: bool = False
+    # The speech was made over a reply, so it may be only a cough.
+    over_reply: bool = False
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    # The service was unsure, as it is when it finds words in a hum.
+    doubtful: bool = False
+    # How long it was kept after it came, to see whether more would follow.
+    held_ms: float = 0.0
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    reasoning: bool = False
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int | None
+    output_tokens: int | None
+    # Counted in output_tokens but never streamed, as hidden reasoning is.
+    unseen_tokens: int = 0
+    cached_tokens: int | None = None
+
+
+class ServiceError(Exception):
+    """A failure whose message is fit for a turn's record."""
+
+
+class Service:
+    async def warm_up(self) -> None:
+        """Pay every first-use cost, before the clock starts."""
+
+    async def close(self) -> None:
+        """Release connections."""
+
+    async def get_ready(self) -> None:
+        """A request is coming soon."""
+
+    @asynccontextmanager
+    async def for_call(self) -> AsyncIterator[Self]:
+        """Calls share a service, unless it keeps state for a conversation."""
+        yield self
+
+
+class Transcriber(Service, ABC):
+    gives_partials = False
+    # It is given the whole call through `hear`, and `transcribe` only asks it to finish.
+    streams = False
+
+    async def hear(self, pcm: bytes) -> None:
+        """For one that streams."""
+
+    async def speech_began(self, on_partial: Callable[[str], None], afresh: bool) -> None:
+        """For one that streams. Unless `afresh`, the speech adds to the last utterance."""
+
+    @abstractmethod
+    async def transcribe(
+        self, audio: Audio, request: Request, draft: str = "", final: bool = True
+    ) -> Transcript:
+        """`draft` is an earlier transcript of the same speech. It may save time, but sways nothing.
+
+        A request that is not `final` may raise PreemptedError.
+        """
+
+
+class Responder(Service, ABC):
+    @abstractmethod
+    def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]: ...
+
+    async def read_ahead(self, messages: Sequence[Message]) -> None:
+        """Get ready for a request that will begin like `messages`, whose last may be unfinished."""
+
+
+class Voice(Service, ABC):
+    @abstractmethod
+    def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
+        """Blocks of mono audio at the call's rate."""

@@ -1,0 +1,1 @@
+"""Providers whose models run in this process."""

@@ -1,0 +1,76 @@
+"""Messages to tokens and tokens to text, with a local model's own template."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from tokenizers import Tokenizer
+
+from turnscope.core.errors import InputError
+from turnscope.pipeline.providers.interfaces import Message, ServiceError
+
+# Stands in for the rest of an unfinished message.
+_CUT = "\ue000"
+
+
+class ChatFormat:
+    def __init__(self, folder: Path) -> None:
+        try:
+            config = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8"))
+            separate = folder / "chat_template.jinja"
+            source = separate.read_text(encoding="utf-8") if separate.exists() else config["chat_template"]
+            self.tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
+        except (OSError, KeyError, ValueError) as error:
+            raise InputError(
+                f"{folder} needs tokenizer.json, and tokenizer_config.json with a chat template ({error}). "
+                "Choose an instruction-tuned model, and keep those files beside it."
+            ) from error
+        names = {
+            name: token["content"] if isinstance(token := config.get(name), dict) else token or ""
+            for name in ("bos_token", "eos_token")
+        }
+        environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+        self._template = environment.from_string(source, names)
+        added = self.tokenizer.get_added_tokens_decoder()
+        self._special = {index: token.content for index, token in added.items() if token.special}
+
+    @property
+    def end_ids(self) -> list[int]:
+        """Any special token ends a reply: a small model sometimes opens the next message instead."""
+        return list(self._special)
+
+    def prompt(self, messages: Sequence[Message], most_tokens: int, unfinished: bool = False) -> list[int]:
+        """Old exchanges are dropped until it fits. If `unfinished`, it stops inside the last message."""
+        kept = [
+            Message(role=message["role"], content=self._plain(message["content"])) for message in messages
+        ]
+        if unfinished:
+            kept[-1]["content"] += _CUT
+        oldest = int(kept[0]["role"] == "system")
+        while True:
+            text = self._template.render(messages=kept, add_generation_prompt=True)
+            ids: list[int] = self.tokenizer.encode(text.partition(_CUT)[0], add_special_tokens=False).ids
+            if len(ids) <= most_tokens:
+                return ids
+            if len(kept) < oldest + 3:
+                raise ServiceError(
+                    f"the prompt has {len(ids)} tokens, and the model has room for {most_tokens}"
+                )
+            del kept[oldest : oldest + 2]
+
+    def texts(self, ids: Iterable[int]) -> Iterator[str]:
+        """The text that each token adds: none while a character is incomplete."""
+        seen: list[int] = []
+        shown = 0
+        for token in ids:
+            seen.append(token)
+            text = self.tokenizer.decode(seen).rstrip("\ufffd")
+            yield text[shown:]
+            shown = len(text)
+
+    def _plain(self, text: str) -> str:
+        """A caller's words stay words, even when they spell a control token."""
+        for special in (_CUT, *self._special.values()):
+            text = text.replace(special, " ")
+        return text

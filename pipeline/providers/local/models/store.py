@@ -1,0 +1,119 @@
+"""Where models come from, and the cache that their converted forms live in."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from turnscope.core.errors import InputError
+
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# Left in the cached copy of a repository that held a CTranslate2 model already.
+READY_FLAG = "came-ready"
+_MODEL_FILES = ("*.json", "*.jinja", "model*.safetensors", "model.bin", "vocabulary.*")
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("TURNSCOPE_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "turnscope"
+
+
+def check_name(model: str, setting: str) -> None:
+    """Refuse at once what can be neither a folder nor a repository."""
+    if not Path(model).expanduser().is_dir() and not _REPOSITORY.fullmatch(model):
+        raise InputError(
+            f"{setting} is {model!r}, which is neither a folder nor a Hugging Face name "
+            "such as openai/whisper-base. Check the spelling."
+        )
+
+
+def is_ctranslate2(model: str) -> bool:
+    """Whether `model` comes ready for CTranslate2, with no checkpoint to convert for another runtime."""
+    if not Path(model).expanduser().is_dir() and any(cache_root().glob(f"{_cache_key(model)}.*-onnx-?")):
+        return False
+    came_ready = any(cache_root().glob(f"{_cache_key(model)}.*-ct2-?/{READY_FLAG}"))
+    return came_ready or (source_folder(model) / "model.bin").exists()
+
+
+def source_folder(model: str) -> Path:
+    """The model's own files: the user's folder, or a download."""
+    folder = Path(model).expanduser()
+    return folder if folder.is_dir() else download(model, _MODEL_FILES)
+
+
+def download(repository: str, patterns: Sequence[str]) -> Path:
+    """Fetch files with a progress bar. The hub's client keeps what an interrupted run had finished."""
+    from huggingface_hub import snapshot_download
+
+    with _explained(repository):
+        return Path(snapshot_download(repository, allow_patterns=list(patterns)))
+
+
+def download_file(repository: str, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    with _explained(f"{repository}/{name}"):
+        return Path(hf_hub_download(repository, name))
+
+
+def converted(model: str, form: str, convert: Callable[[Path], None]) -> Path:
+    """The cached folder for `model` in `form`; `convert` fills it the first time.
+
+    The folder appears by a rename, so one that exists is whole, and using it needs no network.
+    """
+    target = cache_root() / f"{_cache_key(model)}.{form}"
+    if target.is_dir():
+        return target
+    draft = target.with_name(target.name + ".draft")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{target}.lock"):
+            if not target.is_dir():
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir()
+                try:
+                    convert(draft)
+                    draft.rename(target)
+                finally:
+                    shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot prepare {model} in {target.parent}: {error}. Check that the model's files are whole "
+            "and that the disk has room, or set TURNSCOPE_CACHE to another folder."
+        ) from error
+    return target
+
+
+def copy_files(source: Path, target: Path, *names: str) -> None:
+    """Copy those of `names` that exist, or with no names every file."""
+    for file in [source / name for name in names] or source.iterdir():
+        if file.is_file():
+            shutil.copyfile(file, target / file.name)
+
+
+def _cache_key(model: str) -> str:
+    path = Path(model).expanduser()
+    if not path.exists():
+        return model.replace("/", "--")
+    # A user's own files can change under the same name.
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    state = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return f"{path.resolve().name}-{hashlib.sha256(repr(state).encode()).hexdigest()[:12]}"
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub raises its own, httpx's and the system's errors.
+        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        raise InputError(
+            f"Cannot get {name} from Hugging Face: {cause} Check the name and the network, "
+            "give a local path as the model, or use --preset sim, which needs no download."
+        ) from error

@@ -1,0 +1,111 @@
+"""Local Whisper: what is the same on either runtime. Decoding is greedy, so a clip always gives one text."""
+
+import re
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import tokenizers
+from faster_whisper.tokenizer import _LANGUAGE_CODES, Tokenizer
+
+from turnscope.core.audio_format import RATE, Audio
+from turnscope.core.errors import InputError, suggest
+from turnscope.instrumentation.detection.silero import holds_speech
+from turnscope.pipeline.model_scheduler import Lane, Priority, Stop
+from turnscope.pipeline.providers.interfaces import Request, Transcriber, Transcript
+from turnscope.pipeline.providers.settings import SttSettings
+
+FULL_WINDOW = 30 * RATE
+# Well over the fastest speech, in scripts that take several tokens a character.
+_TOKENS_PER_S = 14
+_MOST_TOKENS = 220
+# Whisper's own rule for a window that holds no speech.
+_NO_SPEECH_PROBABILITY, _NO_SPEECH_LOG_PROBABILITY = 0.6, -1.0
+# Clear single words score above this, and most hums below it.
+_DOUBTFUL_LOG_PROBABILITY = -0.7
+_REPEATED_PHRASE = re.compile(r"(?<!\w)(\S.{11,}?)(?:\W*\1)+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    text: str
+    tokens: int
+    mean_log_probability: float
+    no_speech_probability: float
+
+
+class Runtime(Protocol):
+    def decode(self, audio: Audio, short: bool, draft: str, most_tokens: int, stop: Stop) -> Decoded: ...
+
+
+class Languages:
+    """A tokenizer for the chosen language, or for each that `auto` may find."""
+
+    def __init__(self, vocabulary: tokenizers.Tokenizer, language: str) -> None:
+        self.vocabulary = vocabulary
+        # English-only models number their special tokens from one lower.
+        self._multilingual = self.vocabulary.token_to_id("<|endoftext|>") != 50256
+        if not self._multilingual and language not in ("en", "auto"):
+            raise InputError(
+                f"stt.model knows only English, but stt.language is {language}. Choose another model."
+            )
+        self.chosen = None if language == "auto" and self._multilingual else self.tokenizer(language)
+        self.codes = {
+            index: code for code in _LANGUAGE_CODES if (index := self.vocabulary.token_to_id(f"<|{code}|>"))
+        }
+
+    def tokenizer(self, language: str) -> Tokenizer:
+        return Tokenizer(self.vocabulary, self._multilingual, "transcribe", language)
+
+
+def check_language(language: str) -> None:
+    if language != "auto" and language not in _LANGUAGE_CODES:
+        advice = suggest(language[:2], ["auto", *_LANGUAGE_CODES])
+        raise InputError(f"stt.language is {language!r}, which is not one of Whisper's codes. {advice}")
+
+
+class WhisperTranscriber(Transcriber):
+    gives_partials = True
+
+    def __init__(self, runtime: Runtime, settings: SttSettings, lane: Lane) -> None:
+        self._runtime = runtime
+        self._settings = settings
+        self._lane = lane
+
+    async def warm_up(self) -> None:
+        noise = np.random.default_rng(0).standard_normal(3 * RATE, np.float32) / np.float32(100)
+
+        def rehearse() -> None:
+            holds_speech(noise)
+            self._runtime.decode(noise, self._settings.short_window, "", 4, Stop())
+
+        await self._lane.run(rehearse, Priority.TRANSCRIPT)
+
+    async def transcribe(
+        self, audio: Audio, request: Request, draft: str = "", final: bool = True
+    ) -> Transcript:
+        stop = Stop()
+        priority = Priority.TRANSCRIPT if final else Priority.PARTIAL
+        draft = draft if self._settings.draft else ""
+        return await self._lane.run(lambda: self._transcribe(audio, draft, final, stop), priority, stop)
+
+    def _transcribe(self, audio: Audio, draft: str, final: bool, stop: Stop) -> Transcript:
+        # Given noise, Whisper is often sure of words that were never said.
+        if not holds_speech(audio):
+            return Transcript("")
+        most = min(8 + round(_TOKENS_PER_S * len(audio) / RATE), _MOST_TOKENS)
+        decoded = self._runtime.decode(audio, self._settings.short_window, draft, most, stop)
+        if self._settings.short_window and final and (decoded.tokens >= most or _repeats(decoded.text)):
+            decoded = self._runtime.decode(audio, False, "", most, stop)
+        if (
+            decoded.no_speech_probability > _NO_SPEECH_PROBABILITY
+            and decoded.mean_log_probability < _NO_SPEECH_LOG_PROBABILITY
+        ):
+            return Transcript("")
+        text = _REPEATED_PHRASE.sub(r"\1", decoded.text) if decoded.tokens >= most else decoded.text
+        doubtful = decoded.mean_log_probability < _DOUBTFUL_LOG_PROBABILITY
+        return Transcript(text.strip() if any(map(str.isalnum, text)) else "", doubtful)
+
+
+def _repeats(text: str) -> bool:
+    return _REPEATED_PHRASE.search(text) is not None

@@ -1,0 +1,70 @@
+"""Whisper on ONNX Runtime. An earlier transcript is checked in one pass, not decoded again token by token."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+
+from turnscope.core.audio_format import Audio
+from turnscope.pipeline.model_scheduler import Stop
+from turnscope.pipeline.providers.local.models.runtime import CachedDecoder, Floats, run_options
+from turnscope.pipeline.providers.local.whisper import Decoded, Languages
+from turnscope.pipeline.providers.local.whisper_encoder import Encoder
+
+_GUESSES_AFTER_A_MISS = 6
+
+
+class OnnxWhisper:
+    def __init__(self, folder: Path, language: str, threads: int) -> None:
+        self._encoder = Encoder(folder, threads)
+        self._decoder = CachedDecoder(folder / "decoder.onnx", threads)
+        self._languages = Languages(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")), language)
+        config = json.loads((folder / "generation_config.json").read_text())
+        self._never = np.array(config["suppress_tokens"])
+        self._never_first = np.array(config["begin_suppress_tokens"])
+
+    def decode(self, audio: Audio, short: bool, draft: str, most_tokens: int, stop: Stop) -> Decoded:
+        options, decoder = run_options(stop), self._decoder
+        decoder.bind(self._encoder.encode(audio, short, options))
+        decoder.keep(0)
+        tokenizer = self._languages.chosen or self._languages.tokenizer("en")
+        opening = _log_softmax(decoder.feed([tokenizer.sot], 1, options)[0])
+        if self._languages.chosen is None:
+            codes = self._languages.codes
+            tokenizer = self._languages.tokenizer(codes[max(codes, key=lambda index: opening[index])])
+        drafted = tokenizer.encode(f" {draft}")[:most_tokens] if draft else []
+        pending, guesses = [*tokenizer.sot_sequence[1:], tokenizer.no_timestamps], drafted
+        tokens: list[int] = []
+        scores = []
+        while pending and len(tokens) < most_tokens:
+            kept = len(decoder.tokens) + len(pending)
+            rows = decoder.feed(pending + guesses, len(guesses) + 1, options)
+            for row, guess in zip(rows, [*guesses, None], strict=True):
+                row[self._never] = row[tokenizer.eot + 1 :] = -np.inf
+                if not tokens:
+                    row[self._never_first] = -np.inf
+                token = int(row.argmax())
+                scores.append(_log_softmax(row)[token])
+                pending = [] if token == tokenizer.eot else [token]
+                tokens += pending
+                if token != guess:
+                    break
+                kept += 1
+            decoder.keep(kept)
+            guesses = _continuation(drafted, tokens)
+        no_speech = float(np.exp(opening[tokenizer.no_speech]))
+        return Decoded(tokenizer.decode(tokens), len(tokens), float(np.mean(scores)), no_speech)
+
+
+def _continuation(drafted: list[int], tokens: list[int]) -> list[int]:
+    """After a word that changed, the draft is often right again."""
+    for index in range(max(len(tokens) - 3, 0), min(len(tokens) + 3, len(drafted))):
+        if [drafted[index]] == tokens[-1:]:
+            return drafted[index + 1 : index + 1 + _GUESSES_AFTER_A_MISS]
+    return []
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    shifted: Floats = logits - logits.max()
+    return shifted - np.float32(np.log(np.exp(shifted).sum()))

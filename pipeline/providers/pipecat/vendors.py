@@ -1,0 +1,211 @@
+"""Which Pipecat service each vendor is, and building any of them from our settings."""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import aiohttp
+from pipecat.services.llm_service import LLMService
+from pipecat.services.stt_service import STTService
+from pipecat.services.tts_service import TTSService
+
+from turnscope.core.errors import InputError, suggest
+from turnscope.core.secrets import brief, public_table
+from turnscope.pipeline.providers.keys import DEEPGRAM, UNKNOWN, Vendor, find_key
+from turnscope.pipeline.providers.settings import ServiceSettings
+
+_BASES: dict[str, type] = {"stt": STTService, "llm": LLMService, "tts": TTSService}
+_URL_ARGUMENTS = ("base_url", "url", "api_endpoint_base_url")
+
+
+@dataclass(frozen=True)
+class _Known:
+    path: str
+    vendor: Vendor
+    extra: str
+    # Added to a base_url that is only a host.
+    route: str = ""
+
+
+_KNOWN = {
+    ("stt", "deepgram"): _Known("pipecat.services.deepgram.stt.DeepgramSTTService", DEEPGRAM, "deepgram"),
+    ("stt", "deepgram-flux"): _Known(
+        "pipecat.services.deepgram.flux.stt.DeepgramFluxSTTService", DEEPGRAM, "deepgram", "/v2/listen"
+    ),
+    ("stt", "assemblyai"): _Known(
+        "pipecat.services.assemblyai.stt.AssemblyAISTTService",
+        Vendor("wss://streaming.assemblyai.com", "ASSEMBLYAI_API_KEY"),
+        "assemblyai",
+        "/v3/ws",
+    ),
+    ("llm", "anthropic"): _Known(
+        "pipecat.services.anthropic.llm.AnthropicLLMService",
+        Vendor("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+        "anthropic",
+    ),
+    ("tts", "elevenlabs"): _Known(
+        "pipecat.services.elevenlabs.tts.ElevenLabsTTSService",
+        Vendor("wss://api.elevenlabs.io", "ELEVENLABS_API_KEY"),
+        "elevenlabs",
+    ),
+    ("tts", "cartesia"): _Known(
+        "pipecat.services.cartesia.tts.CartesiaTTSService",
+        Vendor("wss://api.cartesia.ai", "CARTESIA_API_KEY"),
+        "cartesia",
+        "/tts/websocket",
+    ),
+}
+
+
+class Recipe:
+    """Making one checks all that can be checked without a connection."""
+
+    def __init__(self, service: str, settings: ServiceSettings) -> None:
+        self.settings = settings
+        self._service = service
+        self._known = _KNOWN.get((service, settings.provider))
+        self._class = self._import()
+        self._key = find_key(settings, self._known.vendor if self._known else UNKNOWN)
+        self._arguments = _arguments_of(self._class)
+        own = getattr(self._class, "Settings", None)
+        self._fields = {field.name for field in dataclasses.fields(own)} if own else set()
+        self._check()
+
+    def build(self, closing: AsyncExitStack) -> Any:
+        settings = self.settings
+        language = getattr(settings, "language", "auto")
+        wanted = {
+            "model": settings.model,
+            "voice": getattr(settings, "voice", None),
+            "language": None if language == "auto" else language,
+            "max_tokens": getattr(settings, "max_tokens", None),
+        }
+        given = {name: value for name, value in wanted.items() if value is not None} | settings.parameters
+        fields = {name: value for name, value in given.items() if name in self._fields}
+        arguments = {name: value for name, value in given.items() if name in self._arguments - self._fields}
+        if self._fields:
+            arguments["settings"] = self._class.Settings(**fields)
+        if "api_key" in self._arguments:
+            arguments.setdefault("api_key", self._key or "none")
+        if "aiohttp_session" in self._arguments:
+            arguments["aiohttp_session"] = session = aiohttp.ClientSession()
+            closing.push_async_callback(session.close)
+        if settings.provider == "anthropic":
+            return self._anthropic(arguments, closing)
+        if settings.base_url:
+            arguments[next(name for name in _URL_ARGUMENTS if name in self._arguments)] = self._url()
+        if self._known and self._service == "tts":
+            # By default Pipecat takes 3 s without audio for the end of the speech.
+            arguments.setdefault("stop_frame_timeout_s", settings.timeout_ms / 1000 + 1)
+        service = self._class(**arguments)
+        # Pipecat 1.15 would reconnect unseen, and lose the words that were spoken meanwhile.
+        service._reconnect_on_error = False
+        # OpenAI's SDK and its kin retry unseen too, and Pipecat never closes them.
+        client: Any = getattr(service, "_client", None)
+        if hasattr(client, "max_retries"):
+            client.max_retries = 0
+            closing.push_async_callback(client.close)
+        return service
+
+    def _anthropic(self, arguments: dict[str, Any], closing: AsyncExitStack) -> Any:
+        from anthropic import AsyncAnthropic
+
+        url = urlsplit(self.settings.base_url or _KNOWN["llm", "anthropic"].vendor.url)
+        client = AsyncAnthropic(
+            api_key=arguments["api_key"],
+            base_url=url._replace(path=url.path.rstrip("/").removesuffix("/v1"), query="").geturl(),
+            default_query=dict(parse_qsl(url.query)),
+            max_retries=0,
+        )
+        closing.push_async_callback(client.close)
+        service = self._class(**arguments, client=client)
+        # Pipecat 1.15 takes a stream that simply stops for a whole one.
+        handle: Callable[[Any], None] = service._handle_stop_reason
+
+        def note_ending(delta: Any) -> None:
+            service.saw_ending = True
+            handle(delta)
+
+        service._handle_stop_reason, service.saw_ending = note_ending, False
+        return service
+
+    def _url(self) -> str:
+        url = urlsplit(str(self.settings.base_url))
+        if self._known is None:
+            return url.geturl()
+        path = url.path.rstrip("/") or self._known.route
+        if self.settings.provider == "deepgram":
+            path = path.removesuffix("/listen").removesuffix("/v1")
+        return url._replace(scheme=url.scheme.replace("http", "ws"), path=path).geturl()
+
+    def _import(self) -> Any:
+        module, _, name = (
+            (self._known.path if self._known else self.settings.provider).replace(":", ".").rpartition(".")
+        )
+        setting = f"{self._service}.provider"
+        if not self._known and str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            found = getattr(importlib.import_module(module), name)
+        except Exception as error:  # Pipecat raises a bare Exception for a missing extra.
+            remedy = "Check the path, and install what it needs."
+            if self._known:
+                remedy = f"Install it with: pip install 'turnscope[{self._known.extra}]'"
+            elif module.startswith("pipecat.services."):
+                remedy = f"Check the path, or: pip install 'pipecat-ai[{module.split('.')[2]}]'"
+            raise InputError(
+                f"{setting} {self.settings.provider} cannot be imported: {brief(error)}. {remedy}"
+            ) from None
+        base = _BASES[self._service]
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise InputError(
+                f"{setting} names {name}, which is not a Pipecat {base.__name__}. Name one that is."
+            )
+        return found
+
+    def _check(self) -> None:
+        settings, service, name = self.settings, self._service, self._class.__name__
+        public_table(settings.parameters)
+        known = sorted(self._fields | self._arguments)
+        for parameter in settings.parameters:
+            if parameter not in known:
+                raise InputError(
+                    f"{name} does not take {service}.parameters.{parameter}. {suggest(parameter, known)}"
+                )
+        if (
+            settings.base_url
+            and settings.provider != "anthropic"
+            and self._arguments.isdisjoint(_URL_ARGUMENTS)
+        ):
+            raise InputError(f"{name} takes no URL. Remove {service}.base_url.")
+        if self._known and service == "tts" and not getattr(settings, "voice", None):
+            raise InputError(f"{settings.provider} needs a voice's ID. Add --set tts.voice=ID.")
+        key = inspect.signature(self._class).parameters.get("api_key")
+        if (
+            key
+            and key.default is key.empty
+            and not (self._key or settings.base_url or "api_key" in settings.parameters)
+        ):
+            raise InputError(
+                f"{name} needs a key. Put it in the environment, "
+                f"and name its variable in {service}.api_key_env."
+            )
+
+
+def _arguments_of(kind: type) -> set[str]:
+    """Its constructor's, and those that it passes on to its bases."""
+    names: set[str] = set()
+    for base in kind.__mro__[:-1]:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            names |= {one.name for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)}
+            if all(one.kind is not one.VAR_KEYWORD for one in parameters):
+                break
+    return names

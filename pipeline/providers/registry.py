@@ -1,0 +1,154 @@
+"""The registry of providers: how each is checked, and how it is built. Each imports only what it needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from turnscope.core.errors import InputError
+from turnscope.pipeline.model_scheduler import Lane, usable_cores
+from turnscope.pipeline.providers import simulated
+from turnscope.pipeline.providers.interfaces import Responder, Transcriber, Voice
+from turnscope.pipeline.providers.keys import OPENAI, find_key
+from turnscope.pipeline.providers.local.models import piper_voices, store
+from turnscope.pipeline.providers.settings import LlmSettings, SttSettings
+from turnscope.pipeline.settings import Settings
+
+# These models are small: more threads than this mostly wait for each other.
+_MOST_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Setup:
+    # For a fallback, its own settings stand in its service's place.
+    settings: Settings
+    seed: int
+    lane: Lane
+
+    @property
+    def threads(self) -> int:
+        return self.settings.compute.threads or min(usable_cores(), _MOST_THREADS)
+
+    @property
+    def device(self) -> str:
+        chosen = self.settings.compute.device
+        if chosen == "cpu":
+            return chosen
+        import ctranslate2
+
+        if ctranslate2.get_cuda_device_count():
+            return "cuda"
+        if chosen == "cuda":
+            raise InputError("compute.device is cuda, but no CUDA device was found. Set it to auto or cpu.")
+        return "cpu"
+
+    def wants_ctranslate2(self, service: SttSettings | LlmSettings) -> bool:
+        if service.runtime == "auto":
+            return self.device == "cuda" or store.is_ctranslate2(str(service.model))
+        return service.runtime == "ctranslate2"
+
+
+@dataclass(frozen=True)
+class Provider:
+    build: Callable[[Setup], Any]
+    # Finds what it can before anything is downloaded or loaded.
+    check: Callable[[Settings], None] = lambda _: None
+
+
+def _check_whisper(settings: Settings) -> None:
+    from turnscope.pipeline.providers.local.whisper import check_language
+
+    store.check_name(str(settings.stt.model), "stt.model")
+    check_language(settings.stt.language)
+
+
+def _whisper(setup: Setup) -> Transcriber:
+    from turnscope.pipeline.providers.local.models import ct2, whisper_onnx
+    from turnscope.pipeline.providers.local.whisper import Runtime, WhisperTranscriber
+    from turnscope.pipeline.providers.local.whisper_ct2 import FasterWhisper
+    from turnscope.pipeline.providers.local.whisper_encoder import Encoder
+    from turnscope.pipeline.providers.local.whisper_onnx import OnnxWhisper
+
+    stt = setup.settings.stt
+    runtime: Runtime
+    if setup.wants_ctranslate2(stt):
+        runtime = FasterWhisper(ct2.whisper_folder(str(stt.model)), stt.language, setup.threads, setup.device)
+    else:
+        folder = whisper_onnx.whisper_folder(
+            str(stt.model), lambda new: Encoder(new, setup.threads).save_tail(new)
+        )
+        runtime = OnnxWhisper(folder, stt.language, setup.threads)
+    return WhisperTranscriber(runtime, stt, setup.lane)
+
+
+def _local_llm(setup: Setup) -> Responder:
+    from turnscope.pipeline.providers.local import llm as local
+    from turnscope.pipeline.providers.local.chat_format import ChatFormat
+    from turnscope.pipeline.providers.local.models import ct2, llama_onnx
+
+    llm = setup.settings.llm
+    runtime: local.Runtime
+    if setup.wants_ctranslate2(llm):
+        chat = ChatFormat(folder := ct2.llama_folder(str(llm.model)))
+        runtime = local.CTranslate2Runtime(folder, chat, setup.threads, setup.device)
+    else:
+        chat = ChatFormat(folder := llama_onnx.llama_folder(str(llm.model)))
+        runtime = local.OnnxRuntime(folder, chat, setup.threads, reuse=llm.read_ahead)
+    return local.LocalResponder(runtime, chat, llm, setup.lane)
+
+
+def _openai(service: str) -> Provider:
+    def check(settings: Settings) -> None:
+        if not settings.services[service].model:
+            raise InputError(
+                f"{service}.provider is openai, which needs a model. Add --set {service}.model=NAME."
+            )
+        find_key(settings.services[service], OPENAI)
+
+    def build(setup: Setup) -> Any:
+        from turnscope.pipeline.providers.openai import audio, chat
+
+        kinds = {"stt": audio.OpenAITranscriber, "llm": chat.OpenAIResponder, "tts": audio.OpenAIVoice}
+        return kinds[service](setup.settings.services[service])
+
+    return Provider(build, check)
+
+
+def _pipecat(service: str) -> Provider:
+    def check(settings: Settings) -> None:
+        from turnscope.pipeline.providers.pipecat.vendors import Recipe
+
+        Recipe(service, settings.services[service])
+
+    def build(setup: Setup) -> Any:
+        from turnscope.pipeline.providers.pipecat import llm, stt, tts, vendors
+
+        kinds = {"stt": stt.HostedTranscriber, "llm": llm.HostedResponder, "tts": tts.HostedVoice}
+        return kinds[service](vendors.Recipe(service, setup.settings.services[service]))
+
+    return Provider(build, check)
+
+
+def _piper(setup: Setup) -> Voice:
+    from turnscope.pipeline.providers.local.piper import LocalVoice, PiperSynthesizer
+
+    tts = setup.settings.tts
+    folder = piper_voices.voice_folder(str(tts.model))
+    synthesizer = PiperSynthesizer(folder, setup.threads, cuda=setup.settings.compute.device != "cpu")
+    return LocalVoice(synthesizer, tts.stream, setup.lane)
+
+
+PROVIDERS = {
+    ("stt", "local"): Provider(_whisper, _check_whisper),
+    ("stt", "sim"): Provider(lambda setup: simulated.SimulatedTranscriber(setup.settings.stt, setup.seed)),
+    ("llm", "local"): Provider(
+        _local_llm, lambda settings: store.check_name(str(settings.llm.model), "llm.model")
+    ),
+    ("llm", "sim"): Provider(lambda setup: simulated.SimulatedResponder(setup.settings.llm, setup.seed)),
+    ("tts", "local"): Provider(_piper, lambda settings: piper_voices.check_name(str(settings.tts.model))),
+    ("tts", "sim"): Provider(lambda setup: simulated.SimulatedVoice(setup.settings.tts, setup.seed)),
+}
+
+
+def provider_for(service: str, name: str) -> Provider:
+    """The other vendors, and any import path, are Pipecat's own services: see pipecat/vendors.py."""
+    return PROVIDERS.get((service, name)) or (_openai if name == "openai" else _pipecat)(service)

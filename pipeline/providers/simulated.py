@@ -1,0 +1,132 @@
+"""Simulated STT, LLM and TTS, with fixed or log-normal delays drawn from a seed."""
+
+import asyncio
+import functools
+import math
+import random
+import re
+from collections.abc import AsyncGenerator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
+from turnscope.pipeline.playout import CHARACTERS_PER_S
+from turnscope.pipeline.providers.interfaces import (
+    Message,
+    Request,
+    Responder,
+    ServiceError,
+    Token,
+    Transcriber,
+    Transcript,
+    Usage,
+    Voice,
+)
+from turnscope.pipeline.providers.settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
+
+# Standard deviations from a normal distribution's median to its 95th percentile.
+_Z_95 = 1.6449
+_BROKEN = "simulated break in mid-stream"
+
+
+class Delays:
+    def __init__(self, settings: ServiceSettings, seed: int, service: str) -> None:
+        self._settings = settings
+        # A stream for each service, so that changing one leaves the others' draws as they were.
+        self._random = random.Random(f"{seed}/{service}")
+
+    def draw(self) -> tuple[float, bool]:
+        """The next delay in milliseconds, and whether that request fails."""
+        median, p95 = self._settings.latency_ms, self._settings.p95_ms
+        sigma = math.log(p95 / median) / _Z_95 if p95 else 0.0
+        return median * self._random.lognormvariate(
+            0, sigma
+        ), self._random.random() < self._settings.failure_rate
+
+    async def wait(self, may_fail: bool = True) -> bool:
+        """Returns whether the request is to break midway."""
+        delay_ms, fails = self.draw()
+        await asyncio.sleep(delay_ms / 1000)
+        if not (fails and may_fail):
+            return False
+        if self._settings.failure_mode == "refuse":
+            raise ServiceError("simulated failure")
+        if self._settings.failure_mode == "hang":
+            await asyncio.Event().wait()
+        return True
+
+
+class SimulatedTranscriber(Transcriber):
+    def __init__(self, settings: SttSettings, seed: int) -> None:
+        self._delays = Delays(settings, seed, "stt")
+
+    async def transcribe(
+        self, audio: Audio, request: Request, draft: str = "", final: bool = True
+    ) -> Transcript:
+        if await self._delays.wait():
+            raise ServiceError(_BROKEN)
+        return Transcript(f"(simulated transcript of {len(audio) / RATE:.1f} s of audio)")
+
+
+class SimulatedResponder(Responder):
+    def __init__(self, settings: LlmSettings, seed: int) -> None:
+        self._settings = settings
+        self._delays = Delays(settings, seed, "llm")
+
+    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
+        """Each word is a token."""
+        breaks = await self._delays.wait()
+        loop = asyncio.get_running_loop()
+        start = loop.time()
+        words = re.findall(r"\s*\S+", self._settings.reply)[: request.max_tokens]
+        for index, word in enumerate(words):
+            await asyncio.sleep(max(start + index / self._settings.tokens_per_s - loop.time(), 0))
+            yield Token(word)
+            if breaks and index >= (len(words) - 1) // 2:
+                raise ServiceError(_BROKEN)
+        yield Usage(sum(len(message["content"].split()) for message in messages), len(words))
+
+
+class SimulatedVoice(Voice):
+    def __init__(self, settings: TtsSettings, seed: int) -> None:
+        self._settings = settings
+        self._first = Delays(settings, seed, "tts")
+        # Apart, so that a turn's first delay does not depend on how far earlier replies got.
+        self._later = Delays(settings, seed, "tts, later pieces")
+        self._buzz = Buzz()
+
+    async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
+        """A wordless buzz with no gaps, for as long as the text would take to say."""
+        breaks = await (self._later.wait(may_fail=False) if request.chunk else self._first.wait())
+        if not request.chunk and self._settings.leading_silence_ms:
+            yield np.zeros(round(self._settings.leading_silence_ms * SAMPLES_PER_MS), np.float32)
+        yield self._buzz.take(len(text) * RATE // CHARACTERS_PER_S // (1 + breaks))
+        if breaks:
+            raise ServiceError(_BROKEN)
+
+
+class Buzz:
+    def __init__(self) -> None:
+        self._audio = _buzz()
+        self._position = 0
+
+    def take(self, count: int) -> Audio:
+        start, self._position = self._position, (self._position + count) % len(self._audio)
+        return np.take(self._audio, np.arange(start, start + count), mode="wrap")
+
+
+@functools.cache
+def _buzz(seconds: int = 8) -> Audio:
+    """Its pitch and level wander like a voice's: an echo canceller cannot lock on to a steady tone."""
+    draws = np.random.default_rng(0)
+    time = np.arange(seconds * RATE) / RATE
+
+    def wander(low: float, high: float, per_s: int) -> NDArray[np.float64]:
+        return np.interp(
+            time, np.arange(seconds * per_s + 1) / per_s, draws.uniform(low, high, seconds * per_s + 1)
+        )
+
+    phase = 2 * np.pi * np.cumsum(wander(120, 240, 6)) / RATE
+    harmonics = sum(np.sin(number * phase) / number * wander(0.2, 1, 10) for number in range(1, 17))
+    return np.asarray(0.3 * harmonics * wander(0.35, 1, 9) ** 2, np.float32)

@@ -1,1 +1,0 @@
-"""Clients for services across a network. The pipeline and the probes share them."""

@@ -1,0 +1,1 @@
+"""How audio reaches the agent and leaves it."""

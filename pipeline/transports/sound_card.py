@@ -1,0 +1,203 @@
+"""A microphone and a speaker, each at its own rate, with their audio placed on the call's clock."""
+
+import asyncio
+import statistics
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+
+import av
+import numpy as np
+
+from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, Pcm, to_audio
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import CallClock
+from turnscope.pipeline.transports.devices import Device, Direction, portaudio
+
+# A stream's first timestamps are wild.
+_SETTLE_S = 0.5
+_LOST_AFTER_S = 2.0
+_CLOSE_S = 0.5
+# A timestamp is believed only as the median of this many.
+_TIMESTAMPS = 15
+# A larger disagreement than this between the sample count and the clock means that audio was lost.
+_DROPOUT_MS = 25.0
+# Clocks drift by about 0.001 ms a block.
+_MOST_SLEW_MS = 0.05
+
+
+class DeviceLostError(InputError):
+    pass
+
+
+class _Resampler:
+    """FFmpeg's, which holds back 1 ms. soxr holds up to 58, and the caller would wait for that."""
+
+    def __init__(self, from_rate: int, to_rate: int) -> None:
+        self._rate = from_rate
+        self._resampler = av.AudioResampler(format="flt", layout="mono", rate=to_rate)
+
+    def __call__(self, audio: Audio) -> Audio:
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(audio)[None], format="flt", layout="mono")
+        frame.sample_rate = self._rate
+        blocks = [np.asarray(block.to_ndarray()[0], np.float32) for block in self._resampler.resample(frame)]
+        return np.concatenate([audio[:0], *blocks])
+
+
+class _Stream:
+    def __init__(self, device: Device, direction: Direction, clock: CallClock) -> None:
+        self.device = device
+        self.last_callback_s = time.monotonic()
+        self._clock = clock
+        self._started = False
+        library = portaudio()
+        kind = library.InputStream if direction == "input" else library.OutputStream
+        try:
+            self._stream = kind(
+                device=device.index,
+                samplerate=device.rate,
+                # Two, since an interface's microphone may be on either.
+                channels=min(device.channels(direction), 2),
+                dtype="float32",
+                latency="low",
+                blocksize=device.rate // 100,
+                callback=self._callback,
+            )
+            self._stream.start()
+        except library.PortAudioError as error:
+            raise InputError(
+                f"Cannot open {device.name!r}: {error}. Close what else is using it, "
+                f"or choose another with --{direction}; `turnscope devices` lists them."
+            ) from error
+        self.latency_ms: float = self._stream.latency * 1000
+
+    def begin(self) -> None:
+        self._started = True
+
+    def close(self) -> None:
+        def abort() -> None:
+            with suppress(portaudio().PortAudioError):
+                self._stream.abort()
+                self._stream.close()
+
+        self._started = False
+        # On a thread that can be left behind: closing a device that has gone can hang.
+        closing = threading.Thread(target=abort, daemon=True)
+        closing.start()
+        closing.join(_CLOSE_S)
+
+    def _callback(self, data: Audio, frames: int, times: Any, status: Any) -> None:
+        raise NotImplementedError
+
+
+class Microphone(_Stream):
+    """Audio is placed by sample count, and the call's clock is steered to keep step with it."""
+
+    def __init__(self, device: Device, clock: CallClock) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._blocks: asyncio.Queue[tuple[Audio, int, int]] = asyncio.Queue()
+        self._captured = 0
+        self._errors_ms: deque[float] = deque(maxlen=_TIMESTAMPS)
+        self._power = np.zeros(min(device.input_channels, 2))
+        super().__init__(device, "input", clock)
+
+    def _callback(self, data: Audio, frames: int, times: Any, status: Any) -> None:
+        now_ns, self.last_callback_s = time.perf_counter_ns(), time.monotonic()
+        if self._started:
+            # PortAudio's clock is not ours, so only differences are taken from it.
+            age_s = times.currentTime - times.inputBufferAdcTime
+            if not (times.currentTime and times.inputBufferAdcTime and 0 <= age_s < _LOST_AFTER_S):
+                age_s = max(self.latency_ms / 1000, frames / self.device.rate)
+            self._loop.call_soon_threadsafe(
+                self._blocks.put_nowait, (data.copy(), now_ns - round(age_s * 1e9), now_ns)
+            )
+
+    async def blocks(self, lead_ms: float = 0.0) -> AsyncGenerator[tuple[Audio, float]]:
+        """Mono audio at the call's rate, and when each block arrived. Its first sample is at `lead_ms`."""
+        await asyncio.sleep(_SETTLE_S)
+        self.begin()
+        resample = _Resampler(self.device.rate, RATE)
+        while True:
+            try:
+                async with asyncio.timeout(_LOST_AFTER_S):
+                    data, captured_ns, arrived_ns = await self._blocks.get()
+            except TimeoutError:
+                raise DeviceLostError(
+                    f"The input device {self.device.name!r} stopped giving audio."
+                ) from None
+            if not self._captured:
+                self._clock.start(captured_ns - round(lead_ms * 1e6))
+            lost = self._keep_step(self._clock.ms_at(captured_ns) - lead_ms)
+            self._captured += lost + len(data)
+            yield resample(np.pad(self._mono(data), (lost, 0))), self._clock.ms_at(arrived_ns)
+
+    def _keep_step(self, captured_ms: float) -> int:
+        """How many samples the device has lost."""
+        self._errors_ms.append(captured_ms - self._captured * 1000 / self.device.rate)
+        if len(self._errors_ms) == _TIMESTAMPS and (lost_ms := min(self._errors_ms)) > _DROPOUT_MS:
+            self._errors_ms.clear()
+            return round(lost_ms * self.device.rate / 1000)
+        # In the first second nothing has been timed yet, so the first timestamp's error goes at once.
+        most_ms = _DROPOUT_MS if self._captured < self.device.rate else _MOST_SLEW_MS
+        step_ms = min(max(statistics.median(self._errors_ms), -most_ms), most_ms)
+        self._clock.hold_back(step_ms)
+        self._errors_ms = deque((error - step_ms for error in self._errors_ms), _TIMESTAMPS)
+        return 0
+
+    def _mono(self, data: Audio) -> Audio:
+        self._power = 0.99 * self._power + np.square(data).mean(axis=0)
+        return data[:, int(self._power.argmax())]
+
+
+class Speaker(_Stream):
+    """Asks `pull` for each 5 ms window, by the number of the window of the call in which it will sound."""
+
+    def __init__(
+        self, device: Device, clock: CallClock, pull: Callable[[int], Pcm | None], late_ms: float = 0
+    ) -> None:
+        self._pull = pull
+        self._late_ms = late_ms
+        self._resample = _Resampler(RATE, device.rate)
+        self._ready = np.zeros(0, np.float32)
+        self._written = self._pulled = 0
+        # Where in the call the stream's first sample sounded, by each recent timestamp.
+        self._origins_ms: deque[float] = deque(maxlen=_TIMESTAMPS)
+        self._origin: int | None = None
+        self._silent = True
+        super().__init__(device, "output", clock)
+
+    @property
+    def next_window(self) -> int:
+        return (self._origin or 0) + self._pulled
+
+    def _callback(self, data: Audio, frames: int, times: Any, status: Any) -> None:
+        now_ms, self.last_callback_s = self._clock.now_ms(), time.monotonic()
+        if not self._started:
+            data.fill(0)
+            return
+        wait_ms = (times.outputBufferDacTime - times.currentTime) * 1000
+        if not (times.currentTime and times.outputBufferDacTime and 0 <= wait_ms < _LOST_AFTER_S * 1000):
+            wait_ms = self.latency_ms
+        self._place(now_ms + wait_ms + self._late_ms - self._written * 1000 / self.device.rate)
+        while len(self._ready) < frames:
+            pcm = self._pull(self.next_window)
+            self._pulled, self._silent = self._pulled + 1, pcm is None
+            window = np.zeros(WINDOW, np.float32) if pcm is None else to_audio(pcm)
+            self._ready = np.concatenate([self._ready, self._resample(window)])
+        data[:] = self._ready[:frames, None]
+        self._ready, self._written = self._ready[frames:], self._written + frames
+
+    def _place(self, origin_ms: float) -> None:
+        """Drift is taken up between replies. Only a dropout moves the audio in mid-reply."""
+        self._origins_ms.append(origin_ms)
+        origin_ms = statistics.median(self._origins_ms)
+        tolerance_ms = WINDOW_MS * 0.7 if self._silent else _DROPOUT_MS
+        if self._origin is None or abs(origin_ms - self._origin * WINDOW_MS) > tolerance_ms:
+            self._origin = round(origin_ms / WINDOW_MS)
+
+    def check(self) -> None:
+        if time.monotonic() - self.last_callback_s > _LOST_AFTER_S:
+            raise DeviceLostError(f"The output device {self.device.name!r} stopped taking audio.")

@@ -1,0 +1,91 @@
+"""Has the caller finished, or only paused?"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from turnscope.core.audio_format import RATE, Audio
+from turnscope.pipeline.model_scheduler import Lane, Priority
+from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.settings import TurnSettings
+
+SMART_TURN_SAMPLES = 8 * RATE
+
+# English words that seldom end a turn.
+_DANGLING = frozenset(
+    "a an the and but or so because if to of for with at from my your our their is are was "
+    "i i'm i'd um uh er".split()
+)  # fmt: skip
+# Callers seldom stop at a greeting or at their name: what they want comes next.
+_OPENING = re.compile(
+    r"(?:(?:hi|hello|hey|well|yes|yeah|good \w+|there) ?)*(?:(?:my name is|my name's|this is)(?: \w+){1,3})?"
+)
+# Often a whole answer, and often its start.
+_SHORT_ANSWERS = frozenset({"yes", "yeah", "no", "sure", "okay", "ok"})
+_OBJECTIONS = frozenset("wait stop no hold hang sorry actually what but excuse hi hello hey".split())
+# As STT spells them: "mm", "uhm", "mahum".
+_HUM = re.compile("u*[mh]+|m+[au]?h+[au]?m+")
+_DIGITS = frozenset({"zero", "oh", "two", "three", "four", "five", "six", "seven", "eight", "nine"})
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """End the turn once the silence has lasted this long."""
+
+    silence_ms: float
+    reason: str
+
+
+class SmartTurn:
+    """Pipecat's Smart Turn model, on audio that we cut by sample count rather than by the clock."""
+
+    def __init__(self, lane: Lane, threads: int) -> None:
+        from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
+
+        self._lane = lane
+        self._analyzer = LocalSmartTurnAnalyzerV3(sample_rate=RATE, cpu_count=threads)
+        self.predict(np.zeros(RATE, np.float32))
+
+    def predict(self, audio: Audio) -> float:
+        # Pipecat 1.15's public call slices its own buffer by time.monotonic(), on a thread of its own.
+        return float(self._analyzer._predict_endpoint(audio)["probability"])
+
+    async def completeness(self, audio: Audio) -> float:
+        return await self._lane.run(lambda: self.predict(audio), Priority.DECISION)
+
+
+def judge_words(transcript: str, settings: TurnSettings, english: bool) -> Verdict | None:
+    """A verdict where the words alone settle it."""
+    words = re.findall(r"[\w']+", transcript.lower())
+    if not settings.word_cues or not words:
+        return None
+    patience_ms = max(settings.patience_ms, settings.silence_ms)
+    if transcript.endswith(("?", "？", "؟")):
+        return Verdict(min(settings.quick_ms, settings.silence_ms), "a question")
+    if transcript.endswith((",", "，", "、", "...", "…", "-")) or (english and words[-1] in _DANGLING):
+        return Verdict(patience_ms, "an unfinished sentence")
+    if words[-1].isdigit() or (english and words[-1] in _DIGITS):
+        return Verdict(patience_ms, "a number, which may go on")
+    if english and len(words) == 1 and words[0] in _SHORT_ANSWERS:
+        return Verdict((settings.silence_ms + patience_ms) / 2, "a one-word answer")
+    if english and _OPENING.fullmatch(" ".join(words)):
+        return Verdict(patience_ms, "only a greeting")
+    return None
+
+
+def judge_sound(completeness: float, settings: TurnSettings) -> Verdict:
+    if completeness >= settings.threshold:
+        return Verdict(settings.silence_ms, f"Smart Turn heard an ending ({completeness:.2f})")
+    return Verdict(
+        max(settings.patience_ms, settings.silence_ms), f"Smart Turn heard no ending ({completeness:.2f})"
+    )
+
+
+def is_backchannel(transcript: Transcript, backchannels: str) -> bool:
+    """Whether a short sound made over the agent only says "go on". A cough has no words, so it does."""
+    words = re.findall(r"\w+", transcript.text.lower())
+    known = backchannels.lower().split()
+    if all(word in known or _HUM.fullmatch(word) for word in words):
+        return True
+    return transcript.doubtful and len(words) <= 3 and _OBJECTIONS.isdisjoint(words)

@@ -1,0 +1,1 @@
+"""The real pipeline in real time, on simulated services and stand-ins."""

@@ -1,0 +1,1 @@
+"""Stand-ins, real programs and helpers that the tests and benchmarks share."""

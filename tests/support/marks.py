@@ -1,0 +1,62 @@
+"""Lists of marks with known times, for exact arithmetic."""
+
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.records.ledger import rebuild
+
+DELAYS = {"vad": 210, "stt": 150, "turn": 0, "llm": 230, "chunk": 60, "tts": 80, "playout": 20, "silence": 0}
+
+
+def request_id(number):
+    return f"{number:032x}"
+
+
+def caller(onset_ms, end_ms, **data):
+    details = {"onset_ms": onset_ms, "end_ms": end_ms, "edges": "labels", **data}
+    details["backchannel"] = data.get("expect") == "continue"
+    return Mark(onset_ms - 100, Kind.CALLER, request_id=request_id(int(onset_ms) + 1000), data=details)
+
+
+def reply(number, speech_end_ms, sounds_for_ms=1000, text="hello", **delays):
+    """An attempt that waits in each stage for just the time given."""
+    delays = DELAYS | delays
+    marks, now = [], speech_end_ms
+
+    def after(stage, kind, **data):
+        nonlocal now
+        now += delays.get(stage, 0)
+        marks.append(Mark(now, kind, number, request_id(number), data))
+
+    after("vad", Kind.SILENCE, utterance=number)
+    after("stt", Kind.STT_END, status="ok", text=text)
+    after("turn", Kind.RELEASE, reason="silence")
+    after("", Kind.LLM_START)
+    after("llm", Kind.LLM_TOKEN)
+    after("", Kind.LLM_TEXT)
+    after("chunk", Kind.LLM_END, status="ok", text="Hi there.", chunks=2, last_token_ms=now + delays["chunk"])
+    after("", Kind.TTS_START, chunk=0, text="Hi there.")
+    after("tts", Kind.TTS_AUDIO, chunk=0)
+    after("", Kind.TTS_END, status="ok")
+    after("playout", Kind.SOUND_START)
+    after("silence", Kind.AUDIBLE, silence_ms=delays["silence"])
+    now += sounds_for_ms
+    after("", Kind.SOUND_END, status="ok", last_audible_ms=now, underrun_ms=0, text="Hi there.")
+    after("", Kind.DONE, status="played")
+    return marks
+
+
+def changed(marks, kind, at_ms=None, **data):
+    return [
+        Mark(at_ms or mark.at_ms, kind, mark.attempt, mark.request_id, {**mark.data, **data})
+        if mark.kind is kind
+        else mark
+        for mark in marks
+    ]
+
+
+def until(marks, kind):
+    return marks[: [mark.kind for mark in marks].index(kind) + 1]
+
+
+def records(*marks):
+    in_order = sorted(marks, key=lambda mark: mark.at_ms)
+    return rebuild([*in_order, Mark(1e9, Kind.CALL_END)])

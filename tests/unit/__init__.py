@@ -1,0 +1,1 @@
+"""Logic alone: no test here waits on a clock."""

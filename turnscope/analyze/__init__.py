@@ -1,0 +1,1 @@
+"""Measuring calls that were recorded elsewhere. No pipeline runs."""

@@ -1,0 +1,116 @@
+"""What the scripted caller can talk to: our own pipeline, or a deployed agent."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from turnscope.audio_fixtures.scenario import BUNDLED, Entry, gather_entries
+from turnscope.caller.excerpts import caller_entries, is_run
+from turnscope.caller.network_simulation import noise_source
+from turnscope.caller.outbound_call import Destination, DialledCall
+from turnscope.caller.replay_transport import Gate, ReplayLine
+from turnscope.caller.script import Script, caller_voice
+from turnscope.core.errors import InputError
+from turnscope.pipeline.settings import Settings
+from turnscope.pipeline.transports.base import CallSink
+from turnscope.results.manifest import Manifest
+from turnscope.results.reader import Run
+from turnscope.results.writer import RunWriter, make_folder
+
+_FROM_OUTSIDE = (
+    "Timed from the caller's side, so the stages cannot be seen. A reply that ends by itself just after the "
+    "caller starts counts as stopped."
+)
+
+
+class Talk(Protocol):
+    async def __call__(
+        self, sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None
+    ) -> None:
+        """Holds one whole call. Several may run at once."""
+
+
+@dataclass(frozen=True)
+class Agent:
+    # For run.json.
+    details: dict[str, Any]
+    talk: Talk
+
+
+def gather_inputs(paths: Sequence[Path]) -> list[Entry]:
+    return [
+        entry
+        for path in paths or [BUNDLED["conversation"]]
+        for entry in (caller_entries(path) if is_run(path) else gather_entries(path))
+    ]
+
+
+@contextmanager
+def scripted(entries: Sequence[Entry], settings: Settings, warn: Callable[[str], None]) -> Iterator[Script]:
+    if settings.line.snr_db is not None:
+        noise_source(settings.line.noise)
+    with closing(Script()) as script:
+        script.add_all(entries, caller_voice(settings.caller.voice))
+        for warning in script.warnings:
+            warn(warning)
+        yield script
+
+
+def stack_details(settings: Settings) -> dict[str, Any]:
+    return {"settings": settings.model_dump(mode="json"), "simulated": settings.simulated}
+
+
+def dial_details(destination: Destination, settings: Settings) -> dict[str, Any]:
+    if settings.output.delay_ms:
+        raise InputError("output.delay_ms is for replay. For a call, set line.delay_ms or line.buffer_ms.")
+    stored = settings.model_dump(mode="json", include={"line", "caller", "budget"})
+    stored["call"] = destination.model_dump(mode="json", exclude={"model"})
+    return {"settings": stored, "simulated": settings.simulated_line, "notes": [_FROM_OUTSIDE]}
+
+
+@asynccontextmanager
+async def open_agent(
+    script: Script,
+    settings: Settings,
+    seed: int,
+    repeat: int = 1,
+    destination: Destination | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> AsyncIterator[Agent]:
+    """Our own pipeline, unless there is a `destination`."""
+    common = {"seed": seed, "inputs": script.inputs}
+    if destination:
+
+        async def dial(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
+            await DialledCall(destination, script, settings, seed, sink).run(repeat, stop, gate)
+
+        yield Agent({"command": "call", **common, **dial_details(destination, settings)}, dial)
+        return
+
+    from turnscope.pipeline.call import run_call
+    from turnscope.pipeline.stack import open_stack
+
+    async with open_stack(settings, seed, progress) as stack:
+
+        async def replay(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
+            await run_call(stack, ReplayLine(script, settings, seed, sink, repeat, gate), stop)
+
+        yield Agent({"command": "replay", **common, **stack_details(stack.settings)}, replay)
+
+
+async def record_call(agent: Agent, out: Path | None, stop: asyncio.Event | None = None) -> Run:
+    """One call into a run folder, with nothing shown or exported."""
+    loop, ending = asyncio.get_running_loop(), stop or asyncio.Event()
+
+    def hang_up() -> None:
+        loop.call_soon_threadsafe(ending.set)
+
+    writer = RunWriter(make_folder(out), Manifest(**agent.details), on_failure=hang_up)
+    try:
+        await agent.talk(writer, ending, agent.details["seed"])
+    finally:
+        run = writer.finish()
+    return run

@@ -1,0 +1,53 @@
+"""The caller's side of a stored run, as entries to play again."""
+
+from pathlib import Path
+
+from turnscope.audio_fixtures.scenario import Entry, Excerpt
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.results.manifest import AUDIO, MANIFEST
+from turnscope.results.reader import open_run, read_marks
+
+_MARGIN_MS = 400
+
+
+def is_run(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def caller_entries(folder: Path) -> list[Entry]:
+    records = open_run(folder).records
+    # A sound that fell on a reply is timed from that reply again; any other waits its turn.
+    after_ms = {
+        overlap.onset_ms: overlap.onset_ms - record.first_audio_ms
+        for record in records
+        for overlap in record.overlaps
+        if record.first_audio_ms is not None
+    }
+    turns = {record.speech_start_ms for record in records}
+    sounds = [mark.data for mark in read_marks(folder) if mark.kind is Kind.CALLER]
+    entries: list[Entry] = []
+    for index, sound in enumerate(sounds):
+        onset_ms, end_ms = sound["onset_ms"], sound["end_ms"]
+        if onset_ms not in turns and onset_ms not in after_ms:
+            continue
+        from_ms = max(onset_ms - _MARGIN_MS, sounds[index - 1]["end_ms"] if index else 0)
+        to_ms = min([end_ms + _MARGIN_MS, *(later["onset_ms"] for later in sounds[index + 1 : index + 2])])
+        entries.append(
+            Excerpt(
+                audio=folder / AUDIO,
+                span=(from_ms / 1000, to_ms / 1000),
+                speech=((onset_ms - from_ms) / 1000, (end_ms - from_ms) / 1000),
+                edges=sound["edges"],
+                text=sound.get("text"),
+                source=sound.get("source"),
+                barge_in_after_ms=after_ms.get(onset_ms),
+                expect="continue" if onset_ms not in turns else None,
+                starts_afresh=bool(sound.get("afresh")),
+            )
+        )
+    if not entries:
+        raise InputError(
+            f"The run in {folder} has no turns to play again. Choose a run in which the caller spoke."
+        )
+    return entries

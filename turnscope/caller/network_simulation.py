@@ -1,0 +1,145 @@
+"""A simulated line: delay, jitter, loss, a playout buffer, a codec and background noise, all seeded."""
+
+import functools
+import random
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from turnscope.audio_fixtures.audio import read_mono_blocks
+from turnscope.caller.codecs import CODECS
+from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, Pcm, is_audible
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.settings import LineSettings
+from turnscope.pipeline.transports.base import FRAME
+
+_MADE_NOISE = 20 * RATE
+_MOST_NOISE_BLOCKS = 200
+_LOWEST_HZ = 100
+# A codec rings on for this long after its input has ended.
+_RINGING_MS = 40
+_SILENCE = np.zeros(WINDOW, np.int16)
+
+
+def one_way_ms(line: LineSettings) -> int:
+    """The buffer turns jitter into a fixed delay. The codec's own delay is part of it."""
+    return max(
+        round((line.delay_ms + line.buffered_ms) / WINDOW_MS) * WINDOW_MS, CODECS[line.codec].least_delay_ms
+    )
+
+
+class Channel:
+    """One direction. A packet that is lost, or that misses the buffer, is heard as silence."""
+
+    def __init__(self, line: LineSettings, seed: int, direction: str, delay_ms: int | None = None) -> None:
+        self.delay_ms = one_way_ms(line) if delay_ms is None else delay_ms
+        self.lost = False
+        self._line = line
+        self._codec = CODECS[line.codec](self.delay_ms)
+        self._random = random.Random(f"{seed}/{direction}")
+        self._position = 0
+
+    def process(self, pcm: Pcm) -> Pcm:
+        """A packet, or a window of one."""
+        if not self._line.impairs:
+            return pcm
+        if self._position % FRAME == 0:
+            late = abs(self._random.gauss(0, self._line.jitter_ms)) > self._line.buffered_ms
+            self.lost = (self._random.random() < self._line.loss) or late
+        self._position += len(pcm)
+        heard = self._codec.process(pcm)
+        return np.zeros_like(heard) if self.lost else heard
+
+
+class Noise:
+    def __init__(self, line: LineSettings, speech_rms: float, seed: int) -> None:
+        self._audio = noise_source(line.noise) if line.snr_db is not None else None
+        self._gain = np.float32(speech_rms * 10 ** (-(line.snr_db or 0) / 20))
+        self._position = (
+            random.Random(f"{seed}/noise").randrange(len(self._audio)) if self._audio is not None else 0
+        )
+
+    def under(self, speech: Audio) -> Audio:
+        if self._audio is None:
+            return speech
+        start, self._position = self._position, (self._position + len(speech)) % len(self._audio)
+        return speech + np.take(self._audio, np.arange(start, start + len(speech)), mode="wrap") * self._gain
+
+
+@functools.cache
+def noise_source(name: str) -> Audio:
+    """With an RMS of 1."""
+    if name in ("white", "pink"):
+        spectrum = np.fft.rfft(np.random.default_rng(0).standard_normal(_MADE_NOISE))
+        hz = np.fft.rfftfreq(_MADE_NOISE, 1 / RATE)
+        # Without a cut, much of pink noise's power would be too low to hear.
+        audio = np.fft.irfft(
+            spectrum * ((hz >= _LOWEST_HZ) / np.sqrt(np.maximum(hz, 1)) if name == "pink" else 1)
+        )
+    elif Path(name).is_file():
+        audio = np.concatenate([np.zeros(0), *islice(read_mono_blocks(Path(name), RATE), _MOST_NOISE_BLOCKS)])
+    else:
+        raise InputError(
+            f"line.noise is {name}, which is not a file. Give pink, white, or an audio file's path."
+        )
+    if not (len(audio) and audio.std()):
+        raise InputError(f"line.noise is {name}, which is silent. Choose another file.")
+    return np.asarray((audio - audio.mean()) / audio.std(), np.float32)
+
+
+class ImpairedPlayout(Playout):
+    """Loss and a codec can move a reply's first and last sounds, so its marks wait for what is heard."""
+
+    def __init__(self, line: LineSettings, seed: int) -> None:
+        super().__init__()
+        self._channel = Channel(line, seed, "down", CODECS[line.codec].least_delay_ms)
+        self.delay_ms = self._channel.delay_ms
+        self._audible: list[float] = []
+        self._held: list[Mark] = []
+        self._heard_ms = 0.0
+
+    def pull(self, at_ms: float) -> Pcm | None:
+        clean = super().pull(at_ms + self.delay_ms)
+        heard = self._channel.process(_SILENCE if clean is None else clean)
+        self._heard_ms = at_ms
+        if is_audible(heard):
+            self._audible.append(at_ms)
+        return heard if heard.any() else None
+
+    def close(self, at_ms: float) -> None:
+        super().close(at_ms)
+        self._heard_ms = float("inf")
+
+    def take_marks(self) -> list[Mark]:
+        self._held += super().take_marks()
+        ready: list[Mark] = []
+        while self._held and (settled := self._settle(self._held[0])) is not None:
+            ready += settled
+            del self._held[0]
+        return ready
+
+    def _settle(self, mark: Mark) -> list[Mark] | None:
+        """None until the audio that decides it has been heard."""
+        if mark.kind is Kind.SOUND_END:
+            until_ms = mark.at_ms + _RINGING_MS
+            if self._heard_ms < until_ms:
+                return None
+            own = [ms for ms in self._audible if ms < until_ms]
+            del self._audible[: len(own)]
+            last_ms = own[-1] + WINDOW_MS if own else None
+            return [
+                replace(
+                    mark, at_ms=max(mark.at_ms, last_ms or 0), data={**mark.data, "last_audible_ms": last_ms}
+                )
+            ]
+        if mark.kind not in (Kind.AUDIBLE, Kind.ANSWER):
+            return [mark]
+        end_ms = next((one.at_ms for one in self._held if one.kind is Kind.SOUND_END), float("inf"))
+        from_ms = mark.at_ms - _RINGING_MS * (mark.kind is Kind.AUDIBLE)
+        if (heard_ms := next((ms for ms in self._audible if from_ms <= ms < end_ms), None)) is not None:
+            return [replace(mark, at_ms=heard_ms, data={**mark.data, "impaired": True})]
+        return [] if self._heard_ms >= end_ms else None

@@ -1,0 +1,78 @@
+"""The line for replay: a scripted caller paced in real time, and a simulated speaker."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import replace
+
+from turnscope.caller.network_simulation import Channel, ImpairedPlayout, Noise, one_way_ms
+from turnscope.caller.script import Script
+from turnscope.caller.scripted_caller import ScriptedCaller
+from turnscope.core.audio_format import WINDOW_MS, to_pcm
+from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.pipeline.settings import Settings
+from turnscope.pipeline.transports.base import FRAME, FRAME_MS, CallerFrame, CallSink, Line
+
+# Awaited once a call is set up, and before its clock starts.
+Gate = Callable[[], Awaitable[None]]
+
+
+class ReplayLine(Line):
+    """The speaker takes a 5 ms window at a time, and each sounds a fixed delay after it was taken."""
+
+    def __init__(
+        self,
+        script: Script,
+        settings: Settings,
+        seed: int,
+        sink: CallSink,
+        repeat: int = 1,
+        gate: Gate | None = None,
+    ) -> None:
+        line = settings.line
+        impaired = ImpairedPlayout(line, seed) if line.impairs else None
+        super().__init__(sink, impaired)
+        self._gate = gate
+        self._uplink = Channel(line, seed, "up")
+        self._noise = Noise(line, script.speech_rms, seed)
+        downlink_ms = one_way_ms(line) - (impaired.delay_ms if impaired else 0)
+        self._delay = round((settings.output.delay_ms + downlink_ms) / WINDOW_MS)
+        # A prepared greeting starts at once, so this is time enough to hear it.
+        first_wait_ms = settings.caller.gap_ms + FRAME_MS * 5 if settings.greeting.text else 0
+        self._caller = ScriptedCaller(
+            script, script.repeated(repeat), settings.caller, seed, self._note, first_wait_ms
+        )
+        self._taken: int | None = None
+
+    async def frames(self) -> AsyncGenerator[CallerFrame]:
+        if self._gate:
+            await self._gate()
+        self.clock.start()
+        self.sink.start(self.clock.epoch_ns)
+        self._taken, due_ms = 0, 0
+        while not self._caller.finished:
+            # Deadlines count from the start, so lateness never adds up.
+            due_ms += FRAME_MS
+            await asyncio.sleep(max(due_ms - self.clock.now_ms(), 0) / 1000)
+            self.catch_up()
+            pcm = to_pcm(self._noise.under(self._caller.speak(FRAME)))
+            afresh, self._caller.wants_fresh_context = self._caller.wants_fresh_context, False
+            yield CallerFrame(pcm, due_ms, afresh, self._uplink.process(pcm))
+
+    def catch_up(self) -> None:
+        now_ms = self.clock.now_ms()
+        while self._taken is not None and self._taken * WINDOW_MS <= now_ms:
+            sounds_at = self._taken + self._delay
+            if (pcm := self.playout.pull(float(sounds_at * WINDOW_MS))) is not None:
+                self.tape.place_agent(sounds_at, pcm)
+            self._taken += 1
+
+    def hear(self, mark: Mark) -> None:
+        self._caller.hear(mark)
+
+    def hang_up(self) -> float:
+        taken, self._taken = self._taken or 0, None
+        return (taken + self._delay) * WINDOW_MS
+
+    def _note(self, sound: Mark) -> None:
+        uplink = {"uplink_ms": self._uplink.delay_ms} if self._uplink.delay_ms else {}
+        self.sink.mark(replace(sound, data={**sound.data, **uplink}))

@@ -1,0 +1,148 @@
+"""The scripted caller. It speaks by sample count, listens to marks, and knows nothing of its transport."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from turnscope.caller.script import Cue, Script
+from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
+from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink, new_request_id
+from turnscope.pipeline.settings import CallerSettings
+
+_END_QUIET_MS = 200
+# A whole number of frames and of VAD windows. A stored turn keeps its place on it, to be heard as it was.
+_GRID = 2560
+
+
+@dataclass(frozen=True)
+class _Placed:
+    cue: Cue
+    # Add this to a position in the spool to get one in the call.
+    shift: int
+
+    @property
+    def speech_end_ms(self) -> float:
+        return (self.cue.speech_end + self.shift) / SAMPLES_PER_MS
+
+
+class ScriptedCaller:
+    def __init__(
+        self,
+        script: Script,
+        cues: Iterator[Cue],
+        settings: CallerSettings,
+        seed: int,
+        sink: MarkSink,
+        first_wait_ms: float = 0,
+        position: int = 0,
+    ) -> None:
+        """It is silent until `first_wait_ms` into the call, so that the agent can speak first."""
+        self._first_wait_ms = first_wait_ms
+        self.finished = False
+        # Set when a repeat begins, for the transport to pass on and clear.
+        self.wants_fresh_context = False
+        self._script = script
+        self._cues = cues
+        self._settings = settings
+        self._sink = sink
+        self._random = np.random.default_rng(abs(seed))
+        self._position = position
+        self._next = next(cues, None)
+        self._playing: _Placed | None = None
+        self._turn_end_ms = 0.0
+        self._sounding: set[int | None] = set()
+        self._first_audible_ms: float | None = None
+        self._answers: set[int | None] = set()
+        # When the answer played to its end or failed, and when anything last happened.
+        self._answered_ms: float | None = 0.0
+        self._activity_ms = 0.0
+
+    @property
+    def has_said_all(self) -> bool:
+        return self._next is None
+
+    def hear(self, mark: Mark) -> None:
+        if mark.kind is Kind.AUDIBLE:
+            self._sounding.add(mark.attempt)
+            if mark.at_ms >= self._turn_end_ms:
+                self._answers.add(mark.attempt)
+                self._first_audible_ms = self._first_audible_ms or mark.at_ms
+        elif mark.kind is Kind.SOUND_END:
+            self._sounding.discard(mark.attempt)
+            self._activity_ms = max(self._activity_ms, mark.at_ms)
+            # A reply with no sound, after the turn, has failed or was empty: nothing more will come.
+            mute = mark.data["last_audible_ms"] is None and mark.at_ms >= self._turn_end_ms
+            if mark.data["status"] == "ok" and (mute or mark.attempt in self._answers):
+                self._answered_ms = mark.at_ms
+        elif mark.kind is Kind.DONE and mark.data["status"] == "failed" and mark.at_ms >= self._turn_end_ms:
+            self._answered_ms = mark.at_ms
+
+    def speak(self, count: int) -> Audio:
+        """The next `count` samples. A noise floor lies under all of them: VADs misjudge digital silence."""
+        start, self._position = self._position, self._position + count
+        self._advance(start)
+        audio = self._random.standard_normal(count, np.float32) * np.float32(
+            10 ** (self._settings.noise_dbfs / 20)
+        )
+        if placed := self._playing:
+            first = max(start, placed.cue.start + placed.shift)
+            last = min(self._position, placed.cue.end + placed.shift)
+            if first < last:
+                clip = self._script.spool.read(first - placed.shift, last - placed.shift)
+                own = audio[first - start : last - start]
+                # A stored call has its noise floor already.
+                own[:] = clip * placed.cue.gain + (own if placed.cue.stored_shift is None else 0)
+        return audio
+
+    def _advance(self, position: int) -> None:
+        now_ms = position / SAMPLES_PER_MS
+        spoke_ms = self._playing.speech_end_ms if self._playing else 0.0
+        if now_ms < max(spoke_ms, self._first_wait_ms):
+            return
+        cue = self._next
+        if cue is None:
+            due_ms = self._due_ms(spoke_ms, _END_QUIET_MS)
+            self.finished = due_ms is not None and now_ms >= due_ms
+            return
+        if cue.barge_in_after_ms is not None and self._first_audible_ms is not None:
+            onset = round((self._first_audible_ms + cue.barge_in_after_ms) * SAMPLES_PER_MS)
+            # The clip's lead-in is cut short if that is what it takes to be on time.
+            shift = max(onset, position) - cue.onset
+        elif (due_ms := self._due_ms(spoke_ms, self._settings.gap_ms)) is not None:
+            shift = max(round(due_ms * SAMPLES_PER_MS) - cue.onset, position - cue.start)
+            if cue.stored_shift is not None:
+                shift += (cue.stored_shift - shift) % _GRID
+        else:
+            return
+        if cue.start + shift < self._position:
+            self._begin(_Placed(cue, shift), max(position, cue.start + shift))
+
+    def _due_ms(self, spoke_ms: float, gap_ms: float) -> float | None:
+        if self._sounding:
+            return None
+        quiet_since_ms = max(spoke_ms, self._activity_ms)
+        if self._answered_ms is not None:
+            return max(quiet_since_ms, self._answered_ms) + gap_ms
+        waited_until_ms = quiet_since_ms + self._settings.patience_ms
+        return waited_until_ms if self._position / SAMPLES_PER_MS >= waited_until_ms else None
+
+    def _begin(self, placed: _Placed, position: int) -> None:
+        cue = placed.cue
+        self._playing, self._next = placed, next(self._cues, None)
+        self.wants_fresh_context = cue.starts_afresh
+        if cue.expect != "continue":
+            self._turn_end_ms = placed.speech_end_ms
+            self._first_audible_ms = self._answered_ms = None
+            self._answers = set()
+        details = {
+            "onset_ms": round((cue.onset + placed.shift) / SAMPLES_PER_MS, 2),
+            "end_ms": round(placed.speech_end_ms, 2),
+            "edges": cue.edges,
+            "source": cue.source,
+            "text": cue.text,
+            "expect": cue.expect,
+            "backchannel": cue.expect == "continue",
+            "afresh": cue.starts_afresh,
+        }
+        self._sink(Mark(position / SAMPLES_PER_MS, Kind.CALLER, request_id=new_request_id(), data=details))

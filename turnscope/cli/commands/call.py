@@ -1,0 +1,36 @@
+"""turnscope call"""
+
+from typing import Annotated
+
+from typer import Argument
+
+from turnscope.cli import options
+
+
+def call(
+    url: Annotated[
+        str, Argument(metavar="URL", help="The agent's WebSocket, such as ws://localhost:7860/ws.")
+    ],
+    inputs: options.Inputs = None,
+    *,
+    dial: options.DialFlags,
+    repeat: options.Repeat = 1,
+    stack: options.SettingsFlags,
+    seed: options.Seed = 0,
+    output: options.OutputFlags,
+) -> None:
+    """Be the caller of a deployed agent, and time it from outside."""
+    from turnscope.core.process import prepare_process
+
+    prepare_process()
+
+    from turnscope.caller.agents import gather_inputs, open_agent, scripted
+    from turnscope.cli import console
+    from turnscope.cli.outputs import Outputs
+    from turnscope.cli.running import conduct
+
+    settings, destination = stack.load(), dial.destination(url)
+    entries = gather_inputs(inputs or ())
+    outputs = Outputs(output, settings.budget)
+    with scripted(entries, settings, console.warn) as script:
+        conduct(open_agent(script, settings, seed, repeat, destination), outputs)

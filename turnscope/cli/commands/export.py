@@ -1,0 +1,41 @@
+"""turnscope export"""
+
+import typer
+
+from turnscope.cli import options
+from turnscope.core.errors import InputError
+
+
+def export(
+    folder: options.RunFolder,
+    otlp: options.Otlp = None,
+    zipkin: options.Zipkin = None,
+    jaeger_ui: options.JaegerUi = None,
+    trace_text: options.TraceText = False,
+) -> None:
+    """Send a stored run's traces to a collector."""
+    from turnscope.cli import console
+    from turnscope.cli.outputs import collectors_for
+    from turnscope.cli.presenting import open_result
+    from turnscope.results.reader import Run
+    from turnscope.views.terminal import Terminal
+    from turnscope.views.wording import counted
+
+    run = open_result(folder)
+    collectors = collectors_for(otlp, zipkin)
+    if not collectors:
+        raise InputError(
+            "No collector is named. Add --otlp URL or --zipkin URL, or set OTEL_EXPORTER_OTLP_ENDPOINT."
+        )
+    results = console.results()
+    for collector in collectors:
+        if not collector.send_all(run.traces(trace_text)):
+            console.warn(
+                f"{collector.name} took {collector.delivered} of {counted(len(run.records), 'trace')}. "
+                "Check that it is running; Jaeger before 1.35 needs --zipkin.",
+                "Error",
+            )
+            raise typer.Exit(1)
+        results.out(f"Sent {counted(collector.delivered, 'trace')} to {collector.name}")
+    if isinstance(run, Run):
+        Terminal(results).slowest_link(run, jaeger_ui or collectors[0].jaeger_ui)

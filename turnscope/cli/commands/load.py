@@ -1,0 +1,89 @@
+"""turnscope load"""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from turnscope.cli import options
+
+_MOST_CALLS = 10_000
+
+
+def load(
+    inputs: options.Inputs = None,
+    *,
+    calls: Annotated[str, Option(metavar="N,N", help="The levels: how many calls at once.")] = "1,4,16",
+    stagger: Annotated[
+        float, Option(metavar="SECONDS", min=0, max=3600, help="A level's calls start over this long.")
+    ] = 3,
+    processes: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Worker processes. Default: one for each 16 calls, up to the cores."),
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the calls on this Ray cluster.")] = None,
+    url: Annotated[
+        str | None, Option("--url", metavar="URL", help="Call this deployed agent, and not the stack.")
+    ] = None,
+    dial: options.DialFlags,
+    repeat: options.Repeat = 1,
+    stack: options.SettingsFlags,
+    seed: options.Seed = 0,
+    output: options.OutputFlags,
+) -> None:
+    """Find how many calls at once meet the budget."""
+    levels = sorted(options.numbers("--calls", calls, _MOST_CALLS))
+
+    from turnscope.core.process import prepare_process
+
+    prepare_process()
+
+    import asyncio
+    import time
+
+    from turnscope.caller.agents import dial_details, gather_inputs, scripted, stack_details
+    from turnscope.cli import console
+    from turnscope.cli.outputs import Outputs
+    from turnscope.cli.running import INTERRUPTED, Stopper
+    from turnscope.load.folder import Load, LoadManifest, LoadWriter
+    from turnscope.load.host import Job
+    from turnscope.load.ramp import open_workers, play_levels
+    from turnscope.load.workers import Worker, local_workers, ray_workers
+    from turnscope.views.load import level_line
+    from turnscope.views.wording import counted
+
+    settings, destination = stack.load(), dial.destination(url) if url else None
+    details = dial_details(destination, settings) if destination else stack_details(settings)
+    entries = gather_inputs(inputs or ())
+    outputs = Outputs(output, settings.budget)
+
+    async def play(workers: list[Worker], job: Job) -> tuple[Load, bool]:
+        console.progress(f"Starting {counted(len(workers), 'worker')}")
+        await open_workers(workers, job)
+        stopper = Stopper()
+        manifest = LoadManifest(
+            **outputs.described({"command": "load", "seed": seed, "inputs": script.inputs, **details}),
+            epoch_ns=time.time_ns(),
+            levels=levels,
+            workers=len(workers),
+            on_ray=ray is not None,
+        )
+        writer = LoadWriter(outputs.make_folder(), manifest, outputs.collectors)
+
+        def on_level(_: int) -> None:
+            console.progress(level_line(writer.so_far().capacity.levels[-1]))
+
+        await play_levels(workers, levels, stagger, writer, stopper.event, on_level)
+        return writer.finish(complete=not stopper.signalled), stopper.signalled
+
+    with scripted(entries, settings, console.warn) as script:
+        job = Job(script, settings, seed, repeat, destination)
+        place = (
+            ray_workers(job, levels[-1], processes, ray) if ray else local_workers(job, levels[-1], processes)
+        )
+        try:
+            with place as workers:
+                result, interrupted = asyncio.run(play(workers, job))
+        except KeyboardInterrupt:
+            raise Exit(INTERRUPTED) from None
+    status = outputs.conclude(result)
+    raise Exit(INTERRUPTED if interrupted else status)

@@ -1,0 +1,54 @@
+"""turnscope replay"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from turnscope.cli import options
+from turnscope.core.errors import InputError
+
+
+def replay(
+    inputs: options.Inputs = None,
+    *,
+    like: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="What if: replay this run's own timings and words, with --set changed."),
+    ] = None,
+    repeat: options.Repeat = 1,
+    stack: options.SettingsFlags,
+    seed: options.Seed = 0,
+    output: options.OutputFlags,
+) -> None:
+    """Play recordings through the pipeline and time each turn."""
+    from turnscope.core.process import prepare_process
+
+    prepare_process()
+
+    from turnscope.caller.agents import gather_inputs, open_agent, scripted
+    from turnscope.cli import console
+    from turnscope.cli.outputs import Outputs
+    from turnscope.cli.running import conduct
+    from turnscope.config.loading import user_values
+
+    likeness = None
+    if like:
+        from turnscope.judging.what_if import Likeness, open_like
+
+        if inputs or stack.preset != "local":
+            raise InputError(
+                "--like takes its audio and settings from that run. Leave out the inputs and --preset."
+            )
+        likeness = Likeness(like, user_values(stack.config, stack.overrides or ()))
+    settings = likeness.settings if likeness else stack.load()
+    entries = gather_inputs([likeness.run.folder] if likeness else inputs or ())
+    outputs = Outputs(output, settings.budget)
+
+    from turnscope.pipeline.stack import check_stack
+
+    check_stack(settings)
+    with scripted(entries, settings, console.warn) as script:
+        if likeness:
+            conduct(open_like(likeness, script, seed, repeat, console.progress), outputs)
+        conduct(open_agent(script, settings, seed, repeat, progress=console.progress), outputs)

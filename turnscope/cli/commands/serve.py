@@ -1,0 +1,54 @@
+"""turnscope serve"""
+
+from typing import Annotated, cast
+
+from typer import Option
+
+from turnscope.cli import options
+from turnscope.core.errors import InputError
+
+
+def serve(
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
+    *,
+    flags: options.SettingsFlags,
+    seed: options.Seed = 0,
+) -> None:
+    """Offer the stack as an OpenAI-compatible API on loopback."""
+    import asyncio
+    import gc
+    import signal
+    from contextlib import suppress
+
+    from turnscope.cli import console
+    from turnscope.core.process import prepare_process
+
+    # No turns are taken here, so the turn model is not loaded.
+    settings = flags.load("turn.provider=silence")
+    if settings.speech_to_speech or any(
+        one.provider not in ("local", "sim", "openai") for one in settings.services.values()
+    ):
+        raise InputError(
+            "serve offers local, sim and openai providers only. Choose those for stt, llm and tts."
+        )
+    prepare_process()
+
+    from turnscope.pipeline.stack import Stack, open_stack
+    from turnscope.server.app import serving
+
+    async def run() -> None:
+        async with (
+            open_stack(settings, seed, console.progress) as stack,
+            serving(cast(Stack, stack), port) as url,
+        ):
+            gc.freeze()
+            loop, stop = asyncio.get_running_loop(), asyncio.Event()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+            print(url, flush=True)
+            simulated = f" Simulated: {', '.join(settings.simulated)}." if settings.simulated else ""
+            console.progress(f"Serving at {url}. It needs no key. Ctrl-C stops it.{simulated}")
+            await stop.wait()
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(run())

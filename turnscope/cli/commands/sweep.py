@@ -1,0 +1,124 @@
+"""turnscope sweep"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from turnscope.cli import options
+
+if TYPE_CHECKING:
+    from turnscope.judging.sweep import Sweep
+
+
+def sweep(
+    inputs: options.Inputs = None,
+    *,
+    vary: Annotated[list[str], Option(metavar="SECTION.KEY=A,B", help="A setting, and the values to try.")],
+    limit: Annotated[
+        list[str] | None,
+        Option(
+            "--limit",
+            "--budget",
+            metavar="NAME=LIMIT",
+            help="What the best must meet. Default: early_replies=10%.",
+        ),
+    ] = None,
+    repeat: Annotated[
+        int, Option(metavar="N", min=1, help="Rounds, in each of which every combination plays once.")
+    ] = 1,
+    stack: options.SettingsFlags,
+    seed: options.Seed = 0,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="A new folder, or an interrupted sweep's to resume. Default: runs/<time>."
+        ),
+    ] = None,
+    as_json: options.AsJson = False,
+    markdown: options.Markdown = None,
+) -> None:
+    """Try every combination of some settings, and keep the best."""
+    from turnscope.core.process import prepare_process
+
+    prepare_process()
+
+    from turnscope.caller.agents import gather_inputs, scripted
+    from turnscope.cli import console, running
+    from turnscope.config.writing import settings_toml
+    from turnscope.judging import sweep as study
+    from turnscope.judging.budgets import parse_budgets, stored_form
+    from turnscope.pipeline.settings import dotted
+    from turnscope.pipeline.stack import check_stack
+    from turnscope.results.reader import Run
+    from turnscope.results.writer import check_folder
+    from turnscope.views.document import write_file
+    from turnscope.views.sweep import described
+    from turnscope.views.wording import ms
+
+    overrides = study.combinations(vary)
+    each = [stack.load(*combination) for combination in overrides]
+    stored = [dotted(settings.model_dump(mode="json")) for settings in each]
+    keys = [override.partition("=")[0] for override in overrides[0]]
+    limits = parse_budgets(each[0].budget, limit or ([] if each[0].budget else [study.DEFAULT_LIMIT]))
+    if not study.is_sweep(out):
+        check_folder(out)
+    for settings in each:
+        check_stack(settings)
+
+    def on_run(round_number: int, number: int, run: Run) -> None:
+        if run.manifest.status == "complete":
+            summary, name = run.summary, described(manifest.combinations[number - 1])
+            early = f"{summary.early_reply_turns} of {summary.turns} early"
+            console.progress(
+                f"Round {round_number} of {repeat}, {name}: p50 {ms(summary.answer_ms.p50)} ms, {early}"
+            )
+
+    async def play() -> int:
+        stopper = running.Stopper()
+        running.settle_memory()
+        await study.play_sweep(folder, manifest, script, each, stopper.event, on_run)
+        result = study.open_sweep(folder)
+        result.manifest.save(folder)
+        (folder / study.BEST).unlink(missing_ok=True)
+        if result.best and result.manifest.status == "complete":
+            heading = f"The best of a sweep: {described(result.best.changes)}. Use it with --config FILE."
+            write_file(folder / study.BEST, settings_toml(each[result.best.number - 1], heading))
+        status = present_sweep(result, as_json, markdown)
+        return running.INTERRUPTED if stopper.signalled else status
+
+    with scripted(gather_inputs(inputs or ()), each[0], console.warn) as script:
+        manifest = study.SweepManifest(
+            command="sweep",
+            seed=seed,
+            inputs=script.inputs,
+            settings=each[0].model_dump(mode="json", exclude={"budget"}),
+            simulated=list(dict.fromkeys(part for settings in each for part in settings.simulated)),
+            combinations=[{key: values.get(key) for key in keys} for values in stored],
+            rounds=repeat,
+            limits=stored_form(limits),
+        )
+        folder = study.begin_sweep(out, manifest)
+        console.progress(
+            f"Sweeping {len(each)} settings into {folder}. If it is stopped, resume with --out {folder}"
+        )
+        running.run_to_exit(play)
+
+
+def present_sweep(result: "Sweep", as_json: bool, markdown: Path | None) -> int:
+    from turnscope.cli import console
+    from turnscope.results.manifest import REPORT
+    from turnscope.views import document as documents
+    from turnscope.views.sweep import sweep_document
+    from turnscope.views.text import plain
+
+    document = sweep_document(result)
+    documents.write_page(document, result.folder / REPORT)
+    if markdown:
+        documents.write_file(markdown, documents.markdown(document))
+    if as_json:
+        console.print_json(result.to_json())
+    else:
+        documents.show(document, console.results())
+        console.results().out(f"\nReport: {plain(str(result.folder / REPORT))}")
+    return int(result.best is None or any(point.summary.outcomes["failed"] for point in result.points))

@@ -1,0 +1,93 @@
+"""The `turnscope` command. It imports nothing heavy, so that --help answers at once."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from turnscope import __version__
+from turnscope.cli.commands import (
+    analyze,
+    call,
+    compare,
+    config,
+    devices,
+    export,
+    label,
+    live,
+    load,
+    probe,
+    replay,
+    report,
+    serve,
+    sweep,
+    watch,
+)
+from turnscope.cli.options import with_groups
+from turnscope.core.errors import InputError
+
+app = typer.Typer(
+    help="Run a voice agent the way a caller meets it, and see where each silence went.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # They would print local variables, and one may be a key.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    replay.replay,
+    live.live,
+    watch.watch,
+    call.call,
+    analyze.analyze,
+    report.report,
+    compare.compare,
+    sweep.sweep,
+    load.load,
+    config.config,
+    export.export,
+    serve.serve,
+    devices.devices,
+    label.label,
+):
+    # The bot's own flags follow `watch`.
+    settings = {"allow_interspersed_args": False} if command is watch.watch else None
+    app.command(context_settings=settings)(with_groups(command))
+
+probes = typer.Typer(help="Benchmark one API by what a caller would wait for.", no_args_is_help=True)
+app.add_typer(probes, name="probe")
+for kind in (probe.llm, probe.stt, probe.tts, probe.realtime):
+    probes.command()(with_groups(kind))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"turnscope {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # BLAS threads spin after each small product, and would take a core from the models.
+    for variable in ("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app()
+    except (InputError, OSError) as error:
+        from turnscope.cli.console import warn
+
+        remedy = ". Check the path, its permissions and the free space." if isinstance(error, OSError) else ""
+        warn(f"{error}{remedy}", "Error")
+        sys.exit(2)

@@ -1,0 +1,104 @@
+"""Where a new result goes: its folder, the collectors and the terminal."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from turnscope.cli import console
+from turnscope.cli.options import OutputFlags
+from turnscope.cli.presenting import Result, failure_in, present
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.telemetry.export import (
+    Collector,
+    ExportSetupError,
+    open_collectors,
+    resource_attributes,
+)
+from turnscope.judging.budgets import parse_budgets, stored_form
+from turnscope.results.manifest import Manifest
+from turnscope.results.reader import Run
+from turnscope.results.writer import RunWriter, check_folder, make_folder
+from turnscope.views.page_audio import LONGEST_EMBEDDED_S, PageAudio
+from turnscope.views.terminal import Terminal
+
+# With the pipeline's own shutdown, a dead collector must leave Ctrl-C under 3 s.
+_EXPORT_WAIT_S = 1.2
+
+
+def collectors_for(otlp: str | None, zipkin: str | None) -> list[Collector]:
+    try:
+        return open_collectors(otlp, zipkin)
+    except ExportSetupError as error:
+        raise InputError(str(error)) from error
+
+
+class Outputs:
+    """Made first, so that a bad folder, address or budget is refused before any model loads."""
+
+    def __init__(
+        self,
+        flags: OutputFlags,
+        budgets: Mapping[str, float | str],
+        probe: str | None = None,
+        exports: bool = True,
+    ) -> None:
+        """Without `exports`, another process sends the traces, and the OTEL_* variables are its own."""
+        check_folder(flags.out)
+        for path in filter(None, (flags.junit, flags.markdown)):
+            if path.is_dir():
+                raise InputError(f"{path} is a folder. Give --junit and --markdown the name of a file.")
+        self.flags = flags
+        self.budgets = parse_budgets(budgets, flags.budget or (), probe)
+        self.collectors = collectors_for(flags.otlp, flags.zipkin) if exports or flags.otlp else []
+        self._jaeger_ui = flags.jaeger_ui or next(
+            (collector.jaeger_ui for collector in self.collectors), None
+        )
+        self.console = console.results()
+        self._terminal = Terminal(self.console)
+        self._audio: PageAudio | None = None
+
+    def described(self, details: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of run.json: `details`, and what the flags add."""
+        return {
+            **details,
+            "settings": {**details["settings"], "budget": stored_form(self.budgets)},
+            "resource": resource_attributes(),
+            "trace_text": self.flags.trace_text,
+            "jaeger_ui": self._jaeger_ui,
+        }
+
+    def make_folder(self) -> Path:
+        return make_folder(self.flags.out)
+
+    def open(
+        self, details: Mapping[str, Any], on_failure: Callable[[], None] = lambda: None, length_ms: float = 0
+    ) -> RunWriter:
+        manifest = Manifest(**self.described(details))
+        self._audio = PageAudio(embed=length_ms <= LONGEST_EMBEDDED_S * 1000)
+        return RunWriter(
+            self.make_folder(), manifest, self.collectors, self._show_turn, self._audio.add, on_failure
+        )
+
+    def conclude(self, result: Result) -> int:
+        """Gives the exit status."""
+        deadline = time.monotonic() + _EXPORT_WAIT_S
+        status = present(
+            result, self.budgets, self.flags, self.flags.as_json, failure_in(result), self._audio
+        )
+        for collector in self.collectors:
+            collector.finish(deadline)
+            if missing := collector.offered - collector.delivered:
+                console.warn(
+                    f"{missing} of {collector.offered} traces did not reach {collector.name}. "
+                    f"When it is up, send them with: turnscope export {result.folder}"
+                )
+        delivered = any(collector.delivered for collector in self.collectors)
+        if isinstance(result, Run) and delivered and not self.flags.as_json:
+            self._terminal.slowest_link(result, self._jaeger_ui)
+        return status
+
+    def _show_turn(self, record: TurnRecord) -> None:
+        if not self.flags.as_json:
+            self._terminal.turn(record)

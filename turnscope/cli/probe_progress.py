@@ -1,0 +1,119 @@
+"""Running a probe from the command line, with its progress bar."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from turnscope.caller.agents import gather_inputs, scripted
+from turnscope.cli import console
+from turnscope.cli.options import OutputFlags
+from turnscope.cli.outputs import Outputs
+from turnscope.cli.running import INTERRUPTED, Stopper, run_to_exit, settle_memory
+from turnscope.config.loading import budgets_in
+from turnscope.core.process import prepare_process
+from turnscope.instrumentation.records.request_record import RequestRecord
+from turnscope.instrumentation.stats.summary import spread
+from turnscope.pipeline.settings import Settings
+from turnscope.probes.prober import Named, Prober
+from turnscope.probes.schedule import Plan, Runner
+from turnscope.probes.speech import utterances
+from turnscope.probes.targets import Target, load_targets, recorded
+from turnscope.results.probe import ProbeManifest, ProbeWriter
+
+MakeProber = Callable[[Target, bool], Prober[Any]]
+
+
+def run_speech_probe(
+    kind: str,
+    make_prober: MakeProber,
+    inputs: Sequence[Path],
+    config: Path | None,
+    given: dict[str, Any],
+    asked: dict[str, Any],
+    flags: OutputFlags,
+) -> NoReturn:
+    load_targets(kind, config, given)
+    with scripted(gather_inputs(inputs), Settings(), console.warn) as script:
+        run_probe(
+            kind, make_prober, utterances(script), config, given, asked, flags, {"inputs": script.inputs}
+        )
+
+
+def run_probe(
+    kind: str,
+    make_prober: MakeProber,
+    cases: Sequence[Named],
+    config: Path | None,
+    given: dict[str, Any],
+    asked: dict[str, Any],
+    flags: OutputFlags,
+    details: Mapping[str, Any],
+) -> NoReturn:
+    """`given` are the target's flags, and `asked` the plan's."""
+    targets, plan = load_targets(kind, config, given), Plan.model_validate(asked)
+    outputs = Outputs(flags, budgets_in(config, only_beside="target") if config else {}, kind)
+    prepare_process()
+    _allow_more_sockets()
+    counts = [plan.requests_at(level, len(cases)) for level in plan.levels]
+    total = None if plan.duration_s else len(targets) * (plan.warmup + sum(filter(None, counts)))
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    screen = Console(stderr=True)
+    bar = Progress(
+        *columns, console=screen, transient=True, refresh_per_second=2, disable=not screen.is_terminal
+    )
+    task = bar.add_task("warm-up" if plan.warmup else plan.levels[0].name, total=total)
+
+    async def probe() -> int:
+        stopper = Stopper()
+        settle_memory()
+        described = outputs.described({"command": f"probe {kind}", "settings": {"probe": asked}, **details})
+        manifest = ProbeManifest(
+            **described, targets=[recorded(kind, one) for one in targets], epoch_ns=time.time_ns()
+        )
+
+        def on_record(record: RequestRecord) -> None:
+            writer.add(record)
+            bar.update(
+                task, advance=record.attempt == 1, description="warm-up" if record.warmup else record.name
+            )
+
+        runner = Runner(plan, targets, cases, make_prober, on_record)
+        writer = ProbeWriter(outputs.make_folder(), manifest, outputs.collectors)
+        sending, stopping = asyncio.create_task(runner.run()), asyncio.create_task(stopper.event.wait())
+        stopping.add_done_callback(lambda _: sending.cancel())
+        with bar:
+            await asyncio.wait([sending])
+        stopping.cancel()
+        lags = {level: spread(own).p95 or 0 for level, own in runner.lags.items()}
+        result = writer.finish(not sending.cancelled() and not sending.exception(), lags)
+        if sending.cancelled():
+            outputs.conclude(result)
+            return INTERRUPTED
+        sending.result()
+        return outputs.conclude(result)
+
+    run_to_exit(probe)
+
+
+def _allow_more_sockets() -> None:
+    """The usual limit of 256 or 1,024 open files would pass for the server's."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (max(soft, min(hard if hard > 0 else 10_240, 65_536)), hard)
+            )

@@ -1,0 +1,89 @@
+"""Holding calls from the command line: load, talk, and stop cleanly on a signal."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NoReturn
+
+import typer
+
+from turnscope.caller.agents import Agent
+from turnscope.cli import console
+from turnscope.cli.outputs import Outputs
+from turnscope.core.errors import InputError
+from turnscope.results.writer import discard
+
+INTERRUPTED = 130
+
+
+class Stopper:
+    """From when it is made, Ctrl-C and SIGTERM ask for a clean stop."""
+
+    def __init__(self) -> None:
+        self.event = asyncio.Event()
+        self.signalled = False
+        self._loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def stop(self) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self.event.set)
+
+    def _on_signal(self, _number: int, _frame: object) -> None:
+        self.signalled = True
+        self.stop()
+
+
+def run_to_exit(work: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
+    try:
+        status = asyncio.run(work())
+    except KeyboardInterrupt:
+        _exit_now(INTERRUPTED)
+    raise typer.Exit(status)
+
+
+def settle_memory() -> None:
+    """A full collection over every imported module would stall a call for 100 ms or more."""
+    gc.collect()
+    gc.freeze()
+
+
+def conduct(
+    opening: AbstractAsyncContextManager[Agent], outputs: Outputs, ends_by_signal: bool = False
+) -> NoReturn:
+    """With `ends_by_signal`, Ctrl-C is how the caller hangs up, and not an interruption."""
+
+    async def talk() -> int:
+        async with opening as agent:
+            stopper = Stopper()
+            writer = outputs.open(agent.details, stopper.stop)
+            settle_memory()
+            try:
+                await agent.talk(writer, stopper.event, agent.details["seed"])
+            except InputError as error:
+                run = writer.finish()
+                if run.manifest.epoch_ns:
+                    outputs.conclude(run)
+                else:
+                    discard(run.folder)
+                saved = f" The call so far is saved in {run.folder}." if run.manifest.epoch_ns else ""
+                console.warn(f"{error}{saved}", "Error")
+                _exit_now(2)
+            status = outputs.conclude(writer.finish())
+            if stopper.signalled:
+                _exit_now(status if ends_by_signal else INTERRUPTED)
+            return status
+
+    run_to_exit(talk)
+
+
+def _exit_now(status: int) -> NoReturn:
+    """All is saved, and a model's thread or a lost device could hold up an ordinary exit."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,1 +1,0 @@
-"""One module per command. Each imports its heavy libraries only when it runs."""

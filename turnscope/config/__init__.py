@@ -1,0 +1,1 @@
+"""The whole of the settings: presets, and reading and writing them."""

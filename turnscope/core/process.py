@@ -1,0 +1,22 @@
+"""Setting up a process that is all ours."""
+
+import os
+import sys
+
+from loguru import logger
+
+from turnscope.core.secrets import hide
+
+
+def prepare_process() -> None:
+    """It must come before Pipecat's import, which logs a banner."""
+    level = os.environ.get("TURNSCOPE_LOG")
+    logger.remove()
+    logger.add(
+        lambda message: print(hide(message), end="", file=sys.stderr),
+        level=level or "ERROR",
+        filter=lambda record: bool(level) or "hosted" not in record["extra"],
+        diagnose=False,
+    )
+    # By default another thread may hold the interpreter for 5 ms while an audio frame is due.
+    sys.setswitchinterval(0.001)

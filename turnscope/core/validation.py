@@ -1,0 +1,51 @@
+"""Typed files that people write by hand, and errors that tell them what to change."""
+
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from turnscope.core.errors import InputError, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def key(default: Any, description: str, **limits: Any) -> Any:
+    """A setting, with the comment that `turnscope config` prints above it."""
+    return Field(default=default, description=description, **limits)
+
+
+def validate(model: type[M], values: Any, source: str) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # Not chained: pydantic's own message repeats the values, and one may be a key.
+        raise InputError(f"{source}: {_explain(model, error.errors()[0])}") from None
+
+
+def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
+    path = error["loc"]
+    name = "".join(f" {part + 1}" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    if error["type"] == "extra_forbidden":
+        return f"{name} is not a known key. {suggest(str(path[-1]), _keys(model, path[:-1]))}"
+    if error["type"] == "missing":
+        return f"{name} is missing. Add it."
+    if error["type"] == "value_error":
+        return f"{name}: {error['ctx']['error']}".removeprefix(": ")
+    if error["type"] == "model_type":
+        return f"{name} must be a table of keys, such as [{path[0]}]."
+    return f"{name} is {error['input']!r:.60}. {error['msg'].replace('Input', 'It', 1)}."
+
+
+def _keys(model: Any, path: tuple[int | str, ...]) -> list[str]:
+    for part in path:
+        if isinstance(part, str):
+            annotation = model.model_fields[part].annotation
+            model = next(
+                kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields")
+            )
+    return list(model.model_fields)

@@ -1,0 +1,1 @@
+"""Turning measurements into decisions: budgets, comparisons, what-ifs, sweeps and capacity."""

@@ -1,0 +1,265 @@
+"""Limits on a run's figures. A turn that failed or got no answer counts as endlessly slow."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from turnscope.core.errors import InputError, suggest
+from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
+from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
+from turnscope.instrumentation.stats.probe_summary import grouped
+from turnscope.instrumentation.stats.summary import MIN_SAMPLES, is_timed
+from turnscope.instrumentation.stats.word_errors import word_errors
+
+_STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")
+_SERVICES = (
+    "stt.first_partial stt.final llm.ttft llm.tpot llm.input_tokens llm.output_tokens tts.ttfb model.ttfb"
+).split()
+_TURN_FIGURES = ("latency", *STAGES, *_SERVICES, "barge_in", "underrun", "cost")
+_SHARES = ("failures", "early_replies", "wer")
+_ALIASES = {
+    "answer": "latency",
+    "stop": "barge_in",
+    "barge_in.stop": "barge_in",
+    "failed": "failures",
+    **{name.partition(".")[2]: name for name in reversed(_SERVICES)},
+}
+_ENDLESS = math.inf
+
+
+@dataclass(frozen=True)
+class Budget:
+    figure: str
+    # None for a share.
+    statistic: str | None
+    limit: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.figure}.{self.statistic}" if self.statistic else self.figure
+
+
+class Verdict(Record):
+    budget: str
+    limit: float
+    met: bool
+    # None if it was not measured, or if failures make it endless.
+    value: float | None
+    endless: bool = False
+    n: int
+    too_few: bool = False
+    # Which of a probe's targets, or which level.
+    group: str | None = None
+    stage: str | None = None
+    worst: str | None = None
+    worst_request_id: str | None = None
+
+
+def parse_budgets(
+    stored: Mapping[str, float | str], flags: Sequence[str] = (), probe: str | None = None
+) -> list[Budget]:
+    """The flags win. `probe` is the kind of probe, whose figures differ from a call's."""
+    given = list(stored.items())
+    for flag in flags:
+        name, equals, limit = flag.partition("=")
+        if not equals:
+            raise InputError(f"--budget {flag} has no limit. Write it as latency.p95=800 or failures=1%.")
+        given.append((name.strip(), limit))
+    budgets = [_parse(name, limit, probe) for name, limit in given]
+    return list({budget.name: budget for budget in budgets}.values())
+
+
+def stored_form(budgets: Iterable[Budget]) -> dict[str, float | str]:
+    return {budget.name: budget.limit for budget in budgets}
+
+
+def _parse(name: str, limit: float | str, probe: str | None) -> Budget:
+    found = re.fullmatch(rf"(.+?)(?:\.({_STATISTIC.pattern}))?", name.lower())
+    figure, statistic = (found[1].removesuffix("_ms"), found[2]) if found else (name, None)
+    if probe:
+        known = [one.removesuffix("_ms") for one in ("connect_ms", *KINDS[probe].figures)]
+        shares = ["failures", *["wer"] * (probe == "stt"), *["early_replies"] * (probe == "realtime")]
+        figure = figure.removeprefix(f"{probe}.")
+        figure = KINDS[probe].headline.removesuffix("_ms") if figure in ("latency", probe) else figure
+    else:
+        known, shares, figure = list(_TURN_FIGURES), list(_SHARES), _ALIASES.get(figure, figure)
+    if figure in shares and statistic:
+        raise InputError(f"The budget {figure} is a share, with no percentile. Write it as {figure}=5%.")
+    if figure not in shares and (figure not in known or not statistic):
+        advice = suggest(name, [*(f"{one}.{p}" for one in known for p in ("p50", "p95")), *shares])
+        if figure in known or advice.startswith("Choose"):
+            advice = (
+                f"Write one of {', '.join(known)}, then .p50, .p95, .mean or .max; or {', '.join(shares)}."
+            )
+        raise InputError(f"{name} is not a budget. {advice}")
+    text = str(limit).strip().lower()
+    try:
+        value = (
+            float(text.removesuffix("%")) / 100
+            if figure in shares and text.endswith("%")
+            else float(text.removesuffix("ms"))
+        )
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf or (figure in shares and value > 1):
+        example = "a share, such as 0.05 or 5%" if figure in shares else "a number, such as 800"
+        raise InputError(f"The budget {name} is {text!r}. Give {example}.")
+    return Budget(figure, statistic, value)
+
+
+def percentile(values: Sequence[float], rank: float) -> float:
+    """As NumPy's, which cannot take endless values."""
+    ordered = sorted(values)
+    place = (len(ordered) - 1) * rank / 100
+    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return high if high == _ENDLESS else low + (high - low) * (place % 1)
+
+
+def answer_ms(record: TurnRecord) -> float:
+    return record.answer_ms if is_timed(record) and record.answer_ms is not None else _ENDLESS
+
+
+def check_turns(
+    budgets: Iterable[Budget], records: Sequence[TurnRecord], language: str = "en", group: str | None = None
+) -> list[Verdict]:
+    verdicts = []
+    for budget in budgets:
+        verdict, over = _judge(budget, records, _turn_sampler(budget.figure, language))
+        blame: dict[str, Any] = {"group": group}
+        if over:
+            call = f"call {over[0].call}, " if over[0].call else ""
+            blame |= {"worst": f"{call}turn {over[0].turn}", "worst_request_id": over[0].request_id}
+            blame["stage"] = _stage_to_blame(budget.figure, over, failures_decide=verdict.endless)
+        verdicts.append(verdict.model_copy(update=blame))
+    return verdicts
+
+
+def check_requests(budgets: Iterable[Budget], records: Sequence[RequestRecord], kind: str) -> list[Verdict]:
+    groups = grouped((one for one in records if one.measured), lambda one: f"{one.target}, {one.name}") or {
+        "": []
+    }
+    verdicts = []
+    for budget in budgets:
+        for group, own in groups.items():
+            verdict, over = _judge(budget, own, partial(_request_sample, budget.figure))
+            blame = (
+                {"stage": kind, "worst": f"request {over[0].request}", "worst_request_id": over[0].request_id}
+                if over
+                else {}
+            )
+            verdicts.append(verdict.model_copy(update={"group": group if len(groups) > 1 else None, **blame}))
+    return verdicts
+
+
+# A record's value and its weight in a mean, or None if it has no part in the figure.
+_Sample = tuple[float, float] | None
+
+
+def _judge(
+    budget: Budget, records: Sequence[Any], sample: Callable[[Any], _Sample]
+) -> tuple[Verdict, list[Any]]:
+    """With the records that are over the limit, worst first, if it is missed."""
+    samples = [(*found, record) for record in records if (found := sample(record))]
+    values = [value for value, _, _ in samples]
+    if not values:
+        return Verdict(budget=budget.name, limit=budget.limit, met=False, value=None, n=0), []
+    if budget.statistic in (None, "mean"):
+        value = sum(value * weight for value, weight, _ in samples) / sum(weight for _, weight, _ in samples)
+    else:
+        value = percentile(values, 100 if budget.statistic == "max" else float(str(budget.statistic)[1:]))
+    value = round(value, 8)
+    verdict = Verdict(
+        budget=budget.name,
+        limit=budget.limit,
+        met=value <= budget.limit,
+        value=None if value == _ENDLESS else value,
+        endless=value == _ENDLESS,
+        n=len(values),
+        too_few=len(values) < MIN_SAMPLES.get(budget.statistic or "", 0),
+    )
+    worst_first = sorted(samples, key=lambda one: -one[0])
+    return verdict, [] if verdict.met else [record for own, _, record in worst_first if own > budget.limit]
+
+
+def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]:
+    def sample(record: TurnRecord) -> _Sample:
+        lost = not is_timed(record)
+        if figure == "failures":
+            return float(lost), 1
+        if figure == "early_replies":
+            return None if lost and not record.early_replies else (float(record.early_replies > 0), 1)
+        if figure == "wer":
+            judged = (
+                record.reference
+                and "stt" not in record.simulated
+                and (record.services or record.transcript or lost)
+            )
+            errors, words = (
+                word_errors(record.reference or "", record.transcript or "", language) if judged else (0, 0)
+            )
+            return (errors / words, words) if words else None
+        if figure == "barge_in":
+            if record.barge_in is None:
+                meant = [
+                    one for one in record.overlaps if one.expected == "interrupt" and one.result != "finished"
+                ]
+                return (_ENDLESS, 1) if meant else None
+            value = record.barge_in.stop_ms
+        elif lost or figure == "latency":
+            value = answer_ms(record)
+        else:
+            service, _, timing = figure.partition(".")
+            timings = record.services.get(service, {})
+            others = {"underrun": record.underrun_ms, "cost": record.usage.cost if record.usage else None}
+            value = (
+                timings.get(f"{timing}_ms", timings.get(timing))
+                if timing
+                else (record.stages | others).get(figure)
+            )
+        return None if value is None else (value, 1)
+
+    return sample
+
+
+def _request_sample(figure: str, record: RequestRecord) -> _Sample:
+    if figure == "failures":
+        return float(not record.ok), 1
+    if figure == "early_replies":
+        return (float(bool(record.early_replies)), 1) if record.ok or record.early_replies else None
+    if figure == "wer":
+        words = record.reference_words
+        return None if not words else ((record.word_errors or 0) / words if record.ok else 1.0, words)
+    value = getattr(record, f"{figure}_ms", getattr(record, figure, None))
+    if not record.ok or (value is None and figure in ("first_text", "first_sentence")):
+        return _ENDLESS, 1
+    return None if value is None else (value, 1)
+
+
+def failing_stage(records: Iterable[TurnRecord]) -> str | None:
+    """The service that failed most often in them."""
+    failed = Counter(
+        one.service
+        for record in records
+        if record.error
+        for one in record.operations
+        if one.status == "failed"
+    )
+    return failed.most_common(1)[0][0] if failed else None
+
+
+def _stage_to_blame(figure: str, over: Sequence[TurnRecord], failures_decide: bool) -> str | None:
+    if (failures_decide or figure == "failures") and (failing := failing_stage(over)):
+        return failing
+    if figure not in ("latency", "barge_in"):
+        own = {"early_replies": "turn", "wer": "stt"}.get(figure, figure.partition(".")[0])
+        return own if own in STAGES else None
+    totals: dict[str, float] = {}
+    for record in over:
+        stages = record.stages if figure == "latency" else record.barge_in.stages if record.barge_in else {}
+        for stage, ms in stages.items():
+            totals[stage] = totals.get(stage, 0) + ms
+    return max(totals, key=lambda stage: totals[stage], default=None)

@@ -1,0 +1,166 @@
+"""How many calls meet the budget, and what gives way first. No clock and no I/O."""
+
+from collections.abc import Mapping, Sequence
+from statistics import mean
+from typing import Literal
+
+from turnscope.instrumentation.records.turn_record import Record, TurnRecord
+from turnscope.instrumentation.stats import intervals
+from turnscope.instrumentation.stats.health import Health
+from turnscope.instrumentation.stats.summary import Summary, is_timed, summarize
+from turnscope.judging.budgets import Budget, Verdict, check_turns, failing_stage
+from turnscope.load.batch import Resources
+
+# With no budget given, a level holds if its p95 is within this of the first level's, and nothing fails.
+_DEFAULT_GROWTH = 1.25
+_GIVES_WAY_MS = 20
+
+
+class Call(Record):
+    call: int
+    calls: int
+    worker: str
+    status: Literal["running", "complete", "stopped", "failed", "lost"] = "running"
+    epoch_ns: int = 0
+    error: str | None = None
+
+
+class Sampled(Resources):
+    at_s: float
+    calls: int
+    worker: str
+
+
+class LevelResult(Record):
+    calls: int
+    # `slow` is the agent's fault. `saturated` is this tool's, and says nothing of the agent.
+    result: Literal["holds", "slow", "fails", "saturated", "lost calls", "unfinished"]
+    lost_calls: int
+    failed_calls: int
+    errors: list[str]
+    health: Health | None
+    resources: Resources | None
+    budgets: list[Verdict]
+    summary: Summary
+
+
+class Capacity(Record):
+    # The highest level that holds, with all those below it.
+    most_calls: int | None
+    gives_way: str | None
+    default_budget: bool
+    levels: list[LevelResult]
+
+
+def judge_capacity(
+    records: Sequence[TurnRecord],
+    calls: Sequence[Call],
+    samples: Sequence[Sampled],
+    health: Mapping[int, Health],
+    budgets: Sequence[Budget],
+    language: str,
+) -> Capacity:
+    turns = {
+        level: [one for one in records if one.calls == level]
+        for level in sorted({call.calls for call in calls})
+    }
+    summaries = {level: summarize(own, language) for level, own in turns.items()}
+    given = bool(budgets)
+    if summaries and not given:
+        first = next(iter(summaries.values()))
+        lost_share = 1 - first.latency_ms.n / first.turns if first.latency_ms.n else 0
+        budgets = [
+            Budget("latency", "p95", round((first.answer_ms.p95 or 0) * _DEFAULT_GROWTH)),
+            Budget("failures", None, 0),
+        ]
+        # Inputs that go unanswered even in one call would make every p95 endless.
+        budgets = (
+            [
+                Budget("latency", "p50", round((first.answer_ms.p50 or 0) * _DEFAULT_GROWTH)),
+                Budget("failures", None, round(lost_share + 5e-5, 4)),
+            ]
+            if lost_share
+            else budgets
+        )
+    levels = [
+        _level(
+            [call for call in calls if call.calls == level],
+            summaries[level],
+            check_turns(budgets, own, language, f"{level} at once"),
+            health.get(level),
+            [sample for sample in samples if sample.calls == level],
+        )
+        for level, own in turns.items()
+    ]
+    held = next((index for index, level in enumerate(levels) if level.result != "holds"), len(levels))
+    believed = [turns[level.calls] for level in levels if level.result != "saturated"]
+    return Capacity(
+        most_calls=levels[held - 1].calls if held else None,
+        gives_way=next((stage for own in believed[1:] if (stage := _gives_way(believed[0], own))), None),
+        default_budget=not given,
+        levels=levels,
+    )
+
+
+def _level(
+    calls: Sequence[Call],
+    summary: Summary,
+    verdicts: list[Verdict],
+    health: Health | None,
+    samples: Sequence[Sampled],
+) -> LevelResult:
+    statuses = [call.status for call in calls]
+    missed = [verdict for verdict in verdicts if not verdict.met]
+    reasons = {
+        "saturated": health is not None and not health.valid,
+        "lost calls": "lost" in statuses,
+        "fails": "failed" in statuses or any(one.endless or one.budget == "failures" for one in missed),
+        "unfinished": set(statuses) != {"complete"},
+        "slow": bool(missed),
+        "holds": True,
+    }
+    return LevelResult.model_validate(
+        {
+            "calls": calls[0].calls,
+            "result": next(result for result, applies in reasons.items() if applies),
+            "lost_calls": statuses.count("lost"),
+            "failed_calls": statuses.count("failed"),
+            "errors": list(dict.fromkeys(call.error for call in calls if call.error)),
+            "health": health,
+            "resources": _resources(samples) if samples else None,
+            "budgets": verdicts,
+            "summary": summary,
+        }
+    )
+
+
+def _resources(samples: Sequence[Sampled]) -> Resources:
+    """CPU is the mean and memory the peak, each added up over the workers."""
+    by_worker = [
+        [one for one in samples if one.worker == name] for name in {sample.worker for sample in samples}
+    ]
+    gpu = [sample for sample in samples if sample.gpu_percent is not None]
+    return Resources(
+        cpu_percent=round(sum(mean(one.cpu_percent for one in own) for own in by_worker), 1),
+        machine_cpu_percent=round(max(mean(one.machine_cpu_percent for one in own) for own in by_worker), 1),
+        memory_mb=round(sum(max(one.memory_mb for one in own) for own in by_worker), 1),
+        gpu_percent=round(mean(one.gpu_percent or 0 for one in gpu), 1) if gpu else None,
+        gpu_memory_mb=max((one.gpu_memory_mb or 0 for one in gpu), default=None),
+    )
+
+
+def _gives_way(first: Sequence[TurnRecord], later: Sequence[TurnRecord]) -> str | None:
+    """The stage that has clearly grown most, or else the one that has begun to fail."""
+    growth = {}
+    for stage in dict.fromkeys(stage for record in later for stage in record.stages):
+        before, after = (
+            [one.stages[stage] for one in own if is_timed(one) and stage in one.stages]
+            for own in (first, later)
+        )
+        if before and after:
+            change = intervals.difference(before, after, intervals.trimmed_mean)
+            if change.estimate > _GIVES_WAY_MS and (change.low is None or change.above(0)):
+                growth[stage] = change.estimate
+    if growth:
+        return max(growth, key=lambda stage: growth[stage])
+    return None if failing_stage(first) else failing_stage(later)

@@ -1,0 +1,286 @@
+"""What if: simulated services that replay a stored run's own timings and words, through the real pipeline."""
+
+import asyncio
+import re
+import statistics
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from turnscope.caller.agents import Agent, stack_details
+from turnscope.caller.replay_transport import Gate, ReplayLine
+from turnscope.caller.script import Script
+from turnscope.config.loading import changed_settings
+from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.records.attempts import OPERATIONS, Attempt, group_attempts
+from turnscope.pipeline.call import run_call
+from turnscope.pipeline.chunker import Chunker
+from turnscope.pipeline.playout import CHARACTERS_PER_S
+from turnscope.pipeline.providers import simulated
+from turnscope.pipeline.providers.interfaces import (
+    Message,
+    Request,
+    Responder,
+    ServiceError,
+    Token,
+    Transcriber,
+    Transcript,
+    Usage,
+    Voice,
+)
+from turnscope.pipeline.stack import Stack, open_stack
+from turnscope.pipeline.transports.base import CallSink
+from turnscope.results.reader import Run, open_run, read_marks
+
+_TOKEN = re.compile(r"\s*(?:\w+|[^\w\s])")
+# What a simulated service in a stored run was set to has been recorded, and must not be applied again.
+_FORGOTTEN = ("model", "base_url", "api_key_env", "parameters", "fallback", "p95_ms", "failure_rate")
+# What a timer and the hand-over to the next stage add. The stored times include it already.
+_OVERSHOOT_MS = 1.5
+_FIRST_OUTPUT = {
+    "stt": (Kind.SILENCE, Kind.STT_END),
+    "llm": (Kind.LLM_START, Kind.LLM_TEXT),
+    "tts": (Kind.TTS_START, Kind.TTS_AUDIO),
+}
+
+
+class Likeness:
+    """The stored run's settings with the user's changes, and what its services did for each sound."""
+
+    def __init__(self, folder: Path, changes: Mapping[str, Any]) -> None:
+        self.run = open_run(folder)
+        self.changes = changes
+        if self.run.manifest.command not in ("replay", "live") or "llm" not in self.run.manifest.services:
+            raise InputError(
+                f"{folder} has no STT, LLM and TTS of ours to imitate. Give --like a run of replay or live."
+            )
+        marks = list(read_marks(self.run.folder))
+        self.sounds = [mark for mark in marks if mark.kind is Kind.CALLER]
+        self.attempts = group_attempts(marks)
+        self.usual_ms = {
+            service: statistics.median(
+                [ms for one in self.attempts if (ms := _wait_ms(one, service)) is not None] or [0]
+            )
+            for service in _FIRST_OUTPUT
+        }
+        base = {name: dict(values) for name, values in self.run.manifest.settings.items() if name != "budget"}
+        for service in _FIRST_OUTPUT:
+            kept = {
+                key: value
+                for key, value in base[service].items()
+                if key not in _FORGOTTEN and "price" not in key
+            }
+            base[service] = kept | {"provider": "sim", "latency_ms": max(round(self.usual_ms[service], 2), 1)}
+        # The recording has the noise in it already.
+        base["line"] = base.get("line", {}) | {"snr_db": None, "noise": "pink"}
+        self.settings = changed_settings(base, changes, "Bad setting")
+
+    def changed(self, service: str, *keys: str) -> bool:
+        return any(key in self.changes.get(service, {}) for key in keys)
+
+
+def _wait_ms(attempt: Attempt, service: str) -> float | None:
+    """For the service's first output, with any wait for a fallback."""
+    start, end = map(attempt.at, _FIRST_OUTPUT[service])
+    unfinished = service == "stt" and attempt.get(Kind.STT_END, "status") != "ok"
+    return None if start is None or end is None or unfinished else end - start
+
+
+class _Past:
+    """Finds, for a request of the new call, the attempt that stood in its place in the stored one."""
+
+    def __init__(self, likeness: Likeness, seed: int, now_ms: Callable[[], float]) -> None:
+        self.likeness = likeness
+        self._now_ms = now_ms
+        self._delays = {
+            name: simulated.Delays(one, seed, name) for name, one in likeness.settings.services.items()
+        }
+        self._attempts: list[Attempt] = []
+        self._shift_ms = 0.0
+        self._next = 0
+        self._matched: dict[int, list[Attempt]] = {}
+
+    def caller_spoke(self, sound: Mark) -> None:
+        sounds = self.likeness.sounds
+        length_ms = sound.data["end_ms"] - sound.data["onset_ms"]
+        # Sounds come in the same order, but those that fell on no reply are not played again.
+        for index in (*range(self._next, len(sounds)), *range(self._next)):
+            old = sounds[index]
+            if abs(old.data["end_ms"] - old.data["onset_ms"] - length_ms) < 1:
+                until_ms = sounds[index + 1].at_ms if index + 1 < len(sounds) else float("inf")
+                self._attempts = [
+                    one for one in self.likeness.attempts if old.at_ms <= one.start_ms < until_ms
+                ]
+                self._shift_ms, self._next = sound.data["onset_ms"] - old.data["onset_ms"], index + 1
+                return
+
+    def like(self, request: Request, has: Callable[[Attempt], object]) -> Attempt | None:
+        """The nearest in time that got far enough to show what the service did."""
+        if request.attempt not in self._matched:
+            then_ms = self._now_ms() - self._shift_ms
+            self._matched = {
+                request.attempt: sorted(self._attempts, key=lambda one: abs(one.start_ms - then_ms))
+            }
+        return next(filter(has, self._matched[request.attempt]), None)
+
+    async def wait(self, service: str, old: Attempt | None, own_ms: float | None = None) -> None:
+        start, end = next((start, end) for name, start, end in OPERATIONS if name == service)
+        if self.likeness.changed(service, "latency_ms", "p95_ms", "failure_rate"):
+            if await self._delays[service].wait():
+                raise ServiceError("simulated break in mid-stream")
+            return
+        wait_ms = own_ms if own_ms is not None else _wait_ms(old, service) if old else None
+        if old and wait_ms is None and (error := old.get(end, "error")):
+            await asyncio.sleep(((old.at(end) or 0) - (old.at(start) or 0)) / 1000)
+            raise ServiceError(f"as in the stored run: {error}")
+        wait_ms = self.likeness.usual_ms[service] if wait_ms is None else wait_ms
+        await asyncio.sleep((wait_ms - _OVERSHOOT_MS) / 1000)
+
+
+class _Transcriber(Transcriber):
+    def __init__(self, past: _Past, streamed: bool) -> None:
+        self._past = past
+        self.streams = streamed
+
+    async def transcribe(
+        self, audio: Audio, request: Request, draft: str = "", final: bool = True
+    ) -> Transcript:
+        old = self._past.like(request, lambda one: one.get(Kind.STT_END, "status") in ("ok", "failed"))
+        await self._past.wait("stt", old)
+        if old is None:
+            return Transcript("")
+        return Transcript(old.get(Kind.STT_END, "text") or "", bool(old.get(Kind.STT_END, "doubtful")))
+
+
+class _Responder(Responder):
+    def __init__(self, past: _Past) -> None:
+        self._past = past
+
+    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
+        likeness, settings = self._past.likeness, self._past.likeness.settings.llm
+        old = self._past.like(request, lambda one: one.at(Kind.TTS_START) or one.get(Kind.LLM_END, "error"))
+        await self._past.wait("llm", old)
+        text = old.get(Kind.LLM_END, "text") if old and not likeness.changed("llm", "reply") else None
+        tokens = _TOKEN.findall(text or settings.reply)
+        times = [index * 1000 / settings.tokens_per_s for index in range(len(tokens) + 1)]
+        if old and text and not likeness.changed("llm", "tokens_per_s"):
+            times = _token_times(tokens, old, likeness.run.manifest.settings["tts"])
+        loop = asyncio.get_running_loop()
+        start = loop.time()
+        for token, at_ms in zip([*tokens, None], times, strict=True):
+            await asyncio.sleep(start + at_ms / 1000 - loop.time())
+            if token:
+                yield Token(token)
+
+
+def _token_times(tokens: Sequence[str], old: Attempt, tts: Mapping[str, Any]) -> list[float]:
+    """From the first, and then the stream's end. The first piece is ready just when it was before."""
+    first_ms, piece_ms = old.latest(Kind.LLM_TEXT, old.at(Kind.TTS_START)) or 0, old.at(Kind.TTS_START) or 0
+    end_ms = max(old.get(Kind.LLM_END, "last_token_ms") or 0, piece_ms, first_ms)
+    chunker = Chunker(tts["first_clause_words"], tts.get("whole_reply", False))
+    trigger = next((index for index, token in enumerate(tokens) if chunker.feed(token)), len(tokens))
+    places = [0, trigger + 1e-9, len(tokens) + 2e-9]
+    times = (
+        np.interp(np.arange(len(tokens) + 1), places, [first_ms, max(piece_ms, first_ms), end_ms]) - first_ms
+    )
+    return [float(ms) for ms in times]
+
+
+class _Voice(Voice):
+    def __init__(self, past: _Past) -> None:
+        self._past = past
+        self._buzz = simulated.Buzz()
+        self._ms_per_character = _pace(past.likeness.run)
+
+    async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
+        likeness = self._past.likeness
+        old = self._past.like(request, lambda one: one.at(Kind.TTS_AUDIO) or one.get(Kind.TTS_END, "error"))
+        own_ms = None
+        if old and request.chunk:
+            pieces = list(zip(old.every(Kind.TTS_START), old.every(Kind.TTS_AUDIO), strict=False))[
+                request.chunk :
+            ]
+            own_ms = max(pieces[0][1].at_ms - pieces[0][0].at_ms, 0) if pieces else likeness.usual_ms["tts"]
+        await self._past.wait("tts", old, own_ms)
+        silence_ms = (old.get(Kind.AUDIBLE, "silence_ms") if old else None) or 0
+        if likeness.changed("tts", "leading_silence_ms"):
+            silence_ms = likeness.settings.tts.leading_silence_ms
+        silence = np.zeros(0 if request.chunk else round(silence_ms * SAMPLES_PER_MS), np.float32)
+        yield np.concatenate(
+            [silence, self._buzz.take(round(len(text) * self._ms_per_character * SAMPLES_PER_MS))]
+        )
+
+
+def _pace(run: Run) -> float:
+    """The stored voice's milliseconds a character, so that barge-ins fall where they did."""
+    whole = [
+        one
+        for one in run.records
+        if one.outcome == "answered" and one.heard_text and not one.overlaps and not one.filler
+    ]
+    paces = [
+        ((one.last_audio_ms or 0) - (one.first_audio_ms or 0) - (one.underrun_ms or 0))
+        / len(one.heard_text or "")
+        for one in whole
+    ]
+    return statistics.median(paces or [1000 / CHARACTERS_PER_S])
+
+
+class _Overhearing:
+    def __init__(self, sink: CallSink, on_sound: Callable[[Mark], None]) -> None:
+        self.start, self.audio = sink.start, sink.audio
+        self._sink = sink
+        self._on_sound = on_sound
+
+    def mark(self, mark: Mark) -> None:
+        if mark.kind is Kind.CALLER:
+            self._on_sound(mark)
+        self._sink.mark(mark)
+
+
+@asynccontextmanager
+async def open_like(
+    likeness: Likeness, script: Script, seed: int, repeat: int, progress: Callable[[str], None]
+) -> AsyncIterator[Agent]:
+    """A service whose provider the user has set is that provider's, and not a likeness."""
+    settings = likeness.settings
+    streamed = any(one.get(Kind.STT_END, "streamed_s") for one in likeness.attempts)
+    async with open_stack(settings, seed, progress) as stack:
+        assert isinstance(stack, Stack)
+
+        async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
+            past = _Past(likeness, seed, lambda: line.clock.now_ms())
+            overheard: Any = _Overhearing(sink, past.caller_spoke)
+            line = ReplayLine(script, settings, seed, overheard, repeat, gate)
+            likenesses: dict[str, tuple[str, Any]] = {
+                "stt": ("transcriber", _Transcriber(past, streamed)),
+                "llm": ("responder", _Responder(past)),
+                "tts": ("voice", _Voice(past)),
+            }
+            chosen = dict(
+                one for name, one in likenesses.items() if settings.services[name].provider == "sim"
+            )
+            await run_call(replace(stack, **chosen), line, stop)
+
+        note = (
+            "The simulated services replay the timings and words of "
+            f"{likeness.run.folder.resolve().name}, whose "
+            f"median latency was {likeness.run.summary.latency_ms.p50 or 0:,.0f} ms. "
+            "They do not compete for cores."
+        )
+        yield Agent(
+            {
+                "command": "replay",
+                "seed": seed,
+                "inputs": script.inputs,
+                "notes": [note],
+                **stack_details(settings),
+            },
+            talk,
+        )

@@ -1,0 +1,1 @@
+"""Run folders: writing them as the work goes, and reading them back."""

@@ -1,0 +1,69 @@
+"""Writing a folder's JSON Lines files from a thread, so that a slow disk changes no timing."""
+
+import json
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from turnscope.core.errors import InputError
+
+
+class LineWriter:
+    def __init__(
+        self, folder: Path, names: Sequence[str], on_failure: Callable[[], None] | None = None
+    ) -> None:
+        """Without `on_failure`, the next call of `later` raises."""
+        self.closing = ExitStack()
+        self._folder = folder
+        self._on_failure = on_failure
+        self._failure: BaseException | None = None
+        self._files: dict[str, IO[str]] = {}
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._jobs.put(lambda: self._open(names))
+        self._thread = threading.Thread(target=self._work, name="turnscope-writer", daemon=True)
+        self._thread.start()
+
+    def later(self, job: Callable[[], None]) -> None:
+        """Jobs run in order, and only they may `write`."""
+        if self._failure is None:
+            self._jobs.put(job)
+        elif self._on_failure is None:
+            self.close()
+
+    def write(self, name: str, line: dict[str, Any]) -> None:
+        self._files[name].write(json.dumps(line) + "\n")
+        self._files[name].flush()
+
+    def drain(self) -> None:
+        caught_up = threading.Event()
+        self._jobs.put(caught_up.set)
+        while self._thread.is_alive() and not caught_up.wait(0.1):
+            pass
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        self._thread.join()
+        if isinstance(self._failure, OSError):
+            raise InputError(
+                f"Cannot write to {self._folder}: {self._failure.strerror}. Free some space, or choose "
+                f"another --out. All that had finished is saved: turnscope report {self._folder}"
+            )
+        if self._failure:
+            raise self._failure
+
+    def _open(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._files[name] = self.closing.enter_context((self._folder / name).open("w", encoding="utf-8"))
+
+    def _work(self) -> None:
+        with suppress(OSError), self.closing:
+            try:
+                while job := self._jobs.get():
+                    job()
+            except BaseException as error:
+                self._failure = error
+                if self._on_failure:
+                    self._on_failure()

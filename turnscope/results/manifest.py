@@ -1,0 +1,106 @@
+"""run.json: what was run, on what, and how it went."""
+
+import json
+import os
+import platform
+import uuid
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from turnscope import __version__
+from turnscope.instrumentation.records.turn_record import Record
+from turnscope.instrumentation.stats.health import Health
+from turnscope.instrumentation.stats.summary import Summary
+from turnscope.instrumentation.telemetry.spans import TraceContext
+
+FORMAT = 1
+
+MANIFEST = "run.json"
+TURNS = "turns.jsonl"
+MARKS = "marks.jsonl"
+SPANS = "spans.jsonl"
+AUDIO = "call.wav"
+REPORT = "report.html"
+
+_LIBRARIES = ("pipecat-ai", "faster-whisper", "ctranslate2", "onnxruntime", "piper-tts", "aiohttp", "numpy")
+
+
+def versions() -> dict[str, str]:
+    found = {"turnscope": __version__, "python": platform.python_version()}
+    return found | {name: metadata.version(name) for name in _LIBRARIES}
+
+
+def hardware() -> dict[str, Any]:
+    cpu = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        cpu = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return {"system": f"{platform.system()} {platform.machine()}", "cpu": cpu, "cores": os.cpu_count()}
+
+
+class Header(Record):
+    """What the run.json of every kind of folder has."""
+
+    format: int = FORMAT
+    command: str
+    # "running" in a folder that is being written, or whose process was killed.
+    status: Literal["running", "complete", "stopped"] = "running"
+    conversation_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    epoch_ns: int = 0
+    seed: int | None = None
+    versions: dict[str, str] = Field(default_factory=versions)
+    hardware: dict[str, Any] = Field(default_factory=hardware)
+    settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    simulated: list[str] = Field(default_factory=list)
+    inputs: list[dict[str, str]] = Field(default_factory=list)
+    resource: dict[str, Any] = Field(default_factory=dict)
+    trace_text: bool = False
+    jaeger_ui: str | None = None
+    # What a reader must know of how it was measured.
+    notes: list[str] = Field(default_factory=list)
+
+    def save(self, folder: Path) -> None:
+        write_whole(folder / MANIFEST, json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
+
+
+class Manifest(Header):
+    health: Health | None = None
+    summary: Summary | None = None
+    # What ended the call, if the far end did.
+    error: str | None = None
+
+    @property
+    def language(self) -> str:
+        return str(self.settings.get("stt", {}).get("language", "en"))
+
+    @property
+    def services(self) -> dict[str, tuple[str, str | None]]:
+        """The provider and model of each service that ran."""
+        if (realtime := self.settings.get("realtime", {})).get("provider", "off") != "off":
+            return {"model": (realtime["provider"], realtime["model"])}
+        chosen = {name: self.settings.get(name) for name in ("stt", "llm", "tts")}
+        chosen |= {f"{name}.fallback": own.get("fallback") for name, own in chosen.items() if own}
+        return {
+            name: (own["provider"], None if own["provider"] == "sim" else own["model"])
+            for name, own in chosen.items()
+            if own
+        }
+
+    def trace_context(self) -> TraceContext:
+        return TraceContext(
+            self.conversation_id, self.epoch_ns, self.services, self.resource, self.trace_text
+        )
+
+
+def write_whole(path: Path, text: str) -> None:
+    """The old file stays until the new one is complete."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

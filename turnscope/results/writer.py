@@ -1,0 +1,150 @@
+"""Writing a run folder as the call goes, from a thread, so that a slow disk changes no timing."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from turnscope.core.audio_format import Pcm
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.records.ledger import Ledger
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.health import HealthTally
+from turnscope.instrumentation.stats.summary import summarize
+from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.telemetry.spans import build_trace
+from turnscope.results.jsonl import LineWriter
+from turnscope.results.manifest import AUDIO, MANIFEST, MARKS, SPANS, TURNS, Manifest
+from turnscope.results.reader import Run, read_turns
+from turnscope.results.wav import GrowingWav
+
+_FRAMES_PER_WRITE = 10
+
+
+def check_folder(out: Path | None) -> None:
+    """Refuse a folder that cannot be used, before any model loads."""
+    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already holds files. Give --out a new or empty folder.")
+    parent = next(path for path in (out or Path("runs", "x")).absolute().parents if path.exists())
+    if not parent.is_dir():
+        raise InputError(f"{parent} is a file, so no run folder can be made in it. Choose another --out.")
+
+
+def make_folder(out: Path | None) -> Path:
+    check_folder(out)
+    try:
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+            return out
+        name = datetime.now().strftime("%Y%m%d-%H%M%S")
+        for number in count(1):
+            folder = Path("runs", name if number == 1 else f"{name}-{number}")
+            with suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                break
+    except OSError as error:
+        raise InputError(f"Cannot make {error.filename}: {error.strerror}. Choose another --out.") from error
+    return folder
+
+
+def discard(folder: Path) -> None:
+    """For a call that never began, so that its folder can be named again."""
+    for name in (MANIFEST, MARKS, TURNS, SPANS, AUDIO):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+class RunWriter:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        collectors: Sequence[Collector] = (),
+        on_turn: Callable[[TurnRecord], None] = lambda _: None,
+        on_audio: Callable[[Pcm], None] = lambda _: None,
+        on_failure: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.folder = folder
+        self._manifest = manifest
+        self._collectors = collectors
+        self._on_turn = on_turn
+        self._on_audio = on_audio
+        self._settings = dict(manifest.settings)
+        self._ledger = Ledger(manifest.simulated, self._settings)
+        self._health = HealthTally()
+        self._frames: list[Pcm] = []
+        self._early = True
+        self._lines = LineWriter(folder, (MARKS, TURNS, SPANS), on_failure)
+        self._lines.later(self._open)
+
+    def start(self, epoch_ns: int) -> None:
+        self.describe(epoch_ns=epoch_ns)
+
+    def mark(self, mark: Mark) -> None:
+        self._lines.later(lambda: self._add(mark))
+
+    def audio(self, stereo: Pcm) -> None:
+        self._frames.append(stereo)
+        if len(self._frames) >= _FRAMES_PER_WRITE:
+            self._flush_audio()
+
+    def drain(self) -> None:
+        """Wait for the thread to catch up, for a source that is faster than the disk."""
+        self._flush_audio()
+        self._lines.drain()
+
+    def describe(self, **details: Any) -> None:
+        """Change fields of run.json."""
+        self._lines.later(lambda: self._save(**details))
+
+    def finish(self) -> Run:
+        self._flush_audio()
+        self._lines.later(self._conclude)
+        self._lines.close()
+        return Run(self.folder, self._manifest, self._records)
+
+    def _flush_audio(self) -> None:
+        frames, self._frames = self._frames, []
+        if frames:
+            self._lines.later(lambda: self._add_audio(np.concatenate(frames)))
+
+    def _open(self) -> None:
+        self._save()
+        self._wav = self._lines.closing.enter_context(closing(GrowingWav(self.folder / AUDIO)))
+
+    def _add_audio(self, stereo: Pcm) -> None:
+        self._wav.append(stereo)
+        self._on_audio(stereo)
+
+    def _add(self, mark: Mark) -> None:
+        self._lines.write(MARKS, mark.to_json())
+        self._health.add(mark)
+        if mark.kind is Kind.CALL_END:
+            self._early = bool(mark.data.get("early"))
+            self._manifest = self._manifest.model_copy(update={"error": mark.data.get("error")})
+        for record in self._ledger.add(mark):
+            trace = build_trace(record, self._manifest.trace_context())
+            self._lines.write(TURNS, record.model_dump(mode="json"))
+            self._lines.write(SPANS, trace)
+            for collector in self._collectors:
+                collector.offer(trace)
+            self._on_turn(record)
+
+    def _conclude(self) -> None:
+        self._records = read_turns(self.folder)
+        self._save(
+            status="stopped" if self._early else "complete",
+            health=self._health.result(),
+            summary=summarize(self._records, self._manifest.language),
+        )
+
+    def _save(self, **changes: Any) -> None:
+        self._manifest = self._manifest.model_copy(update=changes)
+        self._settings.update(self._manifest.settings)
+        self._manifest.save(self.folder)

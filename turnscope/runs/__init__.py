@@ -1,1 +1,0 @@
-"""Run folders: writing them during a call, and reading them back."""

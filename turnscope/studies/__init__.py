@@ -1,1 +1,0 @@
-"""Turning measurements into decisions: budgets, comparisons, what-ifs and sweeps."""

@@ -1,0 +1,1 @@
+"""Measuring someone else's bot while it runs."""

@@ -1,0 +1,1 @@
+"""What runs inside a watched bot: one file for each framework."""

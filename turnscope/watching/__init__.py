@@ -1,1 +1,0 @@
-"""Measuring someone else's Pipecat bot from inside its process."""
