@@ -12,9 +12,8 @@ import soxr
 from numpy.typing import NDArray
 
 from turnscope.audio_fixtures.riff import with_true_length
+from turnscope.core.audio_format import Audio
 from turnscope.core.errors import InputError
-
-Audio = NDArray[np.float32]
 
 SUFFIXES = frozenset(
     f".{suffix}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from turnscope.audio_fixtures.audio import Audio
+from turnscope.core.audio_format import Audio
 from turnscope.core.errors import InputError
 
 # 30 s at the call's rate, and a whole number of every window that is used.

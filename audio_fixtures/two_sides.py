@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from turnscope.audio_fixtures.audio import MAX_HOURS, Audio, read_blocks, read_mono_blocks
+from turnscope.audio_fixtures.audio import MAX_HOURS, read_blocks, read_mono_blocks
+from turnscope.core.audio_format import Audio
 from turnscope.core.errors import InputError
 
 _NAMED_CHANNELS = {"left": 1, "right": 2}

@@ -17,7 +17,7 @@ from tests.support.running import agent_sounds, barge_in, play, position_of
 from tests.support.servers import ChatServer, stream_of
 from turnscope.audio_fixtures.scenario import BUNDLED, read_scenario
 from turnscope.core.process import prepare_process
-from turnscope.pipeline.mark_observer import tag_of
+from turnscope.pipeline.frames import tag_of
 
 STT_MS, SILENCE_MS, STOP_MS, TTS_MS = 150, 450, 200, 100
 REPLY = "Here is the answer. And a little more."

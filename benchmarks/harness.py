@@ -11,12 +11,13 @@ from benchmarks.corpus import recordings
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.agents import Agent, record_call, scripted, stack_details
 from turnscope.caller.replay_transport import ReplayLine
+from turnscope.config.settings import Settings
+from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.pipeline.call import run_call
-from turnscope.pipeline.settings import Settings
 from turnscope.pipeline.stack import open_stack
-from turnscope.pipeline.transports.base import CallSink, Line
+from turnscope.pipeline.transports.base import Line
 from turnscope.results.reader import Run
 
 

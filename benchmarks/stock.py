@@ -25,10 +25,10 @@ from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
+from turnscope.config.settings import Settings
 from turnscope.core.audio_format import RATE
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.pipeline.providers.local.models import ct2, piper_voices
-from turnscope.pipeline.settings import Settings
 from turnscope.pipeline.transports.base import Line
 
 PARAMS = TransportParams(audio_in_enabled=True, audio_out_enabled=True)

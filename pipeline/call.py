@@ -15,8 +15,8 @@ from pipecat.workers.runner import WorkerRunner
 from turnscope.core.audio_format import RATE
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.stats.health import HealthMonitor
+from turnscope.pipeline.direct_processor import Stage
 from turnscope.pipeline.mark_observer import MarkObserver, PushClock
-from turnscope.pipeline.processors.base import Stage
 from turnscope.pipeline.processors.llm import LlmStage
 from turnscope.pipeline.processors.output import OutputStage
 from turnscope.pipeline.processors.speech_to_speech import RealtimeStage

@@ -1,9 +1,11 @@
 """The frames that Pipecat lacks. Each carries its attempt and request ID in a tag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from pipecat.frames.frames import SystemFrame
+from pipecat.frames.frames import Frame, SystemFrame
 
+from turnscope.instrumentation.marks.kinds import Kind
 from turnscope.pipeline.providers.interfaces import Message
 
 
@@ -77,3 +79,30 @@ class ReplyCompleteFrame(SystemFrame):
 @dataclass
 class AttemptDoneFrame(SystemFrame):
     pass
+
+
+_TAG = "turnscope"
+F = TypeVar("F", bound=Frame)
+
+
+@dataclass(frozen=True)
+class Tag:
+    """What Pipecat's frames lack: which request and attempt they are for."""
+
+    attempt: int | None = None
+    request_id: str | None = None
+    kind: Kind | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+def tag(frame: F, attempt: int | None, request_id: str | None, kind: Kind | None = None, **data: Any) -> F:
+    frame.metadata[_TAG] = Tag(attempt, request_id, kind, data)
+    return frame
+
+
+_UNTAGGED = Tag()
+
+
+def tag_of(frame: Frame) -> Tag:
+    found: Tag = frame.metadata.get(_TAG, _UNTAGGED)
+    return found

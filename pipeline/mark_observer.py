@@ -1,18 +1,17 @@
 """The Pipecat observer: it watches frames go by and turns them into marks."""
 
 import time
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 from pipecat.clocks.base_clock import BaseClock
 from pipecat.frames import frames
 from pipecat.frames.frames import Frame
 from pipecat.observers.base_observer import BaseObserver, FramePushed
 
-from turnscope.instrumentation.marks.kinds import CallClock, Kind, Mark, MarkSink
-
-_TAG = "turnscope"
-F = TypeVar("F", bound=Frame)
+from turnscope.core.clock import CallClock
+from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
+from turnscope.pipeline.frames import tag_of
 
 # Pipecat's own frames that mean a mark without saying so.
 _KINDS: dict[type[Frame], Kind] = {
@@ -25,29 +24,6 @@ _KINDS: dict[type[Frame], Kind] = {
     frames.TTSStartedFrame: Kind.TTS_START,
     frames.TTSStoppedFrame: Kind.TTS_END,
 }
-
-
-@dataclass(frozen=True)
-class Tag:
-    """What Pipecat's frames lack: which request and attempt they are for."""
-
-    attempt: int | None = None
-    request_id: str | None = None
-    kind: Kind | None = None
-    data: dict[str, Any] = field(default_factory=dict)
-
-
-def tag(frame: F, attempt: int | None, request_id: str | None, kind: Kind | None = None, **data: Any) -> F:
-    frame.metadata[_TAG] = Tag(attempt, request_id, kind, data)
-    return frame
-
-
-_UNTAGGED = Tag()
-
-
-def tag_of(frame: Frame) -> Tag:
-    found: Tag = frame.metadata.get(_TAG, _UNTAGGED)
-    return found
 
 
 class PushClock(BaseClock):

@@ -136,7 +136,3 @@ class Lane:
                 job.result.get_loop().call_soon_threadsafe(self._finish, job, value, error)
             except RuntimeError:  # The loop has closed.
                 self._running = None
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,11 +1,11 @@
-"""Typed settings, and the presets. docs/settings.md describes each key."""
+"""The agent's settings. docs/settings.md describes each key."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from turnscope.core.validation import Strict, key
-from turnscope.pipeline.providers.settings import (
+from turnscope.pipeline.service_settings import (
     LlmSettings,
     Milliseconds,
     RealtimeSettings,
@@ -61,47 +61,6 @@ class GreetingSettings(Strict):
     text: str | None = key(None, "What the agent says first, synthesized before the call.")
 
 
-class OutputSettings(Strict):
-    delay_ms: float = key(0, "A simulated playout delay for replay.", ge=0, le=10_000)
-
-
-class LineSettings(Strict):
-    delay_ms: float = key(0, "A simulated network delay, each way.", ge=0, le=10_000)
-    jitter_ms: float = key(
-        0, "The scale of each packet's further delay, which is half-normal.", ge=0, le=1000
-    )
-    buffer_ms: float | None = key(None, "Each end's playout buffer. Default: 3 jitter_ms.", ge=0, le=10_000)
-    loss: Share = key(0, "The share of 20 ms packets that are lost, besides those that miss the buffer.")
-    codec: Literal["none", "g711", "opus"] = key("none", "none, g711 or opus.")
-    snr_db: float | None = key(
-        None, "Adds noise at the caller's end, this far under the speech.", ge=-20, le=90
-    )
-    noise: str = key("pink", "pink, white, or an audio file.")
-
-    @property
-    def buffered_ms(self) -> float:
-        return 3 * self.jitter_ms if self.buffer_ms is None else self.buffer_ms
-
-    @property
-    def impairs(self) -> bool:
-        return bool(self.delay_ms or self.buffered_ms or self.jitter_ms or self.loss or self.codec != "none")
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.noise != "pink" and self.snr_db is None:
-            raise ValueError("noise needs a level. Add line.snr_db.")
-        return self
-
-
-class CallerSettings(Strict):
-    gap_ms: Milliseconds = key(700, "The scripted caller's wait after a reply.")
-    patience_ms: Milliseconds = key(15_000, "Its wait for a reply.")
-    greeting_ms: Milliseconds = key(2000, "In call: its wait for the agent to speak first.")
-    reply_end_ms: float = key(1200, "In call: the silence that shows a reply to be over.", ge=300, le=60_000)
-    noise_dbfs: float = key(-60, "The noise floor under its audio.", ge=-120, le=-10)
-    voice: str = key("en_US-kristin-medium", "Speaks scenario entries that have only text.")
-
-
 class LiveSettings(Strict):
     echo: Literal["cancel", "half_duplex", "off"] = key("cancel", "cancel, half_duplex or off.")
     unreported_ms: float = key(0, "Delay that the sound devices do not report.", ge=0, le=2000)
@@ -113,7 +72,7 @@ class ComputeSettings(Strict):
     prioritize: bool = key(True, "Run one model step at a time, the most urgent first.")
 
 
-class Settings(Strict):
+class AgentSettings(Strict):
     vad: VadSettings = VadSettings()
     turn: TurnSettings = TurnSettings()
     barge_in: BargeInSettings = BargeInSettings()
@@ -123,17 +82,8 @@ class Settings(Strict):
     realtime: RealtimeSettings = RealtimeSettings()
     filler: FillerSettings = FillerSettings()
     greeting: GreetingSettings = GreetingSettings()
-    output: OutputSettings = OutputSettings()
-    line: LineSettings = LineSettings()
-    caller: CallerSettings = CallerSettings()
     live: LiveSettings = LiveSettings()
     compute: ComputeSettings = ComputeSettings()
-    budget: dict[str, float | str] = key({}, "Limits that make a run exit 1, such as latency.p95 = 800.")
-
-    @field_validator("budget", mode="before")
-    @classmethod
-    def _flatten(cls, table: Any) -> Any:
-        return dotted(table) if isinstance(table, dict) else table
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -150,46 +100,13 @@ class Settings(Strict):
         return {} if self.speech_to_speech else {"stt": self.stt, "llm": self.llm, "tts": self.tts}
 
     @property
-    def simulated_line(self) -> list[str]:
-        return ["line"] if self.line.impairs or self.line.snr_db is not None else []
-
-    @property
     def simulated(self) -> list[str]:
         """The stages whose figures are made up rather than met."""
-        services = [name for name, service in self.services.items() if service.provider == "sim"]
-        return services + ["playout"] * bool(self.output.delay_ms or self.line.impairs) + self.simulated_line
-
-
-def dotted(table: dict[str, Any]) -> dict[str, Any]:
-    """Nested tables as one, with dots in its keys."""
-    flat: dict[str, Any] = {}
-    for name, value in table.items():
-        inner = dotted(value) if isinstance(value, dict) else {"": value}
-        flat |= {f"{name}.{rest}" if rest else name: one for rest, one in inner.items()}
-    return flat
+        return [name for name, service in self.services.items() if service.provider == "sim"]
 
 
 LOCAL_MODELS = {
     "stt": "openai/whisper-base",
     "llm": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "tts": "en_US-ljspeech-medium",
-}
-
-PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "local": {},
-    "fast": {"llm": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "history_turns": 4}},
-    "sim": {
-        "vad": {"provider": "webrtc", "start_ms": 100},
-        "turn": {
-            "provider": "silence",
-            "silence_ms": 200,
-            "word_cues": False,
-            "speculate": False,
-            "rejoin": False,
-        },
-        "barge_in": {"pause": False},
-        "stt": {"provider": "sim"},
-        "llm": {"provider": "sim", "read_ahead": False},
-        "tts": {"provider": "sim", "first_clause_words": 0, "trim_silence": False},
-    },
 }

@@ -13,18 +13,18 @@ from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import new_request_id
 from turnscope.pipeline.model_scheduler import Lane, Priority
-from turnscope.pipeline.processors.base import operation, with_deadline
+from turnscope.pipeline.providers.deadlines import operation, with_deadline
 from turnscope.pipeline.providers.interfaces import Request, Responder, Transcriber, Voice
 from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
-from turnscope.pipeline.settings import LOCAL_MODELS, Settings
-from turnscope.pipeline.turns.end_of_turn import SmartTurn
+from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
+from turnscope.pipeline.turns.smart_turn import SmartTurn
 
 
 @dataclass(frozen=True)
 class Stack:
-    settings: Settings
+    settings: AgentSettings
     transcriber: Transcriber
     responder: Responder
     voice: Voice
@@ -48,11 +48,11 @@ class Stack:
 
 @dataclass(frozen=True)
 class RealtimeStack:
-    settings: Settings
+    settings: AgentSettings
     client: RealtimeClient
 
 
-def check_stack(settings: Settings) -> None:
+def check_stack(settings: AgentSettings) -> None:
     if settings.speech_to_speech:
         find_key(settings.realtime, OPENAI)
     for name, own, is_fallback in _each_service(settings):
@@ -72,7 +72,7 @@ def check_stack(settings: Settings) -> None:
 
 @asynccontextmanager
 async def open_stack(
-    settings: Settings, seed: int = 0, progress: Callable[[str], None] = lambda _: None
+    settings: AgentSettings, seed: int = 0, progress: Callable[[str], None] = lambda _: None
 ) -> AsyncIterator[Stack | RealtimeStack]:
     check_stack(settings)
     async with AsyncExitStack() as closing:
@@ -93,7 +93,7 @@ async def open_stack(
         yield replace(stack, prepared={text: await _synthesize(stack, text) for text in texts if text})
 
 
-def _each_service(settings: Settings) -> Iterator[tuple[str, Settings, bool]]:
+def _each_service(settings: AgentSettings) -> Iterator[tuple[str, AgentSettings, bool]]:
     """A fallback comes with settings in which it has its primary's place."""
     for name, service in settings.services.items():
         yield name, settings, False
@@ -113,7 +113,7 @@ def _naming(service: str, is_fallback: bool) -> Iterator[None]:
 
 class _Loader:
     def __init__(
-        self, settings: Settings, seed: int, progress: Callable[[str], None], closing: AsyncExitStack
+        self, settings: AgentSettings, seed: int, progress: Callable[[str], None], closing: AsyncExitStack
     ) -> None:
         self.compute = settings.compute
         self._seed = seed
@@ -121,7 +121,7 @@ class _Loader:
         self._closing = closing
         self._lane: Lane | None = None
 
-    async def load(self, name: str, settings: Settings, is_fallback: bool) -> Any:
+    async def load(self, name: str, settings: AgentSettings, is_fallback: bool) -> Any:
         chosen, setup = settings.services[name], self._setup(settings, is_fallback)
         build = partial(provider_for(name, chosen.provider).build, setup)
         if chosen.provider != "local":
@@ -137,13 +137,13 @@ class _Loader:
             self.compute = self.compute.model_copy(update={"device": "cpu"})
         return await self.load(name, settings, is_fallback)
 
-    async def smart_turn(self, settings: Settings) -> SmartTurn | None:
+    async def smart_turn(self, settings: AgentSettings) -> SmartTurn | None:
         if settings.turn.provider != "smart":
             return None
         setup = self._setup(settings)
         return await setup.lane.run(partial(SmartTurn, setup.lane, setup.threads), Priority.SPEECH)
 
-    def _setup(self, settings: Settings, is_fallback: bool = False) -> Setup:
+    def _setup(self, settings: AgentSettings, is_fallback: bool = False) -> Setup:
         if self._lane is None or not self.compute.prioritize:
             self._lane = Lane()
             self._closing.callback(self._lane.close)

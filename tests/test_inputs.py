@@ -19,7 +19,7 @@ from turnscope.caller.script import Script
 from turnscope.core.audio_format import to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, refine
-from turnscope.pipeline.processors.vad import VoiceGate, Voicing
+from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.settings import VadSettings
 
 CLIP = read_mono(QUESTION.audio, 16000)

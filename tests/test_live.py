@@ -14,8 +14,9 @@ from rich.console import Console
 from tests.support.pulse import open_room
 from tests.support.running import INTERRUPTION, QUESTION, agent_sounds, cli, play
 from turnscope.caller.excerpts import caller_entries
+from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import CallClock, Kind, Mark
+from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.pipeline.transports import devices
 from turnscope.pipeline.transports.echo import HalfDuplex
 from turnscope.pipeline.transports.sound_card import Microphone

@@ -6,8 +6,8 @@ import pytest
 from tests.support.running import QUESTION, cli
 from tests.support.vendor_sockets import WORDS
 from turnscope.caller.agents import scripted
+from turnscope.config.settings import Settings
 from turnscope.instrumentation.records.request_record import Level
-from turnscope.pipeline.settings import Settings
 from turnscope.probes.player import Player
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.realtime import RealtimeProber

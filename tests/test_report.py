@@ -13,11 +13,11 @@ from tests.support.running import ROOT, cli, lines_of, need
 from turnscope.caller.excerpts import caller_entries
 from turnscope.cli.presenting import open_result
 from turnscope.config.loading import load_settings
+from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.judging.sweep import open_sweep
-from turnscope.pipeline.settings import Settings
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import open_run, read_marks
 from turnscope.results.writer import RunWriter

@@ -3,7 +3,8 @@ import pytest
 from tests.support.marks import caller, changed, records, reply
 from turnscope.instrumentation.marks.kinds import Kind
 from turnscope.instrumentation.stats.health import HealthMonitor, HealthTally
-from turnscope.instrumentation.stats.summary import spread, summarize
+from turnscope.instrumentation.stats.percentiles import spread
+from turnscope.instrumentation.stats.summary import summarize
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 

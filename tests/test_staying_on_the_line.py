@@ -8,10 +8,10 @@ from tests.support.running import HESITATION, QUESTION, ROOT, agent_sounds, barg
 from tests.support.servers import stream_of
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.caller.network_simulation import Channel, Noise
+from turnscope.caller.settings import LineSettings
 from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import to_pcm
 from turnscope.pipeline.playout import Playout
-from turnscope.pipeline.settings import LineSettings
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 

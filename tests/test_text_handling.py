@@ -8,7 +8,8 @@ from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
 from turnscope.pipeline.settings import BACKCHANNELS, TurnSettings
-from turnscope.pipeline.turns.end_of_turn import is_backchannel, judge_words
+from turnscope.pipeline.turns.backchannels import is_backchannel
+from turnscope.pipeline.turns.end_of_turn import judge_words
 from turnscope.pipeline.turns.history import History
 
 

@@ -7,7 +7,7 @@ from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 
 from tests.support.vendor_sockets import tone
-from turnscope.pipeline.transports.base import Tape
+from turnscope.instrumentation.stereo_recorder import Tape
 from turnscope.watch.tracker import Tracker
 
 CHUNK = tone(0.04, 16_000)

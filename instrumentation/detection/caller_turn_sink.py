@@ -4,9 +4,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from turnscope.core.audio_format import Pcm, to_audio
+from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.caller_turn_detector import Listener
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.pipeline.transports.base import CallSink
 
 
 class ListeningSink:

@@ -8,7 +8,7 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
-from turnscope.instrumentation.stats.summary import Spread, spread
+from turnscope.instrumentation.stats.percentiles import Spread, spread
 
 K = TypeVar("K")
 

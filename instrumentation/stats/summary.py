@@ -3,24 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from turnscope.instrumentation.records.cost import total_usage
 from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, Record, TurnRecord, Usage
+from turnscope.instrumentation.stats.percentiles import Spread, spread
 from turnscope.instrumentation.stats.word_errors import word_errors
-
-# With fewer samples than this, a percentile is little more than one of the extremes.
-MIN_SAMPLES = {"p50": 3, "p90": 10, "p95": 20, "p99": 100}
-
-
-class Spread(Record):
-    n: int
-    mean: float | None = None
-    p50: float | None = None
-    p90: float | None = None
-    p95: float | None = None
-    p99: float | None = None
-    too_few: list[str] = []
 
 
 class WordErrors(Record):
@@ -63,21 +49,6 @@ class Summary(Record):
     cost_per_minute: float | None = None
     auto_edge_turns: int
     simulated: list[str]
-
-
-def spread(samples: Iterable[float | None]) -> Spread:
-    values = [sample for sample in samples if sample is not None]
-    if not values:
-        return Spread(n=0)
-    found = np.percentile(values, [int(name[1:]) for name in MIN_SAMPLES])
-    # Ratios need more places than milliseconds do.
-    places = 4 if max(values) < 10 else 2
-    return Spread(
-        n=len(values),
-        mean=round(float(np.mean(values)), places),
-        too_few=[name for name, needed in MIN_SAMPLES.items() if len(values) < needed],
-        **{name: round(float(value), places) for name, value in zip(MIN_SAMPLES, found, strict=True)},
-    )
 
 
 def is_timed(record: TurnRecord) -> bool:

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
+from turnscope.core.errors import InputError
 from turnscope.core.secrets import public_url
 from turnscope.instrumentation.telemetry import names
 from turnscope.instrumentation.telemetry.spans import Json
@@ -23,10 +24,6 @@ _MAX_WAITING_TRACES = 1000
 _TRACES_PER_REQUEST = 20
 _JAEGER_UI_PORT = 16686
 _ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
-
-
-class ExportSetupError(ValueError):
-    pass
 
 
 def resource_attributes() -> Json:
@@ -106,7 +103,7 @@ def open_collectors(
     elif enabled and ("otlp" in chosen or (from_env and not chosen)):
         protocol = env.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or env.get("OTEL_EXPORTER_OTLP_PROTOCOL")
         if protocol == "grpc":
-            raise ExportSetupError(
+            raise InputError(
                 "OTEL_EXPORTER_OTLP_PROTOCOL is grpc, but Turnscope sends OTLP over HTTP. "
                 "Pass --otlp with the collector's HTTP address, usually port 4318."
             )
@@ -135,7 +132,7 @@ def _endpoint(url: str, default_path: str) -> str:
     except ValueError:
         usable = False
     if not usable:
-        raise ExportSetupError("A collector's address must be an HTTP URL, such as http://localhost:4318.")
+        raise InputError("A collector's address must be an HTTP URL, such as http://localhost:4318.")
     return parts._replace(path=parts.path.rstrip("/") or default_path).geturl()
 
 

@@ -18,11 +18,11 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.pipeline.frames import ReadAheadFrame
-from turnscope.pipeline.mark_observer import tag, tag_of
-from turnscope.pipeline.processors.base import ServiceStage, with_deadline
+from turnscope.pipeline.frames import ReadAheadFrame, tag, tag_of
+from turnscope.pipeline.processors.service import ServiceStage
+from turnscope.pipeline.providers.deadlines import with_deadline
 from turnscope.pipeline.providers.interfaces import Message, Request, Responder, Usage
-from turnscope.pipeline.providers.settings import LlmSettings
+from turnscope.pipeline.service_settings import LlmSettings
 
 
 class LlmStage(ServiceStage[Responder]):

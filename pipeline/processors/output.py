@@ -7,16 +7,17 @@ from pipecat.frames.frames import Frame
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.instrumentation.marks.kinds import Kind, MarkSink
+from turnscope.pipeline.direct_processor import Stage
 from turnscope.pipeline.frames import (
     FallbackFrame,
     PauseFrame,
     PreparedFrame,
     ReplyCompleteFrame,
     ResumeFrame,
+    tag,
+    tag_of,
 )
-from turnscope.pipeline.mark_observer import tag, tag_of
 from turnscope.pipeline.playout import Playout
-from turnscope.pipeline.processors.base import Stage
 
 _STATE_CHANGES: dict[type[Frame], dict[str, bool]] = {
     frames.UserStoppedSpeakingFrame: {"released": True},

@@ -17,11 +17,11 @@ from pipecat.processors.frame_processor import FrameDirection
 from turnscope.core.audio_format import RATE
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.kinds import Kind, new_request_id
-from turnscope.pipeline.frames import NoteFrame
-from turnscope.pipeline.mark_observer import tag, tag_of
+from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.frames import NoteFrame, tag, tag_of
 from turnscope.pipeline.playout import Playout
-from turnscope.pipeline.processors.base import Stage, operation
-from turnscope.pipeline.processors.vad import VoiceGate, Voicing
+from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
+from turnscope.pipeline.providers.deadlines import operation
 from turnscope.pipeline.providers.http import Exchange
 from turnscope.pipeline.providers.interfaces import Request
 from turnscope.pipeline.providers.openai.realtime import WIRE_RATE, RealtimeSession, conversation, failure_of

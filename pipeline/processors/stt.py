@@ -17,11 +17,10 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio, window_dbfs
-from turnscope.pipeline.frames import ListenFrame, SpeechResumedFrame, TranscribeFrame
-from turnscope.pipeline.mark_observer import tag, tag_of
-from turnscope.pipeline.processors.base import ServiceStage
+from turnscope.pipeline.frames import ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
+from turnscope.pipeline.processors.service import ServiceStage
 from turnscope.pipeline.providers.interfaces import Request, Transcriber, Transcript
-from turnscope.pipeline.providers.settings import SttSettings
+from turnscope.pipeline.service_settings import SttSettings
 
 _BYTES_PER_MS = SAMPLES_PER_MS * 2
 # Kept from before the VAD's own start time, since it fires after the first sound.

@@ -21,11 +21,11 @@ from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
 from turnscope.pipeline.chunker import Chunker, spoken_form
-from turnscope.pipeline.frames import FallbackFrame, ReplyCompleteFrame
-from turnscope.pipeline.mark_observer import tag, tag_of
-from turnscope.pipeline.processors.base import Ending, ServiceStage, with_deadline
+from turnscope.pipeline.frames import FallbackFrame, ReplyCompleteFrame, tag, tag_of
+from turnscope.pipeline.processors.service import ServiceStage
+from turnscope.pipeline.providers.deadlines import Ending, with_deadline
 from turnscope.pipeline.providers.interfaces import Request, Voice
-from turnscope.pipeline.providers.settings import TtsSettings
+from turnscope.pipeline.service_settings import TtsSettings
 
 # For the wait until the next token, and for a longer piece than the last.
 _SPARE_MS = 200

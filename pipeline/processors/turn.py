@@ -13,22 +13,24 @@ from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import SAMPLES_PER_MS, to_audio
-from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS
-from turnscope.instrumentation.detection.turn_grouping import SOUNDED_MS
 from turnscope.instrumentation.marks.kinds import Kind, new_request_id
 from turnscope.pipeline import frames as ours
-from turnscope.pipeline.mark_observer import tag, tag_of
+from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.frames import tag, tag_of
 from turnscope.pipeline.playout import Playout
-from turnscope.pipeline.processors.base import Stage
 from turnscope.pipeline.providers.interfaces import Transcript
-from turnscope.pipeline.settings import Settings
+from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.turns import end_of_turn
+from turnscope.pipeline.turns.backchannels import is_backchannel
 from turnscope.pipeline.turns.history import History
+from turnscope.pipeline.turns.smart_turn import SMART_TURN_SAMPLES, SmartTurn
 
 UPSTREAM = FrameDirection.UPSTREAM
 
 # "Yes" over the last words of a question is its answer, not a backchannel.
 _LAST_WORDS_MS = 400
+# Speech rejoins the last question if it resumes this soon, and the reply has sounded for less than this.
+_REJOIN_PAUSE_MS, _REJOIN_SOUNDED_MS = 1500, 500
 
 
 @dataclass
@@ -56,9 +58,9 @@ class TurnTaker(Stage):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: AgentSettings,
         playout: Playout,
-        smart_turn: end_of_turn.SmartTurn | None,
+        smart_turn: SmartTurn | None,
         prepared: Mapping[str, bytes],
     ) -> None:
         super().__init__()
@@ -111,7 +113,7 @@ class TurnTaker(Stage):
             )
         self._audio_ms += len(pcm) / 2 / SAMPLES_PER_MS
         self._recent += pcm
-        del self._recent[: -end_of_turn.SMART_TURN_SAMPLES * 2]
+        del self._recent[: -SMART_TURN_SAMPLES * 2]
         self._talked_ms += len(pcm) / 2 / SAMPLES_PER_MS * self._voiced
         if self._paused and self._talked_ms >= self._settings.barge_in.commit_ms:
             await self._interrupt()
@@ -121,7 +123,7 @@ class TurnTaker(Stage):
     async def _read_past(self, reply: _Attempt) -> None:
         """While a finished reply plays, the cores are idle: the LLM can read the history that will follow."""
         text = self._playout.whole_text(reply.number)
-        if text and (self._playout.heard(reply.number).sounded_ms or 0) >= SOUNDED_MS:
+        if text and (self._playout.heard(reply.number).sounded_ms or 0) >= _REJOIN_SOUNDED_MS:
             reply.read_ahead = True
             history = copy.deepcopy(self._history)
             history.add(reply.transcript, text)
@@ -140,8 +142,8 @@ class TurnTaker(Stage):
             rejoins = (
                 self._settings.turn.rejoin
                 and sounded_ms is not None
-                and sounded_ms < SOUNDED_MS
-                and onset_ms - self._speech_end_ms < TURN_PAUSE_MS
+                and sounded_ms < _REJOIN_SOUNDED_MS
+                and onset_ms - self._speech_end_ms < _REJOIN_PAUSE_MS
             )
             request_id = self._reply.utterance.request_id if self._reply and rejoins else new_request_id()
             self._utterance = _Utterance(self._utterance.number + 1, request_id, rejoins)
@@ -175,9 +177,7 @@ class TurnTaker(Stage):
             ending = self._playout.whole_text(self._reply.number) is not None
             answers = frame.text and ending and self._playout.queued_ms(self._reply.number) < _LAST_WORDS_MS
             if (
-                end_of_turn.is_backchannel(
-                    cast(Transcript, frame.result), self._settings.barge_in.backchannels
-                )
+                is_backchannel(cast(Transcript, frame.result), self._settings.barge_in.backchannels)
                 and not answers
             ):
                 attempt.backchannel = True

@@ -1,12 +1,7 @@
-"""Voice activity: webrtcvad or Silero, behind one gate that counts audio and never reads a clock."""
+"""The VAD processor: it turns the voice gate's events into frames."""
 
-import copy
-import functools
-from collections.abc import Callable, Iterator
-from enum import Enum, auto
-from typing import Any
+from collections.abc import Callable
 
-import numpy as np
 from pipecat.frames.frames import (
     Frame,
     InputAudioRawFrame,
@@ -15,153 +10,10 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, to_audio
+from turnscope.pipeline.direct_processor import Stage
 from turnscope.pipeline.frames import SilenceHintFrame, SpeechResumedFrame
-from turnscope.pipeline.processors.base import Stage
-from turnscope.pipeline.processors.voicing import RecentSound
+from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.settings import VadSettings
-
-# Silero's own hysteresis: speech goes on until it falls this far below the threshold.
-_HYSTERESIS = 0.15
-# A sound with no pitch, such as a whisper, is still speech if Silero is this sure or it lasts this long.
-_CERTAIN, _UNPITCHED_MS = 0.97, 220
-# So is one 20 dB over the last 2 s, which keeps a leading "s" quick in a quiet room.
-_STANDS_OUT_DB = 20
-# Silence, for clearing Silero's state: under this for 450 ms. In a long one it is cleared every 5 s.
-_QUIET, _QUIET_WINDOWS, _STALE_WINDOWS = 0.3, 14, 156
-
-
-class Voicing(Enum):
-    STARTED = auto()
-    HINT = auto()
-    RESUMED = auto()
-    STOPPED = auto()
-
-
-class VoiceGate:
-    """Takes audio in blocks of any size. It has no volume check: Pipecat's misses quiet and short speech."""
-
-    def __init__(self, settings: VadSettings, hint_ms: float | None = None) -> None:
-        self._settings = settings
-        self._hint_ms = hint_ms
-        self._window_ms, self._confidence = _DETECTORS[settings.provider](settings)
-        # webrtcvad says only yes or no, so it is never sure.
-        self._sure = settings.sure_threshold if settings.provider == "silero" else float("inf")
-        self._sure = max(self._sure, settings.threshold)
-        self._pending = b""
-        self._speaking = self._hinted = False
-        # How long the audio has disagreed with `_speaking`.
-        self._against_ms = 0
-        self._sound = RecentSound() if settings.provider == "silero" else None
-        self._credible = False
-
-    def feed(self, pcm: bytes) -> Iterator[Voicing]:
-        self._pending += pcm
-        size = self._window_ms * SAMPLES_PER_MS * 2
-        while len(self._pending) >= size:
-            window, self._pending = self._pending[:size], self._pending[size:]
-            threshold = self._settings.threshold
-            if self._speaking and not self._hinted:
-                threshold = max(threshold - _HYSTERESIS, threshold / 2)
-            confidence = self._confidence(window)
-            voiced, sure = confidence >= threshold, confidence >= self._sure
-            if sound := self._sound:
-                sound.add(to_audio(window), confidence)
-                if not sure and self._is_missed_voice(sound):
-                    voiced = sure = True
-                elif self._is_clatter(sound, confidence, voiced):
-                    self._against_ms += self._window_ms
-                    continue
-            if event := self._step(voiced, sure):
-                yield event
-
-    def _is_missed_voice(self, sound: RecentSound) -> bool:
-        """In noise Silero can doubt a word for half a second, which is too long to talk over someone."""
-        db = self._settings.loud_voice_db
-        return db > 0 and not self._speaking and sound.is_loud_voice(db)
-
-    def _is_clatter(self, sound: RecentSound, confidence: float, voiced: bool) -> bool:
-        """Silero takes some knocks and splashes for speech. They have no pitch, so a start waits for one."""
-        if self._speaking or not voiced or not self._settings.voicing:
-            self._credible = False
-            return False
-        self._credible = (
-            self._credible
-            or confidence >= _CERTAIN
-            or self._against_ms + self._window_ms >= _UNPITCHED_MS
-            or sound.stands_out(_STANDS_OUT_DB)
-            or sound.has_pitch(self._settings.voicing)
-        )
-        return not self._credible
-
-    def _step(self, voiced: bool, sure: bool) -> Voicing | None:
-        if voiced == self._speaking:
-            hinted, self._hinted, self._against_ms = self._hinted, False, 0
-            return Voicing.RESUMED if hinted else None
-        self._against_ms += self._window_ms
-        if sure or self._has_lasted(self._settings.stop_ms if self._speaking else self._settings.start_ms):
-            self._speaking, self._hinted, self._against_ms = voiced, False, 0
-            return Voicing.STARTED if voiced else Voicing.STOPPED
-        if (
-            self._speaking
-            and not self._hinted
-            and self._hint_ms is not None
-            and self._has_lasted(self._hint_ms)
-        ):
-            self._hinted = True
-            return Voicing.HINT
-        return None
-
-    def _has_lasted(self, ms: float) -> bool:
-        """To the nearest whole window."""
-        return self._against_ms > ms - self._window_ms / 2
-
-
-def _webrtc(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
-    import webrtcvad
-
-    detector = webrtcvad.Vad(settings.aggressiveness)
-    return 20, lambda window: float(detector.is_speech(window, RATE))
-
-
-@functools.cache
-def _silero_model() -> Any:
-    from pipecat.audio.vad.silero import SileroVADAnalyzer
-
-    model = SileroVADAnalyzer()._model
-    model(np.zeros(512, np.float32), RATE)
-    return model
-
-
-class _Silero:
-    """A window takes less time than a hop to a thread and back, so it runs on the loop.
-
-    After loud speech Silero can miss a whole quieter sentence, so its state is cleared in the silence that
-    follows. Pipecat 1.15 clears it every 5 s by the clock, even in mid-word.
-    """
-
-    def __init__(self) -> None:
-        # Calls share the loaded model, and each has its own state.
-        self._model = copy.copy(_silero_model())
-        self._model.reset_states()
-        self._quiet = self._age = 0
-        self._heard_speech = False
-
-    def __call__(self, window: bytes) -> float:
-        if self._quiet >= _QUIET_WINDOWS and (self._heard_speech or self._age >= _STALE_WINDOWS):
-            self._model.reset_states()
-            self._age, self._heard_speech = 0, False
-        confidence = float(self._model(to_audio(window), RATE).item())
-        self._age += 1
-        self._quiet = self._quiet + 1 if confidence < _QUIET else 0
-        self._heard_speech = self._heard_speech or confidence > 2 * _QUIET
-        return confidence
-
-
-_DETECTORS: dict[str, Callable[[VadSettings], tuple[int, Callable[[bytes], float]]]] = {
-    "webrtc": _webrtc,
-    "silero": lambda _: (32, _Silero()),
-}
 
 
 class VadStage(Stage):

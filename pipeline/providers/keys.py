@@ -8,7 +8,7 @@ from dotenv import dotenv_values
 
 from turnscope.core import secrets
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.settings import Endpoint
+from turnscope.pipeline.service_settings import Endpoint
 
 
 @dataclass(frozen=True)

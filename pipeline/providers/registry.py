@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnscope.core.errors import InputError
-from turnscope.pipeline.model_scheduler import Lane, usable_cores
+from turnscope.core.process import usable_cores
+from turnscope.pipeline.model_scheduler import Lane
 from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.interfaces import Responder, Transcriber, Voice
 from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.local.models import piper_voices, store
-from turnscope.pipeline.providers.settings import LlmSettings, SttSettings
-from turnscope.pipeline.settings import Settings
+from turnscope.pipeline.service_settings import LlmSettings, SttSettings
+from turnscope.pipeline.settings import AgentSettings
 
 # These models are small: more threads than this mostly wait for each other.
 _MOST_THREADS = 4
@@ -20,7 +21,7 @@ _MOST_THREADS = 4
 @dataclass(frozen=True)
 class Setup:
     # For a fallback, its own settings stand in its service's place.
-    settings: Settings
+    settings: AgentSettings
     seed: int
     lane: Lane
 
@@ -51,10 +52,10 @@ class Setup:
 class Provider:
     build: Callable[[Setup], Any]
     # Finds what it can before anything is downloaded or loaded.
-    check: Callable[[Settings], None] = lambda _: None
+    check: Callable[[AgentSettings], None] = lambda _: None
 
 
-def _check_whisper(settings: Settings) -> None:
+def _check_whisper(settings: AgentSettings) -> None:
     from turnscope.pipeline.providers.local.whisper import check_language
 
     store.check_name(str(settings.stt.model), "stt.model")
@@ -97,7 +98,7 @@ def _local_llm(setup: Setup) -> Responder:
 
 
 def _openai(service: str) -> Provider:
-    def check(settings: Settings) -> None:
+    def check(settings: AgentSettings) -> None:
         if not settings.services[service].model:
             raise InputError(
                 f"{service}.provider is openai, which needs a model. Add --set {service}.model=NAME."
@@ -114,7 +115,7 @@ def _openai(service: str) -> Provider:
 
 
 def _pipecat(service: str) -> Provider:
-    def check(settings: Settings) -> None:
+    def check(settings: AgentSettings) -> None:
         from turnscope.pipeline.providers.pipecat.vendors import Recipe
 
         Recipe(service, settings.services[service])

@@ -23,7 +23,7 @@ from turnscope.pipeline.providers.interfaces import (
     Usage,
     Voice,
 )
-from turnscope.pipeline.providers.settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
+from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
 
 # Standard deviations from a normal distribution's median to its 95th percentile.
 _Z_95 = 1.6449

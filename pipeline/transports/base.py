@@ -3,27 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import Protocol
 
-import numpy as np
-
-from turnscope.core.audio_format import SAMPLES_PER_MS, WINDOW, Pcm
-from turnscope.instrumentation.marks.kinds import CallClock, Mark
+from turnscope.core.audio_format import Pcm
+from turnscope.core.clock import CallClock
+from turnscope.instrumentation.call_sink import CallSink
+from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.instrumentation.stereo_recorder import Tape
 from turnscope.pipeline.playout import Playout
-
-FRAME_MS = 20
-FRAME = FRAME_MS * SAMPLES_PER_MS
-_SILENCE = np.zeros(WINDOW, np.int16)
-
-
-class CallSink(Protocol):
-    """Takes all that a call leaves behind. It is called on the event loop, so it must not block."""
-
-    def start(self, epoch_ns: int) -> None: ...
-
-    def mark(self, mark: Mark) -> None: ...
-
-    def audio(self, stereo: Pcm) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -34,45 +20,6 @@ class CallerFrame:
     starts_afresh: bool = False
     # What reaches the agent at this moment, where a simulated line makes that differ.
     received: Pcm | None = None
-
-
-class Tape:
-    """Lays the agent's windows, which are placed ahead of time, beside the caller's audio."""
-
-    def __init__(self, sink: CallSink) -> None:
-        self._sink = sink
-        self._position = 0
-        self._agent: dict[int, Pcm] = {}
-
-    @property
-    def length_ms(self) -> float:
-        return self._position / SAMPLES_PER_MS
-
-    def place_agent(self, window_index: int, pcm: Pcm) -> None:
-        if window_index * WINDOW >= self._position:
-            self._agent[window_index] = pcm
-
-    def drop_agent(self, first_window: int) -> None:
-        self._agent = {index: pcm for index, pcm in self._agent.items() if index < first_window}
-
-    def agent_ahead(self, count: int, lead: int = 0) -> Pcm:
-        """The agent's audio for the next `count` samples, or for those `lead` further on."""
-        first = (self._position + lead) // WINDOW
-        return np.concatenate([self._agent.get(first + index, _SILENCE) for index in range(count // WINDOW)])
-
-    def add_caller(self, pcm: Pcm) -> None:
-        stereo = np.zeros((len(pcm), 2), np.int16)
-        stereo[:, 0] = pcm
-        for start in range(0, len(pcm) if self._agent else 0, WINDOW):
-            if (window := self._agent.pop((self._position + start) // WINDOW, None)) is not None:
-                stereo[start : start + WINDOW, 1] = window
-        self._position += len(pcm)
-        self._sink.audio(stereo)
-
-    def finish(self) -> None:
-        """Write what was still on its way to the speaker."""
-        if (missing := (max(self._agent, default=0) + 1) * WINDOW - self._position) > 0:
-            self.add_caller(np.zeros(missing, np.int16))
 
 
 class Line(ABC):

@@ -4,8 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from turnscope.core.audio_format import AUDIBLE_DBFS, RATE, Audio, window_dbfs
-from turnscope.pipeline.transports.base import FRAME, FRAME_MS
+from turnscope.core.audio_format import AUDIBLE_DBFS, FRAME, FRAME_MS, RATE, Audio, window_dbfs
 
 # How long a room and its devices can go on returning a sound.
 _TAIL_FRAMES = 400 // FRAME_MS

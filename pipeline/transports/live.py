@@ -6,8 +6,9 @@ from contextlib import ExitStack, aclosing, closing
 
 import numpy as np
 
-from turnscope.core.audio_format import SAMPLES_PER_MS, WINDOW_MS, Pcm, to_audio, to_pcm
-from turnscope.pipeline.transports.base import FRAME, CallerFrame, CallSink, Line
+from turnscope.core.audio_format import FRAME, SAMPLES_PER_MS, WINDOW_MS, Pcm, to_audio, to_pcm
+from turnscope.instrumentation.call_sink import CallSink
+from turnscope.pipeline.transports.base import CallerFrame, Line
 from turnscope.pipeline.transports.devices import Device
 from turnscope.pipeline.transports.echo import PassThrough
 from turnscope.pipeline.transports.sound_card import Microphone, Speaker

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, WINDOW, WINDOW_MS, Audio, Pcm, to_pcm
+from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import CallClock
 from turnscope.pipeline.transports.devices import Device
 from turnscope.pipeline.transports.sound_card import Microphone, Speaker
 

@@ -13,8 +13,8 @@ import av
 import numpy as np
 
 from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, Pcm, to_audio
+from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import CallClock
 from turnscope.pipeline.transports.devices import Device, Direction, portaudio
 
 # A stream's first timestamps are wild.

@@ -3,14 +3,7 @@
 import re
 from dataclasses import dataclass
 
-import numpy as np
-
-from turnscope.core.audio_format import RATE, Audio
-from turnscope.pipeline.model_scheduler import Lane, Priority
-from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.settings import TurnSettings
-
-SMART_TURN_SAMPLES = 8 * RATE
 
 # English words that seldom end a turn.
 _DANGLING = frozenset(
@@ -23,9 +16,6 @@ _OPENING = re.compile(
 )
 # Often a whole answer, and often its start.
 _SHORT_ANSWERS = frozenset({"yes", "yeah", "no", "sure", "okay", "ok"})
-_OBJECTIONS = frozenset("wait stop no hold hang sorry actually what but excuse hi hello hey".split())
-# As STT spells them: "mm", "uhm", "mahum".
-_HUM = re.compile("u*[mh]+|m+[au]?h+[au]?m+")
 _DIGITS = frozenset({"zero", "oh", "two", "three", "four", "five", "six", "seven", "eight", "nine"})
 
 
@@ -35,24 +25,6 @@ class Verdict:
 
     silence_ms: float
     reason: str
-
-
-class SmartTurn:
-    """Pipecat's Smart Turn model, on audio that we cut by sample count rather than by the clock."""
-
-    def __init__(self, lane: Lane, threads: int) -> None:
-        from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
-
-        self._lane = lane
-        self._analyzer = LocalSmartTurnAnalyzerV3(sample_rate=RATE, cpu_count=threads)
-        self.predict(np.zeros(RATE, np.float32))
-
-    def predict(self, audio: Audio) -> float:
-        # Pipecat 1.15's public call slices its own buffer by time.monotonic(), on a thread of its own.
-        return float(self._analyzer._predict_endpoint(audio)["probability"])
-
-    async def completeness(self, audio: Audio) -> float:
-        return await self._lane.run(lambda: self.predict(audio), Priority.DECISION)
 
 
 def judge_words(transcript: str, settings: TurnSettings, english: bool) -> Verdict | None:
@@ -80,12 +52,3 @@ def judge_sound(completeness: float, settings: TurnSettings) -> Verdict:
     return Verdict(
         max(settings.patience_ms, settings.silence_ms), f"Smart Turn heard no ending ({completeness:.2f})"
     )
-
-
-def is_backchannel(transcript: Transcript, backchannels: str) -> bool:
-    """Whether a short sound made over the agent only says "go on". A cough has no words, so it does."""
-    words = re.findall(r"\w+", transcript.text.lower())
-    known = backchannels.lower().split()
-    if all(word in known or _HUM.fullmatch(word) for word in words):
-        return True
-    return transcript.doubtful and len(words) <= 3 and _OBJECTIONS.isdisjoint(words)

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 import turnscope
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry
 from turnscope.cli.main import app
+from turnscope.config.presets import PRESETS
+from turnscope.config.settings import Settings
 from turnscope.instrumentation.marks.kinds import Kind
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
@@ -17,7 +19,6 @@ from turnscope.judging.capacity import Call, Sampled
 from turnscope.judging.compare import Comparison
 from turnscope.judging.sweep import Point, SweepManifest
 from turnscope.load.folder import LoadManifest
-from turnscope.pipeline.settings import PRESETS, Settings
 from turnscope.probes.targets import Target
 from turnscope.results.manifest import Manifest
 from turnscope.results.probe import ProbeManifest

@@ -13,9 +13,10 @@ from turnscope.caller.network_simulation import noise_source
 from turnscope.caller.outbound_call import Destination, DialledCall
 from turnscope.caller.replay_transport import Gate, ReplayLine
 from turnscope.caller.script import Script, caller_voice
+from turnscope.caller.settings import CallSettings
 from turnscope.core.errors import InputError
-from turnscope.pipeline.settings import Settings
-from turnscope.pipeline.transports.base import CallSink
+from turnscope.instrumentation.call_sink import CallSink
+from turnscope.pipeline.settings import AgentSettings
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter, make_folder
@@ -49,7 +50,9 @@ def gather_inputs(paths: Sequence[Path]) -> list[Entry]:
 
 
 @contextmanager
-def scripted(entries: Sequence[Entry], settings: Settings, warn: Callable[[str], None]) -> Iterator[Script]:
+def scripted(
+    entries: Sequence[Entry], settings: CallSettings, warn: Callable[[str], None]
+) -> Iterator[Script]:
     if settings.line.snr_db is not None:
         noise_source(settings.line.noise)
     with closing(Script()) as script:
@@ -59,11 +62,11 @@ def scripted(entries: Sequence[Entry], settings: Settings, warn: Callable[[str],
         yield script
 
 
-def stack_details(settings: Settings) -> dict[str, Any]:
+def stack_details(settings: AgentSettings) -> dict[str, Any]:
     return {"settings": settings.model_dump(mode="json"), "simulated": settings.simulated}
 
 
-def dial_details(destination: Destination, settings: Settings) -> dict[str, Any]:
+def dial_details(destination: Destination, settings: CallSettings) -> dict[str, Any]:
     if settings.output.delay_ms:
         raise InputError("output.delay_ms is for replay. For a call, set line.delay_ms or line.buffer_ms.")
     stored = settings.model_dump(mode="json", include={"line", "caller", "budget"})
@@ -74,7 +77,7 @@ def dial_details(destination: Destination, settings: Settings) -> dict[str, Any]
 @asynccontextmanager
 async def open_agent(
     script: Script,
-    settings: Settings,
+    settings: CallSettings,
     seed: int,
     repeat: int = 1,
     destination: Destination | None = None,

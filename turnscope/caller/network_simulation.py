@@ -10,12 +10,11 @@ import numpy as np
 
 from turnscope.audio_fixtures.audio import read_mono_blocks
 from turnscope.caller.codecs import CODECS
-from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, Pcm, is_audible
+from turnscope.caller.settings import LineSettings
+from turnscope.core.audio_format import FRAME, RATE, WINDOW, WINDOW_MS, Audio, Pcm, is_audible
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.pipeline.playout import Playout
-from turnscope.pipeline.settings import LineSettings
-from turnscope.pipeline.transports.base import FRAME
 
 _MADE_NOISE = 20 * RATE
 _MOST_NOISE_BLOCKS = 200

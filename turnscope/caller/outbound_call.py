@@ -14,17 +14,18 @@ from turnscope.caller.network_simulation import Channel, Noise
 from turnscope.caller.replay_transport import Gate
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
-from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Pcm, to_pcm
+from turnscope.caller.settings import CallSettings
+from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_pcm
+from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
+from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.reply_detector import Ear
-from turnscope.instrumentation.marks.kinds import CallClock, Kind, Mark
+from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.stats.health import HealthMonitor
 from turnscope.pipeline.providers.http import AdvisedError, Exchange, Server, Socket, receive
 from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.providers.keys import UNKNOWN, find_key
-from turnscope.pipeline.providers.settings import Endpoint
-from turnscope.pipeline.settings import Settings
-from turnscope.pipeline.transports.base import FRAME, CallSink
+from turnscope.pipeline.service_settings import Endpoint
 
 _CONNECT_S, _SEND_S = 10, 5
 _LONGEST_REPLY_MS = 180_000
@@ -76,7 +77,7 @@ class _Handset:
 
 class DialledCall:
     def __init__(
-        self, destination: Destination, script: Script, settings: Settings, seed: int, sink: CallSink
+        self, destination: Destination, script: Script, settings: CallSettings, seed: int, sink: CallSink
     ) -> None:
         self._destination = destination
         self._script = script

@@ -7,10 +7,11 @@ from dataclasses import replace
 from turnscope.caller.network_simulation import Channel, ImpairedPlayout, Noise, one_way_ms
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
-from turnscope.core.audio_format import WINDOW_MS, to_pcm
+from turnscope.caller.settings import CallSettings
+from turnscope.core.audio_format import FRAME, FRAME_MS, WINDOW_MS, to_pcm
+from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.pipeline.settings import Settings
-from turnscope.pipeline.transports.base import FRAME, FRAME_MS, CallerFrame, CallSink, Line
+from turnscope.pipeline.transports.base import CallerFrame, Line
 
 # Awaited once a call is set up, and before its clock starts.
 Gate = Callable[[], Awaitable[None]]
@@ -22,7 +23,7 @@ class ReplayLine(Line):
     def __init__(
         self,
         script: Script,
-        settings: Settings,
+        settings: CallSettings,
         seed: int,
         sink: CallSink,
         repeat: int = 1,

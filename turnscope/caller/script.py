@@ -14,8 +14,8 @@ from turnscope.audio_fixtures.scenario import Clip, Entry, Excerpt, ScenarioEntr
 from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
+from turnscope.core.process import usable_cores
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
-from turnscope.pipeline.model_scheduler import usable_cores
 
 # The most that is played before a turn's speech, and after it.
 _MARGIN_MS = 2000

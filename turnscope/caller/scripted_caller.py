@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from turnscope.caller.script import Cue, Script
+from turnscope.caller.settings import CallerSettings
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink, new_request_id
-from turnscope.pipeline.settings import CallerSettings
 
 _END_QUIET_MS = 200
 # A whole number of frames and of VAD windows. A stored turn keeps its place on it, to be heard as it was.

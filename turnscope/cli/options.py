@@ -13,7 +13,7 @@ from turnscope.core.errors import InputError
 
 if TYPE_CHECKING:
     from turnscope.caller.outbound_call import Destination
-    from turnscope.pipeline.settings import Settings
+    from turnscope.config.settings import Settings
 
 Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML settings file, laid over the preset.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<time>.")]

@@ -11,8 +11,6 @@ from turnscope.cli.presenting import Result, failure_in, present
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import (
-    Collector,
-    ExportSetupError,
     open_collectors,
     resource_attributes,
 )
@@ -25,13 +23,6 @@ from turnscope.views.terminal import Terminal
 
 # With the pipeline's own shutdown, a dead collector must leave Ctrl-C under 3 s.
 _EXPORT_WAIT_S = 1.2
-
-
-def collectors_for(otlp: str | None, zipkin: str | None) -> list[Collector]:
-    try:
-        return open_collectors(otlp, zipkin)
-    except ExportSetupError as error:
-        raise InputError(str(error)) from error
 
 
 class Outputs:
@@ -51,7 +42,7 @@ class Outputs:
                 raise InputError(f"{path} is a folder. Give --junit and --markdown the name of a file.")
         self.flags = flags
         self.budgets = parse_budgets(budgets, flags.budget or (), probe)
-        self.collectors = collectors_for(flags.otlp, flags.zipkin) if exports or flags.otlp else []
+        self.collectors = open_collectors(flags.otlp, flags.zipkin) if exports or flags.otlp else []
         self._jaeger_ui = flags.jaeger_ui or next(
             (collector.jaeger_ui for collector in self.collectors), None
         )

@@ -15,12 +15,12 @@ from turnscope.caller.agents import gather_inputs, scripted
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.outputs import Outputs
-from turnscope.cli.running import INTERRUPTED, Stopper, run_to_exit, settle_memory
+from turnscope.cli.running import INTERRUPTED, Stopper, run_to_exit
 from turnscope.config.loading import budgets_in
-from turnscope.core.process import prepare_process
+from turnscope.config.settings import Settings
+from turnscope.core.process import prepare_process, settle_memory
 from turnscope.instrumentation.records.request_record import RequestRecord
-from turnscope.instrumentation.stats.summary import spread
-from turnscope.pipeline.settings import Settings
+from turnscope.instrumentation.stats.percentiles import spread
 from turnscope.probes.prober import Named, Prober
 from turnscope.probes.schedule import Plan, Runner
 from turnscope.probes.speech import utterances

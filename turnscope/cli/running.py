@@ -1,7 +1,6 @@
 """Holding calls from the command line: load, talk, and stop cleanly on a signal."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -15,6 +14,7 @@ from turnscope.caller.agents import Agent
 from turnscope.cli import console
 from turnscope.cli.outputs import Outputs
 from turnscope.core.errors import InputError
+from turnscope.core.process import settle_memory
 from turnscope.results.writer import discard
 
 INTERRUPTED = 130
@@ -45,12 +45,6 @@ def run_to_exit(work: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     except KeyboardInterrupt:
         _exit_now(INTERRUPTED)
     raise typer.Exit(status)
-
-
-def settle_memory() -> None:
-    """A full collection over every imported module would stall a call for 100 ms or more."""
-    gc.collect()
-    gc.freeze()
 
 
 def conduct(

@@ -8,11 +8,14 @@ from datetime import date, time
 from pathlib import Path
 from typing import Any, get_args
 
+from turnscope.config.presets import PRESETS
+from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError, suggest
+from turnscope.core.tables import merged, nested
 from turnscope.core.text_files import read_toml
 from turnscope.core.validation import validate
-from turnscope.pipeline.providers.settings import ServiceSettings
-from turnscope.pipeline.settings import LOCAL_MODELS, PRESETS, Settings
+from turnscope.pipeline.service_settings import ServiceSettings
+from turnscope.pipeline.settings import LOCAL_MODELS
 
 # The names that compatible servers take for whatever they have loaded.
 _COMPATIBLE_MODELS = {"stt": "whisper-1", "tts": "tts-1"}
@@ -32,7 +35,7 @@ def load_settings(
 def user_values(config: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
     values = read_toml(config) if config else {}
     for override in overrides:
-        values = _merge(values, _parse_override(override))
+        values = merged(values, _parse_override(override))
     return values
 
 
@@ -43,18 +46,8 @@ def budgets_in(config: Path, only_beside: str | None = None) -> dict[str, float 
     return validate(Settings, {"budget": table}, f"Bad setting in {config}").budget
 
 
-def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys with dots in them, as tables."""
-    tables: dict[str, Any] = {}
-    for name, value in flat.items():
-        for key in reversed(name.split(".")):
-            value = {key: value}
-        tables = _merge(tables, value)
-    return tables
-
-
 def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source: str) -> Settings:
-    values = _merge(base, changes)
+    values = merged(base, changes)
     settings = validate(Settings, values, source)
     for name, service in settings.services.items():
         implied: dict[str, Any] = {}
@@ -66,7 +59,7 @@ def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source
             inherited = {key: getattr(service, key) for key in service.inherited}
             inherited["model"] = _default_model(name, backup)
             implied["fallback"] = {k: v for k, v in inherited.items() if k not in backup.model_fields_set}
-        values = _merge(values, {name: implied})
+        values = merged(values, {name: implied})
     return validate(Settings, values, source)
 
 
@@ -74,14 +67,6 @@ def _default_model(name: str, service: ServiceSettings) -> str | None:
     if service.provider == "openai":
         return (_COMPATIBLE_MODELS if service.base_url else _OPENAI_MODELS).get(name)
     return LOCAL_MODELS[name] if service.provider == "local" else None
-
-
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = _merge(merged[key], value) if both_tables else value
-    return merged
 
 
 def _parse_override(override: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from turnscope.pipeline.settings import Settings
+from turnscope.config.settings import Settings
 
 _WIDTH = 100
 

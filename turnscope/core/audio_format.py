@@ -10,6 +10,9 @@ RATE = 16_000
 SAMPLES_PER_MS = RATE // 1000
 WINDOW_MS = 5
 WINDOW = WINDOW_MS * SAMPLES_PER_MS
+# Audio travels in frames, and is judged audible or not in windows.
+FRAME_MS = 20
+FRAME = FRAME_MS * SAMPLES_PER_MS
 AUDIBLE_DBFS = -45.0
 _AUDIBLE_ENERGY = 10 ** (AUDIBLE_DBFS / 10) * 32768**2 * WINDOW
 

@@ -1,5 +1,6 @@
 """Setting up a process that is all ours."""
 
+import gc
 import os
 import sys
 
@@ -20,3 +21,13 @@ def prepare_process() -> None:
     )
     # By default another thread may hold the interpreter for 5 ms while an audio frame is due.
     sys.setswitchinterval(0.001)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def settle_memory() -> None:
+    """A full collection over every imported module would stall a call for 100 ms or more."""
+    gc.collect()
+    gc.freeze()

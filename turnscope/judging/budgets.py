@@ -11,8 +11,9 @@ from typing import Any
 from turnscope.core.errors import InputError, suggest
 from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
+from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
 from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import MIN_SAMPLES, is_timed
+from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 _STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")
@@ -109,14 +110,6 @@ def _parse(name: str, limit: float | str, probe: str | None) -> Budget:
         example = "a share, such as 0.05 or 5%" if figure in shares else "a number, such as 800"
         raise InputError(f"The budget {name} is {text!r}. Give {example}.")
     return Budget(figure, statistic, value)
-
-
-def percentile(values: Sequence[float], rank: float) -> float:
-    """As NumPy's, which cannot take endless values."""
-    ordered = sorted(values)
-    place = (len(ordered) - 1) * rank / 100
-    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
-    return high if high == _ENDLESS else low + (high - low) * (place % 1)
 
 
 def answer_ms(record: TurnRecord) -> float:

@@ -9,7 +9,6 @@ from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.stats.summary import Summary, is_timed, summarize
 from turnscope.judging.budgets import Budget, Verdict, check_turns, failing_stage
-from turnscope.load.batch import Resources
 
 # With no budget given, a level holds if its p95 is within this of the first level's, and nothing fails.
 _DEFAULT_GROWTH = 1.25
@@ -23,6 +22,16 @@ class Call(Record):
     status: Literal["running", "complete", "stopped", "failed", "lost"] = "running"
     epoch_ns: int = 0
     error: str | None = None
+
+
+class Resources(Record):
+    # 100 is one core.
+    cpu_percent: float
+    # 100 is every core of the worker's machine.
+    machine_cpu_percent: float
+    memory_mb: float
+    gpu_percent: float | None = None
+    gpu_memory_mb: float | None = None
 
 
 class Sampled(Resources):

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from turnscope.core.errors import InputError
+from turnscope.core.tables import dotted
 from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
+from turnscope.instrumentation.stats.percentiles import Spread, spread
 from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import Spread, is_timed, spread
+from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.judging.budgets import failing_stage
-from turnscope.pipeline.settings import dotted
 from turnscope.results.manifest import Header
 
 # With fewer than this, only a large change can be told from noise.

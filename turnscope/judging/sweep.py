@@ -11,12 +11,13 @@ from typing import Any
 
 from turnscope.caller.agents import open_agent, record_call
 from turnscope.caller.script import Script
+from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
+from turnscope.instrumentation.stats.percentiles import percentile
 from turnscope.instrumentation.stats.summary import Summary, summarize
-from turnscope.judging.budgets import Verdict, answer_ms, check_turns, parse_budgets, percentile
-from turnscope.pipeline.settings import Settings
+from turnscope.judging.budgets import Verdict, answer_ms, check_turns, parse_budgets
 from turnscope.results.manifest import MANIFEST, Header, Manifest
 from turnscope.results.reader import Run, open_run, read_manifest
 from turnscope.results.writer import make_folder

@@ -17,6 +17,7 @@ from turnscope.caller.script import Script
 from turnscope.config.loading import changed_settings
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
+from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.records.attempts import OPERATIONS, Attempt, group_attempts
 from turnscope.pipeline.call import run_call
@@ -35,7 +36,6 @@ from turnscope.pipeline.providers.interfaces import (
     Voice,
 )
 from turnscope.pipeline.stack import Stack, open_stack
-from turnscope.pipeline.transports.base import CallSink
 from turnscope.results.reader import Run, open_run, read_marks
 
 _TOKEN = re.compile(r"\s*(?:\w+|[^\w\s])")

@@ -19,12 +19,13 @@ import psutil
 from turnscope.caller.agents import open_agent
 from turnscope.caller.outbound_call import Destination
 from turnscope.caller.script import Script
+from turnscope.config.settings import Settings
 from turnscope.core.audio_format import Pcm
 from turnscope.core.process import prepare_process
 from turnscope.core.secrets import brief, remember_url
 from turnscope.instrumentation.marks.kinds import Kind, Mark
-from turnscope.load.batch import Batch, Resources
-from turnscope.pipeline.settings import Settings
+from turnscope.judging.capacity import Resources
+from turnscope.load.batch import Batch
 
 T = TypeVar("T")
 

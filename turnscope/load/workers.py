@@ -15,9 +15,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnscope.core.errors import InputError
+from turnscope.core.process import usable_cores
 from turnscope.core.secrets import brief
 from turnscope.load.host import CallHost, Job, call_local_host
-from turnscope.pipeline.model_scheduler import usable_cores
 
 CALLS_A_PROCESS = 16
 _CORES_A_MODEL = 4

@@ -14,7 +14,7 @@ from turnscope.pipeline.providers.openai.realtime import (
     conversation,
     failure_of,
 )
-from turnscope.pipeline.providers.settings import SYSTEM_PROMPT
+from turnscope.pipeline.service_settings import SYSTEM_PROMPT
 from turnscope.probes.player import Player
 from turnscope.probes.prober import Prober, Trial
 from turnscope.probes.speech import Speaking, Utterance, alongside

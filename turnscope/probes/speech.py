@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 
 from turnscope.caller.script import Cue, Script
 from turnscope.caller.scripted_caller import ScriptedCaller
-from turnscope.core.audio_format import SAMPLES_PER_MS, Audio, Pcm, to_pcm
+from turnscope.caller.settings import CallerSettings
+from turnscope.core.audio_format import FRAME, FRAME_MS, SAMPLES_PER_MS, Audio, Pcm, to_pcm
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.pipeline.settings import CallerSettings
-from turnscope.pipeline.transports.base import FRAME, FRAME_MS
 
 _LEAD_IN_MS, _TAIL_MS = 300, 200
 

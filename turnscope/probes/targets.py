@@ -12,7 +12,7 @@ from turnscope.core.text_files import read_toml
 from turnscope.core.validation import Strict, validate
 from turnscope.pipeline.providers.keys import DEEPGRAM, OPENAI, Vendor, find_key
 from turnscope.pipeline.providers.openai.realtime import DEFAULT_MODEL
-from turnscope.pipeline.providers.settings import Endpoint
+from turnscope.pipeline.service_settings import Endpoint
 
 _OWN_KEYS = {
     "llm": ("stream", "max_tokens"),

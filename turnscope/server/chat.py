@@ -8,7 +8,7 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from turnscope.pipeline.processors.base import with_deadline
+from turnscope.pipeline.providers.deadlines import with_deadline
 from turnscope.pipeline.providers.interfaces import Message, Request, ServiceError, Usage
 from turnscope.pipeline.stack import Stack
 from turnscope.server.protocol import REQUEST_ID, EventStream, error_body, model_name, read_body

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from turnscope.core.audio_format import RATE, Audio
 from turnscope.pipeline.chunker import spoken_form
-from turnscope.pipeline.processors.base import with_deadline
+from turnscope.pipeline.providers.deadlines import with_deadline
 from turnscope.pipeline.providers.interfaces import Request, ServiceError
 from turnscope.pipeline.stack import Stack
 from turnscope.server.protocol import REQUEST_ID, EventStream, read_body

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from turnscope.instrumentation.stats.percentiles import Spread
 from turnscope.instrumentation.stats.probe_summary import Group, grouped
-from turnscope.instrumentation.stats.summary import Spread
 from turnscope.results.probe import Probe
 from turnscope.views import wording
 from turnscope.views.charts import Plot, Ranges, Series

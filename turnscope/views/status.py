@@ -4,8 +4,8 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from turnscope.core.audio_format import Pcm, to_audio, window_dbfs
+from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import Kind, Mark
-from turnscope.pipeline.transports.base import CallSink
 from turnscope.views.text import plain
 
 _METER = 12

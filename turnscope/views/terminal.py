@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stats.summary import Spread, slowest
+from turnscope.instrumentation.stats.percentiles import Spread
+from turnscope.instrumentation.stats.summary import slowest
 from turnscope.results.manifest import REPORT
 from turnscope.results.reader import Run
 from turnscope.views import wording

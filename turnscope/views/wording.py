@@ -5,7 +5,8 @@ from pathlib import Path
 
 from turnscope.instrumentation.records.turn_record import STAGES, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
-from turnscope.instrumentation.stats.summary import Spread, Summary
+from turnscope.instrumentation.stats.percentiles import Spread
+from turnscope.instrumentation.stats.summary import Summary
 from turnscope.results.manifest import Header
 from turnscope.results.reader import Run
 

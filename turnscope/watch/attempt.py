@@ -6,7 +6,7 @@ from typing import Any
 
 from turnscope.core.audio_format import WINDOW_MS
 from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink, new_request_id
-from turnscope.pipeline.transports.base import Tape
+from turnscope.instrumentation.stereo_recorder import Tape
 from turnscope.watch.speaker import Sound
 
 

@@ -17,13 +17,13 @@ from pipecat.services.stt_service import STTService
 from pipecat.services.tts_service import TTSService
 
 from turnscope.core import secrets
-from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Pcm, to_audio
+from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_audio
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.detection.caller_turn_detector import Listener
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stereo_recorder import Tape
 from turnscope.instrumentation.telemetry.export import resource_attributes
-from turnscope.pipeline.transports.base import FRAME, Tape
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter

@@ -8,7 +8,7 @@ from pipecat.frames.frames import AudioRawFrame
 
 from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Pcm, audible_windows, to_audio
 from turnscope.core.resampling import Resampler
-from turnscope.pipeline.transports.base import Tape
+from turnscope.instrumentation.stereo_recorder import Tape
 
 # A transport reports a chunk only after it has written it and paced itself, so this late is still on time.
 REPORTING_MS = 60

@@ -8,7 +8,8 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from turnscope.instrumentation.telemetry.export import Collector, ExportSetupError, open_collectors
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.telemetry.export import Collector, open_collectors
 
 
 class _ToProvider(SpanExporter):
@@ -33,6 +34,6 @@ def collectors_in_bot(otlp: str | None, zipkin: str | None) -> list[Collector]:
         return [Collector(None, _ToProvider(provider))]
     try:
         return open_collectors(otlp, zipkin, quiet=False)
-    except ExportSetupError as error:
+    except InputError as error:
         print(f"Turnscope will send no traces. {error}", file=sys.stderr)
         return []

@@ -12,7 +12,7 @@ from pipecat.transports.base_output import BaseOutputTransport
 
 from turnscope.core.secrets import brief
 from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
-from turnscope.pipeline.transports.base import Tape
+from turnscope.instrumentation.stereo_recorder import Tape
 from turnscope.watch.attempt import Reply, Work
 from turnscope.watch.speaker import REPORTING_MS
 

@@ -18,7 +18,7 @@ from turnscope.pipeline.providers.local.models.runtime import (
     run_options,
     shared_length,
 )
-from turnscope.pipeline.providers.settings import LlmSettings
+from turnscope.pipeline.service_settings import LlmSettings
 
 # Few enough that little is lost when reading ahead is stopped, and enough to be efficient.
 _TOKENS_PER_READ = 24

@@ -13,7 +13,7 @@ from turnscope.core.errors import InputError, suggest
 from turnscope.instrumentation.detection.silero import holds_speech
 from turnscope.pipeline.model_scheduler import Lane, Priority, Stop
 from turnscope.pipeline.providers.interfaces import Request, Transcriber, Transcript
-from turnscope.pipeline.providers.settings import SttSettings
+from turnscope.pipeline.service_settings import SttSettings
 
 FULL_WINDOW = 30 * RATE
 # Well over the fastest speech, in scripts that take several tokens a character.

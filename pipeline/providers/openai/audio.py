@@ -16,7 +16,7 @@ from turnscope.pipeline.providers.http import Exchange, read_some, read_whole
 from turnscope.pipeline.providers.interfaces import Request, ServiceError, Transcriber, Transcript, Voice
 from turnscope.pipeline.providers.openai.client import OpenAIClient
 from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE, EventParser
-from turnscope.pipeline.providers.settings import SttSettings, TtsSettings
+from turnscope.pipeline.service_settings import SttSettings, TtsSettings
 
 _NOT_PCM = ("json", "text/", "mpeg", "ogg", "flac", "aac")
 

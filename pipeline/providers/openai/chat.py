@@ -12,7 +12,7 @@ from turnscope.pipeline.providers.interfaces import Message, Request, Responder,
 from turnscope.pipeline.providers.openai.client import OpenAIClient
 from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
 from turnscope.pipeline.providers.server_sent_events import EventParser
-from turnscope.pipeline.providers.settings import LlmSettings
+from turnscope.pipeline.service_settings import LlmSettings
 
 # A server that ignores max_tokens must not keep the agent talking for ever.
 _MOST_CHARACTERS_PER_TOKEN = 100

@@ -7,7 +7,7 @@ from turnscope.instrumentation.telemetry.spans import operation_key, span_id
 from turnscope.pipeline.providers.http import Server, trace_headers
 from turnscope.pipeline.providers.interfaces import Request, Service
 from turnscope.pipeline.providers.keys import OPENAI, find_key
-from turnscope.pipeline.providers.settings import Endpoint
+from turnscope.pipeline.service_settings import Endpoint
 
 # Many servers drop a connection that has been idle for 5 s.
 _IDLE_S = 4.0

@@ -8,6 +8,7 @@ from typing import Any
 
 from turnscope.core.audio_format import RATE, Pcm
 from turnscope.core.resampling import Resampler
+from turnscope.core.tables import merged
 from turnscope.pipeline.providers.http import Exchange, Server, Socket, receive
 from turnscope.pipeline.providers.interfaces import Request
 from turnscope.pipeline.providers.openai.client import OpenAIClient
@@ -55,7 +56,7 @@ class RealtimeClient(OpenAIClient):
         """Entered once the server has taken the session's settings, with the user's parameters over them."""
         async with self.server.socket("/realtime", query, self.headers(service, request), exchange) as socket:
             session = RealtimeSession(socket, self.server)
-            await session.send("session.update", session=_overlaid(wanted, self.endpoint.parameters))
+            await session.send("session.update", session=merged(wanted, self.endpoint.parameters))
             while (await session.next_event())["type"] != "session.updated":
                 pass
             yield session
@@ -88,12 +89,3 @@ def failure_of(response: dict[str, Any]) -> Any:
     """Why a finished response failed, if it did."""
     failed = response.get("status") == "failed"
     return (response.get("status_details") or "the response failed") if failed else None
-
-
-def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        name: _overlaid(base[name], value)
-        if isinstance(value, dict) and isinstance(base.get(name), dict)
-        else value
-        for name, value in changes.items()
-    }

@@ -20,7 +20,7 @@ from pipecat.workers.runner import WorkerRunner
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError
 from turnscope.core.secrets import brief
-from turnscope.pipeline.processors.base import Stage
+from turnscope.pipeline.direct_processor import Stage
 from turnscope.pipeline.providers.interfaces import Service, ServiceError
 from turnscope.pipeline.providers.pipecat.vendors import Recipe
 

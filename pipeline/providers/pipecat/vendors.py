@@ -19,7 +19,7 @@ from pipecat.services.tts_service import TTSService
 from turnscope.core.errors import InputError, suggest
 from turnscope.core.secrets import brief, public_table
 from turnscope.pipeline.providers.keys import DEEPGRAM, UNKNOWN, Vendor, find_key
-from turnscope.pipeline.providers.settings import ServiceSettings
+from turnscope.pipeline.service_settings import ServiceSettings
 
 _BASES: dict[str, type] = {"stt": STTService, "llm": LLMService, "tts": TTSService}
 _URL_ARGUMENTS = ("base_url", "url", "api_endpoint_base_url")

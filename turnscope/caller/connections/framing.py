@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from turnscope.caller.codecs import PHONE_RATE, from_ulaw, to_ulaw
-from turnscope.core.audio_format import RATE, Pcm
+from turnscope.core.audio_format import FRAME_MS, RATE, Pcm
 from turnscope.core.resampling import Resampler, split_wav_header
-from turnscope.pipeline.transports.base import FRAME_MS
 
 Payload = str | bytes
 

@@ -15,14 +15,14 @@ def export(
 ) -> None:
     """Send a stored run's traces to a collector."""
     from turnscope.cli import console
-    from turnscope.cli.outputs import collectors_for
     from turnscope.cli.presenting import open_result
+    from turnscope.instrumentation.telemetry.export import open_collectors
     from turnscope.results.reader import Run
     from turnscope.views.terminal import Terminal
     from turnscope.views.wording import counted
 
     run = open_result(folder)
-    collectors = collectors_for(otlp, zipkin)
+    collectors = open_collectors(otlp, zipkin)
     if not collectors:
         raise InputError(
             "No collector is named. Add --otlp URL or --zipkin URL, or set OTEL_EXPORTER_OTLP_ENDPOINT."

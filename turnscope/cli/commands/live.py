@@ -34,11 +34,11 @@ def live(
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import conduct
     from turnscope.core.errors import InputError
+    from turnscope.instrumentation.call_sink import CallSink
     from turnscope.instrumentation.detection.caller_turn_sink import ListeningSink
     from turnscope.instrumentation.detection.silero import load_silero
     from turnscope.pipeline.call import run_call
     from turnscope.pipeline.stack import open_stack
-    from turnscope.pipeline.transports.base import CallSink
     from turnscope.pipeline.transports.devices import choose_device
     from turnscope.pipeline.transports.echo import GUARDS
     from turnscope.pipeline.transports.live import LiveLine

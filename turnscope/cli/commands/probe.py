@@ -39,7 +39,8 @@ class TargetFlags:
     ] = None
 
     def given(self, **own: Any) -> dict[str, Any]:
-        from turnscope.config.loading import nested, typed_value
+        from turnscope.config.loading import typed_value
+        from turnscope.core.tables import nested
 
         parameters = nested({name: typed_value(value) for name, value in options.pairs(self.param).items()})
         values = {"base_url": self.base_url, "model": self.model, "api_key_env": self.api_key_env, **own}

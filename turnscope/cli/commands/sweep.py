@@ -39,16 +39,16 @@ def sweep(
     markdown: options.Markdown = None,
 ) -> None:
     """Try every combination of some settings, and keep the best."""
-    from turnscope.core.process import prepare_process
+    from turnscope.core.process import prepare_process, settle_memory
 
     prepare_process()
 
     from turnscope.caller.agents import gather_inputs, scripted
     from turnscope.cli import console, running
     from turnscope.config.writing import settings_toml
+    from turnscope.core.tables import dotted
     from turnscope.judging import sweep as study
     from turnscope.judging.budgets import parse_budgets, stored_form
-    from turnscope.pipeline.settings import dotted
     from turnscope.pipeline.stack import check_stack
     from turnscope.results.reader import Run
     from turnscope.results.writer import check_folder
@@ -76,7 +76,7 @@ def sweep(
 
     async def play() -> int:
         stopper = running.Stopper()
-        running.settle_memory()
+        settle_memory()
         await study.play_sweep(folder, manifest, script, each, stopper.event, on_run)
         result = study.open_sweep(folder)
         result.manifest.save(folder)

@@ -33,7 +33,7 @@ def watch(
     from turnscope.cli import console, presenting
     from turnscope.cli.outputs import Outputs
     from turnscope.config.loading import load_settings
-    from turnscope.pipeline.settings import dotted
+    from turnscope.core.tables import dotted
     from turnscope.results.manifest import MANIFEST
     from turnscope.results.reader import NewTurns, open_run
     from turnscope.views.terminal import Terminal

@@ -1,0 +1,53 @@
+"""The base of our Pipecat processors."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from pipecat.frames.frames import Frame, InputAudioRawFrame
+from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
+
+_CLEANUP_S = 0.5
+
+
+class Stage(FrameProcessor):
+    """A processor with no queues: a frame crosses the whole pipeline before the next one starts.
+
+    That fixes the order of events, and an interruption reaches the playout at once. In return
+    `handle` must never wait: slow work goes to `spawn`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(enable_direct_mode=True)
+        self._spawned: set[asyncio.Task[None]] = set()
+
+    async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
+        # A frame is passed on first, so that a cause always comes before its effects.
+        if type(frame) is not InputAudioRawFrame:
+            await super().process_frame(frame, direction)
+            await self.push_frame(frame, direction)
+        elif isinstance(following := self.next, Stage):
+            # Observers saw this audio enter. Telling them of every hop too would triple a call's CPU.
+            await following.process_frame(frame, direction)
+        await self.handle(frame, direction)
+
+    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+        raise NotImplementedError
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._spawned.add(task)
+        task.add_done_callback(self._spawned.discard)
+        return task
+
+    def abandon(self, task: asyncio.Task[None] | None) -> None:
+        """Cancel on the loop's next pass, so that a task that has not begun still reports its end."""
+        if task and not task.done():
+            task.get_loop().call_soon(lambda: task.cancelling() or task.cancel())
+
+    async def cleanup(self) -> None:
+        for task in self._spawned:
+            task.cancel()
+        if self._spawned:
+            await asyncio.wait(self._spawned, timeout=_CLEANUP_S)
+        await super().cleanup()  # type: ignore[no-untyped-call]

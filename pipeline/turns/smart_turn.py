@@ -1,0 +1,26 @@
+"""Smart Turn, a model that hears whether a turn has ended."""
+
+import numpy as np
+
+from turnscope.core.audio_format import RATE, Audio
+from turnscope.pipeline.model_scheduler import Lane, Priority
+
+SMART_TURN_SAMPLES = 8 * RATE
+
+
+class SmartTurn:
+    """Pipecat's Smart Turn model, on audio that we cut by sample count rather than by the clock."""
+
+    def __init__(self, lane: Lane, threads: int) -> None:
+        from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
+
+        self._lane = lane
+        self._analyzer = LocalSmartTurnAnalyzerV3(sample_rate=RATE, cpu_count=threads)
+        self.predict(np.zeros(RATE, np.float32))
+
+    def predict(self, audio: Audio) -> float:
+        # Pipecat 1.15's public call slices its own buffer by time.monotonic(), on a thread of its own.
+        return float(self._analyzer._predict_endpoint(audio)["probability"])
+
+    async def completeness(self, audio: Audio) -> float:
+        return await self._lane.run(lambda: self.predict(audio), Priority.DECISION)

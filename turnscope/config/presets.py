@@ -1,0 +1,22 @@
+"""The presets: named starting points for the settings."""
+
+from typing import Any
+
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "local": {},
+    "fast": {"llm": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "history_turns": 4}},
+    "sim": {
+        "vad": {"provider": "webrtc", "start_ms": 100},
+        "turn": {
+            "provider": "silence",
+            "silence_ms": 200,
+            "word_cues": False,
+            "speculate": False,
+            "rejoin": False,
+        },
+        "barge_in": {"pause": False},
+        "stt": {"provider": "sim"},
+        "llm": {"provider": "sim", "read_ahead": False},
+        "tts": {"provider": "sim", "first_clause_words": 0, "trim_silence": False},
+    },
+}
