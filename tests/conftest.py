@@ -6,6 +6,9 @@ import pytest
 from hypothesis import settings
 from loguru import logger
 
+from tests.support.running import (
+    QUESTION,
+)
 from tests.support.servers import ChatServer, Collector
 from tests.support.vendors import Vendors
 
@@ -68,3 +71,10 @@ async def no_leaks():
     # The HTTP client's generators are closed by short tasks of the loop's own.
     if left := asyncio.all_tasks() - before - {asyncio.current_task()}:
         assert not (await asyncio.wait(left, timeout=1))[1]
+
+
+@pytest.fixture
+def interruption(tmp_path):
+    entry = f'[[turn]]\naudio = "{QUESTION.audio}"\nspeech = {list(QUESTION.speech)}\n'
+    (tmp_path / "scenario.toml").write_text(f"{entry}{entry}barge_in_after_ms = 1000\n")
+    return tmp_path / "scenario.toml"

@@ -2,6 +2,7 @@
 
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.records.ledger import rebuild
+from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
 
 DELAYS = {"vad": 210, "stt": 150, "turn": 0, "llm": 230, "chunk": 60, "tts": 80, "playout": 20, "silence": 0}
 
@@ -60,3 +61,20 @@ def until(marks, kind):
 def records(*marks):
     in_order = sorted(marks, key=lambda mark: mark.at_ms)
     return rebuild([*in_order, Mark(1e9, Kind.CALL_END)])
+
+
+def marks_of(*turns):
+    """A turn for each table of delays. None is one whose LLM fails."""
+    marks = []
+    for number, delays in enumerate(turns, 1):
+        start = number * 5000
+        own = reply(number, start + 1000, **delays or {})
+        if delays is None:
+            own = changed(until(own, Kind.LLM_END), Kind.LLM_END, status="failed", error="llm failed: no")
+        marks += [caller(start, start + 1000, source=f"{number}.wav", text="hello there"), *own]
+    return marks
+
+
+def spans_of(record, **context):
+    trace = build_trace(record, TraceContext("call", 10**18, {"llm": ("openai", "m")}, **context))
+    return trace["resourceSpans"][0]["scopeSpans"][0]["spans"]

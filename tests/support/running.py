@@ -117,3 +117,7 @@ def position_of(clip, recording, near_ms):
     size = len(heard) + len(wanted)
     match = np.fft.irfft(np.fft.rfft(heard, size) * np.fft.rfft(wanted, size).conj(), size)
     return (start + int(match.argmax())) * 1000 / rate
+
+
+def probe_arguments(server, out, *more):
+    return ["probe", "llm", "--base-url", f"{server.url}/v1", "--model", "m", "--out", out, *more]

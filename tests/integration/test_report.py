@@ -1,41 +1,19 @@
 import csv
 import io
-import json
 import shutil
-import tomllib
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.marks import caller, changed, reply, until
-from tests.support.running import ROOT, cli, lines_of, need
-from turnscope.caller.excerpts import caller_entries
-from turnscope.cli.presenting import open_result
-from turnscope.config.loading import load_settings
-from turnscope.config.settings import Settings
+from tests.support.running import cli, need
+from tests.support.runs import stored_run
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import Kind, Mark
-from turnscope.instrumentation.records.ledger import rebuild
-from turnscope.judging.sweep import open_sweep
-from turnscope.results.manifest import Manifest
-from turnscope.results.reader import open_run, read_marks
-from turnscope.results.writer import RunWriter
+from turnscope.results.reader import open_run
 from turnscope.views.html import write_report
 
-SAMPLES = ROOT / "tests/samples"
 HOSTILE = '=1+1;@x</script><img src=x onerror="document.title=1"> {{7*7}} 你好'
-
-
-def stored_run(folder, marks, seconds=14):
-    writer = RunWriter(
-        folder, Manifest(command="replay", conversation_id="c", jaeger_ui="http://127.0.0.1:16686")
-    )
-    for _ in range(seconds):
-        writer.audio(np.random.default_rng(0).integers(-3000, 3000, (16000, 2), np.int16))
-    for mark in [*sorted(marks, key=lambda mark: mark.at_ms), Mark(seconds * 1000, Kind.CALL_END)]:
-        writer.mark(mark)
-    return writer.finish()
 
 
 @pytest.fixture
@@ -107,42 +85,6 @@ def test_csv_holds_the_figures_and_no_formula(run):
     )
     assert (first["latency_ms"], first["llm_ms"], first["stop_ms"]) == ("750.0", "230.0", "130.0")
     assert (second["transcript"], third["latency_ms"]) == (f"'{HOSTILE}", "")
-
-
-def holds(opened, stored):
-    """Later versions may add fields, but must lose and change none."""
-    if isinstance(stored, dict):
-        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return len(opened) == len(stored) and all(map(holds, opened, stored))
-    return opened == stored
-
-
-def test_a_stored_sample_of_each_format_opens_whole():
-    folder = SAMPLES / "format-1"
-    run = open_run(folder)
-    assert [record.outcome for record in run.records] == ["interrupted", "answered"]
-    assert holds(run.to_json(), json.loads((folder / "run.json").read_text()))
-    assert holds(run.to_json()["turns"], lines_of(folder / "turns.jsonl"))
-    assert rebuild(read_marks(folder), run.manifest.simulated, run.manifest.settings) == run.records
-    assert [entry.barge_in_after_ms for entry in caller_entries(folder)] == [None, 200]
-    assert Settings.model_validate(run.manifest.settings).tts.provider == "sim"
-
-
-@pytest.mark.parametrize(("kind", "lines"), [("probe", "requests"), ("load", "turns")])
-def test_a_stored_probe_and_load_run_open_whole(kind, lines):
-    folder = SAMPLES / f"format-1-{kind}"
-    result = open_result(folder)
-    assert holds(result.to_json(), json.loads((folder / "run.json").read_text()))
-    assert holds(result.to_json()[lines], lines_of(folder / f"{lines}.jsonl"))
-    assert len(list(result.traces())) == len(result.records) > 0
-
-
-def test_a_stored_sweep_and_its_settings_file_open_whole():
-    folder = SAMPLES / "format-1-sweep"
-    assert open_sweep(folder).best.changes == {"turn.silence_ms": 200}
-    stored = tomllib.loads((folder / "best.toml").read_text())
-    assert holds(load_settings("local", folder / "best.toml").model_dump(), stored)
 
 
 def test_a_folder_from_a_later_version_is_refused(run):

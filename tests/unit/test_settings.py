@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support.running import ROOT
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.pipeline.providers.simulated import Delays
@@ -61,3 +62,13 @@ def test_simulated_delays_are_seeded_and_have_the_stated_shape():
     assert (found == draws(1, *overrides)).all()
     assert (found != draws(2, *overrides)).any()
     assert set(draws(1, "llm.latency_ms=200")[:, 0]) == {200}
+
+
+@pytest.mark.parametrize("name", ["500ms", "800ms", "unstreamed"])
+def test_the_example_settings_are_simulated(name):
+    assert load_settings("sim", ROOT / f"examples/simulated-{name}.toml").simulated == [
+        "stt",
+        "llm",
+        "tts",
+        "playout",
+    ]

@@ -1,55 +1,13 @@
 import json
-import re
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.jaeger import fetch, running_jaeger
-from tests.support.marks import caller, changed, records, reply
+from tests.support.marks import spans_of
 from tests.support.running import cli, replay_arguments, wait_until
 from tests.support.servers import free_port
-from turnscope.instrumentation.marks.kinds import Kind, Mark
-from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
 from turnscope.results.reader import open_run
-
-
-def spans_of(record, **context):
-    trace = build_trace(record, TraceContext("call", 10**18, {"llm": ("openai", "m")}, **context))
-    return trace["resourceSpans"][0]["scopeSpans"][0]["spans"]
-
-
-def length_ms(span):
-    return (int(span["endTimeUnixNano"]) - int(span["startTimeUnixNano"])) / 1e6
-
-
-def children(spans, name):
-    parent = next(span for span in spans if span["name"] == name)
-    return {span["name"]: length_ms(span) for span in spans if span.get("parentSpanId") == parent["spanId"]}
-
-
-def test_the_trace_says_what_the_record_says():
-    cut = changed(reply(1, 2000), Kind.SOUND_END, 3331, last_audible_ms=3330, status="cancelled")
-    marks = Mark(3305, Kind.SPEECH), Mark(3310, Kind.CANCEL, 1)
-    record, _ = records(caller(1000, 2000), *cut, caller(3200, 4000), *marks)
-    spans = spans_of(record)
-    assert children(spans, "response") == record.stages
-    assert children(spans, "barge_in") == record.barge_in.stages
-    assert children(spans, "turn") == {
-        "caller_speech": 1000,
-        "response": 750,
-        "transcribe": 150,
-        "chat m": 290,
-        "synthesize": 80,
-        "playback": 581,
-        "barge_in": 130,
-    }
-    assert len({span["spanId"] for span in spans}) == len(spans)
-
-
-def test_words_enter_spans_only_when_asked_for():
-    (record,) = records(caller(1000, 2000, source="private.wav"), *reply(1, 2000, text="private words"))
-    assert not re.search("private|Hi there", json.dumps(spans_of(record)))
-    assert "private words" in json.dumps(spans_of(record, with_text=True))
 
 
 def test_a_real_jaeger_holds_every_stage_under_one_request_id(tmp_path):

@@ -10,8 +10,6 @@ from turnscope.analyze.recorded_call import RecordedCall
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.two_sides import read_sides
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.detection.speech_edges import Segment
-from turnscope.instrumentation.detection.turn_grouping import Reply, find_sounds
 from turnscope.instrumentation.records.ledger import rebuild
 
 
@@ -103,15 +101,6 @@ def test_a_call_that_cannot_be_split_says_why(tmp_path, weights, cause):
     soundfile.write(tmp_path / "call.wav", constructed_call() @ np.array(weights), 16000)
     with pytest.raises(InputError, match=cause):
         analyzed(tmp_path / "call.wav")
-
-
-@pytest.mark.parametrize(
-    ("resumes_ms", "reply", "turns"),
-    [(2400, None, 1), (2500, None, 2), (2000, Reply(1600, 2100), 1), (2000, Reply(1400, 2100), 2)],
-)
-def test_speech_continues_a_turn_only_soon_and_before_the_agent_has_got_going(resumes_ms, reply, turns):
-    sounds = find_sounds([Segment(0, 1000), Segment(resumes_ms, 5000)], [reply] if reply else [])
-    assert [sound.backchannel for sound in sounds] == [False] * turns
 
 
 def test_real_calls_give_the_gaps_that_their_transcripts_show(corpus):

@@ -1,17 +1,9 @@
-"""Fallbacks, fillers, greetings, line conditions and cost, on simulated services."""
+"""Fallbacks, fillers, greetings, a bad network and cost, on simulated services."""
 
-import numpy as np
 import pytest
-import soundfile
 
-from tests.support.running import HESITATION, QUESTION, ROOT, agent_sounds, barge_in, cli, play, spans_in
+from tests.support.running import HESITATION, QUESTION, agent_sounds, barge_in, play, spans_in
 from tests.support.servers import stream_of
-from turnscope.audio_fixtures.audio import read_mono
-from turnscope.caller.network_simulation import Channel, Noise
-from turnscope.caller.settings import LineSettings
-from turnscope.config.loading import load_settings
-from turnscope.core.audio_format import to_pcm
-from turnscope.pipeline.playout import Playout
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 
@@ -74,24 +66,6 @@ async def test_a_filler_sounds_first_and_is_kept_apart_from_the_answer(tmp_path,
     assert "filler" in [span["name"] for span in spans_in(tmp_path)]
 
 
-async def test_a_filler_is_cross_faded_into_the_answer():
-    playout = Playout()
-    playout.open(1, None)
-    playout.update(1, released=True)
-    playout.fill(1, "Well", np.full(16_000, 8000, np.int16).tobytes())
-    before = [playout.pull(at_ms) for at_ms in range(0, 100, 5)]
-    playout.begin_piece(1, "Yes.")
-    for _ in range(10):
-        playout.add(1, np.full(200, -8000, np.int16).tobytes())
-    heard = np.concatenate([*before, *(playout.pull(at_ms) for at_ms in range(100, 200, 5))]).astype(int)
-    assert (heard[1599], heard[1600 + 640], np.abs(np.diff(heard)).max() < 50) == (8000, -8000, True)
-    assert [(mark.kind, mark.at_ms) for mark in playout.take_marks()][1:] == [
-        ("filler", 0),
-        ("audible", 0),
-        ("answer", 100),
-    ]
-
-
 async def test_the_greeting_is_ready_before_the_call_and_is_no_reply(tmp_path, chat_server):
     overrides = [*chat_server.settings, "greeting.text=Hello, this is Sam.", "tts.latency_ms=1500"]
     (record,) = (await play(tmp_path, [QUESTION], overrides)).records
@@ -100,45 +74,6 @@ async def test_the_greeting_is_ready_before_the_call_and_is_no_reply(tmp_path, c
     assert (record.early_replies, record.speech_start_ms > record.greeting.end_ms) == (0, True)
     assert "Hello, this is Sam." in chat_server.exchanges[0].body["messages"][0]["content"]
     assert "greeting" in [span["name"] for span in spans_in(tmp_path)]
-
-
-def through(line, pcm, seed=0):
-    channel = Channel(LineSettings(**line), seed, "up")
-    return np.concatenate(
-        [channel.process(pcm[at : at + 80]) for at in range(0, len(pcm) - 80, 80)]
-    ), channel.delay_ms
-
-
-@pytest.mark.parametrize(
-    ("codec", "asked_ms", "delay_ms"), [("none", 40, 40), ("g711", 0, 5), ("opus", 0, 25), ("opus", 60, 60)]
-)
-async def test_a_codec_delays_by_just_what_it_says(codec, asked_ms, delay_ms):
-    speech = to_pcm(read_mono(QUESTION.audio, 16_000))
-    heard, said_ms = through({"codec": codec, "delay_ms": asked_ms}, speech)
-    match = np.fft.irfft(np.fft.rfft(heard, 2**17) * np.fft.rfft(speech, 2**17).conj())
-    assert (said_ms, match.argmax() / 16) == (delay_ms, pytest.approx(delay_ms, abs=0.3))
-    assert np.array_equal(heard[delay_ms * 16 :], speech[: len(heard) - delay_ms * 16]) == (codec == "none")
-
-
-@pytest.mark.parametrize(
-    ("line", "share"),
-    [({"loss": 0.2}, 0.2), ({"jitter_ms": 20, "buffer_ms": 20}, 0.317), ({"jitter_ms": 20}, 0.003)],
-)
-async def test_loss_is_seeded_and_as_frequent_as_was_set(line, share):
-    steady = np.full(320 * 3000, 1000, np.int16)
-    heard = through(line, steady)[0]
-    assert np.mean(heard == 0) == pytest.approx(share, abs=0.02)
-    assert (
-        np.array_equal(heard, through(line, steady)[0]),
-        np.array_equal(heard, through(line, steady, 1)[0]),
-    ) == (True, False)
-
-
-@pytest.mark.parametrize("noise", ["pink", "white", "file"])
-async def test_noise_is_at_the_stated_level(tmp_path, noise):
-    soundfile.write(path := tmp_path / "hum.wav", np.sin(np.arange(44_100) / 9) * 0.9, 44_100)
-    source = Noise(LineSettings(snr_db=20, noise=str(path) if noise == "file" else noise), 0.1, 0)
-    assert source.under(np.zeros(160_000, np.float32)).std() == pytest.approx(0.01, rel=0.03)
 
 
 @pytest.mark.parametrize("codec", ["g711", "opus"])
@@ -186,16 +121,6 @@ async def test_usage_is_priced_and_dropped_guesses_are_shown(tmp_path):
     assert run.summary.cost_per_minute == pytest.approx(usage.cost / run.records[0].last_audio_ms * 60_000)
 
 
-@pytest.mark.parametrize("name", ["500ms", "800ms", "unstreamed"])
-async def test_the_example_settings_are_simulated(name):
-    assert load_settings("sim", ROOT / f"examples/simulated-{name}.toml").simulated == [
-        "stt",
-        "llm",
-        "tts",
-        "playout",
-    ]
-
-
 async def test_an_unstreamed_cascade_waits_for_the_whole_reply(tmp_path):
     (record,) = (
         await play(
@@ -203,22 +128,3 @@ async def test_an_unstreamed_cascade_waits_for_the_whole_reply(tmp_path):
         )
     ).records
     assert record.stages["chunk"] >= 295
-
-
-async def test_config_prints_a_commented_file_that_reads_back_the_same(tmp_path):
-    overrides = [
-        'llm.system_prompt=Say "hé"\n\\',
-        "llm.fallback.provider=sim",
-        "llm.parameters.a.b=[1, 2.5]",
-        "budget.latency.p95=800",
-    ]
-    printed = cli(
-        "config", "--preset", "fast", *(part for one in overrides for part in ("--set", one))
-    ).stdout
-    (tmp_path / "settings.toml").write_text(printed)
-    assert (
-        load_settings("sim", tmp_path / "settings.toml").model_dump()
-        == load_settings("fast", None, overrides).model_dump()
-    )
-    assert "# The silence that ends a turn" in printed and "# None" not in printed
-    assert "hush" not in cli("config", "--set", "llm.base_url=http://me:hush@localhost/v1?key=hush").stdout

@@ -97,3 +97,21 @@ def test_audio_is_held_until_it_is_released():
     assert not rig.run(500).any()
     rig.playout.update(1, released=True)
     assert rig.run(100).all()
+
+
+def test_a_filler_is_cross_faded_into_the_answer():
+    playout = Playout()
+    playout.open(1, None)
+    playout.update(1, released=True)
+    playout.fill(1, "Well", np.full(16_000, 8000, np.int16).tobytes())
+    before = [playout.pull(at_ms) for at_ms in range(0, 100, 5)]
+    playout.begin_piece(1, "Yes.")
+    for _ in range(10):
+        playout.add(1, np.full(200, -8000, np.int16).tobytes())
+    heard = np.concatenate([*before, *(playout.pull(at_ms) for at_ms in range(100, 200, 5))]).astype(int)
+    assert (heard[1599], heard[1600 + 640], np.abs(np.diff(heard)).max() < 50) == (8000, -8000, True)
+    assert [(mark.kind, mark.at_ms) for mark in playout.take_marks()][1:] == [
+        ("filler", 0),
+        ("audible", 0),
+        ("answer", 100),
+    ]

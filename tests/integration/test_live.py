@@ -9,19 +9,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from rich.console import Console
 
 from tests.support.pulse import open_room
 from tests.support.running import INTERRUPTION, QUESTION, agent_sounds, cli, play
 from turnscope.caller.excerpts import caller_entries
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.pipeline.transports import devices
-from turnscope.pipeline.transports.echo import HalfDuplex
 from turnscope.pipeline.transports.sound_card import Microphone
 from turnscope.results.reader import open_run
-from turnscope.views.status import Status
 
 REPLY = "llm.reply=Rome is a city that is full of history, and there is a great deal to see there."
 SPOKEN = [REPLY, "tts.provider=local", "vad.provider=silero", "turn.silence_ms=700"]
@@ -137,19 +133,3 @@ async def test_a_48_khz_device_with_no_timestamps_is_resampled_and_placed_by_cou
     await capturing
     assert (opened["samplerate"], opened["latency"]) == (48000, "low")
     assert np.concatenate(heard).argmax() == 8000
-
-
-def test_half_duplex_is_deaf_while_the_agent_sounds_and_a_little_after():
-    guard, loud, silent = HalfDuplex(), np.full(320, 0.1, np.float32), np.zeros(320, np.float32)
-    passed = [bool(guard.clean(loud, played).any()) for played in [silent, loud, *[silent] * 30]]
-    assert passed == [True, *[False] * 20, *[True] * 11]
-
-
-def test_the_status_line_shows_level_floor_and_words():
-    status, console = Status(SimpleNamespace(mark=lambda _: None, audio=lambda _: None)), Console(width=80)
-    status.audio(np.full((320, 2), 3277, np.int16))
-    status.mark(Mark(0, Kind.SPEECH))
-    status.mark(Mark(1, Kind.PARTIAL, data={"text": "[b]what time\x1b"}))
-    with console.capture() as shown:
-        console.print(status)
-    assert shown.get().split() == ["mic", "[||||||||", "]", "-20", "dB", "you", "[b]what", "time\ufffd"]

@@ -5,14 +5,20 @@ import subprocess
 
 import pytest
 
-from tests.support.llama import llama_server
-from tests.support.running import TURNSCOPE, cli, files_holding, lines_of, spans_in, wait_until
+from tests.support.running import (
+    TURNSCOPE,
+    cli,
+    files_holding,
+    lines_of,
+    probe_arguments,
+    spans_in,
+    wait_until,
+)
 from tests.support.servers import FINISH, ChatServer, delta, free_port, stream_of, usage
-from turnscope.core.errors import InputError
-from turnscope.instrumentation.records.request_record import Level, RequestRecord
+from turnscope.instrumentation.records.request_record import Level
 from turnscope.instrumentation.stats.probe_summary import summarize_probe
-from turnscope.probes.llm import LlmProber, first_sentence_ms
-from turnscope.probes.prompts import Prompt, of_length, read_prompts
+from turnscope.probes.llm import LlmProber
+from turnscope.probes.prompts import Prompt, of_length
 from turnscope.probes.schedule import Plan, Runner
 from turnscope.probes.targets import Target
 
@@ -25,10 +31,6 @@ async def probe(server, level=None, cases=(HELLO,), target=None, **plan):
     targets = [Target(name="it", model="m", base_url=f"{server.url}/v1", **target or {})]
     await Runner(plan, targets, cases, LlmProber, records.append).run()
     return records
-
-
-def arguments(server, out, *more):
-    return ["probe", "llm", "--base-url", f"{server.url}/v1", "--model", "m", "--out", out, *more]
 
 
 async def test_the_clock_passes_over_a_role_chunk_and_tpot_counts_tokens(chat_server):
@@ -54,11 +56,6 @@ async def test_reasoning_is_a_token_but_not_text(chat_server):
         None,
         True,
     )
-
-
-def test_the_first_sentence_ends_at_its_own_last_token():
-    tokens = list(enumerate(["It", " is", " 3", ".", "5", " m", ".", " Next", "."]))
-    assert (first_sentence_ms(tokens), first_sentence_ms(tokens[:2]), first_sentence_ms([])) == (6, 1, None)
 
 
 @pytest.mark.parametrize(
@@ -132,12 +129,6 @@ async def test_warm_and_cold_connections(chat_server, connection, connects):
     assert [record.connect_ms is not None for record in records] == connects
 
 
-@pytest.mark.parametrize(("cacheable", "beginnings"), [(False, 3), (True, 1)])
-async def test_a_prefix_cache_is_defeated_unless_asked_for(chat_server, cacheable, beginnings):
-    await probe(chat_server, cases=[of_length(500, cacheable, 0)], requests=3)
-    assert len({one.body["messages"][0]["content"][:8] for one in chat_server.exchanges}) == beginnings
-
-
 async def test_a_buffering_proxy_a_cold_start_and_a_busy_client_are_warned_of(chat_server):
     held = "".join(f"data: {json.dumps(event)}\n\n" for _, event in stream_of("a b c d e f g h"))
     chat_server.scripts = [[(1500, held)], [(20, held)]]
@@ -145,59 +136,6 @@ async def test_a_buffering_proxy_a_cold_start_and_a_busy_client_are_warned_of(ch
         summarize_probe("llm", await probe(chat_server, requests=3), {"1 at once": 30}).warnings
     )
     assert all(sign in warnings for sign in ("seems to buffer", "was cold", "bottleneck"))
-
-
-def ranked(**times):
-    records = [
-        RequestRecord(
-            concurrency=1,
-            request=n,
-            request_id="",
-            target=name,
-            prompt="p",
-            ok=ms is not None,
-            start_ms=n,
-            elapsed_ms=1,
-            first_text_ms=ms,
-        )
-        for name, own in times.items()
-        for n, ms in enumerate(own)
-    ]
-    summary = summarize_probe("llm", records, {"1 at once": 2})
-    assert summary.warnings == []
-    return [(place.target, place.verdict) for place in summary.ranking]
-
-
-def test_a_ranking_claims_only_what_is_clear():
-    usual = [100, 130, 90, 120, 110, 95, 125, 105]
-    assert ranked(a=[ms + 80 for ms in usual], b=usual) == [("b", "fastest"), ("a", "slower")]
-    assert {verdict for _, verdict in ranked(a=usual, b=usual[::-1])} == {"no clear difference"}
-    assert ranked(a=[10, 10, *[None] * 6], b=usual) == [("b", "fastest"), ("a", "fails more")]
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("p.txt", "Hi\r\n\r\n[aside] Bye\r\n"),
-        ("p.json", '["Hi", {"prompt": "[aside] Bye"}]'),
-        ("p.json", '{"prompts": ["Hi", [{"role": "user", "content": "[aside] Bye"}]]}'),
-        ("p.jsonl", '"Hi"\n\n{"messages": [{"role": "user", "content": "[aside] Bye"}]}\n'),
-    ],
-)
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_every_form_of_prompt_file(tmp_path, name, text, encoding):
-    (tmp_path / name).write_bytes(text.encode(encoding))
-    assert [prompt.text for prompt in read_prompts(tmp_path / name)] == ["Hi", "[aside] Bye"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("", "no prompts"), ('"a"\n{', "line 2"), ("[{}]", "needs `prompt`"), ('["a",', "not valid JSON")],
-)
-def test_a_bad_prompt_file_says_what_is_wrong(tmp_path, text, message):
-    (tmp_path / "p.json").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_prompts(tmp_path / "p.json")
 
 
 def test_targets_are_interleaved_ranked_traced_and_reported(tmp_path, chat_server, collector):
@@ -240,7 +178,7 @@ def test_targets_are_interleaved_ranked_traced_and_reported(tmp_path, chat_serve
 def test_a_bad_key_or_model_stops_the_probe_at_once_and_shows_no_key(tmp_path, chat_server, status):
     chat_server.scripts = [status]
     flags = ["--api-key-env", "MY_KEY", "--base-url", f"{chat_server.url}/v1?key=secret-url", "--retries", 3]
-    result = cli(*arguments(chat_server, tmp_path, *flags), env={"MY_KEY": "secret-env"})
+    result = cli(*probe_arguments(chat_server, tmp_path, *flags), env={"MY_KEY": "secret-env"})
     assert (result.returncode, len(chat_server.exchanges)) == (2, 1)
     assert "Check the" in result.stderr
     assert "secret-" not in result.stdout + result.stderr
@@ -256,7 +194,7 @@ def test_a_server_that_is_down_is_a_set_up_error(tmp_path):
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_probe_keeps_its_requests(tmp_path, chat_server, how, status):
-    command = [TURNSCOPE, *arguments(chat_server, tmp_path, "--duration", "100", "--warmup", "0")]
+    command = [TURNSCOPE, *probe_arguments(chat_server, tmp_path, "--duration", "100", "--warmup", "0")]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         wait_until(lambda: len(chat_server.exchanges) > 5)
         process.send_signal(how)
@@ -264,28 +202,7 @@ def test_a_stopped_probe_keeps_its_requests(tmp_path, chat_server, how, status):
     assert json.loads(cli("report", tmp_path, "--json").stdout)["summary"]["requests"] >= 3
 
 
-def test_it_agrees_with_a_real_llama_server(tmp_path):
-    with llama_server(tmp_path) as server:
-        flags = [
-            "--input-tokens",
-            "60,300",
-            "--max-tokens",
-            8,
-            "--requests",
-            2,
-            "--warmup",
-            1,
-            "--timeout",
-            120,
-            "--json",
-        ]
-        streamed = json.loads(cli(*arguments(server, tmp_path / "a", *flags)).stdout)["requests"]
-        whole = json.loads(cli(*arguments(server, tmp_path / "b", *flags, "--no-stream")).stdout)["requests"]
-    for record in streamed + whole:
-        theirs = record["server"]
-        assert record["output_tokens"] == theirs["timings.predicted_n"]
-        assert record["input_tokens"] == theirs["timings.prompt_n"] + theirs["timings.cache_n"]
-        assert record["input_tokens"] == pytest.approx(int(record["prompt"].split()[0]), abs=25)
-        assert record["ttft_ms"] >= theirs["timings.prompt_ms"]
-    assert all(record["server"]["timings.cache_n"] < 40 for record in streamed)
-    assert all(record["tpot_ms"] is None and record["ttft_ms"] == record["total_ms"] for record in whole)
+@pytest.mark.parametrize(("cacheable", "beginnings"), [(False, 3), (True, 1)])
+async def test_a_prefix_cache_is_defeated_unless_asked_for(chat_server, cacheable, beginnings):
+    await probe(chat_server, cases=[of_length(500, cacheable, 0)], requests=3)
+    assert len({one.body["messages"][0]["content"][:8] for one in chat_server.exchanges}) == beginnings

@@ -1,15 +1,11 @@
-"""Budgets, compare, --like and sweep."""
+"""Budgets, compare, --like and sweep, from the command line."""
 
 import json
-import random
 import signal
 import subprocess
-from pathlib import Path
 from xml.etree import ElementTree
 
-import pytest
-
-from tests.support.marks import caller, changed, records, reply, request_id, until
+from tests.support.marks import marks_of
 from tests.support.running import (
     BRIEF,
     HESITATION,
@@ -22,79 +18,9 @@ from tests.support.running import (
     set_flags,
     wait_until,
 )
+from tests.support.runs import stored_run
 from tests.support.servers import stream_of
-from tests.test_report import stored_run
-from turnscope.caller.agents import gather_inputs, scripted
 from turnscope.config.loading import load_settings
-from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import Kind
-from turnscope.judging.budgets import check_turns, parse_budgets
-from turnscope.judging.compare import Side, compare, turn_groups
-from turnscope.results.manifest import Manifest
-
-
-def marks_of(*turns):
-    """A turn for each table of delays. None is one whose LLM fails."""
-    marks = []
-    for number, delays in enumerate(turns, 1):
-        start = number * 5000
-        own = reply(number, start + 1000, **delays or {})
-        if delays is None:
-            own = changed(until(own, Kind.LLM_END), Kind.LLM_END, status="failed", error="llm failed: no")
-        marks += [caller(start, start + 1000, source=f"{number}.wav", text="hello there"), *own]
-    return marks
-
-
-def verdict(budget, *turns):
-    return check_turns(parse_budgets({}, [budget]), records(*marks_of(*turns)))[0]
-
-
-@pytest.mark.parametrize(
-    ("budget", "value", "stage"),
-    [
-        ("latency.p50=750", 750, None),
-        ("latency.max=1000", 1470, "tts"),
-        ("answer_ms.mean=900ms", 990, "tts"),
-        ("tts.p95=700", 728, "tts"),
-        ("llm.ttft_ms.p50=229", 230, "llm"),
-        ("ttft.p50=230", 230, None),
-        ("wer=49%", 0.5, "stt"),
-        ("early_replies=0", 0, None),
-        ("failures=0", 0, None),
-    ],
-)
-def test_a_budget_is_checked_and_a_miss_names_its_stage(budget, value, stage):
-    found = verdict(budget, {}, {"tts": 800}, {})
-    assert (found.value, found.met, found.stage) == (value, stage is None, stage)
-    assert stage != "tts" or found.worst_request_id == request_id(2)
-
-
-@pytest.mark.parametrize(
-    "budget", ["latency.p95=800", "latency.mean=800", "llm.p95=300", "llm.ttft.max=300", "failures=10%"]
-)
-def test_a_turn_that_fails_cannot_improve_a_result(budget):
-    assert verdict(budget, {}, {}, {}).met
-    missed = verdict(budget, {}, None, {})
-    assert (missed.met, missed.stage, missed.worst) == (False, "llm", "turn 2")
-
-
-def test_what_was_not_measured_cannot_meet_a_budget():
-    assert not verdict("barge_in.p95=200", {}).met
-
-
-@pytest.mark.parametrize(
-    ("flag", "message"),
-    [
-        ("latncy.p95=1", "Did you mean latency.p95"),
-        ("latency=1", r"\.p50"),
-        ("failures=5", "5%"),
-        ("llm.p50=nan", "a number"),
-        ("llm.p50", "no limit"),
-    ],
-)
-def test_a_bad_budget_says_what_to_write(flag, message):
-    with pytest.raises(InputError, match=message):
-        parse_budgets({}, [flag])
 
 
 def test_a_missed_budget_exits_1_and_is_written_for_ci(tmp_path):
@@ -114,47 +40,6 @@ def test_a_missed_budget_exits_1_and_is_written_for_ci(tmp_path):
     )
     assert cli("report", tmp_path / "run").returncode == 1
     assert cli("report", tmp_path / "run", "--budget", "latency.p50=60000").returncode == 0
-
-
-def noisy(seed, count=30, **shifts):
-    draws = random.Random(seed)
-    return [
-        {stage: 300 + shifts.get(stage, 0) + draws.gauss(0, 35) for stage in ("stt", "llm", "tts")}
-        for _ in range(count)
-    ]
-
-
-def compared(before, after, margin_ms=20):
-    a, b = (
-        Side(Path(), Manifest(command="replay"), "latency", True, turn_groups(records(*marks_of(*own))))
-        for own in (before, after)
-    )
-    return compare(a, b, margin_ms)
-
-
-def test_compare_finds_a_shift_names_its_stage_and_seldom_cries_wolf():
-    assert sum(compared(noisy(seed), noisy(-seed - 1000)).regression for seed in range(1, 21)) <= 2
-    assert sum(compared(noisy(seed), noisy(seed + 1000, tts=60)).stage == "tts" for seed in range(20)) >= 18
-
-
-def test_pairing_sees_through_inputs_that_differ_widely():
-    turns = [{"stt": 100 * number} for number in range(12)]
-    (group,) = compared(turns, [turn | {"llm": 260} for turn in turns]).groups
-    assert (group.paired, group.stage, group.changes["latency"].difference.low) == (True, "llm", 30)
-
-
-def test_what_is_no_regression():
-    same = [{}] * 12
-    assert not compared(same, [{"llm": 260}] * 12, margin_ms=40).regression
-    assert not compared(same, [{"llm": 330, "stt": 50}] * 12).regression
-    assert compared(same, [{"llm": 30}] * 12).groups[0].verdict == "faster"
-    few = compared(same[:2], [{"llm": 900}] * 2)
-    assert (few.regression, few.too_few) == (False, True)
-
-
-def test_failing_the_slow_turns_is_a_regression():
-    result = compared([{}, {"llm": 900}] * 6, [{}, None] * 6)
-    assert (result.regression, result.stage) == (True, "llm")
 
 
 def test_compare_from_the_command_line(tmp_path):
@@ -250,20 +135,6 @@ def test_an_interrupted_sweep_resumes_and_writes_the_best_under_its_limit(tmp_pa
     best = load_settings("local", tmp_path / "best.toml")
     assert best.model_dump() == load_settings("sim", None, [*BRIEF, "turn.silence_ms=1200"]).model_dump()
     assert "the frontier" in (tmp_path / "report.html").read_text()
-
-
-def test_an_edited_scenario_or_label_file_is_another_input(tmp_path):
-    def hashes(after_ms, end_s):
-        (tmp_path / "a.flac").write_bytes(QUESTION.audio.read_bytes())
-        (tmp_path / "a.txt").write_text(f"0.25\t{end_s}\n")
-        turn = '[[turn]]\naudio = "a.flac"\n'
-        (tmp_path / "scenario.toml").write_text(f"{turn}{turn}barge_in_after_ms = {after_ms}\n")
-        with scripted(gather_inputs([tmp_path]), load_settings("sim"), print) as script:
-            return {(Path(one["path"]).name, one["sha256"]) for one in script.inputs}
-
-    first = hashes(800, 1.5)
-    assert [name for name, _ in hashes(900, 1.5) - first] == ["scenario.toml"]
-    assert [name for name, _ in hashes(800, 1.6) - first] == ["a.txt"]
 
 
 def test_a_sweep_refuses_to_vary_what_it_would_not_change(tmp_path):

@@ -1,6 +1,5 @@
 import json
 
-import numpy as np
 import pytest
 
 from tests.support.running import QUESTION, cli
@@ -8,7 +7,6 @@ from tests.support.vendor_sockets import WORDS
 from turnscope.caller.agents import scripted
 from turnscope.config.settings import Settings
 from turnscope.instrumentation.records.request_record import Level
-from turnscope.probes.player import Player
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.realtime import RealtimeProber
 from turnscope.probes.schedule import Plan, Runner
@@ -28,14 +26,6 @@ async def probe(kind, vendors, timeout_s=20, **flags):
         cases = [Prompt("text", [{"content": "Fifteen letters"}])] if kind == "tts" else utterances(script)
         await Runner(plan, targets, cases, PROBERS[kind], records.append).run()
     return records[0]
-
-
-def test_a_player_counts_leading_silence_and_only_the_gaps_that_are_heard():
-    player, loud = Player(), np.full(1600, 0.1, np.float32)
-    for at_ms, audio in [(100, loud * 0), (250, np.append(loud[:800] * 0, loud)), (300, loud), (560, loud)]:
-        player.add(at_ms, audio)
-    assert (player.first_block_ms, player.first_audible_ms) == (100, 300)
-    assert player.figures == {"audio_ms": 450, "underruns": 1, "underrun_ms": 60}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,15 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from tests.support.running import QUESTION, ROOT, TURNSCOPE, cli, replay_arguments, wait_until
+from tests.support.running import (
+    QUESTION,
+    ROOT,
+    TURNSCOPE,
+    cli,
+    replay_arguments,
+    wait_until,
+)
+from turnscope.config.loading import load_settings
 from turnscope.results.reader import open_run
 
 
@@ -151,3 +159,22 @@ def test_the_wheel_runs_beside_a_users_own_pipeline_py(tmp_path):
     scenario = site / "turnscope/audio_fixtures/conversation" / QUESTION.audio.name
     command = [python, "-m", "turnscope", "replay", scenario, "--preset", "sim", "--set", "llm.reply=Hi."]
     assert "Turn 1  answered" in subprocess.check_output(command, cwd=bot, text=True)
+
+
+def test_config_prints_a_commented_file_that_reads_back_the_same(tmp_path):
+    overrides = [
+        'llm.system_prompt=Say "hé"\n\\',
+        "llm.fallback.provider=sim",
+        "llm.parameters.a.b=[1, 2.5]",
+        "budget.latency.p95=800",
+    ]
+    printed = cli(
+        "config", "--preset", "fast", *(part for one in overrides for part in ("--set", one))
+    ).stdout
+    (tmp_path / "settings.toml").write_text(printed)
+    assert (
+        load_settings("sim", tmp_path / "settings.toml").model_dump()
+        == load_settings("fast", None, overrides).model_dump()
+    )
+    assert "# The silence that ends a turn" in printed and "# None" not in printed
+    assert "hush" not in cli("config", "--set", "llm.base_url=http://me:hush@localhost/v1?key=hush").stdout

@@ -1,0 +1,18 @@
+"""Run folders made from lists of marks."""
+
+import numpy as np
+
+from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.results.manifest import Manifest
+from turnscope.results.writer import RunWriter
+
+
+def stored_run(folder, marks, seconds=14):
+    writer = RunWriter(
+        folder, Manifest(command="replay", conversation_id="c", jaeger_ui="http://127.0.0.1:16686")
+    )
+    for _ in range(seconds):
+        writer.audio(np.random.default_rng(0).integers(-3000, 3000, (16000, 2), np.int16))
+    for mark in [*sorted(marks, key=lambda mark: mark.at_ms), Mark(seconds * 1000, Kind.CALL_END)]:
+        writer.mark(mark)
+    return writer.finish()

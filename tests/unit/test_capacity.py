@@ -1,0 +1,41 @@
+"""Judging the levels of a load run."""
+
+from tests.support.marks import marks_of, records
+from turnscope.instrumentation.stats.health import Health
+from turnscope.judging.budgets import parse_budgets
+from turnscope.judging.capacity import Call, judge_capacity
+from turnscope.load.host import read_gpu_lines
+
+
+def capacity(levels, budgets=("latency.p95=900",), saturated=()):
+    turns = [
+        record.model_copy(update={"calls": level})
+        for level, delays in levels.items()
+        for record in records(*marks_of(*[delays] * 4))
+    ]
+    calls = [Call(call=level, calls=level, worker="w", status="complete") for level in levels]
+    health = {level: Health(valid=level not in saturated) for level in levels}
+    found = judge_capacity(turns, calls, [], health, parse_budgets({}, budgets), "en")
+    return found.most_calls, found.gives_way, [level.result for level in found.levels]
+
+
+def test_capacity_is_the_last_level_before_one_misses_and_the_first_stage_to_grow_is_named():
+    levels = {1: {}, 4: {"tts": 180}, 16: {"tts": 200, "llm": 900}, 32: {}}
+    assert capacity(levels) == (4, "tts", ["holds", "holds", "slow", "holds"])
+    assert capacity({1: {}, 4: None}) == (1, "llm", ["holds", "fails"])
+    assert capacity({1: {}, 4: {"llm": 400}, 8: {"llm": 430}}, budgets=()) == (
+        4,
+        "llm",
+        ["holds", "holds", "slow"],
+    )
+
+
+def test_a_saturated_harness_is_not_blamed_on_the_agent():
+    assert capacity({1: {}, 4: {"vad": 900}}, saturated=[4]) == (1, None, ["holds", "saturated"])
+
+
+def test_gpu_figures_are_read_from_what_nvidia_smi_prints():
+    assert read_gpu_lines(["35, 1000", "80, 24", "[N/A], [N/A]"]) == {
+        "gpu_percent": 80,
+        "gpu_memory_mb": 1073.7,
+    }
