@@ -26,7 +26,7 @@ _BLOCK = 65_536
 
 
 @dataclass(frozen=True)
-class _Stream:
+class _DecodedAudio:
     rate: int
     channels: int
     seconds: float | None
@@ -106,7 +106,7 @@ def _check_limits(path: Path, rate: int, channels: int, seconds: float) -> None:
         raise InputError(f"{path} is longer than the limit of {MAX_HOURS} hours. Split it.")
 
 
-def _open_with_soundfile(file: BinaryIO, path: Path) -> _Stream | None:
+def _open_with_soundfile(file: BinaryIO, path: Path) -> _DecodedAudio | None:
     """For PCM and FLAC. FFmpeg reads the rest."""
     start = file.read(4)
     file.seek(0)
@@ -131,10 +131,10 @@ def _open_with_soundfile(file: BinaryIO, path: Path) -> _Stream | None:
             except soundfile.LibsndfileError as error:
                 raise InputError(f"{path} is damaged: {error.error_string} Export it again.") from error
 
-    return _Stream(sound.samplerate, sound.channels, sound.frames / sound.samplerate, blocks())
+    return _DecodedAudio(sound.samplerate, sound.channels, sound.frames / sound.samplerate, blocks())
 
 
-def _open_with_ffmpeg(file: BinaryIO, path: Path) -> _Stream:
+def _open_with_ffmpeg(file: BinaryIO, path: Path) -> _DecodedAudio:
     import av
 
     def refusal(cause: str) -> InputError:
@@ -165,4 +165,4 @@ def _open_with_ffmpeg(file: BinaryIO, path: Path) -> _Stream:
                 raise refusal("its audio data is damaged") from error
 
     seconds = container.duration / av.time_base if container.duration else None
-    return _Stream(rate, channels, seconds, blocks())
+    return _DecodedAudio(rate, channels, seconds, blocks())

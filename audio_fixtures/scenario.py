@@ -51,7 +51,7 @@ class Excerpt(Entry):
 
     span: tuple[float, float]
     edges: Literal["labels", "auto"]
-    starts_afresh: bool = False
+    resets_context: bool = False
     source: str | None = None
 
 

@@ -12,7 +12,7 @@ from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.agents import open_agent, record_call, scripted
 from turnscope.config.loading import load_settings
 from turnscope.core.process import prepare_process
-from turnscope.judging.compare import Side, compare, turn_groups
+from turnscope.judging.compare import ComparedRun, compare, turn_groups
 
 MEDIANS_MS = {"stt": 150, "llm": 300, "tts": 100}
 DEVIATION_MS, SHIFT_MS, TURNS, AT_ONCE = 35, 60, 30, 30
@@ -24,7 +24,7 @@ def delay(service: str, median_ms: float) -> list[str]:
     return [f"{service}.latency_ms={median_ms}", f"{service}.p95_ms={median_ms * math.exp(1.6449 * sigma)}"]
 
 
-async def play(out: Path, seed: int, shifted: str | None) -> Side:
+async def play(out: Path, seed: int, shifted: str | None) -> ComparedRun:
     delays = [
         one for name, ms in MEDIANS_MS.items() for one in delay(name, ms + SHIFT_MS * (name == shifted))
     ]
@@ -35,12 +35,12 @@ async def play(out: Path, seed: int, shifted: str | None) -> Side:
         async with open_agent(script, settings, seed) as agent:
             await asyncio.sleep(seed % AT_ONCE * 0.107)
             run = await record_call(agent, out / str(seed))
-    return Side(run.folder, run.manifest, "latency", True, turn_groups(run.records))
+    return ComparedRun(run.folder, run.manifest, "latency", True, turn_groups(run.records))
 
 
 async def measure(out: Path, pairs: int) -> None:
     shifts = [None] * (2 * pairs) + list(itertools.islice(itertools.cycle(MEDIANS_MS), pairs))
-    sides: list[Side] = []
+    sides: list[ComparedRun] = []
     for start in range(0, len(shifts), AT_ONCE):
         wave = list(enumerate(shifts))[start : start + AT_ONCE]
         sides += await asyncio.gather(*(play(out, seed, shifted) for seed, shifted in wave))

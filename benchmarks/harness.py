@@ -10,14 +10,14 @@ import numpy as np
 from benchmarks.corpus import recordings
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.agents import Agent, record_call, scripted, stack_details
-from turnscope.caller.replay_transport import ReplayLine
+from turnscope.caller.replay_transport import ReplayTransport
 from turnscope.config.settings import Settings
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.stack import open_stack
-from turnscope.pipeline.transports.base import Line
+from turnscope.pipeline.transports.base import Transport
 from turnscope.results.reader import Run
 
 
@@ -30,12 +30,12 @@ def real_turns() -> tuple[list[Entry], set[str]]:
 
 
 async def replay(
-    folder: Path, entries: Sequence[Entry], settings: Settings, agent: Callable[[Line], Awaitable[None]]
+    folder: Path, entries: Sequence[Entry], settings: Settings, agent: Callable[[Transport], Awaitable[None]]
 ) -> Run:
     with scripted(entries, settings, print) as script:
 
         async def talk(sink: CallSink, *_: object) -> None:
-            await agent(ReplayLine(script, settings, 0, sink))
+            await agent(ReplayTransport(script, settings, 0, sink))
 
         gc.collect()
         gc.freeze()
@@ -48,7 +48,9 @@ async def replay(
 
 async def replay_ours(folder: Path, entries: Sequence[Entry], settings: Settings) -> Run:
     async with open_stack(settings) as stack:
-        return await replay(folder, entries, settings, lambda line: run_call(stack, line, asyncio.Event()))
+        return await replay(
+            folder, entries, settings, lambda transport: run_call(stack, transport, asyncio.Event())
+        )
 
 
 def latency(records: Sequence[TurnRecord], percentile: float) -> float:

@@ -29,7 +29,7 @@ from turnscope.config.settings import Settings
 from turnscope.core.audio_format import RATE
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.pipeline.providers.local.models import ct2, piper_voices
-from turnscope.pipeline.transports.base import Line
+from turnscope.pipeline.transports.base import Transport
 
 PARAMS = TransportParams(audio_in_enabled=True, audio_out_enabled=True)
 WRITE_AHEAD_MS = 60
@@ -45,9 +45,9 @@ class Microphone(BaseInputTransport):
 class Speaker(BaseOutputTransport):
     """Pipecat's output transport, writing to the same simulated speaker that ours does."""
 
-    def __init__(self, line: Line, numbers: Callable[[], int]) -> None:
+    def __init__(self, transport: Transport, numbers: Callable[[], int]) -> None:
         super().__init__(PARAMS)
-        self._line = line
+        self._transport = transport
         self._numbers = numbers
         self._reply: int | None = None
 
@@ -56,8 +56,8 @@ class Speaker(BaseOutputTransport):
         await self.set_transport_ready(frame)
 
     async def write_audio_frame(self, frame: frames.OutputAudioRawFrame) -> bool:
-        playout = self._line.playout
-        self._line.catch_up()
+        playout = self._transport.playout
+        self._transport.catch_up()
         if self._reply is None:
             self._reply = self._numbers()
             playout.open(self._reply, None)
@@ -79,22 +79,24 @@ class Speaker(BaseOutputTransport):
         await super().push_frame(frame, direction)
 
     def _end_reply(self, **how: bool) -> None:
-        self._line.catch_up()
-        self._line.playout.update(self._reply, **how)
+        self._transport.catch_up()
+        self._transport.playout.update(self._reply, **how)
         self._reply = None
 
 
 class Whisper(WhisperSTTService):
     """Unchanged, but the caller waits for it, so that one turn's backlog does not slow the next."""
 
-    line: Line
+    transport: Transport
 
     async def run_stt(self, audio: bytes) -> AsyncGenerator[frames.Frame]:
-        self.line.hear(Mark(-1, Kind.AUDIBLE))
+        self.transport.on_mark(Mark(-1, Kind.AUDIBLE))
         async for frame in super().run_stt(audio):
             yield frame
         ending = {"status": "cancelled", "last_audible_ms": 0}
-        self.line.hear(Mark(self.line.clock.now_ms() + REPLY_FOLLOWS_MS, Kind.SOUND_END, data=ending))
+        self.transport.on_mark(
+            Mark(self.transport.clock.now_ms() + REPLY_FOLLOWS_MS, Kind.SOUND_END, data=ending)
+        )
 
 
 class LastExchanges(FrameProcessor):
@@ -122,15 +124,15 @@ class Transcripts(BaseObserver):
             self._on_text(data.frame.text.strip())
 
 
-async def run_stock_call(settings: Settings, llm_url: str, line: Line, scratch: Path) -> None:
+async def run_stock_call(settings: Settings, llm_url: str, transport: Transport, scratch: Path) -> None:
     numbers = itertools.count(1).__next__
 
     def emit(mark: Mark) -> None:
-        line.sink.mark(mark)
-        line.hear(mark)
+        transport.sink.mark(mark)
+        transport.on_mark(mark)
 
     def note_transcript(text: str) -> None:
-        number, now_ms = numbers(), line.clock.now_ms()
+        number, now_ms = numbers(), transport.clock.now_ms()
         emit(Mark(now_ms, Kind.SILENCE, number, data={"utterance": number}))
         emit(Mark(now_ms, Kind.STT_END, number, data={"status": "ok", "text": text}))
         emit(Mark(now_ms, Kind.DONE, number, data={"status": "heard"}))
@@ -144,7 +146,7 @@ async def run_stock_call(settings: Settings, llm_url: str, line: Line, scratch: 
     )
     microphone = Microphone(PARAMS)
     whisper = Whisper(settings=Whisper.Settings(model=str(ct2.whisper_folder(settings.stt.model))))
-    whisper.line = line
+    whisper.transport = transport
     llm_settings = OpenAILLMService.Settings(
         model=settings.llm.model,
         max_tokens=settings.llm.max_tokens,
@@ -160,7 +162,7 @@ async def run_stock_call(settings: Settings, llm_url: str, line: Line, scratch: 
             PiperTTSService(
                 download_dir=scratch, settings=PiperTTSService.Settings(voice=settings.tts.model)
             ),
-            Speaker(line, numbers),
+            Speaker(transport, numbers),
             aggregators.assistant(),
         ]
     )
@@ -172,15 +174,15 @@ async def run_stock_call(settings: Settings, llm_url: str, line: Line, scratch: 
     await runner.add_workers(worker)
     running = asyncio.create_task(runner.run())
     await started.wait()
-    async with aclosing(line.frames()) as heard:
+    async with aclosing(transport.frames()) as heard:
         async for frame in heard:
-            line.tape.add_caller(frame.pcm)
+            transport.stereo.add_caller(frame.pcm)
             await microphone.push_audio_frame(frames.InputAudioRawFrame(frame.pcm.tobytes(), RATE, 1))
-            for mark in line.playout.take_marks():
+            for mark in transport.playout.take_marks():
                 emit(mark)
                 if mark.kind is Kind.SOUND_END:
                     emit(Mark(mark.at_ms, Kind.DONE, mark.attempt, data={"status": "played"}))
-    line.hang_up()
-    line.sink.mark(Mark(line.tape.length_ms, Kind.CALL_END))
+    transport.hang_up()
+    transport.sink.mark(Mark(transport.stereo.length_ms, Kind.CALL_END))
     await worker.cancel()
     await running

@@ -28,7 +28,9 @@ BRISK = [
 def scenario(path: Path, turns: int) -> Path:
     """Each turn but the first is a barge-in."""
     entry = f'[[turn]]\naudio = "{QUESTION.audio}"\nspeech = {list(QUESTION.speech)}\n'
-    path.write_text("".join(entry + "barge_in_after_ms = 600\n" * bool(number) for number in range(turns)))
+    path.write_text(
+        "".join(entry + ("barge_in_after_ms = 600\n" if number else "") for number in range(turns))
+    )
     return path
 
 

@@ -8,7 +8,7 @@ from turnscope.instrumentation.call_sink import CallSink
 _SILENCE = np.zeros(WINDOW, np.int16)
 
 
-class Tape:
+class StereoRecorder:
     """Lays the agent's windows, which are placed ahead of time, beside the caller's audio."""
 
     def __init__(self, sink: CallSink) -> None:

@@ -15,54 +15,56 @@ from pipecat.workers.runner import WorkerRunner
 from turnscope.core.audio_format import RATE
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.stats.health import HealthMonitor
-from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.mark_observer import MarkObserver, PushClock
-from turnscope.pipeline.processors.llm import LlmStage
-from turnscope.pipeline.processors.output import OutputStage
-from turnscope.pipeline.processors.speech_to_speech import RealtimeStage
-from turnscope.pipeline.processors.stt import SttStage
-from turnscope.pipeline.processors.tts import TtsStage
+from turnscope.pipeline.processors.llm import LlmProcessor
+from turnscope.pipeline.processors.output import OutputProcessor
+from turnscope.pipeline.processors.speech_to_speech import RealtimeProcessor
+from turnscope.pipeline.processors.stt import SttProcessor
+from turnscope.pipeline.processors.tts import TtsProcessor
 from turnscope.pipeline.processors.turn import TurnTaker
-from turnscope.pipeline.processors.vad import VadStage
+from turnscope.pipeline.processors.vad import VadProcessor
 from turnscope.pipeline.stack import RealtimeStack, Stack
-from turnscope.pipeline.transports.base import Line
+from turnscope.pipeline.transports.base import Transport
 
 
 async def run_call(
     stack: Stack | RealtimeStack,
-    line: Line,
+    transport: Transport,
     stop: asyncio.Event,
     observers: Sequence[BaseObserver] = (),
     stop_is_hang_up: bool = False,
 ) -> None:
     """Runs until the caller hangs up or `stop` is set. Either way the marks end with CALL_END."""
-    async with _stages(stack, line) as stages:
-        await _run(stages, line, stop, observers, stop_is_hang_up)
+    async with _processors(stack, transport) as processors:
+        await _run(processors, transport, stop, observers, stop_is_hang_up)
 
 
 @asynccontextmanager
-async def _stages(shared: Stack | RealtimeStack, line: Line) -> AsyncIterator[list[Stage]]:
+async def _processors(
+    shared: Stack | RealtimeStack, transport: Transport
+) -> AsyncIterator[list[DirectProcessor]]:
     if isinstance(shared, RealtimeStack):
-        stage = RealtimeStage(shared, line.playout, line.catch_up)
-        async with stage.connected():
-            yield [stage]
+        processor = RealtimeProcessor(shared, transport.playout, transport.catch_up)
+        async with processor.connected():
+            yield [processor]
         return
     async with shared.for_call() as stack:
         settings, fallback = stack.settings, stack.fallbacks.get
         # Telling a streaming service to finish at every gap between words would spoil its transcript.
-        hints = settings.turn.speculate and not stack.transcriber.streams
+        hints = settings.turn.speculate and not stack.stt.streams
         yield [
-            VadStage(settings.vad, settings.turn.hint_ms if hints else None),
-            SttStage(stack.transcriber, fallback("stt"), settings.stt, settings.vad.start_ms),
-            TurnTaker(settings, line.playout, stack.smart_turn, stack.prepared),
-            LlmStage(stack.responder, fallback("llm"), settings.llm),
-            TtsStage(stack.voice, fallback("tts"), settings.tts, line.playout.queued_ms),
+            VadProcessor(settings.vad, settings.turn.hint_ms if hints else None),
+            SttProcessor(stack.stt, fallback("stt"), settings.stt, settings.vad.start_ms),
+            TurnTaker(settings, transport.playout, stack.smart_turn, stack.prepared),
+            LlmProcessor(stack.llm, fallback("llm"), settings.llm),
+            TtsProcessor(stack.tts, fallback("tts"), settings.tts, transport.playout.queued_ms),
         ]
 
 
 async def _run(
-    stages: Sequence[Stage],
-    line: Line,
+    processors: Sequence[DirectProcessor],
+    transport: Transport,
     stop: asyncio.Event,
     observers: Sequence[BaseObserver],
     stop_is_hang_up: bool,
@@ -71,16 +73,16 @@ async def _run(
 
     def emit(mark: Mark) -> None:
         if not ended:
-            line.sink.mark(mark)
-            line.hear(mark)
+            transport.sink.mark(mark)
+            transport.on_mark(mark)
 
     source = BaseInputTransport(TransportParams(audio_in_enabled=True), enable_direct_mode=True)
-    pipeline = Pipeline([source, *stages, OutputStage(line.playout, line.catch_up, emit)])
+    pipeline = Pipeline([source, *processors, OutputProcessor(transport.playout, transport.catch_up, emit)])
     worker = PipelineWorker(
         pipeline,
         params=PipelineParams(audio_in_sample_rate=RATE, audio_out_sample_rate=RATE),
         clock=PushClock(),
-        observers=[MarkObserver(line.clock, emit), *observers],
+        observers=[MarkObserver(transport.clock, emit), *observers],
         enable_rtvi=False,
         enable_turn_tracking=False,
         idle_timeout_secs=None,
@@ -94,34 +96,34 @@ async def _run(
     hung_up = False
     try:
         await started.wait()
-        hung_up = await _carry_audio(line, source, health, stop) or stop_is_hang_up
+        hung_up = await _carry_audio(transport, source, health, stop) or stop_is_hang_up
     finally:
-        line.playout.close(line.hang_up())
+        transport.playout.close(transport.hang_up())
         # The observer is a pass of the loop behind.
         await asyncio.sleep(0)
-        for mark in line.playout.take_marks():
+        for mark in transport.playout.take_marks():
             emit(mark)
         health.flush()
-        emit(Mark(line.tape.length_ms, Kind.CALL_END, data={"early": not hung_up}))
+        emit(Mark(transport.stereo.length_ms, Kind.CALL_END, data={"early": not hung_up}))
         ended = True
-        line.tape.finish()
+        transport.stereo.finish()
         await worker.cancel()
         await running
 
 
 async def _carry_audio(
-    line: Line, source: BaseInputTransport, health: HealthMonitor, stop: asyncio.Event
+    transport: Transport, source: BaseInputTransport, health: HealthMonitor, stop: asyncio.Event
 ) -> bool:
     """Returns whether it was the caller who ended the call."""
-    async with aclosing(line.frames()) as frames:
+    async with aclosing(transport.frames()) as frames:
         async for frame in frames:
-            sent_ms = line.clock.now_ms()
-            line.tape.add_caller(frame.pcm)
-            if frame.starts_afresh:
+            sent_ms = transport.clock.now_ms()
+            transport.stereo.add_caller(frame.pcm)
+            if frame.resets_context:
                 await source.push_frame(LLMMessagesUpdateFrame([]))
             pcm = frame.pcm if frame.received is None else frame.received
             await source.push_frame(InputAudioRawFrame(pcm.tobytes(), RATE, 1))
-            health.frame(frame.due_ms, sent_ms, line.clock.now_ms())
+            health.frame(frame.due_ms, sent_ms, transport.clock.now_ms())
             if stop.is_set():
                 return False
     return True

@@ -10,7 +10,7 @@ _NOT_AN_END = re.compile(r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e|[A-HJ-Z])|^\s
 _WHOLE_WORD = re.compile(r"\S+(?=\s)")
 _MARKUP = re.compile(r"[*`#]+|\[\[|\]\]")
 # Text with no punctuation at all must still be spoken some time.
-_LONGEST = 240
+_MAX_CHARACTERS = 240
 
 
 class Chunker:
@@ -61,9 +61,9 @@ class Chunker:
             ends += [match.end() for match in _WHOLE_WORD.finditer(text, start)][
                 self._first_clause_words - 1 :
             ]
-        if len(text) > start + _LONGEST:
-            space = text.rfind(" ", start, start + _LONGEST)
-            ends.append(space if space > 0 else start + _LONGEST)
+        if len(text) > start + _MAX_CHARACTERS:
+            space = text.rfind(" ", start, start + _MAX_CHARACTERS)
+            ends.append(space if space > 0 else start + _MAX_CHARACTERS)
         return min(ends, default=None)
 
 

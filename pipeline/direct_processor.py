@@ -10,7 +10,7 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 _CLEANUP_S = 0.5
 
 
-class Stage(FrameProcessor):
+class DirectProcessor(FrameProcessor):
     """A processor with no queues: a frame crosses the whole pipeline before the next one starts.
 
     That fixes the order of events, and an interruption reaches the playout at once. In return
@@ -26,7 +26,7 @@ class Stage(FrameProcessor):
         if type(frame) is not InputAudioRawFrame:
             await super().process_frame(frame, direction)
             await self.push_frame(frame, direction)
-        elif isinstance(following := self.next, Stage):
+        elif isinstance(following := self.next, DirectProcessor):
             # Observers saw this audio enter. Telling them of every hop too would triple a call's CPU.
             await following.process_frame(frame, direction)
         await self.handle(frame, direction)

@@ -34,7 +34,7 @@ class PreemptedError(Exception):
     """Optional work gave way to more urgent work."""
 
 
-class Stop:
+class CancelToken:
     """Tells work in a thread that its result is no longer wanted."""
 
     def __init__(self) -> None:
@@ -57,51 +57,51 @@ class Stop:
 
 
 @dataclass(order=True)
-class _Job:
+class _ModelJob:
     priority: Priority
     order: int
     work: Callable[[], Any] = field(compare=False)
-    stop: Stop = field(compare=False)
+    cancel: CancelToken = field(compare=False)
     result: asyncio.Future[Any] = field(compare=False)
 
 
-class Lane:
-    """One thread that runs one job at a time. Models that share a lane never compete for cores."""
+class ModelScheduler:
+    """One thread that runs one job at a time. Models that share one never compete for cores."""
 
     def __init__(self) -> None:
-        self._waiting: list[_Job] = []
-        self._running: _Job | None = None
+        self._waiting: list[_ModelJob] = []
+        self._running: _ModelJob | None = None
         self._order = itertools.count()
-        self._handoff: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._handoff: queue.SimpleQueue[_ModelJob | None] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="turnscope-model", daemon=True).start()
 
-    async def run(self, work: Callable[[], T], priority: Priority, stop: Stop | None = None) -> T:
+    async def run(self, work: Callable[[], T], priority: Priority, cancel: CancelToken | None = None) -> T:
         """With a `stop`, cancelling waits for the thread to let go, so that cancel times are true."""
         loop = asyncio.get_running_loop()
-        job = _Job(priority, next(self._order), work, stop or Stop(), loop.create_future())
+        job = _ModelJob(priority, next(self._order), work, cancel or CancelToken(), loop.create_future())
         heapq.heappush(self._waiting, job)
         if self._running and priority < Priority.READ_AHEAD <= self._running.priority:
-            self._running.stop.set()
+            self._running.cancel.set()
         # Not at once: a more urgent job that is made in this same pass of the loop should go first.
         loop.call_soon(self._start_next)
         try:
             result: T = await job.result
         except asyncio.CancelledError:
-            job.stop.set()
-            if stop and self._running is job:
+            job.cancel.set()
+            if cancel and self._running is job:
                 job.result = loop.create_future()
                 with contextlib.suppress(Exception):
                     await job.result
             raise
         return result
 
-    async def stream(self, steps: Iterator[T], priority: Priority, stop: Stop) -> AsyncGenerator[T]:
+    async def stream(self, steps: Iterator[T], priority: Priority, cancel: CancelToken) -> AsyncGenerator[T]:
         """Run a generator a step at a time, so that more urgent work can come between its steps."""
         try:
-            while (step := await self.run(lambda: next(steps, None), priority, stop)) is not None:
+            while (step := await self.run(lambda: next(steps, None), priority, cancel)) is not None:
                 yield step
         finally:
-            stop.set()
+            cancel.set()
 
     def close(self) -> None:
         self._handoff.put(None)
@@ -113,13 +113,13 @@ class Lane:
                 self._running = job
                 self._handoff.put(job)
 
-    def _finish(self, job: _Job, value: Any, error: Exception | None) -> None:
+    def _finish(self, job: _ModelJob, value: Any, error: Exception | None) -> None:
         self._running = None
         if not job.result.done():
             if error is None:
                 job.result.set_result(value)
             else:
-                job.result.set_exception(PreemptedError() if job.stop.is_set else error)
+                job.result.set_exception(PreemptedError() if job.cancel.is_set else error)
         job.result.get_loop().call_soon(self._start_next)
 
     def _serve(self) -> None:

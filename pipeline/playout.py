@@ -34,7 +34,7 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff
 
 
 @dataclass(frozen=True)
-class Heard:
+class HeardText:
     text: str = ""
     # True when a piece was cut: voices give no word times, so its words are shared out evenly.
     estimated: bool = False
@@ -43,18 +43,18 @@ class Heard:
 
 
 @dataclass
-class _Piece:
+class _TextChunk:
     text: str
     start: int
     end: int | None = None
 
 
 @dataclass
-class _Reply:
+class _BufferedReply:
     attempt: int
     request_id: str | None
     pcm: bytearray = field(default_factory=bytearray)
-    pieces: list[_Piece] = field(default_factory=list)
+    pieces: list[_TextChunk] = field(default_factory=list)
     released: bool = False
     complete: bool = False
     paused: bool = False
@@ -76,9 +76,9 @@ class _Reply:
     def length(self) -> int:
         return len(self.pcm) // 2
 
-    def heard(self) -> Heard:
+    def heard(self) -> HeardText:
         if self.first_audible is None:
-            return Heard()
+            return HeardText()
         text, estimated = "", False
         for piece in self.pieces if self.filler is None or self.answer_start is not None else ():
             if piece.end is not None and piece.end <= self.furthest:
@@ -90,7 +90,7 @@ class _Reply:
                 words = [word for word in _WORD.finditer(piece.text) if sum(word.span()) / 2 <= reached]
                 text, estimated = text + piece.text[: words[-1].end() if words else 0], True
             break
-        return Heard(text.strip(), estimated, (self.furthest - self.first_audible) / SAMPLES_PER_MS)
+        return HeardText(text.strip(), estimated, (self.furthest - self.first_audible) / SAMPLES_PER_MS)
 
     def over_filler(self, pcm: bytes) -> bytes:
         """The answer takes over from the filler wherever that has got to."""
@@ -118,17 +118,17 @@ class Playout:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._replies: dict[int | None, _Reply] = {}
+        self._replies: dict[int | None, _BufferedReply] = {}
         self._marks: list[Mark] = []
 
     def open(self, attempt: int, request_id: str | None) -> None:
         with self._lock:
-            self._replies.setdefault(attempt, _Reply(attempt, request_id))
+            self._replies.setdefault(attempt, _BufferedReply(attempt, request_id))
 
     def begin_piece(self, attempt: int | None, text: str) -> None:
         with self._lock:
             if reply := self._live(attempt):
-                reply.pieces.append(_Piece(text, reply.length))
+                reply.pieces.append(_TextChunk(text, reply.length))
 
     def add(self, attempt: int | None, pcm: bytes) -> None:
         with self._lock:
@@ -170,9 +170,9 @@ class Playout:
                 if reply.cancelled and reply.furthest == 0:
                     del self._replies[attempt]
 
-    def heard(self, attempt: int) -> Heard:
+    def heard(self, attempt: int) -> HeardText:
         with self._lock:
-            return self._replies[attempt].heard() if attempt in self._replies else Heard()
+            return self._replies[attempt].heard() if attempt in self._replies else HeardText()
 
     def has_begun(self, attempt: int) -> bool:
         with self._lock:
@@ -213,12 +213,12 @@ class Playout:
                 if reply.furthest:
                     self._end(reply, at_ms, "cancelled")
 
-    def _live(self, attempt: int | None) -> _Reply | None:
+    def _live(self, attempt: int | None) -> _BufferedReply | None:
         """Audio that arrives for a cancelled reply finds none, and so never plays."""
         reply = self._replies.get(attempt)
         return reply if reply and not reply.cancelled else None
 
-    def _play(self, reply: _Reply, at_ms: float) -> Pcm | None:
+    def _play(self, reply: _BufferedReply, at_ms: float) -> Pcm | None:
         silenced = reply.paused or reply.cancelled
         if reply.length - reply.cursor < (1 if reply.complete else WINDOW):
             if silenced:
@@ -256,7 +256,7 @@ class Playout:
         reply.furthest = max(reply.furthest, reply.cursor)
         return pcm
 
-    def _end(self, reply: _Reply, at_ms: float, status: str) -> None:
+    def _end(self, reply: _BufferedReply, at_ms: float, status: str) -> None:
         del self._replies[reply.attempt]
         heard = reply.heard()
         self._mark(
@@ -271,11 +271,11 @@ class Playout:
             estimated=heard.estimated,
         )
 
-    def _mark(self, reply: _Reply, kind: Kind, at_ms: float, **data: Any) -> None:
+    def _mark(self, reply: _BufferedReply, kind: Kind, at_ms: float, **data: Any) -> None:
         self._marks.append(Mark(at_ms, kind, reply.attempt, reply.request_id, data))
 
 
-def _quietest_before(reply: _Reply) -> int:
+def _quietest_before(reply: _BufferedReply) -> int:
     start = max(reply.cursor - _REWIND, 0)
     levels = window_dbfs(to_audio(bytes(reply.pcm[start * 2 : reply.cursor * 2])))
     return start + int(np.argmin(levels)) * WINDOW if len(levels) else reply.cursor

@@ -13,7 +13,7 @@ from turnscope.core.validation import Strict, key
 Milliseconds = Annotated[float, Field(ge=0, le=600_000)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Price = Annotated[float, Field(ge=0)]
-Runtime = Literal["auto", "onnx", "ctranslate2"]
+RuntimeName = Literal["auto", "onnx", "ctranslate2"]
 
 SYSTEM_PROMPT = (
     "You are Sam, a cheerful receptionist who is glad to help with any request. "
@@ -118,7 +118,7 @@ class SttSettings(ServiceSettings):
     provider: str = key("local", f"{', '.join(providers)}, or a Pipecat service's import path.")
     latency_ms: Milliseconds = key(150, _SIM_DELAY)
     language: str = key("en", "A language code, or auto.")
-    runtime: Runtime = key("auto", "For local: auto, onnx or ctranslate2.")
+    runtime: RuntimeName = key("auto", "For local: auto, onnx or ctranslate2.")
     short_window: bool = key(True, "For local: encode only the speech, not 30 s.")
     partial_ms: Milliseconds = key(400, "For local: the least audio between partial transcripts; 0 for none.")
     draft: bool = key(True, "For local: check the last partial in one pass, rather than decode it again.")
@@ -136,7 +136,7 @@ class LlmSettings(ServiceSettings):
     max_tokens: int = key(60, "The limit on a reply.", ge=1)
     max_sentences: int = key(2, "For local: where a reply is stopped; 0 for no limit.", ge=0)
     history_turns: int = key(12, "The exchanges kept in the context.", ge=0)
-    runtime: Runtime = key("auto", "For local: auto, onnx or ctranslate2.")
+    runtime: RuntimeName = key("auto", "For local: auto, onnx or ctranslate2.")
     read_ahead: bool = key(True, "Fill the prompt cache, or reopen the connection, while others talk.")
     tokens_per_s: float = key(50, "For sim, whose tokens are words.", gt=0)
     reply: str = key("This is a simulated reply. It lasts a few seconds, like a real one.", "For sim.")

@@ -12,9 +12,9 @@ import numpy as np
 from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import new_request_id
-from turnscope.pipeline.model_scheduler import Lane, Priority
+from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.deadlines import operation, with_deadline
-from turnscope.pipeline.providers.interfaces import Request, Responder, Transcriber, Voice
+from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, TtsProvider
 from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
@@ -25,9 +25,9 @@ from turnscope.pipeline.turns.smart_turn import SmartTurn
 @dataclass(frozen=True)
 class Stack:
     settings: AgentSettings
-    transcriber: Transcriber
-    responder: Responder
-    voice: Voice
+    stt: SttProvider
+    llm: LlmProvider
+    tts: TtsProvider
     fallbacks: Mapping[str, Any] = field(default_factory=dict)
     smart_turn: SmartTurn | None = None
     # The audio of the greeting and the filler, by their text.
@@ -39,9 +39,9 @@ class Stack:
             enter = closing.enter_async_context
             yield replace(
                 self,
-                transcriber=await enter(self.transcriber.for_call()),
-                responder=await enter(self.responder.for_call()),
-                voice=await enter(self.voice.for_call()),
+                stt=await enter(self.stt.for_call()),
+                llm=await enter(self.llm.for_call()),
+                tts=await enter(self.tts.for_call()),
                 fallbacks={name: await enter(one.for_call()) for name, one in self.fallbacks.items()},
             )
 
@@ -57,7 +57,7 @@ def check_stack(settings: AgentSettings) -> None:
         find_key(settings.realtime, OPENAI)
     for name, own, is_fallback in _each_service(settings):
         chosen = own.services[name]
-        with _naming(name, is_fallback):
+        with _prefix_fallback_errors(name, is_fallback):
             if (
                 chosen.provider not in ("local", "sim")
                 and chosen.model == LOCAL_MODELS[name]
@@ -84,7 +84,7 @@ async def open_stack(
         loader = _Loader(settings, seed, progress, closing)
         services: dict[bool, dict[str, Any]] = {False: {}, True: {}}
         for name, own, is_fallback in _each_service(settings):
-            with _naming(name, is_fallback):
+            with _prefix_fallback_errors(name, is_fallback):
                 services[is_fallback][name] = await loader.load(name, own, is_fallback)
         stt, llm, tts = services[False].values()
         settings = settings.model_copy(update={"compute": loader.compute})
@@ -102,7 +102,7 @@ def _each_service(settings: AgentSettings) -> Iterator[tuple[str, AgentSettings,
 
 
 @contextmanager
-def _naming(service: str, is_fallback: bool) -> Iterator[None]:
+def _prefix_fallback_errors(service: str, is_fallback: bool) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -119,7 +119,7 @@ class _Loader:
         self._seed = seed
         self._progress = progress
         self._closing = closing
-        self._lane: Lane | None = None
+        self._scheduler: ModelScheduler | None = None
 
     async def load(self, name: str, settings: AgentSettings, is_fallback: bool) -> Any:
         chosen, setup = settings.services[name], self._setup(settings, is_fallback)
@@ -128,7 +128,7 @@ class _Loader:
             return await self._warmed(build())
         self._progress(f"Loading {chosen.model}")
         try:
-            return await self._warmed(await setup.lane.run(build, Priority.SPEECH))
+            return await self._warmed(await setup.scheduler.run(build, Priority.SPEECH))
         except (RuntimeError, ValueError, KeyError, OSError) as error:
             if setup.device != "cuda" or self.compute.device == "cuda":
                 raise InputError(f"Cannot load {chosen.model}: {error}. Check {name}.model.") from error
@@ -141,15 +141,15 @@ class _Loader:
         if settings.turn.provider != "smart":
             return None
         setup = self._setup(settings)
-        return await setup.lane.run(partial(SmartTurn, setup.lane, setup.threads), Priority.SPEECH)
+        return await setup.scheduler.run(partial(SmartTurn, setup.scheduler, setup.threads), Priority.SPEECH)
 
     def _setup(self, settings: AgentSettings, is_fallback: bool = False) -> Setup:
-        if self._lane is None or not self.compute.prioritize:
-            self._lane = Lane()
-            self._closing.callback(self._lane.close)
+        if self._scheduler is None or not self.compute.prioritize:
+            self._scheduler = ModelScheduler()
+            self._closing.callback(self._scheduler.close)
         # A simulated fallback must not fail in step with its primary.
         seed = ~self._seed if is_fallback else self._seed
-        return Setup(settings.model_copy(update={"compute": self.compute}), seed, self._lane)
+        return Setup(settings.model_copy(update={"compute": self.compute}), seed, self._scheduler)
 
     async def _warmed(self, service: Any) -> Any:
         self._closing.push_async_callback(service.close)
@@ -159,7 +159,7 @@ class _Loader:
 
 async def _synthesize(stack: Stack, text: str) -> bytes:
     tts = stack.settings.tts
-    for shared, settings in zip((stack.voice, stack.fallbacks.get("tts")), (tts, tts.backup), strict=True):
+    for shared, settings in zip((stack.tts, stack.fallbacks.get("tts")), (tts, tts.backup), strict=True):
         if shared is None or settings is None:
             continue
         with operation("tts", settings.timeout_ms, settings is not tts) as ending:

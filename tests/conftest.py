@@ -63,7 +63,9 @@ def collector():
 async def no_leaks():
     """Fails a test that leaves a task running, or after which Pipecat has logged an error."""
     errors = []
-    handler = logger.add(errors.append, level="ERROR", filter=lambda record: "hosted" not in record["extra"])
+    handler = logger.add(
+        errors.append, level="ERROR", filter=lambda record: "pipecat_adapter" not in record["extra"]
+    )
     before = asyncio.all_tasks()
     yield
     logger.remove(handler)

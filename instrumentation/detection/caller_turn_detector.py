@@ -6,20 +6,20 @@ import numpy as np
 
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech
-from turnscope.instrumentation.detection.turn_grouping import Reply, continues, find_sounds
+from turnscope.instrumentation.detection.turn_grouping import ReplySpan, continues, find_sounds
 from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
 
 # An edge is final once this much has followed it.
 _SETTLED_MS = 400
 _CONTEXT_MS = 1500
 # Speech that never pauses is taken in pieces, so that the buffer stays small.
-_LONGEST_MS = 60_000
+_MAX_MS = 60_000
 _GIVE_UP_MS = 15_000
 # Without this, the first quiet seconds would be amplified until a far voice passed for the caller's.
-_LEAST_PEAK = 0.1
+_MIN_PEAK = 0.1
 
 
-class Listener:
+class CallerTurnDetector:
     """Slow, so it belongs on a thread. It does nothing between the caller's silence and the first audio."""
 
     def __init__(self, sink: MarkSink, look_every_ms: float = 500) -> None:
@@ -28,9 +28,9 @@ class Listener:
         self._blocks: list[Audio] = []
         self._base_ms = self._now_ms = self._looked_ms = 0.0
         self._found_until_ms = self._reported_until_ms = 0.0
-        self._peak = _LEAST_PEAK
+        self._peak = _MIN_PEAK
         self._segments: list[Segment] = []
-        self._replies: dict[int | None, Reply] = {}
+        self._replies: dict[int | None, ReplySpan] = {}
         self._pauses: dict[int | None, float] = {}
         self._attempts: set[int | None] = set()
         self._talking = self._turn_open = False
@@ -48,7 +48,7 @@ class Listener:
             self._talking = self._talking or mark.data["status"] == "withdrawn"
             self._done_ms = mark.at_ms
         elif mark.kind is Kind.AUDIBLE:
-            self._replies[mark.attempt] = Reply(mark.at_ms)
+            self._replies[mark.attempt] = ReplySpan(mark.at_ms)
         elif mark.kind is Kind.PAUSE:
             self._pauses = {mark.attempt: mark.at_ms}
         elif mark.kind is Kind.RESUME and reply:
@@ -64,7 +64,7 @@ class Listener:
         self._blocks.append(caller)
         self._now_ms += len(caller) / SAMPLES_PER_MS
         waiting = self._talking or not self._attempts <= self._replies.keys()
-        if self._now_ms - self._looked_ms >= (_LONGEST_MS if waiting else self._look_every_ms):
+        if self._now_ms - self._looked_ms >= (_MAX_MS if waiting else self._look_every_ms):
             self._look()
 
     def _look(self, last: bool = False) -> None:
@@ -98,7 +98,7 @@ class Listener:
             for one in find_speech(lambda: [audio], self._peak)
             if (one.start_ms + one.end_ms) / 2 + self._base_ms > self._found_until_ms
         ]
-        ended = [one for one in found if one.end_ms <= settled_ms or one.end_ms - one.start_ms > _LONGEST_MS]
+        ended = [one for one in found if one.end_ms <= settled_ms or one.end_ms - one.start_ms > _MAX_MS]
         if ended:
             self._segments += ended
             self._found_until_ms = ended[-1].end_ms

@@ -5,14 +5,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from turnscope.core.audio_format import Pcm, to_audio
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.detection.caller_turn_detector import Listener
+from turnscope.instrumentation.detection.caller_turn_detector import CallerTurnDetector
 from turnscope.instrumentation.marks.kinds import Mark
 
 
-class ListeningSink:
+class CallerTurnSink:
     def __init__(self, sink: CallSink) -> None:
         self._sink = sink
-        self._listener = Listener(sink.mark)
+        self._listener = CallerTurnDetector(sink.mark)
         self._thread = ThreadPoolExecutor(1, "turnscope-listener")
         self._failure: BaseException | None = None
 

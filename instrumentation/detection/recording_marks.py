@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 from turnscope.core.audio_format import AUDIBLE_DBFS, WINDOW_MS, Audio
 from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
-from turnscope.instrumentation.detection.turn_grouping import Reply, find_sounds
+from turnscope.instrumentation.detection.turn_grouping import ReplySpan, find_sounds
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 
 OVER_FLOOR_DB = 10
 HELD_WINDOWS = 30 // WINDOW_MS
 # Shorter gaps are within a phrase.
 PHRASE_GAP_MS = 300
-_LONGEST_NOISE_MS = 1000
+_MAX_NOISE_MS = 1000
 # An agent that is back within the first, around a sound no longer than the second, was not answering it.
 _RESUME_MS, _ASIDE_MS = 1100, 700
 # An agent that falls silent later than this after the caller's onset was not stopped by it.
-SLOWEST_STOP_MS = 2000
+MAX_STOP_MS = 2000
 # A sound can be over before even a quick agent has stopped for it.
 STOP_AFTER_SOUND_MS = 300
 _ECHO_TAIL_WINDOWS = 300 // WINDOW_MS
@@ -47,10 +47,10 @@ def audible_stretches(levels: Audio) -> list[Segment]:
 
 def without_noises(stretches: Sequence[Segment], is_speech: Callable[[Segment], bool]) -> list[Segment]:
     """A key press is audible but is no reply. An agent that is only a test tone is left alone."""
-    long = [one for one in stretches if one.end_ms - one.start_ms > _LONGEST_NOISE_MS]
+    long = [one for one in stretches if one.end_ms - one.start_ms > _MAX_NOISE_MS]
     if not all(map(is_speech, long[:1])) or not any(map(is_speech, stretches[:20])):
         return list(stretches)
-    return [one for one in stretches if one.end_ms - one.start_ms > _LONGEST_NOISE_MS or is_speech(one)]
+    return [one for one in stretches if one.end_ms - one.start_ms > _MAX_NOISE_MS or is_speech(one)]
 
 
 def bleed(own: Audio, other: Audio) -> NDArray[np.bool_]:
@@ -83,13 +83,13 @@ def call_marks(
         index = bisect_left(turns, reply.end_ms, key=lambda turn: turn.start_ms) - 1
         over = turns[index] if index >= 0 and turns[index].start_ms >= reply.start_ms else None
         stopped = over is not None and reply.end_ms <= min(
-            over.start_ms + SLOWEST_STOP_MS, over.end_ms + STOP_AFTER_SOUND_MS
+            over.start_ms + MAX_STOP_MS, over.end_ms + STOP_AFTER_SOUND_MS
         )
         ending = {"status": "cancelled" if stopped else "ok", "last_audible_ms": reply.end_ms}
         marks += [Mark(reply.start_ms, kind, number) for kind in (Kind.SOUND_START, Kind.AUDIBLE)]
         for start_ms, end_ms in reply.pauses:
             marks += [Mark(start_ms, Kind.PAUSE, number), Mark(end_ms, Kind.RESUME, number)]
-        marks += [Mark(reply.end_ms, Kind.CANCEL, number)] * stopped
+        marks += [Mark(reply.end_ms, Kind.CANCEL, number)] if stopped else []
         marks += [
             Mark(reply.end_ms, Kind.SOUND_END, number, data=ending),
             Mark(reply.end_ms, Kind.DONE, number),
@@ -97,8 +97,8 @@ def call_marks(
     return [*sorted(marks, key=lambda mark: mark.at_ms), Mark(length_ms, Kind.CALL_END)]
 
 
-def _replies(agent: Sequence[Segment], speech: Sequence[Segment]) -> list[Reply]:
-    replies = [Reply(one.start_ms, one.end_ms) for one in agent[:1]]
+def _replies(agent: Sequence[Segment], speech: Sequence[Segment]) -> list[ReplySpan]:
+    replies = [ReplySpan(one.start_ms, one.end_ms) for one in agent[:1]]
     phrases = group_turns(speech, PHRASE_GAP_MS)
     for before, after in pairwise(agent):
         gap_ms = after.start_ms - before.end_ms
@@ -112,7 +112,7 @@ def _replies(agent: Sequence[Segment], speech: Sequence[Segment]) -> list[Reply]
             reply = replies.pop()
             waited = any(one.start_ms < before.end_ms and one.end_ms <= after.start_ms for one in between)
             pauses = reply.pauses + ((before.end_ms, after.start_ms),) * waited
-            replies.append(Reply(reply.start_ms, after.end_ms, pauses))
+            replies.append(ReplySpan(reply.start_ms, after.end_ms, pauses))
         else:
-            replies.append(Reply(after.start_ms, after.end_ms))
+            replies.append(ReplySpan(after.start_ms, after.end_ms))
     return replies

@@ -14,12 +14,12 @@ _FLOOR_FRAMES = 500
 # An agent's stream can start a moment after the call, so silence before this says nothing of its noise.
 _STARTING_MS = 1000
 # Anything steady that is louder than this is a voice or a test tone, and not the line.
-_LOUDEST_FLOOR_DBFS = -30
+_MAX_FLOOR_DBFS = -30
 _SILENT_DBFS = -100
 
 
 @dataclass
-class _Reply:
+class _OpenReply:
     number: int
     start_ms: float
     last_ms: float
@@ -27,7 +27,7 @@ class _Reply:
     cleared: list[tuple[float, bool]] = field(default_factory=list)
 
 
-class Ear:
+class ReplyDetector:
     def __init__(self, sink: MarkSink, reply_end_ms: float) -> None:
         self._sink = sink
         self._reply_end_ms = reply_end_ms
@@ -36,7 +36,7 @@ class Ear:
         self._quiet: deque[float] = deque(maxlen=_FLOOR_FRAMES)
         self._threshold = AUDIBLE_DBFS
         self._loud = 0
-        self._reply: _Reply | None = None
+        self._reply: _OpenReply | None = None
         self._sounds: deque[Mark] = deque(maxlen=8)
 
     @property
@@ -50,7 +50,7 @@ class Ear:
         if self._reply:
             self._reply.cleared.append((at_ms, dropped_audio))
 
-    def hear(self, pcm: Pcm, lost: bool = False) -> None:
+    def on_audio(self, pcm: Pcm, lost: bool = False) -> None:
         levels = window_dbfs(to_audio(pcm)).tolist()
         if not lost:
             self._follow_floor(sorted(levels)[len(levels) // 2])
@@ -86,7 +86,7 @@ class Ear:
             self._quiet.append(level)
             if starting or self._now_ms % 500 == 0:
                 floor = float(np.percentile(self._quiet, 20))
-                floor = floor if floor < _LOUDEST_FLOOR_DBFS else _SILENT_DBFS
+                floor = floor if floor < _MAX_FLOOR_DBFS else _SILENT_DBFS
                 self._threshold = max(AUDIBLE_DBFS, floor + recording_marks.OVER_FLOOR_DB)
 
     def _on_sound(self, start_ms: float) -> None:
@@ -104,11 +104,11 @@ class Ear:
                 self._mark(reply, Kind.PAUSE, reply.last_ms)
                 self._mark(reply, Kind.RESUME, start_ms)
         if self._reply is None:
-            self._reply = _Reply(next(self.numbers), start_ms, start_ms)
+            self._reply = _OpenReply(next(self.numbers), start_ms, start_ms)
             self._mark(self._reply, Kind.SOUND_START, start_ms)
             self._mark(self._reply, Kind.AUDIBLE, start_ms)
 
-    def _stopped_by(self, reply: _Reply, sound: Mark) -> bool:
+    def _stopped_by(self, reply: _OpenReply, sound: Mark) -> bool:
         """From outside, a reply that ends by itself just after the caller starts looks the same."""
         onset_ms, end_ms = sound.data["onset_ms"], sound.data["end_ms"]
         if end_ms <= reply.start_ms:
@@ -116,10 +116,10 @@ class Ear:
         if any(dropped and at_ms >= sound.at_ms for at_ms, dropped in reply.cleared):
             return True
         latest_ms = min(
-            max(onset_ms, reply.start_ms) + recording_marks.SLOWEST_STOP_MS,
+            max(onset_ms, reply.start_ms) + recording_marks.MAX_STOP_MS,
             end_ms + recording_marks.STOP_AFTER_SOUND_MS,
         )
         return bool(onset_ms < reply.last_ms <= latest_ms)
 
-    def _mark(self, reply: _Reply, kind: Kind, at_ms: float, **data: object) -> None:
+    def _mark(self, reply: _OpenReply, kind: Kind, at_ms: float, **data: object) -> None:
         self._sink(Mark(at_ms, kind, reply.number, data=data))

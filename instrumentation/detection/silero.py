@@ -14,11 +14,11 @@ WINDOW_MS = 32
 _CONTEXT = 64
 # Silero misses quiet speech, so recordings are brought to this peak first, within reason.
 _PEAK = 0.5
-_MOST_GAIN = 300.0
+_MAX_GAIN = 300.0
 
 
 def gain_for(peak: float) -> float:
-    return _PEAK / max(peak, _PEAK / _MOST_GAIN)
+    return _PEAK / max(peak, _PEAK / _MAX_GAIN)
 
 
 def in_whole(blocks: Iterable[Audio], size: int) -> Iterator[Audio]:

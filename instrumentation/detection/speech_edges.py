@@ -13,8 +13,8 @@ TURN_PAUSE_MS = 1500.0
 
 # Silero's probability to enter speech and to leave it, and the shortest pause and speech that count.
 _ENTER, _LEAVE = 0.5, 0.35
-_SHORTEST_PAUSE_MS = 90
-_SHORTEST_SPEECH_MS = 90
+_MIN_PAUSE_MS = 90
+_MIN_SPEECH_MS = 90
 
 _HOP_MS = 10
 _HOP = _HOP_MS * SAMPLES_PER_MS
@@ -52,12 +52,10 @@ def group_turns(segments: Iterable[Segment], pause_ms: float = TURN_PAUSE_MS) ->
     return turns
 
 
-def find_speech(read: Callable[[], Iterable[Audio]], least_peak: float = 0.0) -> list[Segment]:
+def find_speech(read: Callable[[], Iterable[Audio]], min_peak: float = 0.0) -> list[Segment]:
     """`read` gives the mono audio in blocks, at the call's rate. It is called twice."""
     levels, peak = _band_levels(read())
-    return refine(
-        rough_segments(silero.probabilities(read(), silero.gain_for(max(peak, least_peak)))), levels
-    )
+    return refine(rough_segments(silero.probabilities(read(), silero.gain_for(max(peak, min_peak)))), levels)
 
 
 def rough_segments(probabilities: Audio) -> list[Segment]:
@@ -69,8 +67,8 @@ def rough_segments(probabilities: Audio) -> list[Segment]:
         elif start is not None and probability < _LEAVE:
             found.append(Segment(start * silero.WINDOW_MS, index * silero.WINDOW_MS))
             start = None
-    joined = group_turns(found, _SHORTEST_PAUSE_MS)
-    return [segment for segment in joined if segment.end_ms - segment.start_ms >= _SHORTEST_SPEECH_MS]
+    joined = group_turns(found, _MIN_PAUSE_MS)
+    return [segment for segment in joined if segment.end_ms - segment.start_ms >= _MIN_SPEECH_MS]
 
 
 def refine(rough: list[Segment], levels: Audio) -> list[Segment]:
@@ -88,7 +86,7 @@ def refine(rough: list[Segment], levels: Audio) -> list[Segment]:
         finish = _place_end(levels, quiet, start, end, _END_RANGE_MS)
         if finish > onset:
             refined.append(Segment(float(onset * _HOP_MS), float(finish * _HOP_MS)))
-    return group_turns(refined, _SHORTEST_PAUSE_MS)
+    return group_turns(refined, _MIN_PAUSE_MS)
 
 
 def _is_just_noise(levels: Audio, quiet: NDArray[np.bool_], start: int, end: int) -> bool:

@@ -17,7 +17,7 @@ _LEAD_IN_MS = 150.0
 
 
 @dataclass(frozen=True)
-class Reply:
+class ReplySpan:
     """From its first audible sample to its last; infinity while it is still playing."""
 
     start_ms: float
@@ -27,7 +27,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Sound:
+class CallerSound:
     speech: Segment
     backchannel: bool = False
 
@@ -44,19 +44,19 @@ class Sound:
         return Mark(at_ms, Kind.CALLER, request_id=new_request_id(), data={**details, **more})
 
 
-def sounded_ms(replies: Sequence[Reply], since_ms: float, until_ms: float) -> float:
+def sounded_ms(replies: Sequence[ReplySpan], since_ms: float, until_ms: float) -> float:
     """How long replies that began in this time have sounded within it. `replies` are in order."""
     first, last = (bisect_left(replies, ms, key=lambda reply: reply.start_ms) for ms in (since_ms, until_ms))
     return sum(min(reply.end_ms, until_ms) - reply.start_ms for reply in replies[first:last])
 
 
-def continues(turn: Segment, onset_ms: float, replies: Sequence[Reply]) -> bool:
+def continues(turn: Segment, onset_ms: float, replies: Sequence[ReplySpan]) -> bool:
     # Only since the last words: an early reply that has been talked over is no longer in the way.
     return onset_ms - turn.end_ms < TURN_PAUSE_MS and sounded_ms(replies, turn.end_ms, onset_ms) < SOUNDED_MS
 
 
-def find_sounds(segments: Sequence[Segment], replies: Sequence[Reply]) -> list[Sound]:
-    sounds: list[Sound] = []
+def find_sounds(segments: Sequence[Segment], replies: Sequence[ReplySpan]) -> list[CallerSound]:
+    sounds: list[CallerSound] = []
     for segment in segments:
         last = sounds[-1] if sounds else None
         if last and last.backchannel:
@@ -71,15 +71,15 @@ def find_sounds(segments: Sequence[Segment], replies: Sequence[Reply]) -> list[S
         reply = _playing(replies, segment.start_ms)
         short = segment.end_ms - segment.start_ms <= BACKCHANNEL_MS
         outlasted = reply is not None and reply.end_ms > segment.end_ms + _OUTLAST_MS
-        sounds.append(Sound(segment, _paused_for(segment, reply) or (short and outlasted)))
+        sounds.append(CallerSound(segment, _paused_for(segment, reply) or (short and outlasted)))
     return sounds
 
 
-def _playing(replies: Sequence[Reply], at_ms: float) -> Reply | None:
+def _playing(replies: Sequence[ReplySpan], at_ms: float) -> ReplySpan | None:
     index = bisect_left(replies, at_ms, key=lambda reply: reply.start_ms) - 1
     return replies[index] if index >= 0 and at_ms < replies[index].end_ms else None
 
 
-def _paused_for(segment: Segment, reply: Reply | None) -> bool:
+def _paused_for(segment: Segment, reply: ReplySpan | None) -> bool:
     """Whether the reply waited for this sound to end, and went on."""
     return reply is not None and any(start < segment.end_ms <= end for start, end in reply.pauses)

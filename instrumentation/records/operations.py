@@ -13,7 +13,7 @@ _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class _Work:
+class _OperationMarks:
     service: str
     piece: int
     # The mark that opened the piece, which has its input.
@@ -49,7 +49,7 @@ def operations_of(attempt: Attempt, used: bool, now_ms: float) -> list[Operation
     return operations
 
 
-def _work(attempt: Attempt, now_ms: float) -> Iterator[_Work]:
+def _work(attempt: Attempt, now_ms: float) -> Iterator[_OperationMarks]:
     """Work that has no end mark, as in a killed run, counts as cancelled at `now_ms`."""
     handovers = {
         (mark.data["service"], mark.data.get("chunk", 0)): mark for mark in attempt.every(Kind.FALLBACK)
@@ -59,11 +59,11 @@ def _work(attempt: Attempt, now_ms: float) -> Iterator[_Work]:
         for piece, start in enumerate(attempt.every(start_kind)):
             end = ends[piece] if piece < len(ends) else Mark(now_ms, end_kind)
             if handover := handovers.get((service, piece)):
-                yield _Work(service, piece, start, start, handover)
-            yield _Work(service, piece, start, handover or start, end)
+                yield _OperationMarks(service, piece, start, start, handover)
+            yield _OperationMarks(service, piece, start, handover or start, end)
 
 
-def _timings(work: _Work, attempt: Attempt) -> Timings:
+def _timings(work: _OperationMarks, attempt: Attempt) -> Timings:
     start_ms, data = work.start.at_ms, work.end.data
 
     def first_ms(kind: Kind) -> float | None:
@@ -95,7 +95,7 @@ def _timings(work: _Work, attempt: Attempt) -> Timings:
     }
 
 
-def _usage(work: _Work) -> dict[str, float]:
+def _usage(work: _OperationMarks) -> dict[str, float]:
     """A request that failed is taken to cost nothing, but audio that was streamed has been sent."""
     data, opening = work.end.data, work.opening.data
     if data.get("streamed_s") is not None:

@@ -47,7 +47,7 @@ KINDS = {
 _OWN_FIELDS = {name for kind in KINDS.values() for name in (*kind.figures, *kind.details)} - {"total_ms"}
 
 
-class Level(Record):
+class LoadLevel(Record):
     """How hard a target is pushed: a closed loop, or an open one."""
 
     concurrency: int | None = None
@@ -57,10 +57,10 @@ class Level(Record):
     @property
     def name(self) -> str:
         load = f"{self.rate:g}/s" if self.rate else f"{self.concurrency} at once"
-        return load + ", cold" * (self.connection == "cold")
+        return load + (", cold" if self.connection == "cold" else "")
 
 
-class RequestRecord(Level):
+class RequestRecord(LoadLevel):
     request: int
     request_id: str
     target: str

@@ -87,7 +87,7 @@ class Fallback(Record):
     cause: str
 
 
-class Aside(Record):
+class FillerOrGreeting(Record):
     """A filler or a greeting: something said that is not the answer."""
 
     start_ms: float
@@ -134,8 +134,8 @@ class TurnRecord(Record):
     barge_in: BargeIn | None = None
     speculation: Speculation | None = None
     fallbacks: list[Fallback] = []
-    filler: Aside | None = None
-    greeting: Aside | None = None
+    filler: FillerOrGreeting | None = None
+    greeting: FillerOrGreeting | None = None
     usage: Usage | None = None
     decision: str | None = None
     reference: str | None = None

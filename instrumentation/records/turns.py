@@ -10,8 +10,8 @@ from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
 from turnscope.instrumentation.records.operations import operations_of
 from turnscope.instrumentation.records.overlaps import measure_overlaps
 from turnscope.instrumentation.records.turn_record import (
-    Aside,
     Fallback,
+    FillerOrGreeting,
     Operation,
     Outcome,
     Speculation,
@@ -107,12 +107,14 @@ def _reply_fields(
 ) -> dict[str, Any]:
     speech_end_ms = turn.caller.data["end_ms"]
     waits = answer.waits(speech_end_ms, first_audio_ms, turn.caller.data.get("uplink_ms", 0))
-    filler: Aside | None = None
+    filler: FillerOrGreeting | None = None
     answer_at_ms: float | None = first_audio_ms
     if answer.at(Kind.FILLER) is not None:
         answer_at_ms = answer.at(Kind.ANSWER)
         until_ms = answer_at_ms or answer.get(Kind.SOUND_END, "last_audible_ms") or first_audio_ms
-        filler = Aside(start_ms=first_audio_ms, end_ms=until_ms, text=answer.get(Kind.FILLER, "text"))
+        filler = FillerOrGreeting(
+            start_ms=first_audio_ms, end_ms=until_ms, text=answer.get(Kind.FILLER, "text")
+        )
     speech_marks = [mark for mark in turn.listening if mark.kind is Kind.SPEECH]
     talked_over = [measure_overlaps(reply, turn.sounds, speech_marks) for reply in replies]
     note = None
@@ -135,11 +137,13 @@ def _reply_fields(
     }
 
 
-def _greeting(attempts: Sequence[Attempt]) -> Aside | None:
+def _greeting(attempts: Sequence[Attempt]) -> FillerOrGreeting | None:
     for attempt in attempts:
         if (start_ms := attempt.at(Kind.AUDIBLE)) is not None:
             end_ms = attempt.get(Kind.SOUND_END, "last_audible_ms") or start_ms
-            return Aside(start_ms=start_ms, end_ms=end_ms, text=attempt.get(Kind.SOUND_END, "text"))
+            return FillerOrGreeting(
+                start_ms=start_ms, end_ms=end_ms, text=attempt.get(Kind.SOUND_END, "text")
+            )
     return None
 
 

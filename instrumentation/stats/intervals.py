@@ -12,8 +12,8 @@ Floats = NDArray[np.float64]
 # Of each row.
 Statistic = Callable[[Floats], Floats]
 
-FEWEST = 3
-_RESAMPLES, _FEWEST_RESAMPLES, _MOST_DRAWS = 2000, 200, 1_000_000
+MIN_INTERVAL_SAMPLES = 3
+_RESAMPLES, _MIN_RESAMPLES, _MAX_DRAWS = 2000, 200, 1_000_000
 _TRIM = 0.1
 _Z = 1.96
 
@@ -63,7 +63,7 @@ def difference(before: Sequence[float], after: Sequence[float], statistic: Stati
     return _around(new - old, news - olds, min(len(before), len(after)))
 
 
-def chance_of_as_many(failed: int, count: int, others_failed: int, others: int) -> float:
+def fisher_exact_p(failed: int, count: int, others_failed: int, others: int) -> float:
     """Fisher's exact test: the chance that this group has so many of the failures, if both are alike."""
     total = failed + others_failed
     ways = sum(comb(count, own) * comb(others, total - own) for own in range(failed, min(total, count) + 1))
@@ -71,7 +71,7 @@ def chance_of_as_many(failed: int, count: int, others_failed: int, others: int) 
 
 
 def _resamples(size: int) -> int:
-    return min(max(_MOST_DRAWS // size, _FEWEST_RESAMPLES), _RESAMPLES)
+    return min(max(_MAX_DRAWS // size, _MIN_RESAMPLES), _RESAMPLES)
 
 
 def _bootstrap(
@@ -83,7 +83,7 @@ def _bootstrap(
 
 
 def _around(estimate: float, resampled: Floats, count: int) -> Interval:
-    if count < FEWEST:
+    if count < MIN_INTERVAL_SAMPLES:
         return Interval(estimate=round(estimate, 2))
     # A plain percentile interval is too narrow for few samples. This widens it to Student's t.
     freedom = count - 1

@@ -11,7 +11,7 @@ from turnscope.instrumentation.records.turn_record import Record
 MIN_SAMPLES = {"p50": 3, "p90": 10, "p95": 20, "p99": 100}
 
 
-class Spread(Record):
+class Percentiles(Record):
     n: int
     mean: float | None = None
     p50: float | None = None
@@ -21,14 +21,14 @@ class Spread(Record):
     too_few: list[str] = []
 
 
-def spread(samples: Iterable[float | None]) -> Spread:
+def percentiles(samples: Iterable[float | None]) -> Percentiles:
     values = [sample for sample in samples if sample is not None]
     if not values:
-        return Spread(n=0)
+        return Percentiles(n=0)
     found = np.percentile(values, [int(name[1:]) for name in MIN_SAMPLES])
     # Ratios need more places than milliseconds do.
     places = 4 if max(values) < 10 else 2
-    return Spread(
+    return Percentiles(
         n=len(values),
         mean=round(float(np.mean(values)), places),
         too_few=[name for name, needed in MIN_SAMPLES.items() if len(values) < needed],

@@ -8,7 +8,7 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
-from turnscope.instrumentation.stats.percentiles import Spread, spread
+from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 
 K = TypeVar("K")
 
@@ -26,11 +26,11 @@ class Group(Record):
     failed: int
     requests_per_s: float | None
     most_in_flight: int
-    figures: dict[str, Spread]
-    by_prompt: dict[str, dict[str, Spread]]
+    figures: dict[str, Percentiles]
+    by_prompt: dict[str, dict[str, Percentiles]]
     # The headline figure on `reused` connections and on `new` ones.
-    by_connection: dict[str, Spread]
-    server: dict[str, Spread]
+    by_connection: dict[str, Percentiles]
+    server: dict[str, Percentiles]
     wer: float | None = None
     early_reply_share: float | None = None
     underrun_share: float | None = None
@@ -94,9 +94,9 @@ def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[s
 def _group(kind: str, records: Sequence[RequestRecord]) -> Group:
     timed = [record for record in records if record.timed]
 
-    def figures(chosen: Sequence[RequestRecord]) -> dict[str, Spread]:
-        names = ("connect_ms", *KINDS[kind].figures, *["queue_ms"] * bool(records[0].rate))
-        return {name: spread(getattr(record, name) for record in chosen) for name in names}
+    def figures(chosen: Sequence[RequestRecord]) -> dict[str, Percentiles]:
+        names = ("connect_ms", *KINDS[kind].figures, *(["queue_ms"] if records[0].rate else []))
+        return {name: percentiles(getattr(record, name) for record in chosen) for name in names}
 
     def share(flags: Sequence[int | None]) -> float | None:
         known = [flag > 0 for flag in flags if flag is not None]
@@ -104,7 +104,7 @@ def _group(kind: str, records: Sequence[RequestRecord]) -> Group:
 
     by_connection = grouped(timed, lambda record: "reused" if record.connect_ms is None else "new")
     names = dict.fromkeys(name for record in timed for name in record.server if "id" not in name.split("-"))
-    server = {name: spread(_number(record.server.get(name)) for record in timed) for name in names}
+    server = {name: percentiles(_number(record.server.get(name)) for record in timed) for name in names}
     words = sum(record.reference_words or 0 for record in timed)
     return Group(
         target=records[0].target,
@@ -116,7 +116,7 @@ def _group(kind: str, records: Sequence[RequestRecord]) -> Group:
         figures=figures(timed),
         by_prompt={name: figures(own) for name, own in grouped(timed, lambda record: record.prompt).items()},
         by_connection={
-            name: spread(getattr(record, KINDS[kind].headline) for record in own)
+            name: percentiles(getattr(record, KINDS[kind].headline) for record in own)
             for name, own in by_connection.items()
         },
         server={name: values for name, values in server.items() if values.n},
@@ -169,9 +169,7 @@ def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
             verdict = "no answers"
         elif rank == 1:
             verdict = "fastest"
-        elif (
-            intervals.chance_of_as_many(own.count(None), len(own), best.count(None), len(best)) < _SIGNIFICANT
-        ):
+        elif intervals.fisher_exact_p(own.count(None), len(own), best.count(None), len(best)) < _SIGNIFICANT:
             verdict = "fails more"
         elif behind is None or behind.low is None:
             verdict = "too few samples"
@@ -200,9 +198,9 @@ def _client_warnings(
                 "figures. Lower the load, or probe from a machine that is less busy."
             )
     for (target, level), records in groups.items():
-        most = max(record.in_flight for record in records)
-        if most < (records[0].concurrency or 0):
-            yield f"{target} never had more than {most} in flight at {level}. Raise --requests or --duration."
+        peak = max(record.in_flight for record in records)
+        if peak < (records[0].concurrency or 0):
+            yield f"{target} never had more than {peak} in flight at {level}. Raise --requests or --duration."
 
 
 def _server_warnings(records: Sequence[RequestRecord], headline: str) -> Iterable[str]:
@@ -215,7 +213,7 @@ def _server_warnings(records: Sequence[RequestRecord], headline: str) -> Iterabl
             )
         first = own[0]
         like = [one for one in own[1:] if one.ok and (one.prompt, one.name) == (first.prompt, first.name)]
-        usual = spread(getattr(one, headline) for one in like or own[1:] if one.ok).p50
+        usual = percentiles(getattr(one, headline) for one in like or own[1:] if one.ok).p50
         first_ms = getattr(first, headline) if first.ok else None
         if first_ms and usual is not None and first_ms > max(usual * _COLD_RATIO, usual + _COLD_MS):
             place = (

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from turnscope.instrumentation.records.cost import total_usage
 from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, Record, TurnRecord, Usage
-from turnscope.instrumentation.stats.percentiles import Spread, spread
+from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 
@@ -19,7 +19,7 @@ class WordErrors(Record):
 class SpeculationTotals(Record):
     turns: int
     hits: int
-    saved_ms: Spread
+    saved_ms: Percentiles
     discarded: int
     wasted_ms: float
 
@@ -27,16 +27,16 @@ class SpeculationTotals(Record):
 class Summary(Record):
     turns: int
     outcomes: dict[str, int]
-    latency_ms: Spread
-    answer_ms: Spread
-    stages: dict[str, Spread]
+    latency_ms: Percentiles
+    answer_ms: Percentiles
+    stages: dict[str, Percentiles]
     largest_stage: str | None
-    services: dict[str, Spread]
+    services: dict[str, Percentiles]
     early_reply_turns: int
     early_reply_share: float | None
     underrun_turns: int
     barge_ins: int
-    stop_ms: Spread
+    stop_ms: Percentiles
     overlaps: dict[str, int]
     unexpected_overlaps: int
     wer: WordErrors | None
@@ -62,7 +62,7 @@ def slowest(records: Iterable[TurnRecord]) -> TurnRecord | None:
 
 def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     timed = [record for record in records if is_timed(record)]
-    stages = {stage: spread(record.stages.get(stage) for record in timed) for stage in STAGES}
+    stages = {stage: percentiles(record.stages.get(stage) for record in timed) for stage in STAGES}
     stages = {stage: values for stage, values in stages.items() if values.n}
     seen = [stage for stage in stages if stage != "other"]
     overlaps = [overlap for record in records for overlap in record.overlaps]
@@ -74,8 +74,8 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     return Summary(
         turns=len(records),
         outcomes={outcome: sum(record.outcome == outcome for record in records) for outcome in OUTCOMES},
-        latency_ms=spread(record.latency_ms for record in timed),
-        answer_ms=spread(record.answer_ms for record in timed),
+        latency_ms=percentiles(record.latency_ms for record in timed),
+        answer_ms=percentiles(record.answer_ms for record in timed),
         stages=stages,
         largest_stage=max(stages, key=lambda stage: stages[stage].p50 or 0) if seen else None,
         services=_services(timed),
@@ -83,7 +83,7 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
         early_reply_share=round(early / len(records), 4) if records else None,
         underrun_turns=sum((record.underrun_ms or 0) > 50 for record in records),
         barge_ins=len(barge_ins),
-        stop_ms=spread(barge_in.stop_ms for barge_in in barge_ins),
+        stop_ms=percentiles(barge_in.stop_ms for barge_in in barge_ins),
         overlaps={
             result: count
             for result in ("stopped", "resumed", "ignored", "finished")
@@ -106,14 +106,14 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     )
 
 
-def _services(records: Sequence[TurnRecord]) -> dict[str, Spread]:
+def _services(records: Sequence[TurnRecord]) -> dict[str, Percentiles]:
     samples: dict[str, list[float]] = {}
     for record in records:
         for service, timings in record.services.items():
             for name, value in timings.items():
                 if value is not None and not isinstance(value, bool):
                     samples.setdefault(f"{service}.{name}", []).append(value)
-    return {name: spread(values) for name, values in samples.items()}
+    return {name: percentiles(values) for name, values in samples.items()}
 
 
 def _word_errors(records: Sequence[TurnRecord], language: str) -> WordErrors | None:
@@ -138,7 +138,7 @@ def _speculation(records: Sequence[TurnRecord]) -> SpeculationTotals | None:
     return SpeculationTotals(
         turns=len(found),
         hits=sum(one.hit for one in found),
-        saved_ms=spread(one.saved_ms for one in found if one.hit),
+        saved_ms=percentiles(one.saved_ms for one in found if one.hit),
         discarded=sum(one.discarded for one in found),
         wasted_ms=round(sum(one.wasted_ms for one in found), 2),
     )

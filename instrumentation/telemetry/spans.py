@@ -44,7 +44,7 @@ def span_id(request_id: str, key: str) -> str:
 
 
 def operation_key(service: str, attempt: int, piece: int = 0, fallback: bool = False) -> str:
-    return f"{service}/{attempt}/{piece}" + "/fallback" * fallback
+    return f"{service}/{attempt}/{piece}" + ("/fallback" if fallback else "")
 
 
 def build_trace(record: TurnRecord, context: TraceContext) -> Json:
@@ -152,7 +152,9 @@ def _add_operation(trace: Trace, root: str, operation: Operation) -> None:
     if operation.service == "tool":
         attributes |= {names.OPERATION: name, names.TOOL: operation.text}
         name = f"{name} {operation.text}"
-    elif service := trace.context.services.get(operation.service + ".fallback" * operation.fallback):
+    elif service := trace.context.services.get(
+        operation.service + (".fallback" if operation.fallback else "")
+    ):
         provider, model = service
         attributes |= {names.OPERATION: name, names.PROVIDER: provider, names.MODEL: model}
         name = f"{name} {model or provider}"

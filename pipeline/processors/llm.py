@@ -19,15 +19,15 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.pipeline.frames import ReadAheadFrame, tag, tag_of
-from turnscope.pipeline.processors.service import ServiceStage
+from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.deadlines import with_deadline
-from turnscope.pipeline.providers.interfaces import Message, Request, Responder, Usage
+from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request, TokenUsage
 from turnscope.pipeline.service_settings import LlmSettings
 
 
-class LlmStage(ServiceStage[Responder]):
-    def __init__(self, responder: Responder, fallback: Responder | None, settings: LlmSettings) -> None:
-        super().__init__("llm", settings, responder, fallback)
+class LlmProcessor(ServiceProcessor[LlmProvider]):
+    def __init__(self, llm: LlmProvider, fallback: LlmProvider | None, settings: LlmSettings) -> None:
+        super().__init__("llm", settings, llm, fallback)
         self._settings = settings
         self._requests: dict[int | None, asyncio.Task[None]] = {}
         self._reading: asyncio.Task[None] | None = None
@@ -47,15 +47,15 @@ class LlmStage(ServiceStage[Responder]):
             self.abandon(self._requests.get(tag_of(frame).attempt))
 
     async def _respond(self, messages: Sequence[Message], request: Request) -> None:
-        usage = Usage(None, None)
+        usage = TokenUsage(None, None)
 
-        async def stream_reply(responder: Responder, request: Request, timeout_ms: float) -> None:
+        async def stream_reply(llm: LlmProvider, request: Request, timeout_ms: float) -> None:
             nonlocal usage
-            usage = Usage(None, None)
-            stream = with_deadline(responder.respond(messages, request), timeout_ms)
+            usage = TokenUsage(None, None)
+            stream = with_deadline(llm.respond(messages, request), timeout_ms)
             async with contextlib.aclosing(stream):
                 async for item in stream:
-                    if isinstance(item, Usage):
+                    if isinstance(item, TokenUsage):
                         usage = item
                     else:
                         kind = LLMThoughtTextFrame if item.reasoning else LLMTextFrame

@@ -7,7 +7,7 @@ from pipecat.frames.frames import Frame
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.instrumentation.marks.kinds import Kind, MarkSink
-from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import (
     FallbackFrame,
     PauseFrame,
@@ -28,7 +28,7 @@ _STATE_CHANGES: dict[type[Frame], dict[str, bool]] = {
 }
 
 
-class OutputStage(Stage):
+class OutputProcessor(DirectProcessor):
     """Pipecat's own output transport rebuilds audio without its tags, and can neither pause nor flush."""
 
     def __init__(self, playout: Playout, catch_up: Callable[[], None], sink: MarkSink) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from turnscope.instrumentation.marks.kinds import Kind
-from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import FallbackFrame, tag
 from turnscope.pipeline.providers.deadlines import Ending, operation
 from turnscope.pipeline.providers.interfaces import Request, Service
@@ -14,7 +14,7 @@ from turnscope.pipeline.service_settings import ServiceSettings
 S = TypeVar("S", bound=Service)
 
 
-class ServiceStage(Stage, Generic[S]):
+class ServiceProcessor(DirectProcessor, Generic[S]):
     """A stage around a service, and the fallback that does its work when it fails."""
 
     def __init__(self, name: str, settings: ServiceSettings, primary: S, fallback: S | None) -> None:

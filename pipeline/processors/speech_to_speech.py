@@ -17,7 +17,7 @@ from pipecat.processors.frame_processor import FrameDirection
 from turnscope.core.audio_format import RATE
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.kinds import Kind, new_request_id
-from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import NoteFrame, tag, tag_of
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
@@ -43,7 +43,7 @@ class _Response:
     generating: bool = True
 
 
-class RealtimeStage(Stage):
+class RealtimeProcessor(DirectProcessor):
     def __init__(self, stack: RealtimeStack, playout: Playout, catch_up: Callable[[], None]) -> None:
         super().__init__()
         self._client, self._settings = stack.client, stack.settings

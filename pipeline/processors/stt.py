@@ -18,58 +18,58 @@ from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio, window_dbfs
 from turnscope.pipeline.frames import ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
-from turnscope.pipeline.processors.service import ServiceStage
-from turnscope.pipeline.providers.interfaces import Request, Transcriber, Transcript
+from turnscope.pipeline.processors.service import ServiceProcessor
+from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
 from turnscope.pipeline.service_settings import SttSettings
 
 _BYTES_PER_MS = SAMPLES_PER_MS * 2
 # Kept from before the VAD's own start time, since it fires after the first sound.
 _PRE_ROLL_MS = 300
 # Longer speech is cut at a quiet spot, and its start is transcribed for good while the caller talks on.
-_LONGEST_PIECE_MS = 12_000
-_SHORTEST_PIECE_MS = 4_000
+_MAX_PIECE_MS = 12_000
+_MIN_PIECE_MS = 4_000
 _QUIET_SPOT_MS = 200
 
 
 def next_cut(audio: Audio) -> int | None:
     """The quietest place at which to end the first piece, if the audio is too long to be one."""
-    if len(audio) <= _LONGEST_PIECE_MS * SAMPLES_PER_MS:
+    if len(audio) <= _MAX_PIECE_MS * SAMPLES_PER_MS:
         return None
-    start, window = _SHORTEST_PIECE_MS * SAMPLES_PER_MS, _QUIET_SPOT_MS * SAMPLES_PER_MS
-    levels = window_dbfs(audio[start : _LONGEST_PIECE_MS * SAMPLES_PER_MS - window], window)
+    start, window = _MIN_PIECE_MS * SAMPLES_PER_MS, _QUIET_SPOT_MS * SAMPLES_PER_MS
+    levels = window_dbfs(audio[start : _MAX_PIECE_MS * SAMPLES_PER_MS - window], window)
     return start + int(np.argmin(levels)) * window + window // 2
 
 
 @dataclass
-class _Piece:
+class _AudioPart:
     audio: Audio
     text: str | None = None
     draft: str = ""
 
 
 @dataclass
-class _Utterance:
+class _UtteranceAudio:
     number: int
     request_id: str
     pcm: bytearray = field(default_factory=bytearray)
-    earlier: list[_Piece] = field(default_factory=list)
+    earlier: list[_AudioPart] = field(default_factory=list)
     draft: str = ""
 
 
-class SttStage(ServiceStage[Transcriber]):
+class SttProcessor(ServiceProcessor[SttProvider]):
     def __init__(
         self,
-        transcriber: Transcriber,
-        fallback: Transcriber | None,
+        stt: SttProvider,
+        fallback: SttProvider | None,
         settings: SttSettings,
         vad_start_ms: float,
     ) -> None:
-        super().__init__("stt", settings, transcriber, fallback)
+        super().__init__("stt", settings, stt, fallback)
         self._streamed_bytes = 0
         self._settings = settings
         self._pre_roll_bytes = round(_PRE_ROLL_MS + vad_start_ms) * _BYTES_PER_MS
         self._pre_roll = bytearray()
-        self._utterance = _Utterance(-1, "")
+        self._utterance = _UtteranceAudio(-1, "")
         self._recording = False
         self._since_partial_ms: float | None = None
         self._partial: asyncio.Task[None] | None = None
@@ -77,15 +77,15 @@ class SttStage(ServiceStage[Transcriber]):
 
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
         if isinstance(frame, InputAudioRawFrame):
-            self._hear(frame.audio)
+            self._buffer(frame.audio)
             if self._primary.streams:
                 self._streamed_bytes += len(frame.audio)
-                await self._primary.hear(frame.audio)
+                await self._primary.on_audio(frame.audio)
         elif isinstance(frame, ListenFrame):
-            if afresh := frame.utterance != self._utterance.number:
-                self._utterance = _Utterance(frame.utterance, tag_of(frame).request_id or "")
+            if new_utterance := frame.utterance != self._utterance.number:
+                self._utterance = _UtteranceAudio(frame.utterance, tag_of(frame).request_id or "")
             self.get_ready()
-            await self._primary.speech_began(self._on_partial, afresh)
+            await self._primary.speech_began(self._on_partial, new_utterance)
             self._utterance.pcm += self._pre_roll
             self._pre_roll.clear()
             self._recording, self._since_partial_ms = True, 0
@@ -103,7 +103,7 @@ class SttStage(ServiceStage[Transcriber]):
         elif isinstance(frame, InterruptionFrame):
             self.abandon(self._finals.get(tag_of(frame).attempt))
 
-    def _hear(self, pcm: bytes) -> None:
+    def _buffer(self, pcm: bytes) -> None:
         if not self._recording:
             self._pre_roll += pcm
             del self._pre_roll[: -self._pre_roll_bytes]
@@ -112,7 +112,7 @@ class SttStage(ServiceStage[Transcriber]):
         if self._since_partial_ms is None or not self._primary.gives_partials:
             return
         self._since_partial_ms += len(pcm) / _BYTES_PER_MS
-        if len(self._utterance.pcm) > _LONGEST_PIECE_MS * _BYTES_PER_MS:
+        if len(self._utterance.pcm) > _MAX_PIECE_MS * _BYTES_PER_MS:
             self._cut_piece()
         due = 0 < self._settings.partial_ms <= self._since_partial_ms
         if due and (self._partial is None or self._partial.done()):
@@ -123,14 +123,14 @@ class SttStage(ServiceStage[Transcriber]):
         utterance = self._utterance
         audio = to_audio(bytes(utterance.pcm))
         cut = next_cut(audio) or len(audio)
-        utterance.earlier.append(_Piece(audio[:cut], draft=utterance.draft))
+        utterance.earlier.append(_AudioPart(audio[:cut], draft=utterance.draft))
         del utterance.pcm[: cut * 2]
         utterance.draft = ""
 
     async def _transcribe(
         self,
-        transcriber: Transcriber,
-        utterance: _Utterance,
+        stt: SttProvider,
+        utterance: _UtteranceAudio,
         request: Request,
         timeout_ms: float,
         final: bool,
@@ -139,7 +139,7 @@ class SttStage(ServiceStage[Transcriber]):
 
         async def ask(audio: Audio, draft: str) -> Transcript:
             async with asyncio.timeout(timeout_ms / 1000):
-                return await transcriber.transcribe(audio, request, draft, final)
+                return await stt.transcribe(audio, request, draft, final)
 
         for piece in earlier:
             if piece.text is None:
@@ -150,7 +150,7 @@ class SttStage(ServiceStage[Transcriber]):
         text = " ".join(filter(None, [*(piece.text for piece in earlier), last.text]))
         return replace(last, text=text)
 
-    async def _interim(self, utterance: _Utterance) -> None:
+    async def _interim(self, utterance: _UtteranceAudio) -> None:
         # A partial is a courtesy. Whatever is wrong with the service will show in the final.
         with contextlib.suppress(Exception):
             request, timeout_ms = Request(utterance.request_id), self._settings.timeout_ms
@@ -163,7 +163,7 @@ class SttStage(ServiceStage[Transcriber]):
             frame = tag(InterimTranscriptionFrame(text, "", ""), None, self._utterance.request_id)
             self.spawn(self.push_frame(frame))
 
-    async def _final(self, utterance: _Utterance, request: Request) -> None:
+    async def _final(self, utterance: _UtteranceAudio, request: Request) -> None:
         transcript = Transcript("")
         sent = {
             "audio_s": round(
@@ -171,9 +171,9 @@ class SttStage(ServiceStage[Transcriber]):
             )
         }
 
-        async def transcribe(transcriber: Transcriber, request: Request, timeout_ms: float) -> None:
+        async def transcribe(stt: SttProvider, request: Request, timeout_ms: float) -> None:
             nonlocal transcript
-            transcript = await self._transcribe(transcriber, utterance, request, timeout_ms, final=True)
+            transcript = await self._transcribe(stt, utterance, request, timeout_ms, final=True)
 
         def streamed() -> dict[str, float]:
             count, self._streamed_bytes = self._streamed_bytes, 0

@@ -22,9 +22,9 @@ from pipecat.processors.frame_processor import FrameDirection
 from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
 from turnscope.pipeline.chunker import Chunker, spoken_form
 from turnscope.pipeline.frames import FallbackFrame, ReplyCompleteFrame, tag, tag_of
-from turnscope.pipeline.processors.service import ServiceStage
+from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.deadlines import Ending, with_deadline
-from turnscope.pipeline.providers.interfaces import Request, Voice
+from turnscope.pipeline.providers.interfaces import Request, TtsProvider
 from turnscope.pipeline.service_settings import TtsSettings
 
 # For the wait until the next token, and for a longer piece than the last.
@@ -32,7 +32,7 @@ _SPARE_MS = 200
 
 
 @dataclass
-class _Reply:
+class _Synthesis:
     request: Request
     chunker: Chunker
     # None follows the last piece.
@@ -42,14 +42,18 @@ class _Reply:
     lead_ms: float | None = None
 
 
-class TtsStage(ServiceStage[Voice]):
+class TtsProcessor(ServiceProcessor[TtsProvider]):
     def __init__(
-        self, voice: Voice, fallback: Voice | None, settings: TtsSettings, queued_ms: Callable[[int], float]
+        self,
+        voice: TtsProvider,
+        fallback: TtsProvider | None,
+        settings: TtsSettings,
+        queued_ms: Callable[[int], float],
     ) -> None:
         super().__init__("tts", settings, voice, fallback)
         self._queued_ms = queued_ms
         self._settings = settings
-        self._reply: _Reply | None = None
+        self._reply: _Synthesis | None = None
         self._task: asyncio.Task[None] | None = None
 
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
@@ -59,7 +63,7 @@ class TtsStage(ServiceStage[Voice]):
         elif isinstance(frame, LLMFullResponseStartFrame):
             request = Request(found.request_id or "", found.attempt or 0)
             chunker = Chunker(self._settings.first_clause_words, self._settings.whole_reply)
-            self._reply = _Reply(request, chunker, trimming=self._settings.trim_silence)
+            self._reply = _Synthesis(request, chunker, trimming=self._settings.trim_silence)
             self._task = self.spawn(self._speak_reply(self._reply))
         elif reply is None or found.attempt != reply.request.attempt:
             return
@@ -76,13 +80,13 @@ class TtsStage(ServiceStage[Voice]):
             self._reply = None
             self.abandon(self._task)
 
-    def _hurried(self, reply: _Reply) -> list[str]:
+    def _hurried(self, reply: _Synthesis) -> list[str]:
         """A short first clause can end before the LLM has finished the sentence."""
         if not self._settings.first_clause_words or reply.lead_ms is None or not reply.pieces.empty():
             return []
         return reply.chunker.hurry() if self._queued_ms(reply.request.attempt) < reply.lead_ms else []
 
-    async def _speak_reply(self, reply: _Reply) -> None:
+    async def _speak_reply(self, reply: _Synthesis) -> None:
         request = reply.request
         while (piece := await reply.pieces.get()) is not None and reply is self._reply:
             # Once on the fallback, a reply keeps that voice.
@@ -95,14 +99,14 @@ class TtsStage(ServiceStage[Voice]):
             request = replace(request, chunk=request.chunk + 1)
         await self._push(ReplyCompleteFrame(), request)
 
-    async def _speak_piece(self, reply: _Reply, piece: str, request: Request) -> tuple[Ending, Request]:
+    async def _speak_piece(self, reply: _Synthesis, piece: str, request: Request) -> tuple[Ending, Request]:
         await self._push(
             TTSStartedFrame(), request, text=piece, **{"fallback": True} if request.fallback else {}
         )
         loop = asyncio.get_running_loop()
         first_audio_ms, reply.lead_ms, trimming = None, None, reply.trimming
 
-        async def speak(voice: Voice, request: Request, timeout_ms: float) -> None:
+        async def speak(voice: TtsProvider, request: Request, timeout_ms: float) -> None:
             nonlocal first_audio_ms
             started, first_audio_ms, reply.trimming = loop.time(), None, trimming
             blocks = with_deadline(voice.speak(spoken_form(piece), request), timeout_ms)

@@ -15,7 +15,7 @@ from pipecat.processors.frame_processor import FrameDirection
 from turnscope.core.audio_format import SAMPLES_PER_MS, to_audio
 from turnscope.instrumentation.marks.kinds import Kind, new_request_id
 from turnscope.pipeline import frames as ours
-from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import tag, tag_of
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.providers.interfaces import Transcript
@@ -53,7 +53,7 @@ class _Attempt:
     read_ahead: bool = False
 
 
-class TurnTaker(Stage):
+class TurnTaker(DirectProcessor):
     """Each silence opens an attempt. It is `_pending` until the turn is decided, then it is the `_reply`."""
 
     def __init__(
@@ -114,7 +114,8 @@ class TurnTaker(Stage):
         self._audio_ms += len(pcm) / 2 / SAMPLES_PER_MS
         self._recent += pcm
         del self._recent[: -SMART_TURN_SAMPLES * 2]
-        self._talked_ms += len(pcm) / 2 / SAMPLES_PER_MS * self._voiced
+        if self._voiced:
+            self._talked_ms += len(pcm) / 2 / SAMPLES_PER_MS
         if self._paused and self._talked_ms >= self._settings.barge_in.commit_ms:
             await self._interrupt()
         elif self._reply and not self._reply.read_ahead:
@@ -218,7 +219,7 @@ class TurnTaker(Stage):
         )
         if verdict is None and self._smart_turn and attempt.transcript:
             verdict = end_of_turn.judge_sound(await self._smart_turn.completeness(to_audio(pcm)), turn)
-        verdict = verdict or end_of_turn.Verdict(turn.silence_ms, "silence")
+        verdict = verdict or end_of_turn.TurnDecision(turn.silence_ms, "silence")
         wait_s = silent_since + verdict.silence_ms / 1000 - loop.time()
         if wait_s > 0:
             await asyncio.sleep(wait_s)

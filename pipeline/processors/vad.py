@@ -10,13 +10,13 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import SilenceHintFrame, SpeechResumedFrame
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.settings import VadSettings
 
 
-class VadStage(Stage):
+class VadProcessor(DirectProcessor):
     def __init__(self, settings: VadSettings, hint_ms: float | None) -> None:
         super().__init__()
         self._gate = VoiceGate(settings, hint_ms)

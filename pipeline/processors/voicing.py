@@ -37,8 +37,8 @@ class RecentSound:
     def stands_out(self, db: float) -> bool:
         return self._powers[-1] > 10 ** (db / 10) * float(np.median(self._powers))
 
-    def has_pitch(self, least: float) -> bool:
-        return periodicity(self._windows[-1]) >= least
+    def has_pitch(self, minimum: float) -> bool:
+        return periodicity(self._windows[-1]) >= minimum
 
     def is_loud_voice(self, db: float) -> bool:
         """Without Silero's suspicion a ring tone would do, and without a least level a trace of echo."""
@@ -46,5 +46,5 @@ class RecentSound:
             return False
         # The quietest tenth, since the rest may be the caller's own last sentence.
         floor = sorted(self._powers)[len(self._powers) // 10]
-        least = max(floor * 10 ** (db / 10), 10 ** (AUDIBLE_DBFS / 10))
-        return all(window.var() > least and periodicity(window) >= _PITCHED for window in self._windows)
+        minimum = max(floor * 10 ** (db / 10), 10 ** (AUDIBLE_DBFS / 10))
+        return all(window.var() > minimum and periodicity(window) >= _PITCHED for window in self._windows)

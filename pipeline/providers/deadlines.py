@@ -23,7 +23,7 @@ class Ending:
 @contextmanager
 def operation(service: str, timeout_ms: float, fallback: bool = False) -> Iterator[Ending]:
     """Absorbs a failure or a cancellation into the ending, so that the end frame is always pushed."""
-    ending, service = Ending(), service + ".fallback" * fallback
+    ending, service = Ending(), service + (".fallback" if fallback else "")
     try:
         yield ending
     except asyncio.CancelledError:

@@ -43,7 +43,7 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Usage:
+class TokenUsage:
     input_tokens: int | None
     output_tokens: int | None
     # Counted in output_tokens but never streamed, as hidden reasoning is.
@@ -71,16 +71,16 @@ class Service:
         yield self
 
 
-class Transcriber(Service, ABC):
+class SttProvider(Service, ABC):
     gives_partials = False
-    # It is given the whole call through `hear`, and `transcribe` only asks it to finish.
+    # It is given the whole call through `on_audio`, and `transcribe` only asks it to finish.
     streams = False
 
-    async def hear(self, pcm: bytes) -> None:
+    async def on_audio(self, pcm: bytes) -> None:
         """For one that streams."""
 
-    async def speech_began(self, on_partial: Callable[[str], None], afresh: bool) -> None:
-        """For one that streams. Unless `afresh`, the speech adds to the last utterance."""
+    async def speech_began(self, on_partial: Callable[[str], None], new_utterance: bool) -> None:
+        """For one that streams. Unless it is a `new_utterance`, the speech adds to the last utterance."""
 
     @abstractmethod
     async def transcribe(
@@ -92,15 +92,17 @@ class Transcriber(Service, ABC):
         """
 
 
-class Responder(Service, ABC):
+class LlmProvider(Service, ABC):
     @abstractmethod
-    def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]: ...
+    def respond(
+        self, messages: Sequence[Message], request: Request
+    ) -> AsyncGenerator[Token | TokenUsage]: ...
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         """Get ready for a request that will begin like `messages`, whose last may be unfinished."""
 
 
-class Voice(Service, ABC):
+class TtsProvider(Service, ABC):
     @abstractmethod
     def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
         """Blocks of mono audio at the call's rate."""

@@ -6,16 +6,16 @@ from typing import Any
 
 from turnscope.core.errors import InputError
 from turnscope.core.process import usable_cores
-from turnscope.pipeline.model_scheduler import Lane
+from turnscope.pipeline.model_scheduler import ModelScheduler
 from turnscope.pipeline.providers import simulated
-from turnscope.pipeline.providers.interfaces import Responder, Transcriber, Voice
+from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, TtsProvider
 from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.local.models import piper_voices, store
 from turnscope.pipeline.service_settings import LlmSettings, SttSettings
 from turnscope.pipeline.settings import AgentSettings
 
 # These models are small: more threads than this mostly wait for each other.
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Setup:
     # For a fallback, its own settings stand in its service's place.
     settings: AgentSettings
     seed: int
-    lane: Lane
+    scheduler: ModelScheduler
 
     @property
     def threads(self) -> int:
-        return self.settings.compute.threads or min(usable_cores(), _MOST_THREADS)
+        return self.settings.compute.threads or min(usable_cores(), _MAX_THREADS)
 
     @property
     def device(self) -> str:
@@ -49,7 +49,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Provider:
+class ProviderEntry:
     build: Callable[[Setup], Any]
     # Finds what it can before anything is downloaded or loaded.
     check: Callable[[AgentSettings], None] = lambda _: None
@@ -62,15 +62,15 @@ def _check_whisper(settings: AgentSettings) -> None:
     check_language(settings.stt.language)
 
 
-def _whisper(setup: Setup) -> Transcriber:
+def _whisper(setup: Setup) -> SttProvider:
     from turnscope.pipeline.providers.local.models import ct2, whisper_onnx
-    from turnscope.pipeline.providers.local.whisper import Runtime, WhisperTranscriber
+    from turnscope.pipeline.providers.local.whisper import WhisperRuntime, WhisperStt
     from turnscope.pipeline.providers.local.whisper_ct2 import FasterWhisper
     from turnscope.pipeline.providers.local.whisper_encoder import Encoder
     from turnscope.pipeline.providers.local.whisper_onnx import OnnxWhisper
 
     stt = setup.settings.stt
-    runtime: Runtime
+    runtime: WhisperRuntime
     if setup.wants_ctranslate2(stt):
         runtime = FasterWhisper(ct2.whisper_folder(str(stt.model)), stt.language, setup.threads, setup.device)
     else:
@@ -78,26 +78,26 @@ def _whisper(setup: Setup) -> Transcriber:
             str(stt.model), lambda new: Encoder(new, setup.threads).save_tail(new)
         )
         runtime = OnnxWhisper(folder, stt.language, setup.threads)
-    return WhisperTranscriber(runtime, stt, setup.lane)
+    return WhisperStt(runtime, stt, setup.scheduler)
 
 
-def _local_llm(setup: Setup) -> Responder:
+def _local_llm(setup: Setup) -> LlmProvider:
     from turnscope.pipeline.providers.local import llm as local
     from turnscope.pipeline.providers.local.chat_format import ChatFormat
     from turnscope.pipeline.providers.local.models import ct2, llama_onnx
 
     llm = setup.settings.llm
-    runtime: local.Runtime
+    runtime: local.LlmRuntime
     if setup.wants_ctranslate2(llm):
         chat = ChatFormat(folder := ct2.llama_folder(str(llm.model)))
         runtime = local.CTranslate2Runtime(folder, chat, setup.threads, setup.device)
     else:
         chat = ChatFormat(folder := llama_onnx.llama_folder(str(llm.model)))
         runtime = local.OnnxRuntime(folder, chat, setup.threads, reuse=llm.read_ahead)
-    return local.LocalResponder(runtime, chat, llm, setup.lane)
+    return local.LocalLlm(runtime, chat, llm, setup.scheduler)
 
 
-def _openai(service: str) -> Provider:
+def _openai(service: str) -> ProviderEntry:
     def check(settings: AgentSettings) -> None:
         if not settings.services[service].model:
             raise InputError(
@@ -108,48 +108,50 @@ def _openai(service: str) -> Provider:
     def build(setup: Setup) -> Any:
         from turnscope.pipeline.providers.openai import audio, chat
 
-        kinds = {"stt": audio.OpenAITranscriber, "llm": chat.OpenAIResponder, "tts": audio.OpenAIVoice}
+        kinds = {"stt": audio.OpenAIStt, "llm": chat.OpenAILlm, "tts": audio.OpenAITts}
         return kinds[service](setup.settings.services[service])
 
-    return Provider(build, check)
+    return ProviderEntry(build, check)
 
 
-def _pipecat(service: str) -> Provider:
+def _pipecat(service: str) -> ProviderEntry:
     def check(settings: AgentSettings) -> None:
-        from turnscope.pipeline.providers.pipecat.vendors import Recipe
+        from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
 
-        Recipe(service, settings.services[service])
+        ServiceFactory(service, settings.services[service])
 
     def build(setup: Setup) -> Any:
         from turnscope.pipeline.providers.pipecat import llm, stt, tts, vendors
 
-        kinds = {"stt": stt.HostedTranscriber, "llm": llm.HostedResponder, "tts": tts.HostedVoice}
-        return kinds[service](vendors.Recipe(service, setup.settings.services[service]))
+        kinds = {"stt": stt.PipecatStt, "llm": llm.PipecatLlm, "tts": tts.PipecatTts}
+        return kinds[service](vendors.ServiceFactory(service, setup.settings.services[service]))
 
-    return Provider(build, check)
+    return ProviderEntry(build, check)
 
 
-def _piper(setup: Setup) -> Voice:
-    from turnscope.pipeline.providers.local.piper import LocalVoice, PiperSynthesizer
+def _piper(setup: Setup) -> TtsProvider:
+    from turnscope.pipeline.providers.local.piper import PiperSynthesizer, PiperTts
 
     tts = setup.settings.tts
     folder = piper_voices.voice_folder(str(tts.model))
     synthesizer = PiperSynthesizer(folder, setup.threads, cuda=setup.settings.compute.device != "cpu")
-    return LocalVoice(synthesizer, tts.stream, setup.lane)
+    return PiperTts(synthesizer, tts.stream, setup.scheduler)
 
 
 PROVIDERS = {
-    ("stt", "local"): Provider(_whisper, _check_whisper),
-    ("stt", "sim"): Provider(lambda setup: simulated.SimulatedTranscriber(setup.settings.stt, setup.seed)),
-    ("llm", "local"): Provider(
+    ("stt", "local"): ProviderEntry(_whisper, _check_whisper),
+    ("stt", "sim"): ProviderEntry(lambda setup: simulated.SimulatedStt(setup.settings.stt, setup.seed)),
+    ("llm", "local"): ProviderEntry(
         _local_llm, lambda settings: store.check_name(str(settings.llm.model), "llm.model")
     ),
-    ("llm", "sim"): Provider(lambda setup: simulated.SimulatedResponder(setup.settings.llm, setup.seed)),
-    ("tts", "local"): Provider(_piper, lambda settings: piper_voices.check_name(str(settings.tts.model))),
-    ("tts", "sim"): Provider(lambda setup: simulated.SimulatedVoice(setup.settings.tts, setup.seed)),
+    ("llm", "sim"): ProviderEntry(lambda setup: simulated.SimulatedLlm(setup.settings.llm, setup.seed)),
+    ("tts", "local"): ProviderEntry(
+        _piper, lambda settings: piper_voices.check_name(str(settings.tts.model))
+    ),
+    ("tts", "sim"): ProviderEntry(lambda setup: simulated.SimulatedTts(setup.settings.tts, setup.seed)),
 }
 
 
-def provider_for(service: str, name: str) -> Provider:
+def provider_for(service: str, name: str) -> ProviderEntry:
     """The other vendors, and any import path, are Pipecat's own services: see pipecat/vendors.py."""
     return PROVIDERS.get((service, name)) or (_openai if name == "openai" else _pipecat)(service)

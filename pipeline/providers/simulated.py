@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.interfaces import (
+    LlmProvider,
     Message,
     Request,
-    Responder,
     ServiceError,
+    SttProvider,
     Token,
-    Transcriber,
+    TokenUsage,
     Transcript,
-    Usage,
-    Voice,
+    TtsProvider,
 )
 from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
 
@@ -57,7 +57,7 @@ class Delays:
         return True
 
 
-class SimulatedTranscriber(Transcriber):
+class SimulatedStt(SttProvider):
     def __init__(self, settings: SttSettings, seed: int) -> None:
         self._delays = Delays(settings, seed, "stt")
 
@@ -69,12 +69,14 @@ class SimulatedTranscriber(Transcriber):
         return Transcript(f"(simulated transcript of {len(audio) / RATE:.1f} s of audio)")
 
 
-class SimulatedResponder(Responder):
+class SimulatedLlm(LlmProvider):
     def __init__(self, settings: LlmSettings, seed: int) -> None:
         self._settings = settings
         self._delays = Delays(settings, seed, "llm")
 
-    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
+    async def respond(
+        self, messages: Sequence[Message], request: Request
+    ) -> AsyncGenerator[Token | TokenUsage]:
         """Each word is a token."""
         breaks = await self._delays.wait()
         loop = asyncio.get_running_loop()
@@ -85,10 +87,10 @@ class SimulatedResponder(Responder):
             yield Token(word)
             if breaks and index >= (len(words) - 1) // 2:
                 raise ServiceError(_BROKEN)
-        yield Usage(sum(len(message["content"].split()) for message in messages), len(words))
+        yield TokenUsage(sum(len(message["content"].split()) for message in messages), len(words))
 
 
-class SimulatedVoice(Voice):
+class SimulatedTts(TtsProvider):
     def __init__(self, settings: TtsSettings, seed: int) -> None:
         self._settings = settings
         self._first = Delays(settings, seed, "tts")

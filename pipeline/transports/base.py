@@ -8,7 +8,7 @@ from turnscope.core.audio_format import Pcm
 from turnscope.core.clock import CallClock
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.instrumentation.stereo_recorder import Tape
+from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.pipeline.playout import Playout
 
 
@@ -17,17 +17,17 @@ class CallerFrame:
     pcm: Pcm
     # When it could first have been delivered.
     due_ms: float
-    starts_afresh: bool = False
+    resets_context: bool = False
     # What reaches the agent at this moment, where a simulated line makes that differ.
     received: Pcm | None = None
 
 
-class Line(ABC):
+class Transport(ABC):
     def __init__(self, sink: CallSink, playout: Playout | None = None) -> None:
         self.sink = sink
         self.clock = CallClock()
         self.playout = playout or Playout()
-        self.tape = Tape(sink)
+        self.stereo = StereoRecorder(sink)
 
     @abstractmethod
     def frames(self) -> AsyncGenerator[CallerFrame]:
@@ -36,7 +36,7 @@ class Line(ABC):
     def catch_up(self) -> None:  # noqa: B027
         """Play all that was due by now. A real speaker needs no telling."""
 
-    def hear(self, mark: Mark) -> None:  # noqa: B027
+    def on_mark(self, mark: Mark) -> None:  # noqa: B027
         """Sees each mark of the call."""
 
     @abstractmethod

@@ -8,7 +8,7 @@ import numpy as np
 
 from turnscope.core.audio_format import FRAME, SAMPLES_PER_MS, WINDOW_MS, Pcm, to_audio, to_pcm
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.pipeline.transports.base import CallerFrame, Line
+from turnscope.pipeline.transports.base import CallerFrame, Transport
 from turnscope.pipeline.transports.devices import Device
 from turnscope.pipeline.transports.echo import PassThrough
 from turnscope.pipeline.transports.sound_card import Microphone, Speaker
@@ -17,7 +17,7 @@ from turnscope.pipeline.transports.sound_card import Microphone, Speaker
 _REFERENCE_LEAD = 15 * SAMPLES_PER_MS
 
 
-class LiveLine(Line):
+class LiveTransport(Transport):
     def __init__(
         self,
         devices: tuple[Device, Device],
@@ -52,9 +52,9 @@ class LiveLine(Line):
                     while len(heard) >= FRAME:
                         frame, heard = heard[:FRAME], heard[FRAME:]
                         self._lay_down_played()
-                        played = to_audio(self.tape.agent_ahead(FRAME, _REFERENCE_LEAD))
+                        played = to_audio(self.stereo.agent_ahead(FRAME, _REFERENCE_LEAD))
                         yield CallerFrame(to_pcm(self._guard.clean(frame, played)), arrived_ms)
-                    if self.tape.length_ms >= self._duration_ms:
+                    if self.stereo.length_ms >= self._duration_ms:
                         return
 
     def hang_up(self) -> float:
@@ -70,4 +70,4 @@ class LiveLine(Line):
 
     def _lay_down_played(self) -> None:
         while self._played:
-            self.tape.place_agent(*self._played.popleft())
+            self.stereo.place_agent(*self._played.popleft())

@@ -26,7 +26,7 @@ _TIMESTAMPS = 15
 # A larger disagreement than this between the sample count and the clock means that audio was lost.
 _DROPOUT_MS = 25.0
 # Clocks drift by about 0.001 ms a block.
-_MOST_SLEW_MS = 0.05
+_MAX_SLEW_MS = 0.05
 
 
 class DeviceLostError(InputError):
@@ -47,7 +47,7 @@ class _Resampler:
         return np.concatenate([audio[:0], *blocks])
 
 
-class _Stream:
+class _DeviceStream:
     def __init__(self, device: Device, direction: Direction, clock: CallClock) -> None:
         self.device = device
         self.last_callback_s = time.monotonic()
@@ -93,7 +93,7 @@ class _Stream:
         raise NotImplementedError
 
 
-class Microphone(_Stream):
+class Microphone(_DeviceStream):
     """Audio is placed by sample count, and the call's clock is steered to keep step with it."""
 
     def __init__(self, device: Device, clock: CallClock) -> None:
@@ -141,8 +141,8 @@ class Microphone(_Stream):
             self._errors_ms.clear()
             return round(lost_ms * self.device.rate / 1000)
         # In the first second nothing has been timed yet, so the first timestamp's error goes at once.
-        most_ms = _DROPOUT_MS if self._captured < self.device.rate else _MOST_SLEW_MS
-        step_ms = min(max(statistics.median(self._errors_ms), -most_ms), most_ms)
+        max_ms = _DROPOUT_MS if self._captured < self.device.rate else _MAX_SLEW_MS
+        step_ms = min(max(statistics.median(self._errors_ms), -max_ms), max_ms)
         self._clock.hold_back(step_ms)
         self._errors_ms = deque((error - step_ms for error in self._errors_ms), _TIMESTAMPS)
         return 0
@@ -152,7 +152,7 @@ class Microphone(_Stream):
         return data[:, int(self._power.argmax())]
 
 
-class Speaker(_Stream):
+class Speaker(_DeviceStream):
     """Asks `pull` for each 5 ms window, by the number of the window of the call in which it will sound."""
 
     def __init__(

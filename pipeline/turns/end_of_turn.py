@@ -20,35 +20,35 @@ _DIGITS = frozenset({"zero", "oh", "two", "three", "four", "five", "six", "seven
 
 
 @dataclass(frozen=True)
-class Verdict:
+class TurnDecision:
     """End the turn once the silence has lasted this long."""
 
     silence_ms: float
     reason: str
 
 
-def judge_words(transcript: str, settings: TurnSettings, english: bool) -> Verdict | None:
+def judge_words(transcript: str, settings: TurnSettings, english: bool) -> TurnDecision | None:
     """A verdict where the words alone settle it."""
     words = re.findall(r"[\w']+", transcript.lower())
     if not settings.word_cues or not words:
         return None
     patience_ms = max(settings.patience_ms, settings.silence_ms)
     if transcript.endswith(("?", "？", "؟")):
-        return Verdict(min(settings.quick_ms, settings.silence_ms), "a question")
+        return TurnDecision(min(settings.quick_ms, settings.silence_ms), "a question")
     if transcript.endswith((",", "，", "、", "...", "…", "-")) or (english and words[-1] in _DANGLING):
-        return Verdict(patience_ms, "an unfinished sentence")
+        return TurnDecision(patience_ms, "an unfinished sentence")
     if words[-1].isdigit() or (english and words[-1] in _DIGITS):
-        return Verdict(patience_ms, "a number, which may go on")
+        return TurnDecision(patience_ms, "a number, which may go on")
     if english and len(words) == 1 and words[0] in _SHORT_ANSWERS:
-        return Verdict((settings.silence_ms + patience_ms) / 2, "a one-word answer")
+        return TurnDecision((settings.silence_ms + patience_ms) / 2, "a one-word answer")
     if english and _OPENING.fullmatch(" ".join(words)):
-        return Verdict(patience_ms, "only a greeting")
+        return TurnDecision(patience_ms, "only a greeting")
     return None
 
 
-def judge_sound(completeness: float, settings: TurnSettings) -> Verdict:
+def judge_sound(completeness: float, settings: TurnSettings) -> TurnDecision:
     if completeness >= settings.threshold:
-        return Verdict(settings.silence_ms, f"Smart Turn heard an ending ({completeness:.2f})")
-    return Verdict(
+        return TurnDecision(settings.silence_ms, f"Smart Turn heard an ending ({completeness:.2f})")
+    return TurnDecision(
         max(settings.patience_ms, settings.silence_ms), f"Smart Turn heard no ending ({completeness:.2f})"
     )

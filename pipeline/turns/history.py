@@ -2,13 +2,13 @@
 
 from turnscope.pipeline.providers.interfaces import Message
 
-_MOST_UNANSWERED = 2000
+_MAX_UNANSWERED = 2000
 
 
 class History:
-    def __init__(self, system_prompt: str, most_exchanges: int) -> None:
+    def __init__(self, system_prompt: str, max_exchanges: int) -> None:
         self._system_prompt = system_prompt
-        self._most = most_exchanges
+        self._max_exchanges = max_exchanges
         self._exchanges: list[tuple[str, str]] = []
         # Words that got no reply. They lead the next question, so that roles always alternate.
         self._unanswered = ""
@@ -27,10 +27,10 @@ class History:
             self._system_prompt = f'{self._system_prompt} You began the call with: "{heard}"'.strip()
         elif heard:
             self._exchanges.append((self._question(said), heard))
-            del self._exchanges[: max(len(self._exchanges) - self._most, 0)]
+            del self._exchanges[: max(len(self._exchanges) - self._max_exchanges, 0)]
             self._unanswered = ""
         else:
-            self._unanswered = self._question(said)[-_MOST_UNANSWERED:]
+            self._unanswered = self._question(said)[-_MAX_UNANSWERED:]
 
     def clear(self) -> None:
         self._exchanges, self._unanswered = [], ""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from turnscope.core.audio_format import RATE, Audio
-from turnscope.pipeline.model_scheduler import Lane, Priority
+from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 
 SMART_TURN_SAMPLES = 8 * RATE
 
@@ -11,10 +11,10 @@ SMART_TURN_SAMPLES = 8 * RATE
 class SmartTurn:
     """Pipecat's Smart Turn model, on audio that we cut by sample count rather than by the clock."""
 
-    def __init__(self, lane: Lane, threads: int) -> None:
+    def __init__(self, scheduler: ModelScheduler, threads: int) -> None:
         from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
 
-        self._lane = lane
+        self._scheduler = scheduler
         self._analyzer = LocalSmartTurnAnalyzerV3(sample_rate=RATE, cpu_count=threads)
         self.predict(np.zeros(RATE, np.float32))
 
@@ -23,4 +23,4 @@ class SmartTurn:
         return float(self._analyzer._predict_endpoint(audio)["probability"])
 
     async def completeness(self, audio: Audio) -> float:
-        return await self._lane.run(lambda: self.predict(audio), Priority.DECISION)
+        return await self._scheduler.run(lambda: self.predict(audio), Priority.DECISION)

@@ -14,7 +14,7 @@ from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.stats.word_errors import word_errors
-from turnscope.pipeline.model_scheduler import Stop
+from turnscope.pipeline.model_scheduler import CancelToken
 from turnscope.pipeline.providers.interfaces import Request, Token
 from turnscope.pipeline.providers.local.models import ct2, piper_voices, store
 from turnscope.pipeline.providers.local.piper import PiperSynthesizer
@@ -41,7 +41,7 @@ async def reply_to(stack, *contents):
     roles = ["user", "assistant"] * len(contents)
     messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=False)]
     return "".join(
-        [item.text async for item in stack.responder.respond(messages, REQUEST) if isinstance(item, Token)]
+        [item.text async for item in stack.llm.respond(messages, REQUEST) if isinstance(item, Token)]
     )
 
 
@@ -53,7 +53,7 @@ async def test_whisper_hears_speech_and_invents_nothing(runtime):
     async with only("stt", f"stt.runtime={runtime}") as stack:
 
         async def hear(audio, draft=""):
-            return (await stack.transcriber.transcribe(audio, REQUEST, draft)).text
+            return (await stack.stt.transcribe(audio, REQUEST, draft)).text
 
         assert word_errors(GREETING.text, await hear(speech))[0] == 0
         assert [await hear(audio) for audio in (noise * 0, noise, noise * 30)] == ["", "", ""]
@@ -69,7 +69,7 @@ async def test_whisper_hears_speech_and_invents_nothing(runtime):
 
 async def test_whisper_finds_the_language_itself():
     async with only("stt", "stt.language=auto") as stack:
-        assert "Italy" in (await stack.transcriber.transcribe(read_mono(GREETING.audio, 16000), REQUEST)).text
+        assert "Italy" in (await stack.stt.transcribe(read_mono(GREETING.audio, 16000), REQUEST)).text
 
 
 async def test_speech_over_30_s_is_transcribed_whole_with_partials_on_the_way(tmp_path):
@@ -93,7 +93,7 @@ async def test_the_local_llm_answers_and_drops_history_that_does_not_fit(runtime
 
 async def test_the_prompts_length_is_known_before_the_first_token():
     async with only("llm") as stack:
-        stream = stack.responder.respond([{"role": "user", "content": "Hi"}], REQUEST)
+        stream = stack.llm.respond([{"role": "user", "content": "Hi"}], REQUEST)
         assert (await anext(stream)).input_tokens > 5
         await stream.aclose()
 
@@ -103,7 +103,7 @@ async def test_a_cache_that_was_read_ahead_trimmed_or_shared_changes_no_answer()
         f"What is the capital of {country}?": city for country, city in [("Japan", "Tokyo"), ("Peru", "Lima")]
     }
     async with only("llm", "llm.max_tokens=16", "llm.read_ahead=true") as stack:
-        await stack.responder.read_ahead([{"role": "user", "content": "What is the capital of Spain, or"}])
+        await stack.llm.read_ahead([{"role": "user", "content": "What is the capital of Spain, or"}])
         replies = await asyncio.gather(*(reply_to(stack, question) for question in questions))
     assert [city in reply for city, reply in zip(questions.values(), replies, strict=True)] == [True, True]
 
@@ -112,7 +112,9 @@ def test_piper_in_blocks_is_piper_whole():
     def spoken(stream):
         onnxruntime.set_seed(1)
         synthesizer = PiperSynthesizer(piper_voices.voice_folder(VOICE), 1)
-        return list(synthesizer.blocks("This sentence is long enough for several blocks.", Stop(), stream))
+        return list(
+            synthesizer.blocks("This sentence is long enough for several blocks.", CancelToken(), stream)
+        )
 
     blocks, (whole,) = spoken(True), spoken(False)
     assert len(blocks) > 2
@@ -134,7 +136,7 @@ async def test_a_conversation_on_real_models(tmp_path, no_leaks):
 async def test_a_ready_ctranslate2_folder_loads_as_it_is(tmp_path):
     shutil.copytree(ct2.whisper_folder("openai/whisper-tiny"), tmp_path / "mine")
     async with only("stt", f"stt.model={tmp_path / 'mine'}") as stack:
-        assert "Rome" in (await stack.transcriber.transcribe(read_mono(QUESTION.audio, 16000), REQUEST)).text
+        assert "Rome" in (await stack.stt.transcribe(read_mono(QUESTION.audio, 16000), REQUEST)).text
 
 
 async def test_a_later_run_needs_no_network(tmp_path):
@@ -164,13 +166,13 @@ def test_an_interrupted_conversion_leaves_nothing_that_looks_whole(tmp_path, mon
 
 
 async def test_calls_at_once_share_the_weights_but_not_the_prompt_cache():
-    async def answer(responder, question):
-        stream = responder.respond([{"role": "user", "content": question}], Request("", max_tokens=6))
+    async def answer(llm, question):
+        stream = llm.respond([{"role": "user", "content": question}], Request("", max_tokens=6))
         return [item async for item in stream]
 
     questions = ["Name a colour.", "Count to ten."]
     async with open_stack(load_settings("sim", None, ["llm.provider=local", SMALLEST[1]])) as stack:
-        alone = [await answer(stack.responder, question) for question in questions]
-        async with stack.responder.for_call() as one, stack.responder.for_call() as two:
+        alone = [await answer(stack.llm, question) for question in questions]
+        async with stack.llm.for_call() as one, stack.llm.for_call() as two:
             assert await asyncio.gather(*map(answer, (one, two), questions)) == alone
             assert one._runtime._decoder.tokens != two._runtime._decoder.tokens

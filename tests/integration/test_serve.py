@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.running import BRIEF, QUESTION, SMALLEST, TURNSCOPE, cli
 from turnscope.config.loading import load_settings
-from turnscope.pipeline.providers.interfaces import Responder, ServiceError, Token
+from turnscope.pipeline.providers.interfaces import LlmProvider, ServiceError, Token
 from turnscope.pipeline.stack import open_stack
 from turnscope.server.app import serving
 
@@ -84,7 +84,7 @@ async def test_real_models_hear_answer_and_speak():
     assert reply.usage.completion_tokens == 8
 
 
-class Scripted(Responder):
+class Scripted(LlmProvider):
     def __init__(self, fails):
         self.fails, self.closed = fails, asyncio.Event()
 
@@ -99,15 +99,15 @@ class Scripted(Responder):
 
 
 async def test_a_client_that_goes_away_cancels_its_work():
-    async with client_of("llm.timeout_ms=600000", responder=(responder := Scripted(fails=False))) as client:
+    async with client_of("llm.timeout_ms=600000", llm=(llm := Scripted(fails=False))) as client:
         async with await client.chat.completions.create(model="any", messages=HELLO, stream=True) as stream:
             await anext(stream)
-            assert not responder.closed.is_set()
-        await asyncio.wait_for(responder.closed.wait(), 30)
+            assert not llm.closed.is_set()
+        await asyncio.wait_for(llm.closed.wait(), 30)
 
 
 async def test_a_failure_in_mid_stream_is_an_error_and_not_a_short_reply():
-    async with client_of(responder=Scripted(fails=True)) as client:
+    async with client_of(llm=Scripted(fails=True)) as client:
         with pytest.raises(openai.APIError, match="it broke"):
             [_ async for _ in await client.chat.completions.create(model="any", messages=HELLO, stream=True)]
 

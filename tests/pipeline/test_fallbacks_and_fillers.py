@@ -29,7 +29,10 @@ async def test_the_failed_attempt_counts_in_its_stage_but_not_in_the_fallbacks_o
         "fallback.provider=sim",
         "fallback.latency_ms=100",
     )
-    overrides = [*(f"{service}.{one}" for one in keys), *["llm.fallback.reply=Fine."] * (service == "llm")]
+    overrides = [
+        *(f"{service}.{one}" for one in keys),
+        *(["llm.fallback.reply=Fine."] if service == "llm" else []),
+    ]
     (record,) = (await play(tmp_path, [QUESTION], overrides)).records
     own_ms = next(iter(record.services[service].values()))
     assert 100 <= own_ms <= record.stages[service] - 600

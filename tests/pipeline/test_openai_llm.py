@@ -6,20 +6,18 @@ from tests.support.running import QUESTION, play
 from tests.support.servers import FINISH, delta, free_port, stream_of, usage
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, Token, Usage
-from turnscope.pipeline.providers.openai.chat import OpenAIResponder
+from turnscope.pipeline.providers.interfaces import Request, ServiceError, Token, TokenUsage
+from turnscope.pipeline.providers.openai.chat import OpenAILlm
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 
 
 async def ask(overrides):
-    responder = OpenAIResponder(load_settings("sim", None, overrides).llm)
+    llm = OpenAILlm(load_settings("sim", None, overrides).llm)
     try:
-        return [
-            item async for item in responder.respond([{"role": "user", "content": "Hi"}], Request("a" * 32))
-        ]
+        return [item async for item in llm.respond([{"role": "user", "content": "Hi"}], Request("a" * 32))]
     finally:
-        await responder.close()
+        await llm.close()
 
 
 async def test_a_role_only_chunk_is_not_the_first_token(tmp_path, chat_server):
@@ -56,7 +54,7 @@ async def test_usage_is_read_wherever_it_comes(chat_server):
     chat_server.scripts = [
         [(0, delta(content="A") | {"usage": hidden}), (0, ": ping\n\n"), (0, {}), (0, FINISH)]
     ]
-    assert await ask(chat_server.settings) == [Token("A"), Usage(9, 30, 28)]
+    assert await ask(chat_server.settings) == [Token("A"), TokenUsage(9, 30, 28)]
 
 
 @pytest.mark.parametrize(
@@ -79,14 +77,14 @@ async def test_a_bad_stream_is_a_failure_and_is_not_retried(chat_server, script,
 
 
 async def test_a_connection_closed_by_a_cancel_is_reopened_ahead_of_the_next_request(chat_server):
-    responder = OpenAIResponder(load_settings("sim", None, chat_server.settings).llm)
-    await responder.warm_up()
+    llm = OpenAILlm(load_settings("sim", None, chat_server.settings).llm)
+    await llm.warm_up()
     assert (chat_server.gets, chat_server.exchanges) == (1, [])
-    stream = responder.respond([], Request("a" * 32))
+    stream = llm.respond([], Request("a" * 32))
     await anext(stream)
     await stream.aclose()
-    await responder.read_ahead([])
-    await responder.close()
+    await llm.read_ahead([])
+    await llm.close()
     assert chat_server.gets == 2
 
 

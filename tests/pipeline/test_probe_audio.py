@@ -6,7 +6,7 @@ from tests.support.running import QUESTION, cli
 from tests.support.vendor_sockets import WORDS
 from turnscope.caller.agents import scripted
 from turnscope.config.settings import Settings
-from turnscope.instrumentation.records.request_record import Level
+from turnscope.instrumentation.records.request_record import LoadLevel
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.realtime import RealtimeProber
 from turnscope.probes.schedule import Plan, Runner
@@ -20,7 +20,7 @@ PROBERS = {"stt": stt_prober, "tts": TtsProber, "realtime": RealtimeProber}
 
 
 async def probe(kind, vendors, timeout_s=20, **flags):
-    records, plan = [], Plan(levels=[Level(concurrency=1)], requests=1, warmup=0, timeout_s=timeout_s)
+    records, plan = [], Plan(levels=[LoadLevel(concurrency=1)], requests=1, warmup=0, timeout_s=timeout_s)
     targets = load_targets(kind, None, {"base_url": f"{vendors.url}/v1", "model": "m", **flags})
     with scripted([QUESTION], Settings(), print) as script:
         cases = [Prompt("text", [{"content": "Fifteen letters"}])] if kind == "tts" else utterances(script)
@@ -31,11 +31,11 @@ async def probe(kind, vendors, timeout_s=20, **flags):
 @pytest.mark.parametrize(
     ("protocol", "least_ms"), [("http", 300), ("deepgram", 700), ("openai-realtime", 600)]
 )
-async def test_stt_is_timed_from_the_end_of_the_speech(vendors, protocol, least_ms):
+async def test_stt_is_timed_from_the_end_of_the_speech(vendors, protocol, min_ms):
     vendors.delay_s = 0.3
     record = await probe("stt", vendors, protocol=protocol)
     assert (record.text, record.word_errors, record.reference_words, record.forced) == (WORDS, 0, 6, False)
-    assert least_ms <= record.final_ms <= record.total_ms
+    assert min_ms <= record.final_ms <= record.total_ms
     if protocol != "http":
         spoken_ms = (QUESTION.speech[1] - QUESTION.speech[0]) * 1000
         assert record.final_ms <= record.total_ms - spoken_ms

@@ -15,7 +15,7 @@ from tests.support.running import (
     wait_until,
 )
 from tests.support.servers import FINISH, ChatServer, delta, free_port, stream_of, usage
-from turnscope.instrumentation.records.request_record import Level
+from turnscope.instrumentation.records.request_record import LoadLevel
 from turnscope.instrumentation.stats.probe_summary import summarize_probe
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prompts import Prompt, of_length
@@ -27,7 +27,7 @@ HELLO = Prompt("hello", [{"role": "user", "content": "Hello"}])
 
 async def probe(server, level=None, cases=(HELLO,), target=None, **plan):
     records = []
-    plan = Plan(**{"levels": [level or Level(concurrency=1)], "requests": 1, "warmup": 0} | plan)
+    plan = Plan(**{"levels": [level or LoadLevel(concurrency=1)], "requests": 1, "warmup": 0} | plan)
     targets = [Target(name="it", model="m", base_url=f"{server.url}/v1", **target or {})]
     await Runner(plan, targets, cases, LlmProber, records.append).run()
     return records
@@ -108,14 +108,14 @@ async def test_a_server_that_hangs_up_unannounced_costs_no_request(chat_server):
 
 async def test_150_are_really_in_flight(vendors):
     vendors.delay_s, vendors.token_s = 3, 0
-    records = await probe(vendors, Level(concurrency=150), requests=150)
+    records = await probe(vendors, LoadLevel(concurrency=150), requests=150)
     assert (vendors.most_open, sum(record.ok for record in records)) == (150, 150)
 
 
 async def test_an_open_loop_keeps_its_schedule_however_slow_the_server(vendors):
     vendors.delay_s = 1
     records = sorted(
-        await probe(vendors, Level(rate=20), requests=None, duration_s=0.5), key=lambda one: one.request
+        await probe(vendors, LoadLevel(rate=20), requests=None, duration_s=0.5), key=lambda one: one.request
     )
     assert [one.start_ms - records[0].start_ms for one in records] == pytest.approx(
         range(0, 500, 50), abs=0.1
@@ -125,7 +125,7 @@ async def test_an_open_loop_keeps_its_schedule_however_slow_the_server(vendors):
 
 @pytest.mark.parametrize(("connection", "connects"), [("warm", [True, False, False]), ("cold", [True] * 3)])
 async def test_warm_and_cold_connections(chat_server, connection, connects):
-    records = await probe(chat_server, Level(concurrency=1, connection=connection), requests=2, warmup=1)
+    records = await probe(chat_server, LoadLevel(concurrency=1, connection=connection), requests=2, warmup=1)
     assert [record.connect_ms is not None for record in records] == connects
 
 

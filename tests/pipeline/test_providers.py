@@ -31,9 +31,9 @@ def key(monkeypatch):
 
 
 def hosted(vendors, section, provider):
-    url = vendors.url + "/v1" * ("openai" in provider)
+    url = vendors.url + ("/v1" if "openai" in provider else "")
     chosen = [f"provider={provider}", f"base_url={url}", "api_key_env=THE_KEY", "model=stand-in"]
-    return [f"{section}.{one}" for one in [*chosen, *["voice=alloy"] * section.startswith("tts")]]
+    return [f"{section}.{one}" for one in [*chosen, *(["voice=alloy"] if section.startswith("tts") else [])]]
 
 
 @pytest.mark.parametrize("providers", STACKS, ids=lambda names: "+".join(name[-16:] for name in names))
@@ -99,7 +99,7 @@ async def test_the_fallback_answers_whatever_the_primary_does(tmp_path, vendors,
     backup = [
         f"{section}.{one}" for one in ("timeout_ms=1200", "fallback.provider=sim", "fallback.latency_ms=20")
     ]
-    backup += ["llm.fallback.reply=Fine."] * (section == "llm")
+    backup += ["llm.fallback.reply=Fine."] if section == "llm" else []
     run = await play(tmp_path, [QUESTION], [*hosted(vendors, section, provider), *backup])
     (record,) = run.records
     assert (record.outcome, [one.service for one in record.fallbacks]) == ("answered", [section])

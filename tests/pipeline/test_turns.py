@@ -12,8 +12,8 @@ from tests.support.servers import stream_of
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.instrumentation.marks.kinds import Kind
 from turnscope.instrumentation.records.ledger import rebuild
-from turnscope.pipeline.model_scheduler import Lane, Priority, Stop
-from turnscope.pipeline.providers.interfaces import Transcriber, Transcript, Voice
+from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
+from turnscope.pipeline.providers.interfaces import SttProvider, Transcript, TtsProvider
 from turnscope.results.reader import read_marks
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
@@ -22,7 +22,7 @@ THREE_SENTENCES = "The first one is here. The second one is next. The third is n
 SILERO = ["vad.provider=silero", "vad.start_ms=60"]
 
 
-class Says(Transcriber):
+class Says(SttProvider):
     def __init__(self, text_for):
         self.text_for, self.audio = text_for, []
 
@@ -77,13 +77,13 @@ async def test_barge_in_cancels_the_llm_and_keeps_only_what_was_heard(tmp_path, 
 
 
 async def test_barge_in_stops_the_tts_thread_and_its_audio_never_plays(tmp_path):
-    lane, stopped = Lane(), []
+    scheduler, stopped = ModelScheduler(), []
 
-    class Tones(Voice):
+    class Tones(TtsProvider):
         """The first reply is 440 Hz and goes on being made for 300 ms after it is cancelled."""
 
         def speak(self, text, request):
-            stop = Stop()
+            stop = CancelToken()
             tone = np.sin(np.arange(16000) * 2 * np.pi * (880 if stopped else 440) / 16000) / 4
 
             def blocks():
@@ -95,10 +95,10 @@ async def test_barge_in_stops_the_tts_thread_and_its_audio_never_plays(tmp_path)
                     stopped.append(True)
                     yield tone.astype(np.float32)
 
-            return lane.stream(blocks(), Priority.SPEECH, stop)
+            return scheduler.stream(blocks(), Priority.SPEECH, stop)
 
-    run = await play(tmp_path, [QUESTION, barge_in(300)], voice=Tones())
-    lane.close()
+    run = await play(tmp_path, [QUESTION, barge_in(300)], tts=Tones())
+    scheduler.close()
     barge = run.records[0].barge_in
     assert barge.tts_cancel_ms >= 300
     after = soundfile.read(tmp_path / "call.wav", start=round(barge.onset_ms + barge.stop_ms) * 16)[0][:, 1]
@@ -117,9 +117,7 @@ async def test_an_early_reply_is_forgotten_and_the_halves_are_joined(tmp_path, c
     chat_server.scripts = [stream_of(THREE_SENTENCES[:22])]
     halves = iter(["first half", "second half"])
     overrides = [*chat_server.settings, *SILERO, "turn.rejoin=true", "turn.silence_ms=300"]
-    (record,) = (
-        await play(tmp_path, [HESITATION], overrides, transcriber=Says(lambda _: next(halves)))
-    ).records
+    (record,) = (await play(tmp_path, [HESITATION], overrides, stt=Says(lambda _: next(halves)))).records
     assert record.early_replies == 1
     assert contents(chat_server.exchanges[1]) == ["first half second half"]
     assert {exchange.headers["X-Request-Id"] for exchange in chat_server.exchanges} == {record.request_id}
@@ -127,8 +125,8 @@ async def test_an_early_reply_is_forgotten_and_the_halves_are_joined(tmp_path, c
 
 async def test_a_wrong_guess_never_sounds_and_leaves_no_trace_in_the_context(tmp_path, chat_server):
     overrides = [*chat_server.settings, *SILERO, "turn.speculate=true", "turn.silence_ms=1000"]
-    transcriber = Says(lambda seconds: "all of it" if seconds > 3 else "half")
-    run = await play(tmp_path, [HESITATION, QUESTION], overrides, transcriber=transcriber)
+    stt = Says(lambda seconds: "all of it" if seconds > 3 else "half")
+    run = await play(tmp_path, [HESITATION, QUESTION], overrides, stt=stt)
     record = run.records[0]
     assert len(agent_sounds(tmp_path / "call.wav")) == 2
     assert (record.early_replies, record.transcript, record.speculation.hit) == (0, "all of it", True)
@@ -143,8 +141,8 @@ async def test_a_wrong_guess_never_sounds_and_leaves_no_trace_in_the_context(tmp
 async def test_a_short_sound_pauses_the_reply_and_its_words_decide(tmp_path, said, result):
     overrides = [*SILERO, "barge_in.pause=true", f"llm.reply={THREE_SENTENCES[:46]}"]
     entries = [QUESTION, barge_in(600, BACKCHANNEL, "continue")]
-    transcriber = Says(lambda seconds: said if seconds < 1.6 else "A question.")
-    (record,) = (await play(tmp_path, entries, overrides, transcriber=transcriber)).records
+    stt = Says(lambda seconds: said if seconds < 1.6 else "A question.")
+    (record,) = (await play(tmp_path, entries, overrides, stt=stt)).records
     (overlap,) = record.overlaps
     assert overlap.result == result
     assert (record.heard_text == record.reply) == (result == "resumed")
@@ -156,35 +154,33 @@ async def test_an_interruption_that_opens_like_a_backchannel_keeps_the_reply_sil
     word = soundfile.read(BACKCHANNEL.audio)[0][:-2000]
     soundfile.write(path := tmp_path / "both.wav", np.r_[word, soundfile.read(QUESTION.audio)[0]], 16000)
     overrides = [*SILERO, "barge_in.pause=true", f"llm.reply={THREE_SENTENCES[:46]}"]
-    transcriber = Says(lambda seconds: "Yes." if seconds < 1.6 else "A question.")
+    stt = Says(lambda seconds: "Yes." if seconds < 1.6 else "A question.")
     entries = [QUESTION, barge_in(600, Entry(audio=path))]
-    first, _ = (await play(tmp_path / "run", entries, overrides, transcriber=transcriber)).records
+    first, _ = (await play(tmp_path / "run", entries, overrides, stt=stt)).records
     assert first.outcome == "interrupted"
     assert first.last_audio_ms < first.barge_in.onset_ms + len(word) / 16
     assert Kind.RESUME not in {mark.kind for mark in read_marks(tmp_path / "run")}
 
 
 async def test_the_transcriber_gets_the_first_sound_even_when_the_vad_is_slow(tmp_path):
-    transcriber = Says(lambda _: "words")
-    await play(
-        tmp_path, [QUESTION], [*SILERO, "vad.start_ms=500", "vad.sure_threshold=2"], transcriber=transcriber
-    )
+    stt = Says(lambda _: "words")
+    await play(tmp_path, [QUESTION], [*SILERO, "vad.start_ms=500", "vad.sure_threshold=2"], stt=stt)
     clip = soundfile.read(QUESTION.audio)[0]
     first_sound = clip[round(QUESTION.speech[0] * 16000) :][:3200]
-    match = np.correlate(transcriber.audio[0], first_sound, "valid")
+    match = np.correlate(stt.audio[0], first_sound, "valid")
     assert match.max() == pytest.approx(first_sound @ first_sound, rel=0.02)
 
 
 async def test_slow_transcription_does_not_hold_up_the_vad(tmp_path):
-    lane = Lane()
+    scheduler = ModelScheduler()
 
-    class Slow(Transcriber):
+    class Slow(SttProvider):
         async def transcribe(self, audio, request, draft="", final=True):
-            await lane.run(lambda: time.sleep(1.5), Priority.TRANSCRIPT, Stop())
+            await scheduler.run(lambda: time.sleep(1.5), Priority.TRANSCRIPT, CancelToken())
             return Transcript(f"attempt {request.attempt}")
 
-    (record,) = (await play(tmp_path, [HESITATION], SILERO, transcriber=Slow())).records
-    lane.close()
+    (record,) = (await play(tmp_path, [HESITATION], SILERO, stt=Slow())).records
+    scheduler.close()
     kinds = [mark.kind for mark in read_marks(tmp_path) if mark.kind in (Kind.SPEECH, Kind.STT_END)]
     assert kinds == [Kind.SPEECH, Kind.SPEECH, Kind.STT_END, Kind.STT_END]
     assert (record.transcript, record.early_replies) == ("attempt 2", 0)
@@ -205,7 +201,7 @@ async def test_a_broken_service_fails_the_turn_and_the_call_goes_on(tmp_path, se
 
 async def test_an_empty_transcript_asks_no_llm(tmp_path, chat_server):
     overrides = [*chat_server.settings, "caller.patience_ms=800"]
-    (record,) = (await play(tmp_path, [QUESTION], overrides, transcriber=Says(lambda _: ""))).records
+    (record,) = (await play(tmp_path, [QUESTION], overrides, stt=Says(lambda _: ""))).records
     assert (record.outcome, record.note, chat_server.exchanges) == (
         "unanswered",
         "the transcript was empty",

@@ -15,7 +15,7 @@ import soundfile
 
 from turnscope.audio_fixtures.scenario import BUNDLED, read_scenario
 from turnscope.caller.agents import Agent, record_call, scripted, stack_details
-from turnscope.caller.replay_transport import ReplayLine
+from turnscope.caller.replay_transport import ReplayTransport
 from turnscope.config.loading import load_settings
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.stack import open_stack
@@ -51,7 +51,7 @@ async def play(folder, entries, overrides=(), *, preset="sim", repeat=1, observe
             async def talk(sink, stop, seed):
                 await run_call(
                     replace(stack, **services),
-                    ReplayLine(script, settings, seed, sink, repeat),
+                    ReplayTransport(script, settings, seed, sink, repeat),
                     stop,
                     observers,
                 )

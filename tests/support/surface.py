@@ -15,7 +15,7 @@ from turnscope.instrumentation.marks.kinds import Kind
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.instrumentation.telemetry import names
-from turnscope.judging.capacity import Call, Sampled
+from turnscope.judging.capacity import LoadCall, Sampled
 from turnscope.judging.compare import Comparison
 from turnscope.judging.sweep import Point, SweepManifest
 from turnscope.load.folder import LoadManifest
@@ -33,7 +33,7 @@ MODELS = {
     "run": Manifest,
     "probe-run": ProbeManifest,
     "load-run": LoadManifest,
-    "load-call": Call,
+    "load-call": LoadCall,
     "load-resources": Sampled,
     "sweep-run": SweepManifest,
     "sweep-point": Point,

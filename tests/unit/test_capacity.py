@@ -3,7 +3,7 @@
 from tests.support.marks import marks_of, records
 from turnscope.instrumentation.stats.health import Health
 from turnscope.judging.budgets import parse_budgets
-from turnscope.judging.capacity import Call, judge_capacity
+from turnscope.judging.capacity import LoadCall, judge_capacity
 from turnscope.load.host import read_gpu_lines
 
 
@@ -13,7 +13,7 @@ def capacity(levels, budgets=("latency.p95=900",), saturated=()):
         for level, delays in levels.items()
         for record in records(*marks_of(*[delays] * 4))
     ]
-    calls = [Call(call=level, calls=level, worker="w", status="complete") for level in levels]
+    calls = [LoadCall(call=level, calls=level, worker="w", status="complete") for level in levels]
     health = {level: Health(valid=level not in saturated) for level in levels}
     found = judge_capacity(turns, calls, [], health, parse_budgets({}, budgets), "en")
     return found.most_calls, found.gives_way, [level.result for level in found.levels]

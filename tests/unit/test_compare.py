@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 from tests.support.marks import marks_of, records
-from turnscope.judging.compare import Side, compare, turn_groups
+from turnscope.judging.compare import ComparedRun, compare, turn_groups
 from turnscope.results.manifest import Manifest
 
 
@@ -18,7 +18,9 @@ def noisy(seed, count=30, **shifts):
 
 def compared(before, after, margin_ms=20):
     a, b = (
-        Side(Path(), Manifest(command="replay"), "latency", True, turn_groups(records(*marks_of(*own))))
+        ComparedRun(
+            Path(), Manifest(command="replay"), "latency", True, turn_groups(records(*marks_of(*own)))
+        )
         for own in (before, after)
     )
     return compare(a, b, margin_ms)

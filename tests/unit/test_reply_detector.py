@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.marks import caller
-from turnscope.instrumentation.detection.reply_detector import Ear
+from turnscope.instrumentation.detection.reply_detector import ReplyDetector
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.records.ledger import rebuild
 
@@ -12,14 +12,17 @@ from turnscope.instrumentation.records.ledger import rebuild
 def heard(stretches, sounds, noise=0):
     """Records from an agent that sounds in these stretches, over its own noise."""
     marks = []
-    ear, audio = Ear(marks.append, 1200), np.random.default_rng(0).normal(0, noise, 16 * 12_000)
+    detector, audio = (
+        ReplyDetector(marks.append, 1200),
+        np.random.default_rng(0).normal(0, noise, 16 * 12_000),
+    )
     for start_ms, end_ms in stretches:
         audio[start_ms * 16 : end_ms * 16] += 8000 * np.sin(np.arange((end_ms - start_ms) * 16))
     for at_ms in range(0, 12_000, 20):
         for sound in (sound for sound in sounds if at_ms <= sound.at_ms < at_ms + 20):
-            ear.caller_spoke(sound)
+            detector.caller_spoke(sound)
             marks.append(sound)
-        ear.hear(audio[at_ms * 16 : (at_ms + 20) * 16].astype(np.int16))
+        detector.on_audio(audio[at_ms * 16 : (at_ms + 20) * 16].astype(np.int16))
     return rebuild([*marks, Mark(12_000, Kind.CALL_END)])
 
 

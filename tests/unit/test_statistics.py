@@ -3,18 +3,18 @@ import pytest
 from tests.support.marks import caller, changed, records, reply
 from turnscope.instrumentation.marks.kinds import Kind
 from turnscope.instrumentation.stats.health import HealthMonitor, HealthTally
-from turnscope.instrumentation.stats.percentiles import spread
+from turnscope.instrumentation.stats.percentiles import percentiles
 from turnscope.instrumentation.stats.summary import summarize
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 
 def test_a_percentile_of_nothing_is_null():
-    assert (spread([None]).n, spread([None]).p50) == (0, None)
+    assert (percentiles([None]).n, percentiles([None]).p50) == (0, None)
 
 
 def test_percentiles_say_when_they_rest_on_too_few_samples():
-    assert spread(range(19)).too_few == ["p95", "p99"]
-    assert (spread(range(101)).too_few, spread(range(101)).p95) == ([], 95)
+    assert percentiles(range(19)).too_few == ["p95", "p99"]
+    assert (percentiles(range(101)).too_few, percentiles(range(101)).p95) == ([], 95)
 
 
 def test_failed_turns_are_counted_but_not_timed():

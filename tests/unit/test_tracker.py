@@ -7,7 +7,7 @@ from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 
 from tests.support.vendor_sockets import tone
-from turnscope.instrumentation.stereo_recorder import Tape
+from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.tracker import Tracker
 
 CHUNK = tone(0.04, 16_000)
@@ -15,7 +15,7 @@ CHUNK = tone(0.04, 16_000)
 
 def track(*pushes):
     marks, service, transport = [], FrameProcessor(), BaseOutputTransport(TransportParams())
-    tracker = Tracker(marks.append, Tape(None))
+    tracker = Tracker(marks.append, StereoRecorder(None))
     for at_ms, frame in pushes:
         played = type(frame) in (frames.BotStartedSpeakingFrame, frames.OutputAudioRawFrame)
         source = transport if played else service

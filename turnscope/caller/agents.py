@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, gather_entries
 from turnscope.caller.excerpts import caller_entries, is_run
 from turnscope.caller.network_simulation import noise_source
-from turnscope.caller.outbound_call import Destination, DialledCall
-from turnscope.caller.replay_transport import Gate, ReplayLine
+from turnscope.caller.outbound_call import Destination, OutboundCall
+from turnscope.caller.replay_transport import Gate, ReplayTransport
 from turnscope.caller.script import Script, caller_voice
 from turnscope.caller.settings import CallSettings
 from turnscope.core.errors import InputError
@@ -88,7 +88,7 @@ async def open_agent(
     if destination:
 
         async def dial(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
-            await DialledCall(destination, script, settings, seed, sink).run(repeat, stop, gate)
+            await OutboundCall(destination, script, settings, seed, sink).run(repeat, stop, gate)
 
         yield Agent({"command": "call", **common, **dial_details(destination, settings)}, dial)
         return
@@ -99,7 +99,7 @@ async def open_agent(
     async with open_stack(settings, seed, progress) as stack:
 
         async def replay(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
-            await run_call(stack, ReplayLine(script, settings, seed, sink, repeat, gate), stop)
+            await run_call(stack, ReplayTransport(script, settings, seed, sink, repeat, gate), stop)
 
         yield Agent({"command": "replay", **common, **stack_details(stack.settings)}, replay)
 

@@ -31,7 +31,7 @@ def from_ulaw(data: bytes) -> Pcm:
 class Codec:
     """This one changes nothing. Each takes whole 5 ms windows."""
 
-    least_delay_ms = 0
+    min_delay_ms = 0
 
     def __init__(self, delay_ms: int) -> None:
         self._waiting = np.zeros(delay_ms * SAMPLES_PER_MS, np.int16)
@@ -46,7 +46,7 @@ class Codec:
 
 
 class G711(Codec):
-    least_delay_ms = 5
+    min_delay_ms = 5
 
     def __init__(self, delay_ms: int) -> None:
         super().__init__(delay_ms)
@@ -57,7 +57,7 @@ class G711(Codec):
 
 
 class Opus(Codec):
-    least_delay_ms = 25
+    min_delay_ms = 25
 
     def __init__(self, delay_ms: int) -> None:
         super().__init__(delay_ms)

@@ -43,7 +43,7 @@ def caller_entries(folder: Path) -> list[Entry]:
                 source=sound.get("source"),
                 barge_in_after_ms=after_ms.get(onset_ms),
                 expect="continue" if onset_ms not in turns else None,
-                starts_afresh=bool(sound.get("afresh")),
+                resets_context=bool(sound.get("afresh")),
             )
         )
     if not entries:

@@ -17,8 +17,8 @@ from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.pipeline.playout import Playout
 
 _MADE_NOISE = 20 * RATE
-_MOST_NOISE_BLOCKS = 200
-_LOWEST_HZ = 100
+_MAX_NOISE_BLOCKS = 200
+_MIN_HZ = 100
 # A codec rings on for this long after its input has ended.
 _RINGING_MS = 40
 _SILENCE = np.zeros(WINDOW, np.int16)
@@ -27,7 +27,7 @@ _SILENCE = np.zeros(WINDOW, np.int16)
 def one_way_ms(line: LineSettings) -> int:
     """The buffer turns jitter into a fixed delay. The codec's own delay is part of it."""
     return max(
-        round((line.delay_ms + line.buffered_ms) / WINDOW_MS) * WINDOW_MS, CODECS[line.codec].least_delay_ms
+        round((line.delay_ms + line.buffered_ms) / WINDOW_MS) * WINDOW_MS, CODECS[line.codec].min_delay_ms
     )
 
 
@@ -77,10 +77,10 @@ def noise_source(name: str) -> Audio:
         hz = np.fft.rfftfreq(_MADE_NOISE, 1 / RATE)
         # Without a cut, much of pink noise's power would be too low to hear.
         audio = np.fft.irfft(
-            spectrum * ((hz >= _LOWEST_HZ) / np.sqrt(np.maximum(hz, 1)) if name == "pink" else 1)
+            spectrum * ((hz >= _MIN_HZ) / np.sqrt(np.maximum(hz, 1)) if name == "pink" else 1)
         )
     elif Path(name).is_file():
-        audio = np.concatenate([np.zeros(0), *islice(read_mono_blocks(Path(name), RATE), _MOST_NOISE_BLOCKS)])
+        audio = np.concatenate([np.zeros(0), *islice(read_mono_blocks(Path(name), RATE), _MAX_NOISE_BLOCKS)])
     else:
         raise InputError(
             f"line.noise is {name}, which is not a file. Give pink, white, or an audio file's path."
@@ -95,7 +95,7 @@ class ImpairedPlayout(Playout):
 
     def __init__(self, line: LineSettings, seed: int) -> None:
         super().__init__()
-        self._channel = Channel(line, seed, "down", CODECS[line.codec].least_delay_ms)
+        self._channel = Channel(line, seed, "down", CODECS[line.codec].min_delay_ms)
         self.delay_ms = self._channel.delay_ms
         self._audible: list[float] = []
         self._held: list[Mark] = []
@@ -138,7 +138,7 @@ class ImpairedPlayout(Playout):
         if mark.kind not in (Kind.AUDIBLE, Kind.ANSWER):
             return [mark]
         end_ms = next((one.at_ms for one in self._held if one.kind is Kind.SOUND_END), float("inf"))
-        from_ms = mark.at_ms - _RINGING_MS * (mark.kind is Kind.AUDIBLE)
+        from_ms = mark.at_ms - _RINGING_MS if mark.kind is Kind.AUDIBLE else mark.at_ms
         if (heard_ms := next((ms for ms in self._audible if from_ms <= ms < end_ms), None)) is not None:
             return [replace(mark, at_ms=heard_ms, data={**mark.data, "impaired": True})]
         return [] if self._heard_ms >= end_ms else None

@@ -19,7 +19,7 @@ from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_pcm
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.detection.reply_detector import Ear
+from turnscope.instrumentation.detection.reply_detector import ReplyDetector
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.stats.health import HealthMonitor
 from turnscope.pipeline.providers.http import AdvisedError, Exchange, Server, Socket, receive
@@ -28,7 +28,7 @@ from turnscope.pipeline.providers.keys import UNKNOWN, find_key
 from turnscope.pipeline.service_settings import Endpoint
 
 _CONNECT_S, _SEND_S = 10, 5
-_LONGEST_REPLY_MS = 180_000
+_MAX_REPLY_MS = 180_000
 
 
 class Destination(Endpoint):
@@ -75,7 +75,7 @@ class _Handset:
         return pcm, reached
 
 
-class DialledCall:
+class OutboundCall:
     def __init__(
         self, destination: Destination, script: Script, settings: CallSettings, seed: int, sink: CallSink
     ) -> None:
@@ -86,7 +86,7 @@ class DialledCall:
         self._sink = sink
         self._clock = CallClock()
         self._handset = _Handset()
-        self._ear = Ear(self._on_reply_mark, settings.caller.reply_end_ms)
+        self._detector = ReplyDetector(self._on_reply_mark, settings.caller.reply_end_ms)
         self._health = HealthMonitor(sink.mark)
         self._up, self._down = (Channel(settings.line, seed, direction) for direction in ("up", "down"))
         self._noise = Noise(settings.line, script.speech_rms, seed)
@@ -143,14 +143,15 @@ class DialledCall:
                 sent_ms = self._clock.now_ms()
                 await self._send(socket, self._step(caller, framing))
                 self._health.frame(due_ms, sent_ms, self._clock.now_ms())
-                in_flight -= FRAME * bool(self._lost and not self._handset.queued)
-                if max(self._ear.talking_ms, self._handset.queued / SAMPLES_PER_MS) > _LONGEST_REPLY_MS:
-                    raise ServiceError(f"{name} did not fall silent in {_LONGEST_REPLY_MS // 1000} s")
+                if self._lost and not self._handset.queued:
+                    in_flight -= FRAME
+                if max(self._detector.talking_ms, self._handset.queued / SAMPLES_PER_MS) > _MAX_REPLY_MS:
+                    raise ServiceError(f"{name} did not fall silent in {_MAX_REPLY_MS // 1000} s")
             await self._send(socket, framing.closing())
         finally:
             listening.cancel()
             await asyncio.wait([listening])
-        self._ear.finish()
+        self._detector.finish()
         if caller.has_said_all and self._waiting_since_ms is None:
             # An agent may hang up after its last reply.
             self._lost = None
@@ -164,7 +165,7 @@ class DialledCall:
             self._handset.clear(0)
         while self._position_ms + FRAME / SAMPLES_PER_MS < self._clock.now_ms():
             silence = self._handset.play(FRAME)[0]
-            self._ear.hear(silence, lost=True)
+            self._detector.on_audio(silence, lost=True)
             self._sink.audio(np.stack([silence, silence], axis=1))
         settings = self._settings.caller
         self._caller = ScriptedCaller(
@@ -182,7 +183,7 @@ class DialledCall:
         said = np.zeros(FRAME, np.int16) if self._lost else to_pcm(self._noise.under(caller.speak(FRAME)))
         played, reached = self._handset.play(FRAME)
         heard = self._down.process(played)
-        self._ear.hear(heard, self._down.lost)
+        self._detector.on_audio(heard, self._down.lost)
         self._sink.audio(np.stack([said, heard], axis=1))
         return [
             framing.audio(self._up.process(said)),
@@ -210,7 +211,7 @@ class DialledCall:
                 now_ms = self._clock.now_ms()
                 item, now = framing.read(message), round(now_ms * SAMPLES_PER_MS)
                 if isinstance(item, Clear):
-                    self._ear.cleared(now_ms + self._down.delay_ms, self._handset.clear(now))
+                    self._detector.cleared(now_ms + self._down.delay_ms, self._handset.clear(now))
                 elif item is not None:
                     self._handset.add(now, item)
         except ServiceError as error:
@@ -224,7 +225,7 @@ class DialledCall:
     def _on_caller_mark(self, sound: Mark) -> None:
         if not sound.data["backchannel"]:
             self._waiting_since_ms = sound.data["end_ms"]
-        self._ear.caller_spoke(sound)
+        self._detector.caller_spoke(sound)
         self._sink.mark(replace(sound, data={**sound.data, "recorded": True}))
 
     def _on_reply_mark(self, mark: Mark) -> None:
@@ -232,15 +233,15 @@ class DialledCall:
             self._waiting_since_ms = None
         self._sink.mark(mark)
         if self._caller:
-            self._caller.hear(mark)
+            self._caller.on_mark(mark)
 
     def _end(self, stopped: bool) -> None:
-        self._ear.finish()
+        self._detector.finish()
         end_ms = self._position_ms
         if self._lost and self._waiting_since_ms is not None:
             end_ms = max(end_ms, self._waiting_since_ms)
             failure = {"status": "failed", "error": self._lost}
-            self._sink.mark(Mark(end_ms, Kind.DONE, next(self._ear.numbers), data=failure))
+            self._sink.mark(Mark(end_ms, Kind.DONE, next(self._detector.numbers), data=failure))
         self._health.flush()
         self._sink.mark(
             Mark(end_ms, Kind.CALL_END, data={"early": stopped or bool(self._lost), "error": self._lost})

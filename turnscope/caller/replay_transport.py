@@ -11,13 +11,13 @@ from turnscope.caller.settings import CallSettings
 from turnscope.core.audio_format import FRAME, FRAME_MS, WINDOW_MS, to_pcm
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.pipeline.transports.base import CallerFrame, Line
+from turnscope.pipeline.transports.base import CallerFrame, Transport
 
 # Awaited once a call is set up, and before its clock starts.
 Gate = Callable[[], Awaitable[None]]
 
 
-class ReplayLine(Line):
+class ReplayTransport(Transport):
     """The speaker takes a 5 ms window at a time, and each sounds a fixed delay after it was taken."""
 
     def __init__(
@@ -56,19 +56,19 @@ class ReplayLine(Line):
             await asyncio.sleep(max(due_ms - self.clock.now_ms(), 0) / 1000)
             self.catch_up()
             pcm = to_pcm(self._noise.under(self._caller.speak(FRAME)))
-            afresh, self._caller.wants_fresh_context = self._caller.wants_fresh_context, False
-            yield CallerFrame(pcm, due_ms, afresh, self._uplink.process(pcm))
+            resets, self._caller.wants_context_reset = self._caller.wants_context_reset, False
+            yield CallerFrame(pcm, due_ms, resets, self._uplink.process(pcm))
 
     def catch_up(self) -> None:
         now_ms = self.clock.now_ms()
         while self._taken is not None and self._taken * WINDOW_MS <= now_ms:
             sounds_at = self._taken + self._delay
             if (pcm := self.playout.pull(float(sounds_at * WINDOW_MS))) is not None:
-                self.tape.place_agent(sounds_at, pcm)
+                self.stereo.place_agent(sounds_at, pcm)
             self._taken += 1
 
-    def hear(self, mark: Mark) -> None:
-        self._caller.hear(mark)
+    def on_mark(self, mark: Mark) -> None:
+        self._caller.on_mark(mark)
 
     def hang_up(self) -> float:
         taken, self._taken = self._taken or 0, None

@@ -38,7 +38,7 @@ class Cue:
     barge_in_after_ms: float | None = None
     expect: str | None = None
     gain: float = 1.0
-    starts_afresh: bool = False
+    resets_context: bool = False
     # For one cut from a stored call: add this to a position in the spool to get its place in that call.
     stored_shift: int | None = None
 
@@ -85,7 +85,7 @@ class Script:
     def repeated(self, times: int) -> Iterator[Cue]:
         for repeat in range(times):
             for index, cue in enumerate(self.cues):
-                yield replace(cue, starts_afresh=cue.starts_afresh or (repeat > 0 and index == 0))
+                yield replace(cue, resets_context=cue.resets_context or (repeat > 0 and index == 0))
 
     def add_all(self, entries: Sequence[Entry], synthesize: Callable[[str], Audio]) -> None:
         """Files first, so that a bad one is reported before a voice is loaded."""
@@ -114,7 +114,7 @@ class Script:
                     cue,
                     source=source,
                     edges=entry.edges,
-                    starts_afresh=entry.starts_afresh,
+                    resets_context=entry.resets_context,
                     stored_shift=shift,
                 )
             ]

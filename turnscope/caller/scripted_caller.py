@@ -41,7 +41,7 @@ class ScriptedCaller:
         self._first_wait_ms = first_wait_ms
         self.finished = False
         # Set when a repeat begins, for the transport to pass on and clear.
-        self.wants_fresh_context = False
+        self.wants_context_reset = False
         self._script = script
         self._cues = cues
         self._settings = settings
@@ -62,7 +62,7 @@ class ScriptedCaller:
     def has_said_all(self) -> bool:
         return self._next is None
 
-    def hear(self, mark: Mark) -> None:
+    def on_mark(self, mark: Mark) -> None:
         if mark.kind is Kind.AUDIBLE:
             self._sounding.add(mark.attempt)
             if mark.at_ms >= self._turn_end_ms:
@@ -130,7 +130,7 @@ class ScriptedCaller:
     def _begin(self, placed: _Placed, position: int) -> None:
         cue = placed.cue
         self._playing, self._next = placed, next(self._cues, None)
-        self.wants_fresh_context = cue.starts_afresh
+        self.wants_context_reset = cue.resets_context
         if cue.expect != "continue":
             self._turn_end_ms = placed.speech_end_ms
             self._first_audible_ms = self._answered_ms = None
@@ -143,6 +143,6 @@ class ScriptedCaller:
             "text": cue.text,
             "expect": cue.expect,
             "backchannel": cue.expect == "continue",
-            "afresh": cue.starts_afresh,
+            "afresh": cue.resets_context,
         }
         self._sink(Mark(position / SAMPLES_PER_MS, Kind.CALLER, request_id=new_request_id(), data=details))

@@ -122,16 +122,16 @@ def pairs(flags: list[str] | None) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (flag.partition("=") for flag in flags or ())}
 
 
-def numbers(flag: str, text: str, most: float, whole: bool = True) -> list[Any]:
+def numbers(flag: str, text: str, limit: float, whole: bool = True) -> list[Any]:
     """From a list such as 1,5,20."""
     try:
         found = [(int if whole else float)(part) for part in text.split(",")]
     except ValueError:
         found = []
-    if not found or not all(0 < number <= most for number in found):
+    if not found or not all(0 < number <= limit for number in found):
         kind = "whole numbers" if whole else "numbers"
         raise InputError(
-            f"{flag} takes {kind} above 0 and up to {most:,}, with commas between, such as 1,5,20."
+            f"{flag} takes {kind} above 0 and up to {limit:,}, with commas between, such as 1,5,20."
         )
     return list(dict.fromkeys(found))
 

@@ -18,7 +18,7 @@ from turnscope.judging.budgets import parse_budgets, stored_form
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter, check_folder, make_folder
-from turnscope.views.page_audio import LONGEST_EMBEDDED_S, PageAudio
+from turnscope.views.page_audio import MAX_EMBEDDED_S, PageAudio
 from turnscope.views.terminal import Terminal
 
 # With the pipeline's own shutdown, a dead collector must leave Ctrl-C under 3 s.
@@ -67,7 +67,7 @@ class Outputs:
         self, details: Mapping[str, Any], on_failure: Callable[[], None] = lambda: None, length_ms: float = 0
     ) -> RunWriter:
         manifest = Manifest(**self.described(details))
-        self._audio = PageAudio(embed=length_ms <= LONGEST_EMBEDDED_S * 1000)
+        self._audio = PageAudio(embed=length_ms <= MAX_EMBEDDED_S * 1000)
         return RunWriter(
             self.make_folder(), manifest, self.collectors, self._show_turn, self._audio.add, on_failure
         )

@@ -8,7 +8,7 @@ from turnscope.cli import console
 from turnscope.cli.options import BudgetFlags, OutputFlags
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.stats.summary import summarize
-from turnscope.judging.budgets import Budget, Verdict, check_requests, check_turns
+from turnscope.judging.budgets import Budget, BudgetVerdict, check_requests, check_turns
 from turnscope.load.folder import Load, open_load
 from turnscope.results.manifest import MANIFEST, REPORT, Header, Manifest
 from turnscope.results.probe import Probe, open_probe
@@ -60,7 +60,7 @@ def failure_in(result: Result) -> str | None:
     return result.manifest.error
 
 
-def judge(result: Result, budgets: Sequence[Budget]) -> list[Verdict]:
+def judge(result: Result, budgets: Sequence[Budget]) -> list[BudgetVerdict]:
     if isinstance(result, Probe):
         return check_requests(budgets, result.records, result.manifest.kind)
     if isinstance(result, Load):
@@ -133,7 +133,7 @@ def present_calls(runs: Sequence[Run], folder: Path, budgets: Sequence[Budget], 
 
 
 def _conclude(
-    document: documents.Document, verdicts: Sequence[Verdict], failure: str | None, flags: BudgetFlags
+    document: documents.Document, verdicts: Sequence[BudgetVerdict], failure: str | None, flags: BudgetFlags
 ) -> int:
     if flags.junit:
         documents.write_file(flags.junit, junit(document.title, verdicts, failure))

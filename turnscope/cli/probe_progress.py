@@ -18,9 +18,9 @@ from turnscope.cli.outputs import Outputs
 from turnscope.cli.running import INTERRUPTED, Stopper, run_to_exit
 from turnscope.config.loading import budgets_in
 from turnscope.config.settings import Settings
-from turnscope.core.process import prepare_process, settle_memory
+from turnscope.core.process import freeze_gc, prepare_process
 from turnscope.instrumentation.records.request_record import RequestRecord
-from turnscope.instrumentation.stats.percentiles import spread
+from turnscope.instrumentation.stats.percentiles import percentiles
 from turnscope.probes.prober import Named, Prober
 from turnscope.probes.schedule import Plan, Runner
 from turnscope.probes.speech import utterances
@@ -77,7 +77,7 @@ def run_probe(
 
     async def probe() -> int:
         stopper = Stopper()
-        settle_memory()
+        freeze_gc()
         described = outputs.described({"command": f"probe {kind}", "settings": {"probe": asked}, **details})
         manifest = ProbeManifest(
             **described, targets=[recorded(kind, one) for one in targets], epoch_ns=time.time_ns()
@@ -96,7 +96,7 @@ def run_probe(
         with bar:
             await asyncio.wait([sending])
         stopping.cancel()
-        lags = {level: spread(own).p95 or 0 for level, own in runner.lags.items()}
+        lags = {level: percentiles(own).p95 or 0 for level, own in runner.lags.items()}
         result = writer.finish(not sending.cancelled() and not sending.exception(), lags)
         if sending.cancelled():
             outputs.conclude(result)

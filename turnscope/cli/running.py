@@ -14,7 +14,7 @@ from turnscope.caller.agents import Agent
 from turnscope.cli import console
 from turnscope.cli.outputs import Outputs
 from turnscope.core.errors import InputError
-from turnscope.core.process import settle_memory
+from turnscope.core.process import freeze_gc
 from turnscope.results.writer import discard
 
 INTERRUPTED = 130
@@ -47,7 +47,7 @@ def run_to_exit(work: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     raise typer.Exit(status)
 
 
-def conduct(
+def run_call_command(
     opening: AbstractAsyncContextManager[Agent], outputs: Outputs, ends_by_signal: bool = False
 ) -> NoReturn:
     """With `ends_by_signal`, Ctrl-C is how the caller hangs up, and not an interruption."""
@@ -56,7 +56,7 @@ def conduct(
         async with opening as agent:
             stopper = Stopper()
             writer = outputs.open(agent.details, stopper.stop)
-            settle_memory()
+            freeze_gc()
             try:
                 await agent.talk(writer, stopper.event, agent.details["seed"])
             except InputError as error:

@@ -28,7 +28,9 @@ def load_settings(
 ) -> Settings:
     if preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. {suggest(preset, PRESETS)}")
-    source = "Bad setting" if config is None else f"Bad setting in {config}" + " or --set" * bool(overrides)
+    source = (
+        "Bad setting" if config is None else f"Bad setting in {config}" + (" or --set" if overrides else "")
+    )
     return changed_settings(PRESETS[preset], user_values(config, overrides), source)
 
 

@@ -16,7 +16,7 @@ def prepare_process() -> None:
     logger.add(
         lambda message: print(hide(message), end="", file=sys.stderr),
         level=level or "ERROR",
-        filter=lambda record: bool(level) or "hosted" not in record["extra"],
+        filter=lambda record: bool(level) or "pipecat_adapter" not in record["extra"],
         diagnose=False,
     )
     # By default another thread may hold the interpreter for 5 ms while an audio frame is due.
@@ -27,7 +27,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def settle_memory() -> None:
+def freeze_gc() -> None:
     """A full collection over every imported module would stall a call for 100 ms or more."""
     gc.collect()
     gc.freeze()

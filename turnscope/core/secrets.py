@@ -11,15 +11,15 @@ _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|[\da-f]{8}(-[\da-f]{4}){3}-
 _URL = re.compile(r"\b(?:https?|wss?)://[^\s'\"<>]+")
 _QUERY = re.compile(r"(?<=[\w/])\?[\w.-]+=[^\s'\"<>]*")
 _PLAIN_NAMES = ("model", "api-version", "intent", "encoding")
-_SHORTEST, _LONG = 4, 8
-_LONGEST_MESSAGE = 400
+_MIN_LENGTH, _LONG = 4, 8
+_MAX_MESSAGE = 400
 
 # One set for the process, since a key is a secret whichever part of it comes to print one.
 _known: set[str] = set()
 
 
 def remember(secret: str | None) -> None:
-    if secret and len(secret) >= _SHORTEST:
+    if secret and len(secret) >= _MIN_LENGTH:
         _known.add(secret)
 
 
@@ -69,4 +69,4 @@ def hide(text: str) -> str:
 
 def brief(message: object) -> str:
     """Someone else's message as one short line, with no key in it."""
-    return re.sub(r"\s+", " ", hide(str(message))).strip()[:_LONGEST_MESSAGE].rstrip(".")
+    return re.sub(r"\s+", " ", hide(str(message))).strip()[:_MAX_MESSAGE].rstrip(".")

@@ -29,7 +29,7 @@ _ALIASES = {
     "failed": "failures",
     **{name.partition(".")[2]: name for name in reversed(_SERVICES)},
 }
-_ENDLESS = math.inf
+_INFINITE = math.inf
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Budget:
         return f"{self.figure}.{self.statistic}" if self.statistic else self.figure
 
 
-class Verdict(Record):
+class BudgetVerdict(Record):
     budget: str
     limit: float
     met: bool
@@ -83,7 +83,11 @@ def _parse(name: str, limit: float | str, probe: str | None) -> Budget:
     figure, statistic = (found[1].removesuffix("_ms"), found[2]) if found else (name, None)
     if probe:
         known = [one.removesuffix("_ms") for one in ("connect_ms", *KINDS[probe].figures)]
-        shares = ["failures", *["wer"] * (probe == "stt"), *["early_replies"] * (probe == "realtime")]
+        shares = [
+            "failures",
+            *(["wer"] if probe == "stt" else []),
+            *(["early_replies"] if probe == "realtime" else []),
+        ]
         figure = figure.removeprefix(f"{probe}.")
         figure = KINDS[probe].headline.removesuffix("_ms") if figure in ("latency", probe) else figure
     else:
@@ -113,12 +117,12 @@ def _parse(name: str, limit: float | str, probe: str | None) -> Budget:
 
 
 def answer_ms(record: TurnRecord) -> float:
-    return record.answer_ms if is_timed(record) and record.answer_ms is not None else _ENDLESS
+    return record.answer_ms if is_timed(record) and record.answer_ms is not None else _INFINITE
 
 
 def check_turns(
     budgets: Iterable[Budget], records: Sequence[TurnRecord], language: str = "en", group: str | None = None
-) -> list[Verdict]:
+) -> list[BudgetVerdict]:
     verdicts = []
     for budget in budgets:
         verdict, over = _judge(budget, records, _turn_sampler(budget.figure, language))
@@ -131,7 +135,9 @@ def check_turns(
     return verdicts
 
 
-def check_requests(budgets: Iterable[Budget], records: Sequence[RequestRecord], kind: str) -> list[Verdict]:
+def check_requests(
+    budgets: Iterable[Budget], records: Sequence[RequestRecord], kind: str
+) -> list[BudgetVerdict]:
     groups = grouped((one for one in records if one.measured), lambda one: f"{one.target}, {one.name}") or {
         "": []
     }
@@ -154,23 +160,23 @@ _Sample = tuple[float, float] | None
 
 def _judge(
     budget: Budget, records: Sequence[Any], sample: Callable[[Any], _Sample]
-) -> tuple[Verdict, list[Any]]:
+) -> tuple[BudgetVerdict, list[Any]]:
     """With the records that are over the limit, worst first, if it is missed."""
     samples = [(*found, record) for record in records if (found := sample(record))]
     values = [value for value, _, _ in samples]
     if not values:
-        return Verdict(budget=budget.name, limit=budget.limit, met=False, value=None, n=0), []
+        return BudgetVerdict(budget=budget.name, limit=budget.limit, met=False, value=None, n=0), []
     if budget.statistic in (None, "mean"):
         value = sum(value * weight for value, weight, _ in samples) / sum(weight for _, weight, _ in samples)
     else:
         value = percentile(values, 100 if budget.statistic == "max" else float(str(budget.statistic)[1:]))
     value = round(value, 8)
-    verdict = Verdict(
+    verdict = BudgetVerdict(
         budget=budget.name,
         limit=budget.limit,
         met=value <= budget.limit,
-        value=None if value == _ENDLESS else value,
-        endless=value == _ENDLESS,
+        value=None if value == _INFINITE else value,
+        endless=value == _INFINITE,
         n=len(values),
         too_few=len(values) < MIN_SAMPLES.get(budget.statistic or "", 0),
     )
@@ -200,7 +206,7 @@ def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]
                 meant = [
                     one for one in record.overlaps if one.expected == "interrupt" and one.result != "finished"
                 ]
-                return (_ENDLESS, 1) if meant else None
+                return (_INFINITE, 1) if meant else None
             value = record.barge_in.stop_ms
         elif lost or figure == "latency":
             value = answer_ms(record)
@@ -228,7 +234,7 @@ def _request_sample(figure: str, record: RequestRecord) -> _Sample:
         return None if not words else ((record.word_errors or 0) / words if record.ok else 1.0, words)
     value = getattr(record, f"{figure}_ms", getattr(record, figure, None))
     if not record.ok or (value is None and figure in ("first_text", "first_sentence")):
-        return _ENDLESS, 1
+        return _INFINITE, 1
     return None if value is None else (value, 1)
 
 

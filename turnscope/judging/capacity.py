@@ -8,14 +8,14 @@ from turnscope.instrumentation.records.turn_record import Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.stats.summary import Summary, is_timed, summarize
-from turnscope.judging.budgets import Budget, Verdict, check_turns, failing_stage
+from turnscope.judging.budgets import Budget, BudgetVerdict, check_turns, failing_stage
 
 # With no budget given, a level holds if its p95 is within this of the first level's, and nothing fails.
 _DEFAULT_GROWTH = 1.25
 _GIVES_WAY_MS = 20
 
 
-class Call(Record):
+class LoadCall(Record):
     call: int
     calls: int
     worker: str
@@ -49,7 +49,7 @@ class LevelResult(Record):
     errors: list[str]
     health: Health | None
     resources: Resources | None
-    budgets: list[Verdict]
+    budgets: list[BudgetVerdict]
     summary: Summary
 
 
@@ -63,7 +63,7 @@ class Capacity(Record):
 
 def judge_capacity(
     records: Sequence[TurnRecord],
-    calls: Sequence[Call],
+    calls: Sequence[LoadCall],
     samples: Sequence[Sampled],
     health: Mapping[int, Health],
     budgets: Sequence[Budget],
@@ -112,9 +112,9 @@ def judge_capacity(
 
 
 def _level(
-    calls: Sequence[Call],
+    calls: Sequence[LoadCall],
     summary: Summary,
-    verdicts: list[Verdict],
+    verdicts: list[BudgetVerdict],
     health: Health | None,
     samples: Sequence[Sampled],
 ) -> LevelResult:

@@ -12,7 +12,7 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
-from turnscope.instrumentation.stats.percentiles import Spread, spread
+from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 from turnscope.instrumentation.stats.probe_summary import grouped
 from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.judging.budgets import failing_stage
@@ -34,7 +34,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Side:
+class ComparedRun:
     folder: Path
     manifest: Header
     total: str
@@ -45,8 +45,8 @@ class Side:
 
 
 class Change(Record):
-    a: Spread
-    b: Spread
+    a: Percentiles
+    b: Percentiles
     # B less A.
     difference: Interval
 
@@ -108,7 +108,7 @@ def request_groups(kind: str, records: Sequence[RequestRecord]) -> dict[str, lis
     return {name: list(map(sample, own)) for name, own in groups.items()}
 
 
-def compare(a: Side, b: Side, margin_ms: float = 20) -> Comparison:
+def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison:
     if (a.total, a.staged) != (b.total, b.staged):
         raise InputError(
             f"{a.folder} is a {a.manifest.command} and {b.folder} a {b.manifest.command}, "
@@ -149,7 +149,7 @@ def compare(a: Side, b: Side, margin_ms: float = 20) -> Comparison:
 
 
 def _compare_group(
-    name: str, old: Sequence[Sample], new: Sequence[Sample], side: Side, margin_ms: float
+    name: str, old: Sequence[Sample], new: Sequence[Sample], side: ComparedRun, margin_ms: float
 ) -> GroupComparison:
     before, after = _by_input(old), _by_input(new)
     pairs = [(before[key], after[key]) for key in before if key in after]
@@ -166,10 +166,10 @@ def _compare_group(
             difference = intervals.difference(olds, news, intervals.trimmed_mean)
         else:
             continue
-        changes[figure] = Change(a=spread(olds), b=spread(news), difference=difference)
+        changes[figure] = Change(a=percentiles(olds), b=percentiles(news), difference=difference)
     verdict, stage = _judge({figure: one.difference for figure, one in changes.items()}, side, margin_ms)
     failed = (len(old) - len(before), len(new) - len(after))
-    if (before and not after) or intervals.chance_of_as_many(
+    if (before and not after) or intervals.fisher_exact_p(
         failed[1], len(new), failed[0], len(old)
     ) < _SIGNIFICANT:
         causes = Counter(sample.failed_in for sample in new if not sample.figures and sample.failed_in)
@@ -200,7 +200,9 @@ def _by_input(samples: Iterable[Sample]) -> dict[Hashable, Mapping[str, float]]:
     return found
 
 
-def _judge(differences: Mapping[str, Interval], side: Side, margin_ms: float) -> tuple[str, str | None]:
+def _judge(
+    differences: Mapping[str, Interval], side: ComparedRun, margin_ms: float
+) -> tuple[str, str | None]:
     total = differences.get(side.total)
     if total is None or total.low is None:
         return "too few samples", None

@@ -17,14 +17,14 @@ from turnscope.instrumentation.records.turn_record import Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.percentiles import percentile
 from turnscope.instrumentation.stats.summary import Summary, summarize
-from turnscope.judging.budgets import Verdict, answer_ms, check_turns, parse_budgets
+from turnscope.judging.budgets import BudgetVerdict, answer_ms, check_turns, parse_budgets
 from turnscope.results.manifest import MANIFEST, Header, Manifest
 from turnscope.results.reader import Run, open_run, read_manifest
 from turnscope.results.writer import make_folder
 
 BEST = "best.toml"
 DEFAULT_LIMIT = "early_replies=10%"
-_MOST_COMBINATIONS = 1000
+_MAX_COMBINATIONS = 1000
 
 
 class SweepManifest(Header):
@@ -51,7 +51,7 @@ class Point(Record):
     frontier: bool = False
     # Its median cannot be told from the best's.
     near_best: bool = False
-    limits: list[Verdict]
+    limits: list[BudgetVerdict]
     doubtful: bool
     summary: Summary
 
@@ -83,8 +83,8 @@ def combinations(varied: Sequence[str]) -> list[list[str]]:
         if key == "caller.voice" or key.startswith("budget."):
             raise InputError(f"{key} is the same for a whole sweep. Run one for each value, with --set.")
         axes[key] = list(dict.fromkeys([*axes.get(key, []), *(f"{key}={value}" for value in choices)]))
-    if math.prod(map(len, axes.values())) > _MOST_COMBINATIONS:
-        raise InputError(f"That makes over {_MOST_COMBINATIONS} combinations. Vary fewer settings or values.")
+    if math.prod(map(len, axes.values())) > _MAX_COMBINATIONS:
+        raise InputError(f"That makes over {_MAX_COMBINATIONS} combinations. Vary fewer settings or values.")
     return [list(combination) for combination in itertools.product(*axes.values())]
 
 

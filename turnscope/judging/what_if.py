@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from turnscope.caller.agents import Agent, stack_details
-from turnscope.caller.replay_transport import Gate, ReplayLine
+from turnscope.caller.replay_transport import Gate, ReplayTransport
 from turnscope.caller.script import Script
 from turnscope.config.loading import changed_settings
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
@@ -25,15 +25,15 @@ from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.interfaces import (
+    LlmProvider,
     Message,
     Request,
-    Responder,
     ServiceError,
+    SttProvider,
     Token,
-    Transcriber,
+    TokenUsage,
     Transcript,
-    Usage,
-    Voice,
+    TtsProvider,
 )
 from turnscope.pipeline.stack import Stack, open_stack
 from turnscope.results.reader import Run, open_run, read_marks
@@ -50,7 +50,7 @@ _FIRST_OUTPUT = {
 }
 
 
-class Likeness:
+class RecordedTimings:
     """The stored run's settings with the user's changes, and what its services did for each sound."""
 
     def __init__(self, folder: Path, changes: Mapping[str, Any]) -> None:
@@ -92,14 +92,14 @@ def _wait_ms(attempt: Attempt, service: str) -> float | None:
     return None if start is None or end is None or unfinished else end - start
 
 
-class _Past:
+class _AttemptMatcher:
     """Finds, for a request of the new call, the attempt that stood in its place in the stored one."""
 
-    def __init__(self, likeness: Likeness, seed: int, now_ms: Callable[[], float]) -> None:
-        self.likeness = likeness
+    def __init__(self, timings: RecordedTimings, seed: int, now_ms: Callable[[], float]) -> None:
+        self.timings = timings
         self._now_ms = now_ms
         self._delays = {
-            name: simulated.Delays(one, seed, name) for name, one in likeness.settings.services.items()
+            name: simulated.Delays(one, seed, name) for name, one in timings.settings.services.items()
         }
         self._attempts: list[Attempt] = []
         self._shift_ms = 0.0
@@ -107,7 +107,7 @@ class _Past:
         self._matched: dict[int, list[Attempt]] = {}
 
     def caller_spoke(self, sound: Mark) -> None:
-        sounds = self.likeness.sounds
+        sounds = self.timings.sounds
         length_ms = sound.data["end_ms"] - sound.data["onset_ms"]
         # Sounds come in the same order, but those that fell on no reply are not played again.
         for index in (*range(self._next, len(sounds)), *range(self._next)):
@@ -115,7 +115,7 @@ class _Past:
             if abs(old.data["end_ms"] - old.data["onset_ms"] - length_ms) < 1:
                 until_ms = sounds[index + 1].at_ms if index + 1 < len(sounds) else float("inf")
                 self._attempts = [
-                    one for one in self.likeness.attempts if old.at_ms <= one.start_ms < until_ms
+                    one for one in self.timings.attempts if old.at_ms <= one.start_ms < until_ms
                 ]
                 self._shift_ms, self._next = sound.data["onset_ms"] - old.data["onset_ms"], index + 1
                 return
@@ -131,7 +131,7 @@ class _Past:
 
     async def wait(self, service: str, old: Attempt | None, own_ms: float | None = None) -> None:
         start, end = next((start, end) for name, start, end in OPERATIONS if name == service)
-        if self.likeness.changed(service, "latency_ms", "p95_ms", "failure_rate"):
+        if self.timings.changed(service, "latency_ms", "p95_ms", "failure_rate"):
             if await self._delays[service].wait():
                 raise ServiceError("simulated break in mid-stream")
             return
@@ -139,12 +139,12 @@ class _Past:
         if old and wait_ms is None and (error := old.get(end, "error")):
             await asyncio.sleep(((old.at(end) or 0) - (old.at(start) or 0)) / 1000)
             raise ServiceError(f"as in the stored run: {error}")
-        wait_ms = self.likeness.usual_ms[service] if wait_ms is None else wait_ms
+        wait_ms = self.timings.usual_ms[service] if wait_ms is None else wait_ms
         await asyncio.sleep((wait_ms - _OVERSHOOT_MS) / 1000)
 
 
-class _Transcriber(Transcriber):
-    def __init__(self, past: _Past, streamed: bool) -> None:
+class RecordedStt(SttProvider):
+    def __init__(self, past: _AttemptMatcher, streamed: bool) -> None:
         self._past = past
         self.streams = streamed
 
@@ -158,19 +158,21 @@ class _Transcriber(Transcriber):
         return Transcript(old.get(Kind.STT_END, "text") or "", bool(old.get(Kind.STT_END, "doubtful")))
 
 
-class _Responder(Responder):
-    def __init__(self, past: _Past) -> None:
+class RecordedLlm(LlmProvider):
+    def __init__(self, past: _AttemptMatcher) -> None:
         self._past = past
 
-    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
-        likeness, settings = self._past.likeness, self._past.likeness.settings.llm
+    async def respond(
+        self, messages: Sequence[Message], request: Request
+    ) -> AsyncGenerator[Token | TokenUsage]:
+        timings, settings = self._past.timings, self._past.timings.settings.llm
         old = self._past.like(request, lambda one: one.at(Kind.TTS_START) or one.get(Kind.LLM_END, "error"))
         await self._past.wait("llm", old)
-        text = old.get(Kind.LLM_END, "text") if old and not likeness.changed("llm", "reply") else None
+        text = old.get(Kind.LLM_END, "text") if old and not timings.changed("llm", "reply") else None
         tokens = _TOKEN.findall(text or settings.reply)
         times = [index * 1000 / settings.tokens_per_s for index in range(len(tokens) + 1)]
-        if old and text and not likeness.changed("llm", "tokens_per_s"):
-            times = _token_times(tokens, old, likeness.run.manifest.settings["tts"])
+        if old and text and not timings.changed("llm", "tokens_per_s"):
+            times = _token_times(tokens, old, timings.run.manifest.settings["tts"])
         loop = asyncio.get_running_loop()
         start = loop.time()
         for token, at_ms in zip([*tokens, None], times, strict=True):
@@ -192,25 +194,25 @@ def _token_times(tokens: Sequence[str], old: Attempt, tts: Mapping[str, Any]) ->
     return [float(ms) for ms in times]
 
 
-class _Voice(Voice):
-    def __init__(self, past: _Past) -> None:
+class RecordedTts(TtsProvider):
+    def __init__(self, past: _AttemptMatcher) -> None:
         self._past = past
         self._buzz = simulated.Buzz()
-        self._ms_per_character = _pace(past.likeness.run)
+        self._ms_per_character = _pace(past.timings.run)
 
     async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
-        likeness = self._past.likeness
+        timings = self._past.timings
         old = self._past.like(request, lambda one: one.at(Kind.TTS_AUDIO) or one.get(Kind.TTS_END, "error"))
         own_ms = None
         if old and request.chunk:
             pieces = list(zip(old.every(Kind.TTS_START), old.every(Kind.TTS_AUDIO), strict=False))[
                 request.chunk :
             ]
-            own_ms = max(pieces[0][1].at_ms - pieces[0][0].at_ms, 0) if pieces else likeness.usual_ms["tts"]
+            own_ms = max(pieces[0][1].at_ms - pieces[0][0].at_ms, 0) if pieces else timings.usual_ms["tts"]
         await self._past.wait("tts", old, own_ms)
         silence_ms = (old.get(Kind.AUDIBLE, "silence_ms") if old else None) or 0
-        if likeness.changed("tts", "leading_silence_ms"):
-            silence_ms = likeness.settings.tts.leading_silence_ms
+        if timings.changed("tts", "leading_silence_ms"):
+            silence_ms = timings.settings.tts.leading_silence_ms
         silence = np.zeros(0 if request.chunk else round(silence_ms * SAMPLES_PER_MS), np.float32)
         yield np.concatenate(
             [silence, self._buzz.take(round(len(text) * self._ms_per_character * SAMPLES_PER_MS))]
@@ -232,7 +234,7 @@ def _pace(run: Run) -> float:
     return statistics.median(paces or [1000 / CHARACTERS_PER_S])
 
 
-class _Overhearing:
+class _CallerSoundTap:
     def __init__(self, sink: CallSink, on_sound: Callable[[Mark], None]) -> None:
         self.start, self.audio = sink.start, sink.audio
         self._sink = sink
@@ -245,33 +247,31 @@ class _Overhearing:
 
 
 @asynccontextmanager
-async def open_like(
-    likeness: Likeness, script: Script, seed: int, repeat: int, progress: Callable[[str], None]
+async def open_what_if(
+    timings: RecordedTimings, script: Script, seed: int, repeat: int, progress: Callable[[str], None]
 ) -> AsyncIterator[Agent]:
-    """A service whose provider the user has set is that provider's, and not a likeness."""
-    settings = likeness.settings
-    streamed = any(one.get(Kind.STT_END, "streamed_s") for one in likeness.attempts)
+    """A service whose provider the user has set is that provider's, and is not replayed."""
+    settings = timings.settings
+    streamed = any(one.get(Kind.STT_END, "streamed_s") for one in timings.attempts)
     async with open_stack(settings, seed, progress) as stack:
         assert isinstance(stack, Stack)
 
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
-            past = _Past(likeness, seed, lambda: line.clock.now_ms())
-            overheard: Any = _Overhearing(sink, past.caller_spoke)
-            line = ReplayLine(script, settings, seed, overheard, repeat, gate)
-            likenesses: dict[str, tuple[str, Any]] = {
-                "stt": ("transcriber", _Transcriber(past, streamed)),
-                "llm": ("responder", _Responder(past)),
-                "tts": ("voice", _Voice(past)),
+            past = _AttemptMatcher(timings, seed, lambda: transport.clock.now_ms())
+            overheard: Any = _CallerSoundTap(sink, past.caller_spoke)
+            transport = ReplayTransport(script, settings, seed, overheard, repeat, gate)
+            recorded: dict[str, tuple[str, Any]] = {
+                "stt": ("stt", RecordedStt(past, streamed)),
+                "llm": ("llm", RecordedLlm(past)),
+                "tts": ("tts", RecordedTts(past)),
             }
-            chosen = dict(
-                one for name, one in likenesses.items() if settings.services[name].provider == "sim"
-            )
-            await run_call(replace(stack, **chosen), line, stop)
+            chosen = dict(one for name, one in recorded.items() if settings.services[name].provider == "sim")
+            await run_call(replace(stack, **chosen), transport, stop)
 
         note = (
             "The simulated services replay the timings and words of "
-            f"{likeness.run.folder.resolve().name}, whose "
-            f"median latency was {likeness.run.summary.latency_ms.p50 or 0:,.0f} ms. "
+            f"{timings.run.folder.resolve().name}, whose "
+            f"median latency was {timings.run.summary.latency_ms.p50 or 0:,.0f} ms. "
             "They do not compete for cores."
         )
         yield Agent(

@@ -12,9 +12,9 @@ from turnscope.instrumentation.stats.health import Health, HealthTally
 from turnscope.instrumentation.telemetry.export import Collector
 from turnscope.instrumentation.telemetry.spans import Json, TraceContext, build_trace
 from turnscope.judging.budgets import Budget, parse_budgets
-from turnscope.judging.capacity import Call, Capacity, Sampled, judge_capacity
+from turnscope.judging.capacity import Capacity, LoadCall, Sampled, judge_capacity
 from turnscope.load.batch import Batch
-from turnscope.results.jsonl import LineWriter
+from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import MARKS, SPANS, TURNS, Manifest
 from turnscope.results.reader import read_lines, read_manifest, read_turns
 
@@ -29,7 +29,7 @@ class LoadManifest(Manifest):
     health_by_level: dict[int, Health] = {}
     capacity: Capacity | None = None
 
-    def call_context(self, call: Call) -> TraceContext:
+    def call_context(self, call: LoadCall) -> TraceContext:
         conversation_id = f"{self.conversation_id}-{call.call}"
         return replace(self.trace_context(), conversation_id=conversation_id, epoch_ns=call.epoch_ns)
 
@@ -39,7 +39,7 @@ class Load:
     folder: Path
     manifest: LoadManifest
     records: list[TurnRecord]
-    calls: dict[int, Call]
+    calls: dict[int, LoadCall]
     capacity: Capacity
 
     def traces(self, with_text: bool = False) -> Iterator[Json]:
@@ -63,7 +63,7 @@ def open_load(folder: Path, budgets: Sequence[Budget] = ()) -> Load:
     manifest = read_manifest(folder, LoadManifest)
     records = read_turns(folder)
     # A call has a line when it starts and another when it ends.
-    calls = {call.call: call for call in read_lines(folder / CALLS, Call.model_validate)}
+    calls = {call.call: call for call in read_lines(folder / CALLS, LoadCall.model_validate)}
     capacity = judge_capacity(
         records,
         list(calls.values()),
@@ -82,13 +82,13 @@ class LoadWriter:
         self.folder = folder
         self._manifest = manifest
         self._collectors = collectors
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, LoadCall] = {}
         self._ledgers: dict[int, Ledger] = {}
         self._health: dict[int, HealthTally] = {}
         manifest.save(folder)
-        self._lines = LineWriter(folder, (TURNS, MARKS, SPANS, CALLS, RESOURCES))
+        self._lines = JsonlWriter(folder, (TURNS, MARKS, SPANS, CALLS, RESOURCES))
 
-    def expect(self, call: Call) -> None:
+    def expect(self, call: LoadCall) -> None:
         self._lines.later(lambda: self._expect(call))
 
     def add(self, batch: Batch, worker: str, level: int, at_s: float) -> None:
@@ -126,7 +126,7 @@ class LoadWriter:
         )
         self._manifest.save(self.folder)
 
-    def _expect(self, call: Call) -> None:
+    def _expect(self, call: LoadCall) -> None:
         self._calls[call.call] = call
         self._ledgers[call.call] = Ledger(self._manifest.simulated, self._manifest.settings)
 
@@ -155,7 +155,7 @@ class LoadWriter:
             sampled = Sampled(**batch.resources.model_dump(), at_s=round(at_s, 2), calls=level, worker=worker)
             self._lines.write(RESOURCES, sampled.model_dump(mode="json"))
 
-    def _write_turn(self, record: TurnRecord, call: Call) -> None:
+    def _write_turn(self, record: TurnRecord, call: LoadCall) -> None:
         trace = build_trace(record, self._manifest.call_context(call))
         self._lines.write(TURNS, record.model_dump(mode="json"))
         self._lines.write(SPANS, trace)

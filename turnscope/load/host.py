@@ -35,7 +35,7 @@ _GPU_QUERY = ("--query-gpu=utilization.gpu,memory.used", "--format=csv,noheader,
 
 
 @dataclass(frozen=True)
-class Job:
+class LoadJob:
     script: Script
     settings: Settings
     seed: int
@@ -74,7 +74,7 @@ class CallHost:
         self._sampled = 0.0
         threading.Thread(target=self._loop.run_forever, name="turnscope-calls", daemon=True).start()
 
-    def open(self, job: Job, number: int) -> None:
+    def open(self, job: LoadJob, number: int) -> None:
         endpoints = [job.destination, job.settings.realtime, *job.settings.services.values()]
         for endpoint in [*endpoints, *(one.backup for one in job.settings.services.values())]:
             if endpoint and endpoint.base_url:

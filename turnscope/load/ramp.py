@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from turnscope.core.errors import InputError
-from turnscope.judging.capacity import Call
+from turnscope.judging.capacity import LoadCall
 from turnscope.load.batch import Batch
 from turnscope.load.folder import LoadWriter
-from turnscope.load.host import Job
+from turnscope.load.host import LoadJob
 from turnscope.load.workers import LostError, Worker
 
 _COLLECT_S = 0.25
@@ -21,7 +21,7 @@ _PREPARE_S = 300.0
 _FRAME_S = 0.02
 
 
-async def open_workers(workers: Sequence[Worker], job: Job) -> None:
+async def open_workers(workers: Sequence[Worker], job: LoadJob) -> None:
     try:
         await asyncio.gather(*(worker.ask("open", job, number) for number, worker in enumerate(workers)))
     except LostError as error:
@@ -65,7 +65,7 @@ async def play_levels(
         for index, worker in zip(range(level), itertools.cycle(alive)):
             number, start_s = next(numbers), stagger_s * index / level
             shares.setdefault(worker, {})[number] = start_s - start_s % _FRAME_S + _FRAME_S * index / level
-            writer.expect(Call(call=number, calls=level, worker=worker.name))
+            writer.expect(LoadCall(call=number, calls=level, worker=worker.name))
         await asyncio.gather(*itertools.starmap(prepare, shares.items()))
         await asyncio.gather(
             *(play(worker, list(own), level) for worker, own in shares.items() if not worker.lost)

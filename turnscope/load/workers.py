@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from turnscope.core.errors import InputError
 from turnscope.core.process import usable_cores
 from turnscope.core.secrets import brief
-from turnscope.load.host import CallHost, Job, call_local_host
+from turnscope.load.host import CallHost, LoadJob, call_local_host
 
 CALLS_A_PROCESS = 16
 _CORES_A_MODEL = 4
@@ -89,16 +89,16 @@ class _Actor(Worker):
         ray.kill(self._actor)
 
 
-def _wanted(job: Job, most_calls: int, cores: int) -> int:
+def _wanted(job: LoadJob, max_calls: int, cores: int) -> int:
     """Local models keep several cores busy from one process, and each process would load them again."""
     if job.destination is None and any(one.provider == "local" for one in job.settings.services.values()):
         return max(cores // _CORES_A_MODEL, 1)
-    return min(math.ceil(most_calls / CALLS_A_PROCESS), cores)
+    return min(math.ceil(max_calls / CALLS_A_PROCESS), cores)
 
 
 @contextmanager
-def local_workers(job: Job, most_calls: int, processes: int | None) -> Iterator[list[Worker]]:
-    count = min(processes or _wanted(job, most_calls, usable_cores()), most_calls)
+def local_workers(job: LoadJob, max_calls: int, processes: int | None) -> Iterator[list[Worker]]:
+    count = min(processes or _wanted(job, max_calls, usable_cores()), max_calls)
     with ExitStack() as closing:
         workers: list[Worker] = [_Process(f"process {number}") for number in range(1, count + 1)]
         for worker in workers:
@@ -107,7 +107,7 @@ def local_workers(job: Job, most_calls: int, processes: int | None) -> Iterator[
 
 
 @contextmanager
-def ray_workers(job: Job, most_calls: int, processes: int | None, address: str) -> Iterator[list[Worker]]:
+def ray_workers(job: LoadJob, max_calls: int, processes: int | None, address: str) -> Iterator[list[Worker]]:
     ray = _join_cluster(address)
     try:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -116,7 +116,7 @@ def ray_workers(job: Job, most_calls: int, processes: int | None, address: str) 
         if not nodes:
             raise InputError(f"The Ray cluster at {address} has no node with a CPU. Start one.")
         cores = round(sum(node["Resources"]["CPU"] for node in nodes))
-        count = min(processes or max(_wanted(job, most_calls, cores), len(nodes)), most_calls)
+        count = min(processes or max(_wanted(job, max_calls, cores), len(nodes)), max_calls)
         # Ray would give an actor one thread, and hide the GPUs from one that has asked for none.
         variables = {"OPENBLAS_NUM_THREADS": "1", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
         workers: list[Worker] = []

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 from turnscope.instrumentation.records.attempts import time_per_token
 from turnscope.pipeline.chunker import Chunker
-from turnscope.pipeline.providers.interfaces import ServiceError, Token, Usage
+from turnscope.pipeline.providers.interfaces import ServiceError, Token, TokenUsage
 from turnscope.pipeline.providers.openai.chat import ChatClient
-from turnscope.probes.prober import Prober, Trial
+from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.targets import Target
 
@@ -22,19 +22,19 @@ class LlmProber(Prober[Prompt]):
         self._client = ChatClient(target, keep_alive)
         self.server = self._client.server
 
-    async def ask(self, case: Prompt, trial: Trial) -> None:
-        target, usage = self._target, Usage(None, None)
+    async def ask(self, case: Prompt, attempt: ProbeAttempt) -> None:
+        target, usage = self._target, TokenUsage(None, None)
         tokens: list[tuple[float, Token]] = []
         stream = self._client.complete(
-            case.for_request(), trial.request, trial.exchange, target.max_tokens, target.stream
+            case.for_request(), attempt.request, attempt.exchange, target.max_tokens, target.stream
         )
         async with aclosing(stream):
             async for item in stream:
-                if isinstance(item, Usage):
+                if isinstance(item, TokenUsage):
                     usage = item
                 else:
-                    tokens.append((trial.ms(trial.exchange.read_at), item))
-                    trial.figures.setdefault("ttft_ms", tokens[0][0])
+                    tokens.append((attempt.ms(attempt.exchange.read_at), item))
+                    attempt.figures.setdefault("ttft_ms", tokens[0][0])
         if not tokens:
             raise ServiceError(f"{self.server.name} finished without generating anything")
         times = [ms for ms, _ in tokens]
@@ -43,11 +43,11 @@ class LlmProber(Prober[Prompt]):
         seen = count - usage.unseen_tokens
         arrivals = 1 + sum(later - earlier > _TOGETHER_MS for earlier, later in pairwise(times))
         buffered = len(tokens) >= arrivals * _CHUNKS_TOGETHER or seen >= arrivals * _TOKENS_TOGETHER
-        trial.figures.update(
+        attempt.figures.update(
             first_text_ms=next((ms for ms, text in spoken if any(map(str.isalnum, text))), None),
             first_sentence_ms=first_sentence_ms(spoken),
             tpot_ms=time_per_token(times[-1] - times[0], len(set(times)), seen),
-            total_ms=trial.ms(trial.exchange.read_at),
+            total_ms=attempt.ms(attempt.exchange.read_at),
             input_tokens=usage.input_tokens,
             cached_tokens=usage.cached_tokens,
             output_tokens=count if target.stream else usage.output_tokens,

@@ -18,7 +18,7 @@ Case = TypeVar("Case", bound=Named)
 
 
 @dataclass
-class Trial:
+class ProbeAttempt:
     """One attempt. Its figures are filled in as they come, so that a failure keeps those that it reached."""
 
     request: Request
@@ -37,7 +37,7 @@ class Prober(ABC, Generic[Case]):
     reuses_connections = True
 
     @abstractmethod
-    async def ask(self, case: Case, trial: Trial) -> None:
+    async def ask(self, case: Case, attempt: ProbeAttempt) -> None:
         """Raises ServiceError unless the whole answer came."""
 
     def seconds_to_send(self, case: Case) -> float:

@@ -12,8 +12,8 @@ from turnscope.core.errors import InputError
 from turnscope.core.text_files import read_text
 
 BUNDLED = {name: Path(__file__).with_name(f"{name}_prompts.json") for name in ("llm", "tts")}
-MOST_INPUT_TOKENS = 2_000_000
-_LONGEST_NAME = 32
+MAX_INPUT_TOKENS = 2_000_000
+_MAX_NAME = 32
 # Each is one token, after a space, in the common vocabularies.
 _WORDS = (
     "time year people way day man thing woman life child world school state family student group country "
@@ -106,5 +106,5 @@ def _prompt(item: Any, source: str) -> Prompt:
     else:
         raise InputError(f"{source} needs `prompt`, as text, or `messages`, each with a role and content.")
     name = " ".join(str(table.get("name") or table.get("id") or messages[-1].get("content")).split())
-    named = table.get("name") or len(name) <= _LONGEST_NAME
-    return Prompt(name if named else name[: _LONGEST_NAME - 3] + "...", messages)
+    named = table.get("name") or len(name) <= _MAX_NAME
+    return Prompt(name if named else name[: _MAX_NAME - 3] + "...", messages)

@@ -16,12 +16,12 @@ from turnscope.pipeline.providers.openai.realtime import (
 )
 from turnscope.pipeline.service_settings import SYSTEM_PROMPT
 from turnscope.probes.player import Player
-from turnscope.probes.prober import Prober, Trial
-from turnscope.probes.speech import Speaking, Utterance, alongside
+from turnscope.probes.prober import ProbeAttempt, Prober
+from turnscope.probes.speech import Speaking, SpeechCase, background_tasks
 from turnscope.probes.targets import Target
 
 
-class RealtimeProber(Prober[Utterance]):
+class RealtimeProber(Prober[SpeechCase]):
     """Each request has a session of its own, so that no context builds up."""
 
     reuses_connections = False
@@ -31,17 +31,17 @@ class RealtimeProber(Prober[Utterance]):
         self._client = RealtimeClient(target)
         self.server = self._client.server
 
-    def seconds_to_send(self, case: Utterance) -> float:
+    def seconds_to_send(self, case: SpeechCase) -> float:
         return case.seconds
 
-    async def ask(self, case: Utterance, trial: Trial) -> None:
+    async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
         query = self._client.model_query
         async with self._client.session(
-            query, self._wanted, trial.request, trial.exchange, "model"
+            query, self._wanted, attempt.request, attempt.exchange, "model"
         ) as session:
             speaking = Speaking(case)
-            async with alongside(speaking.send_all(session.send_audio)):
-                await self._listen(session, speaking, trial.figures)
+            async with background_tasks(speaking.send_all(session.send_audio)):
+                await self._listen(session, speaking, attempt.figures)
 
     async def _listen(self, session: RealtimeSession, speaking: Speaking, figures: dict[str, Any]) -> None:
         player, resampler, text = Player(), Resampler(WIRE_RATE, RATE), ""

@@ -11,11 +11,11 @@ from typing import Any
 
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import new_request_id
-from turnscope.instrumentation.records.request_record import Level, RequestRecord
+from turnscope.instrumentation.records.request_record import LoadLevel, RequestRecord
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.pipeline.providers.http import SetupError, UnreachableError
 from turnscope.pipeline.providers.interfaces import Request, ServiceError
-from turnscope.probes.prober import Named, Prober, Trial
+from turnscope.probes.prober import Named, ProbeAttempt, Prober
 from turnscope.probes.targets import Target
 
 _DEFAULT_REQUESTS, _DEFAULT_WAVES = 20, 5
@@ -23,19 +23,19 @@ _DEFAULT_REQUESTS, _DEFAULT_WAVES = 20, 5
 _WAVES_A_ROUND, _SECONDS_A_ROUND = 4, 2
 # Workers that started together would queue behind each other in this process.
 _STAGGER_S = 0.001
-_RETRY_WAIT_S, _LONGEST_RETRY_WAIT_S = 0.25, 4.0
+_RETRY_WAIT_S, _MAX_RETRY_WAIT_S = 0.25, 4.0
 _TICK_S = 0.01
 
 
 class Plan(Record):
-    levels: list[Level]
+    levels: list[LoadLevel]
     requests: int | None = None
     duration_s: float | None = None
     warmup: int = 5
     timeout_s: float = 30
     retries: int = 0
 
-    def requests_at(self, level: Level, cases: int) -> int | None:
+    def requests_at(self, level: LoadLevel, cases: int) -> int | None:
         """For each target. None is as many as the duration allows."""
         if self.requests or self.duration_s:
             return self.requests
@@ -47,7 +47,7 @@ class _Track:
     """One target, at one level."""
 
     target: Target
-    level: Level
+    level: LoadLevel
     prober: Prober[Any]
     cases: Iterator[Named]
     left: float
@@ -75,7 +75,7 @@ class Runner:
         except* InputError as refusals:
             raise refusals.exceptions[0] from None
 
-    async def _run_level(self, level: Level, warmup: int) -> None:
+    async def _run_level(self, level: LoadLevel, warmup: int) -> None:
         async with AsyncExitStack() as closing:
             tracks = []
             for target in self.targets:
@@ -101,16 +101,16 @@ class Runner:
                 tracks = tracks[1:] + tracks[:1]
 
     async def _run_block(self, track: _Track) -> None:
-        rate, workers, most = track.level.rate, track.level.concurrency or 1, math.inf
+        rate, workers, limit = track.level.rate, track.level.concurrency or 1, math.inf
         if len(self.targets) > 1 and rate:
-            most = math.ceil(rate * _SECONDS_A_ROUND)
+            limit = math.ceil(rate * _SECONDS_A_ROUND)
         elif len(self.targets) > 1:
-            most = 1 if workers == 1 else workers * _WAVES_A_ROUND
+            limit = 1 if workers == 1 else workers * _WAVES_A_ROUND
         start, sent = time.perf_counter(), 0
 
         def take(at: float) -> Named | None:
             nonlocal sent
-            if sent >= most or track.left <= 0 or at - start >= track.left_s:
+            if sent >= limit or track.left <= 0 or at - start >= track.left_s:
                 return None
             sent, track.left = sent + 1, track.left - 1
             return next(track.cases)
@@ -132,57 +132,57 @@ class Runner:
         self, track: _Track, case: Named, warmup: bool = False, due: float | None = None
     ) -> None:
         number = next(self._numbers)
-        for attempt in itertools.count(1):
+        for try_number in itertools.count(1):
             if due is None:
                 await track.prober.server.settled()
             begun = time.perf_counter()
-            trial = Trial(Request(new_request_id()), due or begun)
+            attempt = ProbeAttempt(Request(new_request_id()), due or begun)
             track.in_flight += 1
             in_flight = track.in_flight
-            failure = await self._attempt(track.prober, case, trial)
+            failure = await self._send(track.prober, case, attempt)
             track.in_flight -= 1
-            figures: dict[str, Any] = {"total_ms": None if failure else trial.ms()} | trial.figures
+            figures: dict[str, Any] = {"total_ms": None if failure else attempt.ms()} | attempt.figures
             self.on_record(
                 RequestRecord(
                     **track.level.model_dump(),
                     **figures,
                     request=number,
-                    request_id=trial.request.request_id,
+                    request_id=attempt.request.request_id,
                     target=track.target.name,
                     prompt=case.name,
                     ok=failure is None,
                     warmup=warmup,
-                    attempt=attempt,
+                    attempt=try_number,
                     error=str(failure) if failure else None,
-                    status=trial.exchange.status,
-                    start_ms=round((trial.start - self.origin) * 1000, 2),
-                    queue_ms=trial.ms(begun),
+                    status=attempt.exchange.status,
+                    start_ms=round((attempt.start - self.origin) * 1000, 2),
+                    queue_ms=attempt.ms(begun),
                     in_flight=in_flight,
-                    connect_ms=trial.exchange.connect_ms,
-                    elapsed_ms=trial.ms(),
-                    server=trial.exchange.server,
+                    connect_ms=attempt.exchange.connect_ms,
+                    elapsed_ms=attempt.ms(),
+                    server=attempt.exchange.server,
                 )
             )
             if failure is None:
                 self._has_worked.add(track.target.name)
                 return
-            last = attempt > self.plan.retries
+            last = try_number > self.plan.retries
             hopeless = isinstance(failure, SetupError) or (last and isinstance(failure, UnreachableError))
             if hopeless and track.target.name not in self._has_worked:
                 raise InputError(f"{track.target.name}: {failure}")
             if last:
                 return
             due = None
-            await asyncio.sleep(min(_RETRY_WAIT_S * 2 ** min(attempt - 1, 8), _LONGEST_RETRY_WAIT_S))
+            await asyncio.sleep(min(_RETRY_WAIT_S * 2 ** min(try_number - 1, 8), _MAX_RETRY_WAIT_S))
 
-    async def _attempt(self, prober: Prober[Any], case: Named, trial: Trial) -> ServiceError | None:
+    async def _send(self, prober: Prober[Any], case: Named, attempt: ProbeAttempt) -> ServiceError | None:
         try:
             async with asyncio.timeout(self.plan.timeout_s + prober.seconds_to_send(case)):
-                await prober.ask(case, trial)
+                await prober.ask(case, attempt)
         except ServiceError as error:
             return error
         except TimeoutError:
-            state = "gave no response" if trial.exchange.status is None else "stalled"
+            state = "gave no response" if attempt.exchange.status is None else "stalled"
             return ServiceError(f"timed out after {self.plan.timeout_s:g} s: {prober.server.name} {state}")
         return None
 

@@ -18,7 +18,7 @@ _LEAD_IN_MS, _TAIL_MS = 300, 200
 
 
 @dataclass(frozen=True)
-class Utterance:
+class SpeechCase:
     name: str
     script: Script
     cue: Cue
@@ -33,12 +33,12 @@ class Utterance:
         return self.script.spool.read(self.cue.start, end) * self.cue.gain
 
 
-def utterances(script: Script) -> list[Utterance]:
+def utterances(script: Script) -> list[SpeechCase]:
     """Each turn by itself. Backchannels are left out, since nothing should answer them."""
     cues = [cue for cue in script.cues if cue.expect != "continue"]
     shared = Counter(cue.source for cue in cues)
     return [
-        Utterance(
+        SpeechCase(
             f"{cue.source} ({number})" if shared[cue.source] > 1 else cue.source,
             script,
             replace(
@@ -52,7 +52,7 @@ def utterances(script: Script) -> list[Utterance]:
 class Speaking:
     """The scripted caller says one thing, then stays on the line. Times are time.perf_counter() values."""
 
-    def __init__(self, utterance: Utterance) -> None:
+    def __init__(self, utterance: SpeechCase) -> None:
         self._start = time.perf_counter()
         marks: list[Mark] = []
         settings = CallerSettings(gap_ms=0)
@@ -78,7 +78,7 @@ class Speaking:
 
 
 @asynccontextmanager
-async def alongside(*jobs: Awaitable[None]) -> AsyncIterator[None]:
+async def background_tasks(*jobs: Awaitable[None]) -> AsyncIterator[None]:
     """For senders. One fails only when its socket has closed, and the receiver says why that was."""
     tasks = [asyncio.ensure_future(job) for job in jobs]
     try:

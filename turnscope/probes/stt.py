@@ -13,8 +13,8 @@ from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.providers.keys import DEEPGRAM, find_key
 from turnscope.pipeline.providers.openai.audio import TranscriptionClient
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession, transcription
-from turnscope.probes.prober import Prober, Trial
-from turnscope.probes.speech import Speaking, Utterance, alongside
+from turnscope.probes.prober import ProbeAttempt, Prober
+from turnscope.probes.speech import Speaking, SpeechCase, background_tasks
 from turnscope.probes.targets import Target
 
 # A server that has not ended the utterance this long after its end is told to.
@@ -24,20 +24,20 @@ _SETTLE_S = 0.7
 _POLL_S = 0.05
 
 
-def stt_prober(target: Target, keep_alive: bool) -> Prober[Utterance]:
+def stt_prober(target: Target, keep_alive: bool) -> Prober[SpeechCase]:
     if target.protocol == "http":
         return _Upload(target, keep_alive)
     return _Deepgram(target) if target.protocol == "deepgram" else _Realtime(target)
 
 
-def _score(text: str, case: Utterance, trial: Trial, language: str) -> None:
-    trial.figures.update(text=text, reference=case.cue.text)
+def _score(text: str, case: SpeechCase, attempt: ProbeAttempt, language: str) -> None:
+    attempt.figures.update(text=text, reference=case.cue.text)
     if case.cue.text:
         errors, words = word_errors(case.cue.text, text, language)
-        trial.figures.update(word_errors=errors, reference_words=words)
+        attempt.figures.update(word_errors=errors, reference_words=words)
 
 
-class _Upload(Prober[Utterance]):
+class _Upload(Prober[SpeechCase]):
     """The upload starts when the speech ends, so its whole time is the caller's wait."""
 
     def __init__(self, target: Target, keep_alive: bool) -> None:
@@ -45,31 +45,31 @@ class _Upload(Prober[Utterance]):
         self._client = TranscriptionClient(target, keep_alive)
         self.server = self._client.server
 
-    async def ask(self, case: Utterance, trial: Trial) -> None:
+    async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
         def on_partial() -> None:
-            trial.figures.setdefault("first_partial_ms", trial.ms(trial.exchange.read_at))
+            attempt.figures.setdefault("first_partial_ms", attempt.ms(attempt.exchange.read_at))
 
         text = await self._client.upload(
-            case.whole(), trial.request, trial.exchange, self._language, on_partial
+            case.whole(), attempt.request, attempt.exchange, self._language, on_partial
         )
-        trial.figures["final_ms"] = trial.figures["total_ms"] = trial.ms(trial.exchange.read_at)
-        _score(text, case, trial, self._language)
+        attempt.figures["final_ms"] = attempt.figures["total_ms"] = attempt.ms(attempt.exchange.read_at)
+        _score(text, case, attempt, self._language)
 
 
-class _Heard:
+class _Transcripts:
     """The words of one paced utterance, and when they came."""
 
-    def __init__(self, case: Utterance, trial: Trial) -> None:
+    def __init__(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
         self.speaking = Speaking(case)
         self.finals: dict[str, str] = {}
         self.outstanding = False
-        self._trial = trial
+        self._attempt = attempt
         self._last = 0.0
 
     def partial(self, text: str) -> None:
         if text.strip():
             self._last = time.perf_counter()
-            self._trial.figures.setdefault(
+            self._attempt.figures.setdefault(
                 "first_partial_ms", round((self._last - self.speaking.onset) * 1000, 2)
             )
 
@@ -77,7 +77,7 @@ class _Heard:
         self.finals[key] = text.strip()
         if text.strip():
             self._last = time.perf_counter()
-            self._trial.figures["final_ms"] = self.speaking.ms_since_end(self._last)
+            self._attempt.figures["final_ms"] = self.speaking.ms_since_end(self._last)
 
     @property
     def settled(self) -> bool:
@@ -94,13 +94,13 @@ class _Heard:
         return " ".join(filter(None, self.finals.values()))
 
 
-class _Paced(Prober[Utterance]):
+class _Paced(Prober[SpeechCase]):
     reuses_connections = False
 
     def __init__(self, target: Target) -> None:
         self._target = target
 
-    def seconds_to_send(self, case: Utterance) -> float:
+    def seconds_to_send(self, case: SpeechCase) -> float:
         return case.seconds
 
 
@@ -111,8 +111,8 @@ class _Deepgram(_Paced):
         self.server = Server(target.base_url or DEEPGRAM.url, key and f"Token {key}")
         self._path = "/listen" if self.server.name.rstrip("/").endswith(("/v1", "/listen")) else "/v1/listen"
 
-    async def ask(self, case: Utterance, trial: Trial) -> None:
-        target, request = self._target, trial.request
+    async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
+        target, request = self._target, attempt.request
         query = {"model": target.model, "encoding": "linear16", "sample_rate": RATE, "channels": 1}
         query |= {
             "interim_results": True,
@@ -120,15 +120,17 @@ class _Deepgram(_Paced):
         }
         headers = trace_headers(request, span_id(request.request_id, operation_key("stt", request.attempt)))
         async with self.server.socket(
-            self._path, query | target.parameters, headers, trial.exchange
+            self._path, query | target.parameters, headers, attempt.exchange
         ) as socket:
-            heard, closing = _Heard(case, trial), asyncio.Event()
-            async with alongside(self._speak(socket, heard, trial, closing)):
+            heard, closing = _Transcripts(case, attempt), asyncio.Event()
+            async with background_tasks(self._speak(socket, heard, attempt, closing)):
                 await self._listen(socket, heard, closing)
-        _score(heard.text(self.server), case, trial, target.language)
+        _score(heard.text(self.server), case, attempt, target.language)
 
-    async def _speak(self, socket: Socket, heard: _Heard, trial: Trial, closing: asyncio.Event) -> None:
-        async with alongside(heard.speaking.send_all(lambda pcm: socket.send_bytes(pcm.tobytes()))):
+    async def _speak(
+        self, socket: Socket, heard: _Transcripts, attempt: ProbeAttempt, closing: asyncio.Event
+    ) -> None:
+        async with background_tasks(heard.speaking.send_all(lambda pcm: socket.send_bytes(pcm.tobytes()))):
             await heard.speaking.over.wait()
             if self._target.finalize:
                 await socket.send_str(json.dumps({"type": "Finalize"}))
@@ -136,10 +138,10 @@ class _Deepgram(_Paced):
                 await asyncio.sleep(_POLL_S)
         # This also flushes whatever the server still holds.
         closing.set()
-        trial.figures["forced"] = not heard.settled
+        attempt.figures["forced"] = not heard.settled
         await socket.send_str(json.dumps({"type": "CloseStream"}))
 
-    async def _listen(self, socket: Socket, heard: _Heard, closing: asyncio.Event) -> None:
+    async def _listen(self, socket: Socket, heard: _Transcripts, closing: asyncio.Event) -> None:
         while True:
             try:
                 text = await receive(socket, self.server.name)
@@ -167,29 +169,29 @@ class _Realtime(_Paced):
         self._client = RealtimeClient(target)
         self.server = self._client.server
 
-    async def ask(self, case: Utterance, trial: Trial) -> None:
+    async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
         target = self._target
         wanted = transcription(str(target.model), target.language)
         wanted["audio"]["input"]["turn_detection"] = None if target.finalize else {"type": "server_vad"}
         query = {"intent": "transcription"}
-        async with self._client.session(query, wanted, trial.request, trial.exchange, "stt") as session:
-            heard = _Heard(case, trial)
-            async with alongside(
-                heard.speaking.send_all(session.send_audio), self._commit(session, heard, trial)
+        async with self._client.session(query, wanted, attempt.request, attempt.exchange, "stt") as session:
+            heard = _Transcripts(case, attempt)
+            async with background_tasks(
+                heard.speaking.send_all(session.send_audio), self._commit(session, heard, attempt)
             ):
                 await self._listen(session, heard)
-        _score(heard.text(self.server), case, trial, target.language)
+        _score(heard.text(self.server), case, attempt, target.language)
 
-    async def _commit(self, session: RealtimeSession, heard: _Heard, trial: Trial) -> None:
+    async def _commit(self, session: RealtimeSession, heard: _Transcripts, attempt: ProbeAttempt) -> None:
         await heard.speaking.over.wait()
         if not self._target.finalize:
             await asyncio.sleep(_FORCE_AFTER_S)
             if heard.finals:
                 return
-            trial.figures["forced"] = True
+            attempt.figures["forced"] = True
         await session.send("input_audio_buffer.commit")
 
-    async def _listen(self, session: RealtimeSession, heard: _Heard) -> None:
+    async def _listen(self, session: RealtimeSession, heard: _Transcripts) -> None:
         waiting: set[str] = set()
         talking = False
         while not (heard.settled or (heard.finals and heard.overdue and not heard.outstanding)):

@@ -5,14 +5,14 @@ from contextlib import aclosing
 from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.providers.openai.audio import SpeechClient
 from turnscope.probes.player import Player
-from turnscope.probes.prober import Prober, Trial
+from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.targets import Target
 
 # Audio this long, which all came in this share of the wait for it, was not streamed.
 _LONG_MS, _AT_ONCE = 2000, 0.05
 # Past this a server is not going to stop.
-_LONGEST_MS = 3_600_000
+_MAX_MS = 3_600_000
 
 
 class TtsProber(Prober[Prompt]):
@@ -21,21 +21,21 @@ class TtsProber(Prober[Prompt]):
         self._client = SpeechClient(target, keep_alive)
         self.server = self._client.server
 
-    async def ask(self, case: Prompt, trial: Trial) -> None:
-        player, exchange = Player(), trial.exchange
+    async def ask(self, case: Prompt, attempt: ProbeAttempt) -> None:
+        player, exchange = Player(), attempt.exchange
         blocks = self._client.synthesize(
-            case.text, trial.request, exchange, self._target.voice, self._target.sample_rate
+            case.text, attempt.request, exchange, self._target.voice, self._target.sample_rate
         )
         async with aclosing(blocks):
             async for audio in blocks:
-                player.add(trial.ms(exchange.read_at), audio)
-                trial.figures["ttfb_ms"] = player.first_block_ms
-                if player.audio_ms > _LONGEST_MS:
+                player.add(attempt.ms(exchange.read_at), audio)
+                attempt.figures["ttfb_ms"] = player.first_block_ms
+                if player.audio_ms > _MAX_MS:
                     raise ServiceError(f"{self.server.name} sent over an hour of audio")
         if player.first_audible_ms is None or player.first_block_ms is None:
             raise ServiceError(f"{self.server.name} sent nothing audible")
-        total_ms = trial.ms(exchange.read_at)
-        trial.figures.update(
+        total_ms = attempt.ms(exchange.read_at)
+        attempt.figures.update(
             player.figures,
             first_audible_ms=player.first_audible_ms,
             total_ms=total_ms,

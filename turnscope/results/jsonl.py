@@ -11,7 +11,7 @@ from typing import IO, Any
 from turnscope.core.errors import InputError
 
 
-class LineWriter:
+class JsonlWriter:
     def __init__(
         self, folder: Path, names: Sequence[str], on_failure: Callable[[], None] | None = None
     ) -> None:

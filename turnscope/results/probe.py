@@ -10,7 +10,7 @@ from turnscope.instrumentation.stats.probe_summary import ProbeSummary, summariz
 from turnscope.instrumentation.telemetry.export import Collector
 from turnscope.instrumentation.telemetry.request_spans import build_request_trace
 from turnscope.instrumentation.telemetry.spans import Json, TraceContext
-from turnscope.results.jsonl import LineWriter
+from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import SPANS, Header
 from turnscope.results.reader import read_lines, read_manifest
 
@@ -73,7 +73,7 @@ class ProbeWriter:
         self._context = manifest.trace_context()
         self._collectors = collectors
         manifest.save(folder)
-        self._lines = LineWriter(folder, (REQUESTS, SPANS))
+        self._lines = JsonlWriter(folder, (REQUESTS, SPANS))
 
     def add(self, record: RequestRecord) -> None:
         self._lines.later(lambda: self._write(record))

@@ -18,7 +18,7 @@ from turnscope.instrumentation.stats.health import HealthTally
 from turnscope.instrumentation.stats.summary import summarize
 from turnscope.instrumentation.telemetry.export import Collector
 from turnscope.instrumentation.telemetry.spans import build_trace
-from turnscope.results.jsonl import LineWriter
+from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import AUDIO, MANIFEST, MARKS, SPANS, TURNS, Manifest
 from turnscope.results.reader import Run, read_turns
 from turnscope.results.wav import GrowingWav
@@ -80,7 +80,7 @@ class RunWriter:
         self._health = HealthTally()
         self._frames: list[Pcm] = []
         self._early = True
-        self._lines = LineWriter(folder, (MARKS, TURNS, SPANS), on_failure)
+        self._lines = JsonlWriter(folder, (MARKS, TURNS, SPANS), on_failure)
         self._lines.later(self._open)
 
     def start(self, epoch_ns: int) -> None:

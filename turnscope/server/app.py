@@ -16,14 +16,14 @@ from turnscope.server import chat, speech, transcriptions
 from turnscope.server.protocol import REQUEST_ID, error_body, model_name
 
 HOST = "127.0.0.1"
-_LARGEST_UPLOAD = 25_000_000
+_MAX_UPLOAD = 25_000_000
 _LOCAL = re.compile(r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 
 
 @asynccontextmanager
 async def serving(stack: Stack, port: int) -> AsyncIterator[str]:
     """Gives the base URL. Port 0 takes any that is free."""
-    app = web.Application(middlewares=[_guard], client_max_size=_LARGEST_UPLOAD)
+    app = web.Application(middlewares=[_guard], client_max_size=_MAX_UPLOAD)
     app.on_response_prepare.append(_add_request_id)
     models = {
         name: {"id": name, "object": "model", "created": 0, "owned_by": "turnscope"}

@@ -9,7 +9,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from turnscope.pipeline.providers.deadlines import with_deadline
-from turnscope.pipeline.providers.interfaces import Message, Request, ServiceError, Usage
+from turnscope.pipeline.providers.interfaces import Message, Request, ServiceError, TokenUsage
 from turnscope.pipeline.stack import Stack
 from turnscope.server.protocol import REQUEST_ID, EventStream, error_body, model_name, read_body
 
@@ -20,7 +20,7 @@ class _Part(BaseModel):
     text: str
 
 
-class _Message(BaseModel):
+class _ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[_Part]
 
@@ -29,8 +29,8 @@ class _Message(BaseModel):
         return {"role": "system" if self.role == "developer" else self.role, "content": text}
 
 
-class _Body(BaseModel):
-    messages: list[_Message] = Field(min_length=1)
+class _ChatBody(BaseModel):
+    messages: list[_ChatMessage] = Field(min_length=1)
     stream: bool | None = False
     stream_options: dict[str, Any] | None = None
     max_tokens: int | None = Field(default=None, ge=1)
@@ -39,22 +39,22 @@ class _Body(BaseModel):
 
 
 async def complete(stack: Stack, request: web.Request) -> web.StreamResponse:
-    body = await read_body(request, _Body)
-    async with stack.responder.for_call() as responder:
-        return await _answer(replace(stack, responder=responder), request, body)
+    body = await read_body(request, _ChatBody)
+    async with stack.llm.for_call() as llm:
+        return await _answer(replace(stack, llm=llm), request, body)
 
 
-async def _answer(stack: Stack, request: web.Request, body: _Body) -> web.StreamResponse:
-    most = body.max_completion_tokens or body.max_tokens or _DEFAULT_MAX_TOKENS
+async def _answer(stack: Stack, request: web.Request, body: _ChatBody) -> web.StreamResponse:
+    max_tokens = body.max_completion_tokens or body.max_tokens or _DEFAULT_MAX_TOKENS
     messages = [message.plain() for message in body.messages]
-    items = stack.responder.respond(messages, Request(request[REQUEST_ID], max_tokens=most))
+    items = stack.llm.respond(messages, Request(request[REQUEST_ID], max_tokens=max_tokens))
     head = {
         "id": f"chatcmpl-{request[REQUEST_ID]}",
         "created": int(time.time()),
         "model": model_name(stack, "llm"),
     }
     events = EventStream(request)
-    text, usage = "", Usage(None, None)
+    text, usage = "", TokenUsage(None, None)
 
     async def send(delta: dict[str, str], finish_reason: str | None = None) -> None:
         role = {} if events.response.prepared else {"role": "assistant"}
@@ -64,7 +64,7 @@ async def _answer(stack: Stack, request: web.Request, body: _Body) -> web.Stream
     try:
         async with aclosing(with_deadline(items, stack.settings.llm.timeout_ms)) as stream:
             async for item in stream:
-                if isinstance(item, Usage):
+                if isinstance(item, TokenUsage):
                     usage = item
                     continue
                 text += "" if item.reasoning else item.text
@@ -77,7 +77,7 @@ async def _answer(stack: Stack, request: web.Request, body: _Body) -> web.Stream
         return events.response
     read, written = usage.input_tokens or 0, usage.output_tokens or 0
     counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    finish_reason = "length" if written >= most else "stop"
+    finish_reason = "length" if written >= max_tokens else "stop"
     if not body.stream:
         choice = {
             "index": 0,

@@ -29,7 +29,7 @@ _FORMATS = {
 }
 
 
-class _Body(BaseModel):
+class _SpeechBody(BaseModel):
     input: str = Field(min_length=1, max_length=4096)
     response_format: Literal["pcm", "wav", "mp3", "opus", "aac", "flac"] = "mp3"
     stream_format: Literal["audio", "sse"] = "audio"
@@ -52,8 +52,8 @@ class _Pipe:
 
 
 async def speak(stack: Stack, request: web.Request) -> web.StreamResponse:
-    body = await read_body(request, _Body)
-    blocks = stack.voice.speak(spoken_form(body.input), Request(request[REQUEST_ID]))
+    body = await read_body(request, _SpeechBody)
+    blocks = stack.tts.speak(spoken_form(body.input), Request(request[REQUEST_ID]))
     encoded = _encoded(with_deadline(blocks, stack.settings.tts.timeout_ms), body.response_format)
     events = EventStream(request) if body.stream_format == "sse" else None
     response = (

@@ -33,7 +33,7 @@ async def transcribe(stack: Stack, request: web.Request) -> web.StreamResponse:
     while len(audio):
         cut = next_cut(audio) or len(audio)
         async with asyncio.timeout(stack.settings.stt.timeout_ms / 1000):
-            piece = (await stack.transcriber.transcribe(audio[:cut], Request(request[REQUEST_ID]))).text
+            piece = (await stack.stt.transcribe(audio[:cut], Request(request[REQUEST_ID]))).text
         added = f" {piece}" if text and piece else piece
         text, audio = text + added, audio[cut:]
         if events and added:

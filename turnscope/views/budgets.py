@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from turnscope.judging.budgets import Verdict
-from turnscope.views.document import Line, Section, Table
+from turnscope.judging.budgets import BudgetVerdict
+from turnscope.views.document import Paragraph, Section, Table
 from turnscope.views.text import plain
 
 
-def _amount(verdict: Verdict, value: float | None) -> str:
+def _amount(verdict: BudgetVerdict, value: float | None) -> str:
     if value is None:
         return "endless" if verdict.endless else "not measured"
     if "." not in verdict.budget:
@@ -17,11 +17,11 @@ def _amount(verdict: Verdict, value: float | None) -> str:
     return f"{value:,.6g}" if unitless else f"{value:,.1f}".removesuffix(".0") + " ms"
 
 
-def _name(verdict: Verdict) -> str:
+def _name(verdict: BudgetVerdict) -> str:
     return verdict.budget + (f" ({verdict.group})" if verdict.group else "")
 
 
-def miss_sentence(verdict: Verdict) -> str:
+def miss_sentence(verdict: BudgetVerdict) -> str:
     limit = _amount(verdict, verdict.limit)
     if verdict.endless:
         sentence = f"{_name(verdict)} is over its {limit}: too many failed or got no answer."
@@ -37,12 +37,12 @@ def miss_sentence(verdict: Verdict) -> str:
     )
 
 
-def budget_section(verdicts: Sequence[Verdict], jaeger_ui: str | None = None) -> Section:
+def budget_section(verdicts: Sequence[BudgetVerdict], jaeger_ui: str | None = None) -> Section:
     rows = [
         [
             _name(one),
             _amount(one, one.limit),
-            _amount(one, one.value) + "*" * one.too_few,
+            _amount(one, one.value) + ("*" if one.too_few else ""),
             str(one.n),
             "met" if one.met else "MISSED",
         ]
@@ -50,16 +50,16 @@ def budget_section(verdicts: Sequence[Verdict], jaeger_ui: str | None = None) ->
     ]
     lines = []
     for missed in (verdict for verdict in verdicts if not verdict.met):
-        lines.append(Line(miss_sentence(missed), "caveat"))
+        lines.append(Paragraph(miss_sentence(missed), "caveat"))
         if jaeger_ui and missed.worst_request_id:
-            lines.append(Line(f"{jaeger_ui.rstrip('/')}/trace/{missed.worst_request_id}", "quiet"))
+            lines.append(Paragraph(f"{jaeger_ui.rstrip('/')}/trace/{missed.worst_request_id}", "quiet"))
     return Section("Budgets", [Table(["budget", "limit", "measured", "n", ""], rows, (0, 4)), *lines])
 
 
-def junit(name: str, verdicts: Sequence[Verdict], failure: str | None) -> str:
+def junit(name: str, verdicts: Sequence[BudgetVerdict], failure: str | None) -> str:
     """A case for each budget, and one more if anything failed or there is no budget."""
     cases = [(_name(one), None if one.met else miss_sentence(one)) for one in verdicts]
-    cases += [("no failures", failure)] * bool(failure or not cases)
+    cases += [("no failures", failure)] if failure or not cases else []
     counts = {
         "tests": str(len(cases)),
         "failures": str(sum(bool(message) for _, message in cases)),

@@ -14,7 +14,7 @@ _ROW, _LABELS = 26, 220
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Each has a dash of its own too.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 _DASHES = ("", "6 3", "2 3", "8 3 2 3")
-_MOST_POINTS = 500
+_MAX_POINTS = 500
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _plot(plot: Plot) -> Markup:
     for index, series in enumerate(plot.series):
         colour = _COLOURS[index % len(_COLOURS)]
         stroke = {"stroke": colour, "stroke_width": 2, "stroke_dasharray": _DASHES[index % len(_DASHES)]}
-        shown = [*series.points[: -1 : len(series.points) // _MOST_POINTS + 1], *series.points[-1:]]
+        shown = [*series.points[: -1 : len(series.points) // _MAX_POINTS + 1], *series.points[-1:]]
         if series.joined:
             path = " ".join(f"{x(across):.1f},{y(up):.1f}" for across, up in shown)
             parts.append(_tag("polyline", points=path, fill="none", **stroke))

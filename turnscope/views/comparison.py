@@ -2,10 +2,10 @@
 
 from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison
 from turnscope.views.charts import Ranges
-from turnscope.views.document import Document, Line, Section, Table
+from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.wording import counted, figure, ms, with_interval
 
-_MOST_DIFFERENCES = 40
+_MAX_DIFFERENCES = 40
 
 
 def comparison_document(comparison: Comparison) -> Document:
@@ -14,11 +14,11 @@ def comparison_document(comparison: Comparison) -> Document:
         [key, *("-" if value is None else str(value) for value in values)]
         for key, values in comparison.differences.items()
     ]
-    more = [Line(f"And {len(rows) - _MOST_DIFFERENCES} more; --json has them all.", "quiet")]
-    table = Table(["", "A", "B"], rows[:_MOST_DIFFERENCES], (0, 1, 2))
-    same = Line("Nothing: the settings, inputs, versions and hardware are the same.")
+    more = [Paragraph(f"And {len(rows) - _MAX_DIFFERENCES} more; --json has them all.", "quiet")]
+    table = Table(["", "A", "B"], rows[:_MAX_DIFFERENCES], (0, 1, 2))
+    same = Paragraph("Nothing: the settings, inputs, versions and hardware are the same.")
     sections.append(
-        Section("What differs", [table, *more * (len(rows) > _MOST_DIFFERENCES)] if rows else [same])
+        Section("What differs", [table, *more * (len(rows) > _MAX_DIFFERENCES)] if rows else [same])
     )
     caveats = list(comparison.warnings)
     if comparison.too_few:
@@ -31,7 +31,7 @@ def comparison_document(comparison: Comparison) -> Document:
         ("hardware.", "The runs were on different hardware."),
         ("inputs.", "The runs' inputs differ."),
     ):
-        caveats += [remark] * any(key.startswith(kind) for key in comparison.differences)
+        caveats += [remark] if any(key.startswith(kind) for key in comparison.differences) else []
     shown = next((group for group in comparison.groups if group.regression), comparison.groups[0])
     verdict = (
         _sentence(shown, comparison) if shown.regression or len(comparison.groups) == 1 else "No regression."
@@ -87,7 +87,7 @@ def _group(group: GroupComparison, comparison: Comparison) -> Section:
         "B less A in ms, with 95% intervals", [(name, one.difference) for name, one in group.changes.items()]
     )
     table = Table(["ms", "A p50", "B p50", "A p95", "B p95", "B less A (95%)"], rows)
-    verdicts = [Line(_sentence(group, comparison), "strong")] * (len(comparison.groups) > 1)
+    verdicts = [Paragraph(_sentence(group, comparison), "strong")] if len(comparison.groups) > 1 else []
     return Section(
-        group.name or "A against B", [table, Line(f"{method}. {failed}", "quiet"), *verdicts, chart]
+        group.name or "A against B", [table, Paragraph(f"{method}. {failed}", "quiet"), *verdicts, chart]
     )

@@ -21,7 +21,7 @@ _STYLES = {"plain": "", "quiet": "dim", "strong": "bold", "caveat": "yellow"}
 
 
 @dataclass(frozen=True)
-class Line:
+class Paragraph:
     text: str
     tone: Literal["plain", "quiet", "strong", "caveat"] = "plain"
 
@@ -37,7 +37,7 @@ class Table:
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Line | Table | charts.Plot | charts.Ranges]
+    blocks: Sequence[Paragraph | Table | charts.Plot | charts.Ranges]
     # Too long for a terminal.
     page_only: bool = False
 
@@ -64,12 +64,12 @@ def show(document: Document, console: Console) -> None:
 
 
 def show_section(section: Section, console: Console) -> None:
-    blocks = [block for block in section.blocks if isinstance(block, Line | Table)]
+    blocks = [block for block in section.blocks if isinstance(block, Paragraph | Table)]
     if section.page_only or not blocks:
         return
     console.print(Text(plain(section.title), "bold"))
     for block in blocks:
-        if isinstance(block, Line):
+        if isinstance(block, Paragraph):
             console.print(Text(plain(block.text), _STYLES[block.tone]))
             continue
         table = RichTable(
@@ -109,7 +109,7 @@ def markdown(document: Document) -> str:
     parts = [f"## {escaped(document.title)}", f"**{escaped(document.verdict)}**"]
     for section in document.sections:
         for block in section.blocks:
-            if isinstance(block, Line):
+            if isinstance(block, Paragraph):
                 parts.append(escaped(block.text))
             elif isinstance(block, Table):
                 rule = "|".join(

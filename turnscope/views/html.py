@@ -18,7 +18,7 @@ _SHOWN = (
     "stages transcript reference reply heard_text error early_replies decision"
 ).split()
 # Longer lists are of no use on a page; turns.jsonl has them all.
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 
 
 def write_report(run: Run, audio: PageAudio | None = None, more: Sequence[Section] = ()) -> Path:
@@ -58,7 +58,7 @@ def render(run: Run, audio: PageAudio, more: Sequence[Section] = ()) -> str:
         troubled=[record for record in run.records if record.outcome in ("failed", "unanswered")],
         waits=wording.waits(run.summary),
         more_sections=more,
-        most_rows=_MOST_ROWS,
+        max_rows=_MAX_ROWS,
     )
 
 

@@ -5,7 +5,7 @@ from turnscope.load.folder import Load
 from turnscope.views import wording
 from turnscope.views.budgets import budget_section
 from turnscope.views.charts import Plot, Series
-from turnscope.views.document import Document, Line, Section, Table
+from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.wording import counted, figure, ms
 
 _WHY = {
@@ -55,14 +55,14 @@ def load_document(load: Load) -> Document:
         for stage in stages
     ]
     columns = ["calls", "p50", "p90", "p95", "p99", "timed", "early", "lost calls", ""]
-    default = [Line("No budget was given, so each level is held to 1.25 times the first.", "quiet")]
+    default = [Paragraph("No budget was given, so each level is held to 1.25 times the first.", "quiet")]
     budgets = budget_section([verdict for one in levels for verdict in one.budgets], manifest.jaeger_ui)
     sections = [
         Section(
             "Latency by level, ms",
             [
                 Table(columns, by_level, (8,)),
-                Line(wording.TOO_FEW, "quiet"),
+                Paragraph(wording.TOO_FEW, "quiet"),
                 Plot("calls at once", "latency, ms", latency, True),
             ],
         ),
@@ -74,8 +74,10 @@ def load_document(load: Load) -> Document:
         _machine(load),
         Section(budgets.title, [*default * capacity.default_budget, *budgets.blocks]),
     ]
-    caveats = [f"Simulated: {', '.join(manifest.simulated)}. These delays were set, not met."] * bool(
-        manifest.simulated
+    caveats = (
+        [f"Simulated: {', '.join(manifest.simulated)}. These delays were set, not met."]
+        if manifest.simulated
+        else []
     )
     for one in levels:
         if one.health and not one.health.valid:
@@ -124,7 +126,9 @@ def _machine(load: Load) -> Section:
         for one in load.capacity.levels
     ]
     where = counted(load.manifest.workers, "Ray worker" if load.manifest.on_ray else "worker")
-    note = Line(f"On {where}. CPU is the workers' mean, with 100 for one core; MB is their peak.", "quiet")
+    note = Paragraph(
+        f"On {where}. CPU is the workers' mean, with 100 for one core; MB is their peak.", "quiet"
+    )
     return Section(
         "The harness", [Table(["calls", *names.values(), "lag p99 ms", "age p99 ms"], rows, ()), note]
     )

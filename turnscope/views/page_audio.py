@@ -12,10 +12,10 @@ from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Pcm
 
 PEAK_MS = 10
 # At 32 kbit/s this makes a page of about 8 MB. A longer call's page plays the call.wav beside it.
-LONGEST_EMBEDDED_S = 20 * 60
+MAX_EMBEDDED_S = 20 * 60
 _BIT_RATE = 32_000
 _PEAK = PEAK_MS * SAMPLES_PER_MS
-_MOST_PEAKS = 400_000
+_MAX_PEAKS = 400_000
 
 
 class PageAudio:
@@ -35,7 +35,7 @@ class PageAudio:
     def from_file(cls, path: Path) -> "PageAudio":
         try:
             with soundfile.SoundFile(path) as file:
-                audio = cls(embed=file.frames <= LONGEST_EMBEDDED_S * RATE)
+                audio = cls(embed=file.frames <= MAX_EMBEDDED_S * RATE)
                 for block in file.blocks(RATE * 10, dtype="int16", always_2d=True):
                     audio.add(block)
         except soundfile.LibsndfileError:
@@ -48,7 +48,7 @@ class PageAudio:
 
     def add(self, stereo: Pcm) -> None:
         self._samples += len(stereo)
-        self._embed = self._embed and self._samples <= LONGEST_EMBEDDED_S * RATE
+        self._embed = self._embed and self._samples <= MAX_EMBEDDED_S * RATE
         if self._embed and len(stereo):
             mixed = np.clip(stereo.sum(axis=1), -32768, 32767).astype(np.int16)
             frame = av.AudioFrame.from_ndarray(mixed[None], format="s16", layout="mono")
@@ -65,7 +65,7 @@ class PageAudio:
     def outline(self) -> tuple[str, int]:
         """Base64 of a byte for the caller and one for the agent at each step, and the step in ms."""
         peaks = np.frombuffer(bytes(self._peaks), np.uint8).reshape(-1, 2)
-        merged = len(peaks) // _MOST_PEAKS + 1
+        merged = len(peaks) // _MAX_PEAKS + 1
         peaks = peaks[: len(peaks) // merged * merged].reshape(-1, merged, 2).max(axis=1)
         return base64.b64encode(peaks.tobytes()).decode(), merged * PEAK_MS
 

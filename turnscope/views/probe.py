@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from turnscope.instrumentation.stats.percentiles import Spread
+from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.probe_summary import Group, grouped
 from turnscope.results.probe import Probe
 from turnscope.views import wording
 from turnscope.views.charts import Plot, Ranges, Series
-from turnscope.views.document import Document, Line, Section, Table
+from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.wording import counted, figure, ms, with_interval
 
 _STATISTICS = ("mean", "p50", "p90", "p95", "p99")
@@ -18,7 +18,7 @@ _HEADLINES = {
     "first_audible_ms": "to the first audible sample",
     "latency_ms": "from speech end to the first audible sample",
 }
-_MOST_PROMPTS_IN_TERMINAL = 12
+_MAX_PROMPTS_IN_TERMINAL = 12
 
 
 def probe_document(probe: Probe) -> Document:
@@ -33,8 +33,8 @@ def probe_document(probe: Probe) -> Document:
         f"{summary.requests} measured, {summary.failed} failed, {summary.warmup} warm-up, "
         f"{summary.retries} retries"
     )
-    errors = [Line(f"{count} x {error}", "caveat") for error, count in summary.errors.items()]
-    sections.append(Section("Requests", [Line(counts), *errors, Line(wording.TOO_FEW, "quiet")]))
+    errors = [Paragraph(f"{count} x {error}", "caveat") for error, count in summary.errors.items()]
+    sections.append(Section("Requests", [Paragraph(counts), *errors, Paragraph(wording.TOO_FEW, "quiet")]))
     asked = [
         [target["name"], name, value if isinstance(value, str) else json.dumps(value)]
         for target in probe.manifest.targets
@@ -86,7 +86,7 @@ def _ranking(probe: Probe) -> Iterator[Section]:
         yield Section(f"Ranking by {summary.headline}, {level}", [table, chart])
 
 
-def _rows(spreads: Mapping[str, Spread]) -> list[list[str]]:
+def _rows(spreads: Mapping[str, Percentiles]) -> list[list[str]]:
     return [
         [name, *(figure(values, statistic, fine=True) for statistic in _STATISTICS), str(values.n)]
         for name, values in spreads.items()
@@ -108,7 +108,7 @@ def _group(group: Group, headline: str) -> Iterator[Section]:
         "with underruns": group.underrun_share,
     }
     facts += [f"{name} {share:.1%}" for name, share in shares.items() if share is not None]
-    blocks: list[Line | Table] = [Line("; ".join(facts))]
+    blocks: list[Paragraph | Table] = [Paragraph("; ".join(facts))]
     if rows := _rows(group.figures | (apart if len(apart) > 1 else {})):
         blocks.insert(0, Table(["", *_STATISTICS, "n"], rows))
     yield Section(title, blocks)
@@ -116,7 +116,7 @@ def _group(group: Group, headline: str) -> Iterator[Section]:
         [headline, *(name for name in group.figures if name != headline)] if len(group.by_prompt) > 1 else ()
     ):
         if rows := _rows({prompt: figures[name] for prompt, figures in group.by_prompt.items()}):
-            long = name != headline or len(rows) > _MOST_PROMPTS_IN_TERMINAL
+            long = name != headline or len(rows) > _MAX_PROMPTS_IN_TERMINAL
             if name.endswith("_ms") and name not in ("connect_ms", "queue_ms"):
                 yield Section(f"{title}: {name} by prompt", [Table(["", *_STATISTICS, "n"], rows)], long)
     if group.server:

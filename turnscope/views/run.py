@@ -2,7 +2,7 @@
 
 from turnscope.results.reader import Run
 from turnscope.views import wording
-from turnscope.views.document import Document, Line, Section, Table
+from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.wording import figure
 
 
@@ -12,9 +12,9 @@ def run_document(run: Run) -> Document:
         [name, figure(values, "p50"), figure(values, "p95"), str(values.n)]
         for name, values in wording.waits(summary)
     ]
-    facts = [Line(f"{name}: {fact}") for name, fact in wording.summary_facts(summary)]
+    facts = [Paragraph(f"{name}: {fact}") for name, fact in wording.summary_facts(summary)]
     section = Section(
-        "Latency", [Table(["ms", "p50", "p95", "n"], rows), Line(wording.TOO_FEW, "quiet"), *facts]
+        "Latency", [Table(["ms", "p50", "p95", "n"], rows), Paragraph(wording.TOO_FEW, "quiet"), *facts]
     )
     verdict = (
         wording.largest_stage_sentence(summary)

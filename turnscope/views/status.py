@@ -9,7 +9,7 @@ from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.views.text import plain
 
 _METER = 12
-_QUIETEST_DBFS = -60
+_MIN_DBFS = -60
 _FLOOR = {
     Kind.SPEECH: ("you", "bold cyan"),
     Kind.SILENCE: ("thinking", "yellow"),
@@ -24,7 +24,7 @@ class Status:
 
     def __init__(self, sink: CallSink) -> None:
         self._sink = sink
-        self._level = float(_QUIETEST_DBFS)
+        self._level = float(_MIN_DBFS)
         self._floor = _NOBODY
         self._words = ""
 
@@ -48,7 +48,7 @@ class Status:
         self._level = max(float(window_dbfs(to_audio(stereo[:, 0]), len(stereo))[0]), self._level - 1.5)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        lit = min(max(round((1 - self._level / _QUIETEST_DBFS) * _METER), 0), _METER)
+        lit = min(max(round((1 - self._level / _MIN_DBFS) * _METER), 0), _METER)
         name, style = self._floor
         line = Text.assemble(
             "mic [",

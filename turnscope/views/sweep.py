@@ -3,7 +3,7 @@
 from turnscope.judging.sweep import BEST, Point, Sweep
 from turnscope.views import wording
 from turnscope.views.charts import Plot, Series
-from turnscope.views.document import Document, Line, Section, Table
+from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.wording import figure, ms
 
 
@@ -51,7 +51,7 @@ def sweep_document(sweep: Sweep) -> Document:
         "% of turns with an early reply",
         [series("the frontier", True), series("the rest", False)],
     )
-    note = Line("On the frontier, no other setting is both as quick and as seldom early.", "quiet")
+    note = Paragraph("On the frontier, no other setting is both as quick and as seldom early.", "quiet")
     caveats = (
         [f"Simulated: {', '.join(simulated)}. These delays were set, not met."]
         if (simulated := manifest.simulated)
@@ -73,7 +73,9 @@ def sweep_document(sweep: Sweep) -> Document:
             f"Best with {limits}: {described(sweep.best.changes)}, "
             f"at a median of {ms(sweep.best.median_ms)} ms."
         )
-    written = [Line(f"The best is written to {sweep.folder / BEST}")] * (sweep.folder / BEST).exists()
+    written = (
+        [Paragraph(f"The best is written to {sweep.folder / BEST}")] if (sweep.folder / BEST).exists() else []
+    )
     section = Section("Latency against early replies", [chart, table, note, *written])
     return Document(wording.title(manifest, sweep.folder), verdict, [section], caveats)
 

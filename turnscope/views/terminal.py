@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stats.percentiles import Spread
+from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.summary import slowest
 from turnscope.results.manifest import REPORT
 from turnscope.results.reader import Run
@@ -16,8 +16,8 @@ from turnscope.views.document import Section, show_section
 from turnscope.views.text import plain
 from turnscope.views.wording import ms
 
-_WIDEST = 100
-_MOST_TURNS = 200
+_MAX_WIDTH = 100
+_MAX_TURNS = 200
 _STAGE_COLOURS = {
     "vad": "blue",
     "stt": "cyan",
@@ -40,22 +40,23 @@ class Terminal:
 
     @property
     def _width(self) -> int:
-        return max(min(self._console.width, _WIDEST), 40)
+        return max(min(self._console.width, _MAX_WIDTH), 40)
 
     def turns(self, records: Sequence[TurnRecord]) -> None:
-        for record in records[:_MOST_TURNS]:
+        for record in records[:_MAX_TURNS]:
             self.turn(record)
-        if len(records) > _MOST_TURNS:
+        if len(records) > _MAX_TURNS:
             self._print(
                 [
-                    Text(f"The first {_MOST_TURNS} of {len(records):,} turns; --csv has them all.", "dim"),
+                    Text(f"The first {_MAX_TURNS} of {len(records):,} turns; --csv has them all.", "dim"),
                     Text(),
                 ]
             )
 
     def turn(self, record: TurnRecord, call: str = "") -> None:
         heading = Text.assemble(
-            (f"{plain(call)}{': ' * bool(call)}Turn {record.turn}  ", "bold"),
+            (f"{plain(call)}: " if call else "", "bold"),
+            (f"Turn {record.turn}  ", "bold"),
             (record.outcome, _OUTCOME_COLOURS[record.outcome]),
         )
         if record.latency_ms is not None:
@@ -133,12 +134,12 @@ class Terminal:
                 cells[start:end] = self._block * (end - start)
         return Text.assemble(label, ("".join(cells).rstrip(), _STAGE_COLOURS.get(stage, "white")))
 
-    def _row(self, name: str, values: Spread, simulated: bool) -> Text:
+    def _row(self, name: str, values: Percentiles, simulated: bool) -> Text:
         figures = "".join(
             f"{ms(getattr(values, p)):>8}{'*' if p in values.too_few else ' '}" for p in ("p50", "p95")
         )
         row = Text.assemble((f"{name:<10}", _STAGE_COLOURS.get(name, "")), f"{figures}{values.n:>6}")
-        return row.append("  simulated" * simulated, "dim")
+        return row.append(("  simulated" if simulated else ""), "dim")
 
     def _labelled(self, label: str, text: str | None, style: str = "") -> list[Text]:
         if not text:

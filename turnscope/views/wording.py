@@ -5,7 +5,7 @@ from pathlib import Path
 
 from turnscope.instrumentation.records.turn_record import STAGES, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
-from turnscope.instrumentation.stats.percentiles import Spread
+from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.summary import Summary
 from turnscope.results.manifest import Header
 from turnscope.results.reader import Run
@@ -31,13 +31,13 @@ def ms(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}"
 
 
-def figure(values: Spread, statistic: str, fine: bool = False) -> str:
+def figure(values: Percentiles, statistic: str, fine: bool = False) -> str:
     """With `fine`, small figures keep their decimals."""
     value = getattr(values, statistic)
     if value is None:
         return "-"
     places = 0 if not fine or abs(value) >= 100 or float(value).is_integer() else 1 if abs(value) >= 1 else 2
-    return f"{value:,.{places}f}" + "*" * (statistic in values.too_few)
+    return f"{value:,.{places}f}" + ("*" if statistic in values.too_few else "")
 
 
 def with_interval(interval: Interval | None, signed: bool = False) -> str:
@@ -55,7 +55,7 @@ def title(manifest: Header, folder: Path) -> str:
     return f"Turnscope {manifest.command} · {folder.resolve().name}"
 
 
-def waits(summary: Summary) -> list[tuple[str, Spread]]:
+def waits(summary: Summary) -> list[tuple[str, Percentiles]]:
     """The stages, then their total, then the wait for the answer if a filler came before it."""
     answer = [("answer", summary.answer_ms)] if summary.filler_turns else []
     return [*summary.stages.items(), ("latency", summary.latency_ms), *answer]
@@ -156,7 +156,9 @@ def _usage_facts(summary: Summary) -> list[tuple[str, str]]:
     if usage is None:
         return []
     wasted = f"; wasted on dropped guesses: {a_turn(usage.wasted)}" if usage.wasted else ""
-    facts = [("Usage a turn", a_turn(usage.amounts) + wasted + " (partly estimated)" * usage.estimated)]
+    facts = [
+        ("Usage a turn", a_turn(usage.amounts) + wasted + (" (partly estimated)" if usage.estimated else ""))
+    ]
     if usage.cost is not None:
         cost = f"{_money(summary.cost_per_turn)} a turn, {_money(summary.cost_per_minute)} a minute"
         cost += f"; {(usage.wasted_cost or 0) / usage.cost:.0%} of it wasted" if usage.wasted_cost else ""

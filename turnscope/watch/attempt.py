@@ -6,12 +6,12 @@ from typing import Any
 
 from turnscope.core.audio_format import WINDOW_MS
 from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink, new_request_id
-from turnscope.instrumentation.stereo_recorder import Tape
-from turnscope.watch.speaker import Sound
+from turnscope.instrumentation.stereo_recorder import StereoRecorder
+from turnscope.watch.speaker import ReplyAudio
 
 
 @dataclass
-class Work:
+class WatchedOperation:
     """One operation. Its end is marked only when the attempt closes, since its usage can come after it."""
 
     end_kind: Kind
@@ -20,16 +20,16 @@ class Work:
     has_output: bool = False
 
 
-class Reply:
+class WatchedAttempt:
     def __init__(self, number: int, sink: MarkSink, at_ms: float) -> None:
         self.number = number
         self.active_ms = at_ms
         self.silence_ms: float | None = None
         self.released = self.awaits_model = self.heard_audible = False
         self.error: str | None = None
-        self.sound: Sound | None = None
-        self.work: dict[str, list[Work]] = {"llm": [], "tts": [], "model": []}
-        self.tools: dict[str, Work] = {}
+        self.sound: ReplyAudio | None = None
+        self.work: dict[str, list[WatchedOperation]] = {"llm": [], "tts": [], "model": []}
+        self.tools: dict[str, WatchedOperation] = {}
         self.voice: object = None
         # How much audio has gone to the transport, and where in it the answer after a tool call starts.
         self.fed_ms = 0.0
@@ -42,20 +42,20 @@ class Reply:
     def mark(self, at_ms: float, kind: Kind, **data: Any) -> None:
         self._sink(Mark(at_ms, kind, self.number, self._request_id, data))
 
-    def running(self, service: str) -> Work | None:
+    def running(self, service: str) -> WatchedOperation | None:
         return next((work for work in self.work[service] if work.end_ms is None), None)
 
     @property
-    def _all_work(self) -> list[Work]:
+    def _all_work(self) -> list[WatchedOperation]:
         return [*self.tools.values(), *(work for own in self.work.values() for work in own)]
 
     def busy(self, at_ms: float) -> bool:
         sounding = self.sound is not None and self.sound.end_ms > at_ms
         return sounding or any(work.end_ms is None for work in self._all_work)
 
-    def sound_from(self, tape: Tape, at_ms: float) -> None:
+    def sound_from(self, stereo: StereoRecorder, at_ms: float) -> None:
         if self.sound is None:
-            self.sound = Sound(tape, at_ms)
+            self.sound = ReplyAudio(stereo, at_ms)
             self.mark(self.sound.start_ms, Kind.SOUND_START)
         self.sound.resume(at_ms)
 
@@ -86,7 +86,7 @@ class Reply:
         status = "interrupted" if cut else "played" if self._all_work else "empty"
         self.mark(at_ms, Kind.DONE, status="failed" if self.error else status, error=self.error)
 
-    def _mark_filler(self, sound: Sound, cut: bool) -> None:
+    def _mark_filler(self, sound: ReplyAudio, cut: bool) -> None:
         """What is said before a tool's result is a filler, if an answer follows or was on its way."""
         unanswered = (
             cut and self.answer_from_ms is None and self.tools and (self.follows_tool or self.busy(math.inf))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _WAKE_S = 0.5
 _EXIT_S = 3.0
 # Minutes of frames. If the thread is this far behind, measuring stops so that memory cannot run out.
-_MOST_QUEUED = 100_000
+_MAX_QUEUED = 100_000
 
 _running: set["Observer"] = set()
 
@@ -91,7 +91,7 @@ class Observer(BaseObserver):
             recorder = Recorder(epoch_ns, *self._options)
             try:
                 while not self._ended.wait(_WAKE_S):
-                    if len(self._queue) > _MOST_QUEUED:
+                    if len(self._queue) > _MAX_QUEUED:
                         raise RuntimeError("the machine is too busy to keep up")
                     recorder.advance(self._take(), pipeline_ns() / 1e6)
                 recorder.advance(self._take(), None)

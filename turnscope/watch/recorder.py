@@ -19,10 +19,10 @@ from pipecat.services.tts_service import TTSService
 from turnscope.core import secrets
 from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_audio
 from turnscope.core.resampling import Resampler
-from turnscope.instrumentation.detection.caller_turn_detector import Listener
+from turnscope.instrumentation.detection.caller_turn_detector import CallerTurnDetector
 from turnscope.instrumentation.marks.kinds import Kind, Mark
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stereo_recorder import Tape
+from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.instrumentation.telemetry.export import resource_attributes
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
@@ -37,8 +37,8 @@ UNSEEN = (
 )
 # Long enough to tell audio that is only late from audio that was never sent.
 _BEHIND_MS = 1000
-# The transport reports the agent's audio after it has sent it, so the tape is written this much later still.
-_TAPE_BEHIND_MS = 200
+# The transport reports the agent's audio after it has sent it, so call.wav is written this much later still.
+_AUDIO_BEHIND_MS = 200
 _SLIP_MS = 20
 # Each look goes over some audio again, and the CPU is the bot's.
 _LOOK_EVERY_MS = 2000
@@ -74,7 +74,7 @@ class Recorder:
         self._received_ms = self._slipped_ms = 0.0
         self._caller = np.zeros(0, np.int16)
         self._services: dict[str, dict[str, Any]] = {}
-        self._call: _Call | None = None
+        self._call: _OpenCall | None = None
 
     def advance(self, pushes: Sequence[FramePushed], now_ms: float | None) -> None:
         """Times are the pipeline's. With no `now_ms` the call is over."""
@@ -99,7 +99,7 @@ class Recorder:
         while self._pushes and (at_ms := self._pushes[0].timestamp / 1e6 - call.origin_ms) <= until_ms:
             call.tracker.see(max(at_ms, 0), self._pushes.popleft())
         call.tracker.advance(until_ms, over=now_ms is None)
-        self._write_tape(call, until_ms - (0 if now_ms is None else _TAPE_BEHIND_MS))
+        self._write_audio(call, until_ms - (0 if now_ms is None else _AUDIO_BEHIND_MS))
         call.check()
 
     def finish(self) -> Run | None:
@@ -108,8 +108,8 @@ class Recorder:
         run = None
         try:
             if call := self._call:
-                call.tape.finish()
-                call.listener.mark(Mark(call.tape.length_ms, Kind.CALL_END))
+                call.stereo.finish()
+                call.listener.mark(Mark(call.stereo.length_ms, Kind.CALL_END))
                 run = call.writer.finish()
         finally:
             deadline = time.monotonic() + _EXPORT_S
@@ -150,9 +150,9 @@ class Recorder:
                 if self._call:
                     self._call.writer.describe(settings=self._services)
 
-    def _write_tape(self, call: "_Call", until_ms: float) -> None:
+    def _write_audio(self, call: "_OpenCall", until_ms: float) -> None:
         """By sample count, unless a whole second of arrivals says that audio was skipped or has run ahead."""
-        while call.tape.length_ms < until_ms:
+        while call.stereo.length_ms < until_ms:
             while len(self._caller) < FRAME:
                 placed_ms = call.origin_ms + self._slipped_ms
                 slip_ms = min((origin_ms for _, origin_ms in self._arrivals), default=placed_ms) - placed_ms
@@ -166,10 +166,10 @@ class Recorder:
                 self._caller = np.concatenate([self._caller, piece])
                 self._slipped_ms += moved / SAMPLES_PER_MS
             frame, self._caller = self._caller[:FRAME], self._caller[FRAME:]
-            call.tape.add_caller(frame)
+            call.stereo.add_caller(frame)
             call.listener.audio(to_audio(frame))
 
-    def _open(self, origin_ms: float) -> "_Call":
+    def _open(self, origin_ms: float) -> "_OpenCall":
         manifest = Manifest(
             command="watch",
             epoch_ns=self._epoch_ns + round(origin_ms * 1e6),
@@ -179,7 +179,7 @@ class Recorder:
             jaeger_ui=next((one.jaeger_ui for one in self._collectors if one.jaeger_ui), None),
             notes=[UNSEEN],
         )
-        return _Call(
+        return _OpenCall(
             origin_ms,
             lambda failed: RunWriter(
                 _claim(self._parent), manifest, self._collectors, self._on_turn, on_failure=failed
@@ -187,14 +187,14 @@ class Recorder:
         )
 
 
-class _Call:
+class _OpenCall:
     def __init__(self, origin_ms: float, open_writer: Callable[[Callable[[], None]], RunWriter]) -> None:
         self.origin_ms = origin_ms
         self._failed = False
         self.writer = open_writer(lambda: setattr(self, "_failed", True))
-        self.listener = Listener(self.writer.mark, _LOOK_EVERY_MS)
-        self.tape = Tape(self.writer)
-        self.tracker = Tracker(self.listener.mark, self.tape)
+        self.listener = CallerTurnDetector(self.writer.mark, _LOOK_EVERY_MS)
+        self.stereo = StereoRecorder(self.writer)
+        self.tracker = Tracker(self.listener.mark, self.stereo)
 
     def check(self) -> None:
         if self._failed:

@@ -8,7 +8,7 @@ from pipecat.frames.frames import AudioRawFrame
 
 from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Pcm, audible_windows, to_audio
 from turnscope.core.resampling import Resampler
-from turnscope.instrumentation.stereo_recorder import Tape
+from turnscope.instrumentation.stereo_recorder import StereoRecorder
 
 # A transport reports a chunk only after it has written it and paced itself, so this late is still on time.
 REPORTING_MS = 60
@@ -21,11 +21,11 @@ def mono(frame: AudioRawFrame) -> Pcm:
     return np.asarray(samples.reshape(-1, frame.num_channels).mean(axis=1), np.int16)
 
 
-class Sound:
+class ReplyAudio:
     """One reply's audio."""
 
-    def __init__(self, tape: Tape, start_ms: float) -> None:
-        self._tape = tape
+    def __init__(self, stereo: StereoRecorder, start_ms: float) -> None:
+        self._stereo = stereo
         self._window = math.ceil(start_ms / WINDOW_MS)
         self.start_ms = self.end_ms
         self.played_ms = self.underrun_ms = 0.0
@@ -51,7 +51,7 @@ class Sound:
         count = len(pcm) // WINDOW
         self._rest = pcm[count * WINDOW :]
         for index in range(count):
-            self._tape.place_agent(self._window + index, pcm[index * WINDOW : (index + 1) * WINDOW])
+            self._stereo.place_agent(self._window + index, pcm[index * WINDOW : (index + 1) * WINDOW])
         offsets = (audible_windows(to_audio(pcm)) * WINDOW_MS).tolist()
         self.audible += [(self.end_ms + offset, self.played_ms + offset) for offset in offsets]
         self._window += count
@@ -60,5 +60,5 @@ class Sound:
     def cut(self, at_ms: float) -> None:
         """As a client does that drops its queue when told of an interruption."""
         self._window = min(self._window, math.ceil(at_ms / WINDOW_MS))
-        self._tape.drop_agent(self._window)
+        self._stereo.drop_agent(self._window)
         del self.audible[bisect_left(self.audible, (self.end_ms,)) :]

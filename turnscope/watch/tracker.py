@@ -12,8 +12,8 @@ from pipecat.transports.base_output import BaseOutputTransport
 
 from turnscope.core.secrets import brief
 from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
-from turnscope.instrumentation.stereo_recorder import Tape
-from turnscope.watch.attempt import Reply, Work
+from turnscope.instrumentation.stereo_recorder import StereoRecorder
+from turnscope.watch.attempt import WatchedAttempt, WatchedOperation
 from turnscope.watch.speaker import REPORTING_MS
 
 # A reply is over after this long with nothing running. One that has yet to sound is given longer.
@@ -26,15 +26,15 @@ _STRAGGLE_MS = 200
 class Tracker:
     """An attempt is `_pending` from the caller's silence, and the `_reply` once the bot starts on it."""
 
-    def __init__(self, sink: MarkSink, tape: Tape) -> None:
+    def __init__(self, sink: MarkSink, stereo: StereoRecorder) -> None:
         self._sink = sink
-        self._tape = tape
+        self._stereo = stereo
         self._numbers = itertools.count(1)
-        self._pending: Reply | None = None
-        self._reply: Reply | None = None
+        self._pending: WatchedAttempt | None = None
+        self._reply: WatchedAttempt | None = None
         self._words: list[str] = []
         self._words_ms = self._streamed_s = 0.0
-        self._interrupted: Reply | None = None
+        self._interrupted: WatchedAttempt | None = None
         self._last_vad: type[frames.Frame] | None = None
         self._speech_to_speech = self._speaking = False
         self._chunk_ms = _CHUNK_MS
@@ -100,8 +100,8 @@ class Tracker:
             return False
         return True
 
-    def _hear_silence(self, at_ms: float) -> Reply:
-        pending = self._pending = Reply(next(self._numbers), self._sink, at_ms)
+    def _hear_silence(self, at_ms: float) -> WatchedAttempt:
+        pending = self._pending = WatchedAttempt(next(self._numbers), self._sink, at_ms)
         pending.silence_ms = at_ms
         pending.mark(at_ms, Kind.SILENCE, utterance=pending.number)
         return pending
@@ -113,13 +113,13 @@ class Tracker:
         if attempt is None and self._speech_to_speech:
             attempt = self._hear_silence(at_ms)
         elif attempt is None:
-            attempt = self._pending = Reply(next(self._numbers), self._sink, at_ms)
+            attempt = self._pending = WatchedAttempt(next(self._numbers), self._sink, at_ms)
         attempt.released, attempt.active_ms = True, at_ms
         attempt.mark(at_ms, Kind.RELEASE)
         if self._speech_to_speech:
             self._start(at_ms, "model", Kind.MODEL_START, Kind.MODEL_END)
 
-    def _end_transcript(self, attempt: Reply, at_ms: float) -> None:
+    def _end_transcript(self, attempt: WatchedAttempt, at_ms: float) -> None:
         words, self._words = self._words, []
         used, self._streamed_s = {"streamed_s": round(self._streamed_s, 3)} if self._streamed_s else {}, 0.0
         if words:
@@ -139,7 +139,7 @@ class Tracker:
             self._end_transcript(pending, at_ms)
             pending.close(at_ms, cut and not pending.error)
 
-    def _replying(self, at_ms: float, answers: bool = False) -> Reply:
+    def _replying(self, at_ms: float, answers: bool = False) -> WatchedAttempt:
         """A bot can also speak unasked, as it does to greet."""
         self._settle(math.inf)
         reply, pending = self._reply, self._pending
@@ -148,16 +148,16 @@ class Tracker:
                 reply.close(at_ms, cut=False)
             self._end_transcript(pending, at_ms)
             reply, self._pending = pending, None
-        reply = self._reply = reply or Reply(next(self._numbers), self._sink, at_ms)
+        reply = self._reply = reply or WatchedAttempt(next(self._numbers), self._sink, at_ms)
         reply.active_ms = at_ms
         return reply
 
-    def _start(self, at_ms: float, service: str, start: Kind, end: Kind) -> Work:
+    def _start(self, at_ms: float, service: str, start: Kind, end: Kind) -> WatchedOperation:
         reply = self._replying(at_ms, answers=service != "tts")
         if work := reply.running(service):
             return work
         reply.mark(at_ms, start, **{"chunk": len(reply.work[service])} if service == "tts" else {})
-        reply.work[service].append(work := Work(end))
+        reply.work[service].append(work := WatchedOperation(end))
         if service != "tts":
             reply.awaits_model = False
         return work
@@ -179,7 +179,9 @@ class Tracker:
                 work.end_ms = reply.active_ms = at_ms
         elif isinstance(frame, frames.FunctionCallInProgressFrame):
             reply = self._replying(at_ms)
-            reply.tools[frame.tool_call_id] = Work(Kind.TOOL_END, data={"text": frame.function_name})
+            reply.tools[frame.tool_call_id] = WatchedOperation(
+                Kind.TOOL_END, data={"text": frame.function_name}
+            )
             reply.mark(at_ms, Kind.TOOL_START, text=frame.function_name)
         elif isinstance(frame, frames.FunctionCallResultFrame):
             if reply and (tool := reply.tools.get(frame.tool_call_id)):
@@ -190,7 +192,7 @@ class Tracker:
             return False
         return True
 
-    def _token(self, at_ms: float, reply: Reply, work: Work, text: str) -> None:
+    def _token(self, at_ms: float, reply: WatchedAttempt, work: WatchedOperation, text: str) -> None:
         work.data |= {
             "text": work.data["text"] + text,
             "chunks": work.data.get("chunks", 0) + 1,
@@ -234,7 +236,7 @@ class Tracker:
             return
         if isinstance(frame, frames.BotStartedSpeakingFrame):
             self._speaking = True
-            (self._interrupted or self._replying(at_ms)).sound_from(self._tape, at_ms)
+            (self._interrupted or self._replying(at_ms)).sound_from(self._stereo, at_ms)
         elif isinstance(frame, frames.BotStoppedSpeakingFrame):
             self._speaking = False
             # Some services never say that they have stopped.
@@ -244,7 +246,7 @@ class Tracker:
             reply = self._interrupted or self._reply
             if reply and not reply.sound and reply.first_fed_ms is not None:
                 # After stragglers the transport thinks that the bot is still speaking, so it does not say so.
-                reply.sound_from(self._tape, max(reply.first_fed_ms, at_ms - REPORTING_MS))
+                reply.sound_from(self._stereo, max(reply.first_fed_ms, at_ms - REPORTING_MS))
             if reply and reply.sound:
                 self._chunk_ms = frame.num_frames / frame.sample_rate * 1000 or _CHUNK_MS
                 reply.sound.add(at_ms, frame)

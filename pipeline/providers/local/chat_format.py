@@ -40,7 +40,7 @@ class ChatFormat:
         """Any special token ends a reply: a small model sometimes opens the next message instead."""
         return list(self._special)
 
-    def prompt(self, messages: Sequence[Message], most_tokens: int, unfinished: bool = False) -> list[int]:
+    def prompt(self, messages: Sequence[Message], max_tokens: int, unfinished: bool = False) -> list[int]:
         """Old exchanges are dropped until it fits. If `unfinished`, it stops inside the last message."""
         kept = [
             Message(role=message["role"], content=self._plain(message["content"])) for message in messages
@@ -51,11 +51,11 @@ class ChatFormat:
         while True:
             text = self._template.render(messages=kept, add_generation_prompt=True)
             ids: list[int] = self.tokenizer.encode(text.partition(_CUT)[0], add_special_tokens=False).ids
-            if len(ids) <= most_tokens:
+            if len(ids) <= max_tokens:
                 return ids
             if len(kept) < oldest + 3:
                 raise ServiceError(
-                    f"the prompt has {len(ids)} tokens, and the model has room for {most_tokens}"
+                    f"the prompt has {len(ids)} tokens, and the model has room for {max_tokens}"
                 )
             del kept[oldest : oldest + 2]
 

@@ -9,8 +9,8 @@ from typing import Protocol, Self
 import numpy as np
 
 from turnscope.pipeline.chunker import Chunker
-from turnscope.pipeline.model_scheduler import Lane, PreemptedError, Priority, Stop
-from turnscope.pipeline.providers.interfaces import Message, Request, Responder, Token, Usage
+from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, PreemptedError, Priority
+from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request, Token, TokenUsage
 from turnscope.pipeline.providers.local.chat_format import ChatFormat
 from turnscope.pipeline.providers.local.models.runtime import (
     CachedDecoder,
@@ -25,17 +25,17 @@ _TOKENS_PER_READ = 24
 _CT2_CONTEXT = 2048
 
 
-class Runtime(Protocol):
+class LlmRuntime(Protocol):
     capacity: int
     # Then closing its generator waits for that thread, and so must not happen on the event loop.
     has_own_thread: bool
 
-    def generate(self, prompt: list[int], most: int, stop: Stop) -> Generator[int]: ...
+    def generate(self, prompt: list[int], max_tokens: int, cancel: CancelToken) -> Generator[int]: ...
 
-    def read(self, prompt: list[int], stop: Stop) -> bool:
+    def read(self, prompt: list[int], cancel: CancelToken) -> bool:
         """Take one step towards having `prompt` cached, and say whether there is more to do."""
 
-    def twin(self) -> "Runtime":
+    def with_new_cache(self) -> "LlmRuntime":
         """For another conversation at the same time."""
 
 
@@ -50,37 +50,37 @@ class OnnxRuntime:
         self._reuse = reuse
         self.capacity = self._decoder.capacity
 
-    def generate(self, prompt: list[int], most: int, stop: Stop) -> Generator[int]:
+    def generate(self, prompt: list[int], max_tokens: int, cancel: CancelToken) -> Generator[int]:
         if not self._reuse:
             self._decoder.keep(0)
         tokens = list(prompt)
-        for _ in range(most):
+        for _ in range(max_tokens):
             # Checked on every step, since another call may have used the cache in between.
-            while (logits := self._step(tokens, stop, wanted=1)) is None:
+            while (logits := self._step(tokens, cancel, wanted=1)) is None:
                 pass
             tokens.append(int(np.argmax(logits)))
             if tokens[-1] in self._end_ids:
                 return
             yield tokens[-1]
 
-    def read(self, prompt: list[int], stop: Stop) -> bool:
+    def read(self, prompt: list[int], cancel: CancelToken) -> bool:
         if shared_length(self._decoder.tokens, prompt) == len(prompt):
             return False
-        return self._step(prompt, stop, wanted=0) is None
+        return self._step(prompt, cancel, wanted=0) is None
 
-    def twin(self) -> "OnnxRuntime":
-        twin = copy.copy(self)
-        twin._decoder = self._decoder.twin()
-        return twin
+    def with_new_cache(self) -> "OnnxRuntime":
+        other = copy.copy(self)
+        other._decoder = self._decoder.with_new_cache()
+        return other
 
-    def _step(self, tokens: list[int], stop: Stop, wanted: int) -> Floats | None:
+    def _step(self, tokens: list[int], cancel: CancelToken, wanted: int) -> Floats | None:
         """Feed the next stretch of `tokens`. Returns logits once it has reached their end."""
         cached = min(shared_length(self._decoder.tokens, tokens), len(tokens) - 1)
         self._decoder.keep(cached)
         # The first token goes alone: its huge activations would coarsen the others' 8-bit scale.
         end = min(cached + (_TOKENS_PER_READ * (1 + wanted) if cached else 1), len(tokens))
         last = end == len(tokens)
-        logits = self._decoder.feed(tokens[cached:end], wanted if last else 0, run_options(stop))
+        logits = self._decoder.feed(tokens[cached:end], wanted if last else 0, run_options(cancel))
         return logits if last else None
 
 
@@ -98,34 +98,36 @@ class CTranslate2Runtime:
         )
         self._chat = chat
 
-    def generate(self, prompt: list[int], most: int, stop: Stop) -> Generator[int]:
+    def generate(self, prompt: list[int], max_tokens: int, cancel: CancelToken) -> Generator[int]:
         tokens = [self._chat.tokenizer.id_to_token(token) for token in prompt]
-        steps = self._generator.generate_tokens(tokens, max_length=most, end_token=self._chat.end_ids)
+        steps = self._generator.generate_tokens(tokens, max_length=max_tokens, end_token=self._chat.end_ids)
         try:
             yield from (step.token_id for step in steps if step.token_id not in self._chat.end_ids)
         finally:
             steps.close()
 
-    def read(self, prompt: list[int], stop: Stop) -> bool:
+    def read(self, prompt: list[int], cancel: CancelToken) -> bool:
         return False
 
-    def twin(self) -> "CTranslate2Runtime":
+    def with_new_cache(self) -> "CTranslate2Runtime":
         return self
 
 
-class LocalResponder(Responder):
-    def __init__(self, runtime: Runtime, chat: ChatFormat, settings: LlmSettings, lane: Lane) -> None:
+class LocalLlm(LlmProvider):
+    def __init__(
+        self, runtime: LlmRuntime, chat: ChatFormat, settings: LlmSettings, scheduler: ModelScheduler
+    ) -> None:
         self._runtime = runtime
         self._chat = chat
         self._settings = settings
-        self._lane = lane
+        self._scheduler = scheduler
         self._idle = [runtime]
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[Self]:
         """Calls that shared a prompt cache would each read their whole prompt again for every token."""
         own = copy.copy(self)
-        own._runtime = self._idle.pop() if self._idle else self._runtime.twin()
+        own._runtime = self._idle.pop() if self._idle else self._runtime.with_new_cache()
         try:
             yield own
         finally:
@@ -139,28 +141,32 @@ class LocalResponder(Responder):
         async for _ in self.respond(messages, Request("", max_tokens=2)):
             pass
 
-    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
-        most = min(request.max_tokens or self._settings.max_tokens, self._runtime.capacity // 2)
-        most_sentences = 0 if request.max_tokens else self._settings.max_sentences
-        prompt = self._chat.prompt(messages, self._runtime.capacity - most)
+    async def respond(
+        self, messages: Sequence[Message], request: Request
+    ) -> AsyncGenerator[Token | TokenUsage]:
+        max_tokens = min(request.max_tokens or self._settings.max_tokens, self._runtime.capacity // 2)
+        max_sentences = 0 if request.max_tokens else self._settings.max_sentences
+        prompt = self._chat.prompt(messages, self._runtime.capacity - max_tokens)
         # Known now, so that a reply that is cancelled still has it.
-        yield Usage(len(prompt), None)
-        stop, chunker, count, sentences = Stop(), Chunker(0), 0, 0
-        ids = self._runtime.generate(prompt, most, stop)
+        yield TokenUsage(len(prompt), None)
+        cancel, chunker, count, sentences = CancelToken(), Chunker(0), 0, 0
+        ids = self._runtime.generate(prompt, max_tokens, cancel)
         try:
-            async with aclosing(self._lane.stream(self._chat.texts(ids), Priority.TOKEN, stop)) as texts:
+            async with aclosing(
+                self._scheduler.stream(self._chat.texts(ids), Priority.TOKEN, cancel)
+            ) as texts:
                 async for text in texts:
                     # A small model rambles on whatever the prompt says.
                     sentences += len(chunker.feed(text))
-                    enough = 0 < most_sentences <= sentences
+                    enough = 0 < max_sentences <= sentences
                     if enough and text[:1].isspace():
                         break
                     count += 1
                     yield Token(text)
         finally:
             if self._runtime.has_own_thread:
-                await self._lane.run(ids.close, Priority.SPEECH)
-        yield Usage(len(prompt), count)
+                await self._scheduler.run(ids.close, Priority.SPEECH)
+        yield TokenUsage(len(prompt), count)
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         room = self._runtime.capacity - self._settings.max_tokens
@@ -169,8 +175,10 @@ class LocalResponder(Responder):
             pass
 
     async def _read_some(self, prompt: list[int]) -> bool:
-        stop = Stop()
+        cancel = CancelToken()
         try:
-            return await self._lane.run(lambda: self._runtime.read(prompt, stop), Priority.READ_AHEAD, stop)
+            return await self._scheduler.run(
+                lambda: self._runtime.read(prompt, cancel), Priority.READ_AHEAD, cancel
+            )
         except PreemptedError:
             return True

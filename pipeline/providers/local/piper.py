@@ -10,13 +10,13 @@ import soxr
 from piper import PiperConfig, PiperVoice
 
 from turnscope.core.audio_format import RATE, Audio
-from turnscope.pipeline.model_scheduler import Lane, Priority, Stop
-from turnscope.pipeline.providers.interfaces import Request, Voice
+from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
+from turnscope.pipeline.providers.interfaces import Request, TtsProvider
 from turnscope.pipeline.providers.local.models.runtime import open_session, run_options
 
 # In latent frames of about 12 ms. Blocks grow, since each one buys the time to make the next.
 _FIRST_BLOCK = 20
-_LARGEST_BLOCK = 96
+_MAX_BLOCK = 96
 # The decoder sees this far to each side, so blocks join as if the sentence were decoded whole.
 _CONTEXT = 12
 
@@ -28,15 +28,15 @@ class PiperSynthesizer:
         split = (folder / "decoder.onnx").exists()
         self._decoder = open_session(folder / "decoder.onnx", threads, cuda) if split else None
 
-    def blocks(self, text: str, stop: Stop, stream: bool = True) -> Iterator[Audio]:
-        options = run_options(stop)
+    def blocks(self, text: str, cancel: CancelToken, stream: bool = True) -> Iterator[Audio]:
+        options = run_options(cancel)
         for phonemes in filter(None, self._voice.phonemize(text)):
             resampler = soxr.ResampleStream(self._voice.config.sample_rate, RATE, 1)
             for block, last in self._sentence(phonemes, options, stream):
                 yield resampler.resample_chunk(block, last=last)
 
     def say(self, text: str) -> Audio:
-        return np.concatenate([np.zeros(0, np.float32), *self.blocks(text, Stop(), stream=False)])
+        return np.concatenate([np.zeros(0, np.float32), *self.blocks(text, CancelToken(), stream=False)])
 
     def _sentence(self, phonemes: list[str], options: Any, stream: bool) -> Iterator[tuple[Audio, bool]]:
         config = self._voice.config
@@ -61,19 +61,21 @@ class PiperSynthesizer:
             ].ravel()
             hop = len(audio) // stretch.shape[2]
             yield audio[(start - left) * hop : (end - left) * hop], end == frames
-            start, size = end, min(size * 2, _LARGEST_BLOCK)
+            start, size = end, min(size * 2, _MAX_BLOCK)
 
 
-class LocalVoice(Voice):
-    def __init__(self, synthesizer: PiperSynthesizer, stream: bool, lane: Lane) -> None:
+class PiperTts(TtsProvider):
+    def __init__(self, synthesizer: PiperSynthesizer, stream: bool, scheduler: ModelScheduler) -> None:
         self._synthesizer = synthesizer
         self._stream = stream
-        self._lane = lane
+        self._scheduler = scheduler
 
     async def warm_up(self) -> None:
         async for _ in self.speak("One moment, please.", Request("")):
             pass
 
     def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
-        stop = Stop()
-        return self._lane.stream(self._synthesizer.blocks(text, stop, self._stream), Priority.SPEECH, stop)
+        cancel = CancelToken()
+        return self._scheduler.stream(
+            self._synthesizer.blocks(text, cancel, self._stream), Priority.SPEECH, cancel
+        )

@@ -11,14 +11,14 @@ from faster_whisper.tokenizer import _LANGUAGE_CODES, Tokenizer
 from turnscope.core.audio_format import RATE, Audio
 from turnscope.core.errors import InputError, suggest
 from turnscope.instrumentation.detection.silero import holds_speech
-from turnscope.pipeline.model_scheduler import Lane, Priority, Stop
-from turnscope.pipeline.providers.interfaces import Request, Transcriber, Transcript
+from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
+from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
 from turnscope.pipeline.service_settings import SttSettings
 
 FULL_WINDOW = 30 * RATE
 # Well over the fastest speech, in scripts that take several tokens a character.
 _TOKENS_PER_S = 14
-_MOST_TOKENS = 220
+_MAX_TOKENS = 220
 # Whisper's own rule for a window that holds no speech.
 _NO_SPEECH_PROBABILITY, _NO_SPEECH_LOG_PROBABILITY = 0.6, -1.0
 # Clear single words score above this, and most hums below it.
@@ -34,8 +34,10 @@ class Decoded:
     no_speech_probability: float
 
 
-class Runtime(Protocol):
-    def decode(self, audio: Audio, short: bool, draft: str, most_tokens: int, stop: Stop) -> Decoded: ...
+class WhisperRuntime(Protocol):
+    def decode(
+        self, audio: Audio, short: bool, draft: str, max_tokens: int, cancel: CancelToken
+    ) -> Decoded: ...
 
 
 class Languages:
@@ -64,45 +66,47 @@ def check_language(language: str) -> None:
         raise InputError(f"stt.language is {language!r}, which is not one of Whisper's codes. {advice}")
 
 
-class WhisperTranscriber(Transcriber):
+class WhisperStt(SttProvider):
     gives_partials = True
 
-    def __init__(self, runtime: Runtime, settings: SttSettings, lane: Lane) -> None:
+    def __init__(self, runtime: WhisperRuntime, settings: SttSettings, scheduler: ModelScheduler) -> None:
         self._runtime = runtime
         self._settings = settings
-        self._lane = lane
+        self._scheduler = scheduler
 
     async def warm_up(self) -> None:
         noise = np.random.default_rng(0).standard_normal(3 * RATE, np.float32) / np.float32(100)
 
         def rehearse() -> None:
             holds_speech(noise)
-            self._runtime.decode(noise, self._settings.short_window, "", 4, Stop())
+            self._runtime.decode(noise, self._settings.short_window, "", 4, CancelToken())
 
-        await self._lane.run(rehearse, Priority.TRANSCRIPT)
+        await self._scheduler.run(rehearse, Priority.TRANSCRIPT)
 
     async def transcribe(
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
-        stop = Stop()
+        cancel = CancelToken()
         priority = Priority.TRANSCRIPT if final else Priority.PARTIAL
         draft = draft if self._settings.draft else ""
-        return await self._lane.run(lambda: self._transcribe(audio, draft, final, stop), priority, stop)
+        return await self._scheduler.run(
+            lambda: self._transcribe(audio, draft, final, cancel), priority, cancel
+        )
 
-    def _transcribe(self, audio: Audio, draft: str, final: bool, stop: Stop) -> Transcript:
+    def _transcribe(self, audio: Audio, draft: str, final: bool, cancel: CancelToken) -> Transcript:
         # Given noise, Whisper is often sure of words that were never said.
         if not holds_speech(audio):
             return Transcript("")
-        most = min(8 + round(_TOKENS_PER_S * len(audio) / RATE), _MOST_TOKENS)
-        decoded = self._runtime.decode(audio, self._settings.short_window, draft, most, stop)
-        if self._settings.short_window and final and (decoded.tokens >= most or _repeats(decoded.text)):
-            decoded = self._runtime.decode(audio, False, "", most, stop)
+        max_tokens = min(8 + round(_TOKENS_PER_S * len(audio) / RATE), _MAX_TOKENS)
+        decoded = self._runtime.decode(audio, self._settings.short_window, draft, max_tokens, cancel)
+        if self._settings.short_window and final and (decoded.tokens >= max_tokens or _repeats(decoded.text)):
+            decoded = self._runtime.decode(audio, False, "", max_tokens, cancel)
         if (
             decoded.no_speech_probability > _NO_SPEECH_PROBABILITY
             and decoded.mean_log_probability < _NO_SPEECH_LOG_PROBABILITY
         ):
             return Transcript("")
-        text = _REPEATED_PHRASE.sub(r"\1", decoded.text) if decoded.tokens >= most else decoded.text
+        text = _REPEATED_PHRASE.sub(r"\1", decoded.text) if decoded.tokens >= max_tokens else decoded.text
         doubtful = decoded.mean_log_probability < _DOUBTFUL_LOG_PROBABILITY
         return Transcript(text.strip() if any(map(str.isalnum, text)) else "", doubtful)
 

@@ -6,11 +6,11 @@ import numpy as np
 from faster_whisper import WhisperModel
 
 from turnscope.core.audio_format import RATE, Audio
-from turnscope.pipeline.model_scheduler import Stop
+from turnscope.pipeline.model_scheduler import CancelToken
 from turnscope.pipeline.providers.local.whisper import FULL_WINDOW, Decoded, Languages
 
 # With a shorter window, or less silence at its end, the decoder soon starts to repeat itself.
-_SHORTEST_WINDOW = 10 * RATE
+_MIN_WINDOW = 10 * RATE
 _SILENT_END = 4 * RATE
 _HOP = 160
 
@@ -20,13 +20,13 @@ class FasterWhisper:
         self._model = WhisperModel(str(folder), device, compute_type="auto", cpu_threads=threads)
         self._languages = Languages(self._model.hf_tokenizer, language)
 
-    def decode(self, audio: Audio, short: bool, draft: str, most_tokens: int, stop: Stop) -> Decoded:
+    def decode(self, audio: Audio, short: bool, draft: str, max_tokens: int, cancel: CancelToken) -> Decoded:
         """Not `WhisperModel.transcribe`, which always pads to 30 s. It can stop only halfway."""
-        size = min(max(_SHORTEST_WINDOW, len(audio) + _SILENT_END), FULL_WINDOW) if short else FULL_WINDOW
+        size = min(max(_MIN_WINDOW, len(audio) + _SILENT_END), FULL_WINDOW) if short else FULL_WINDOW
         features = self._model.feature_extractor(np.pad(audio, (0, size - len(audio))))
-        stop.check()
+        cancel.check()
         encoded = self._model.encode(features[:, : size // _HOP])
-        stop.check()
+        cancel.check()
         tokenizer = self._languages.chosen or self._languages.tokenizer(
             self._model.model.detect_language(encoded)[0][0][0].strip("<|>")
         )
@@ -36,7 +36,7 @@ class FasterWhisper:
             [prompt],
             beam_size=1,
             # CTranslate2 gives the text half of this.
-            max_length=2 * max(most_tokens, len(prompt)),
+            max_length=2 * max(max_tokens, len(prompt)),
             return_scores=True,
             return_no_speech_prob=True,
         )[0]

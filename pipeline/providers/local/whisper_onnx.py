@@ -7,7 +7,7 @@ import numpy as np
 import tokenizers
 
 from turnscope.core.audio_format import Audio
-from turnscope.pipeline.model_scheduler import Stop
+from turnscope.pipeline.model_scheduler import CancelToken
 from turnscope.pipeline.providers.local.models.runtime import CachedDecoder, Floats, run_options
 from turnscope.pipeline.providers.local.whisper import Decoded, Languages
 from turnscope.pipeline.providers.local.whisper_encoder import Encoder
@@ -24,8 +24,8 @@ class OnnxWhisper:
         self._never = np.array(config["suppress_tokens"])
         self._never_first = np.array(config["begin_suppress_tokens"])
 
-    def decode(self, audio: Audio, short: bool, draft: str, most_tokens: int, stop: Stop) -> Decoded:
-        options, decoder = run_options(stop), self._decoder
+    def decode(self, audio: Audio, short: bool, draft: str, max_tokens: int, cancel: CancelToken) -> Decoded:
+        options, decoder = run_options(cancel), self._decoder
         decoder.bind(self._encoder.encode(audio, short, options))
         decoder.keep(0)
         tokenizer = self._languages.chosen or self._languages.tokenizer("en")
@@ -33,11 +33,11 @@ class OnnxWhisper:
         if self._languages.chosen is None:
             codes = self._languages.codes
             tokenizer = self._languages.tokenizer(codes[max(codes, key=lambda index: opening[index])])
-        drafted = tokenizer.encode(f" {draft}")[:most_tokens] if draft else []
+        drafted = tokenizer.encode(f" {draft}")[:max_tokens] if draft else []
         pending, guesses = [*tokenizer.sot_sequence[1:], tokenizer.no_timestamps], drafted
         tokens: list[int] = []
         scores = []
-        while pending and len(tokens) < most_tokens:
+        while pending and len(tokens) < max_tokens:
             kept = len(decoder.tokens) + len(pending)
             rows = decoder.feed(pending + guesses, len(guesses) + 1, options)
             for row, guess in zip(rows, [*guesses, None], strict=True):

@@ -13,7 +13,13 @@ import aiohttp
 from turnscope.core.audio_format import RATE, Audio, to_audio, to_pcm
 from turnscope.core.resampling import Resampler, split_wav_header
 from turnscope.pipeline.providers.http import Exchange, read_some, read_whole
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, Transcriber, Transcript, Voice
+from turnscope.pipeline.providers.interfaces import (
+    Request,
+    ServiceError,
+    SttProvider,
+    Transcript,
+    TtsProvider,
+)
 from turnscope.pipeline.providers.openai.client import OpenAIClient
 from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE, EventParser
 from turnscope.pipeline.service_settings import SttSettings, TtsSettings
@@ -109,7 +115,7 @@ class SpeechClient(OpenAIClient):
         self.note_open()
 
 
-class OpenAITranscriber(TranscriptionClient, Transcriber):
+class OpenAIStt(TranscriptionClient, SttProvider):
     def __init__(self, settings: SttSettings) -> None:
         super().__init__(settings)
         self._language = settings.language
@@ -120,7 +126,7 @@ class OpenAITranscriber(TranscriptionClient, Transcriber):
         return Transcript(await self.upload(audio, request, Exchange(), self._language))
 
 
-class OpenAIVoice(SpeechClient, Voice):
+class OpenAITts(SpeechClient, TtsProvider):
     def __init__(self, settings: TtsSettings) -> None:
         super().__init__(settings)
         self._settings = settings

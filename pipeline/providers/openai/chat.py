@@ -8,14 +8,21 @@ from typing import Any
 import aiohttp
 
 from turnscope.pipeline.providers.http import Exchange, read_some, read_whole
-from turnscope.pipeline.providers.interfaces import Message, Request, Responder, ServiceError, Token, Usage
+from turnscope.pipeline.providers.interfaces import (
+    LlmProvider,
+    Message,
+    Request,
+    ServiceError,
+    Token,
+    TokenUsage,
+)
 from turnscope.pipeline.providers.openai.client import OpenAIClient
 from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
 from turnscope.pipeline.providers.server_sent_events import EventParser
 from turnscope.pipeline.service_settings import LlmSettings
 
 # A server that ignores max_tokens must not keep the agent talking for ever.
-_MOST_CHARACTERS_PER_TOKEN = 100
+_MAX_CHARACTERS_PER_TOKEN = 100
 _LIMITS = ("max_tokens", "max_completion_tokens")
 # The wait for the body to end after [DONE], so that the connection can be used again.
 _DRAIN_S = 0.1
@@ -27,18 +34,18 @@ class ChatClient(OpenAIClient):
         messages: Sequence[Mapping[str, Any]],
         request: Request,
         exchange: Exchange,
-        most_tokens: int,
+        max_tokens: int,
         stream: bool = True,
-    ) -> AsyncGenerator[Token | Usage]:
+    ) -> AsyncGenerator[Token | TokenUsage]:
         body: dict[str, Any] = {"model": self.endpoint.model, "messages": messages, "stream": stream}
         if stream:
             body["stream_options"] = {"include_usage": True}
         own = self.endpoint.parameters
         if given := next((own[name] for name in _LIMITS if isinstance(own.get(name), int)), None):
-            most_tokens = given
+            max_tokens = given
         else:
             # OpenAI's reasoning models refuse the old name, and several other servers ignore the new one.
-            body[_LIMITS[self.at_openai]] = most_tokens
+            body[_LIMITS[self.at_openai]] = max_tokens
         thinking = ThinkingFilter()
         finish, saw_reasoning, usage, characters = None, False, None, 0
         headers = self.headers("llm", request)
@@ -61,7 +68,7 @@ class ChatClient(OpenAIClient):
                         saw_reasoning = saw_reasoning or token.reasoning
                         characters += len(token.text)
                         yield token
-                if 0 < most_tokens * _MOST_CHARACTERS_PER_TOKEN < characters:
+                if 0 < max_tokens * _MAX_CHARACTERS_PER_TOKEN < characters:
                     raise ServiceError("the reply ran far past max_tokens")
             if usage:
                 hidden = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
@@ -70,7 +77,7 @@ class ChatClient(OpenAIClient):
                     None if (n := usage.get(k)) is None else int(n)
                     for k in ("prompt_tokens", "completion_tokens")
                 ]
-                yield Usage(counts[0], counts[1], 0 if saw_reasoning else hidden or 0, cached)
+                yield TokenUsage(counts[0], counts[1], 0 if saw_reasoning else hidden or 0, cached)
         if not finish:
             raise ServiceError(f"the stream from {self.server.name} was cut short: it has no finish_reason")
         self.note_open()
@@ -102,13 +109,13 @@ class ChatClient(OpenAIClient):
             block = await read_some(response, exchange)
 
 
-class OpenAIResponder(ChatClient, Responder):
+class OpenAILlm(ChatClient, LlmProvider):
     def __init__(self, settings: LlmSettings) -> None:
         super().__init__(settings)
-        self._most_tokens = settings.max_tokens
+        self._max_tokens = settings.max_tokens
 
-    def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
-        return self.complete(messages, request, Exchange(), request.max_tokens or self._most_tokens)
+    def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | TokenUsage]:
+        return self.complete(messages, request, Exchange(), request.max_tokens or self._max_tokens)
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         await self.get_ready()

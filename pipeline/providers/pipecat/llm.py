@@ -8,8 +8,15 @@ from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMUsageMetricsData
 from pipecat.processors.aggregators.llm_context import LLMContext
 
-from turnscope.pipeline.providers.interfaces import Message, Request, Responder, ServiceError, Token, Usage
-from turnscope.pipeline.providers.pipecat.service_runner import Hosted
+from turnscope.pipeline.providers.interfaces import (
+    LlmProvider,
+    Message,
+    Request,
+    ServiceError,
+    Token,
+    TokenUsage,
+)
+from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
 
 
 @dataclass
@@ -17,8 +24,10 @@ class _AfterFrame(frames.ControlFrame):
     """It follows the request through the service, so all of the request's frames come before it."""
 
 
-class HostedResponder(Hosted, Responder):
-    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | Usage]:
+class PipecatLlm(PipecatServiceAdapter, LlmProvider):
+    async def respond(
+        self, messages: Sequence[Message], request: Request
+    ) -> AsyncGenerator[Token | TokenUsage]:
         copies: list[Any] = [dict(message) for message in messages]
         async with self._request(frames.LLMContextFrame(LLMContext(copies)), _AfterFrame()) as connection:
             service = connection.service
@@ -29,7 +38,7 @@ class HostedResponder(Hosted, Responder):
                     yield Token(frame.text, reasoning=isinstance(frame, frames.LLMThoughtTextFrame))
                 for metric in frame.data if isinstance(frame, frames.MetricsFrame) else ():
                     if isinstance(metric, LLMUsageMetricsData):
-                        yield Usage(metric.value.prompt_tokens, metric.value.completion_tokens)
+                        yield TokenUsage(metric.value.prompt_tokens, metric.value.completion_tokens)
         if connection.error or (reports_ending and not service.saw_ending):
             raise ServiceError(connection.error or "the stream was cut short: it has no stop reason")
 

@@ -20,9 +20,9 @@ from pipecat.workers.runner import WorkerRunner
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError
 from turnscope.core.secrets import brief
-from turnscope.pipeline.direct_processor import Stage
+from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.providers.interfaces import Service, ServiceError
-from turnscope.pipeline.providers.pipecat.vendors import Recipe
+from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
 
 _STOP_S = 0.5
 # The least time between connections that are made ahead of a request.
@@ -31,7 +31,7 @@ _RECONNECT_S = 1.0
 _HUNG_SHARE = 0.9
 
 
-class _Outlet(Stage):
+class _Outlet(DirectProcessor):
     def __init__(self, on_frame: Callable[[Frame], None]) -> None:
         super().__init__()
         self._on_frame = on_frame
@@ -40,10 +40,10 @@ class _Outlet(Stage):
         self._on_frame(frame)
 
 
-class Connection:
+class ServiceRunner:
     """One life of the service. After any error it is done with, and a new one takes its place."""
 
-    def __init__(self, recipe: Recipe, on_frame: Callable[[Frame], None]) -> None:
+    def __init__(self, factory: ServiceFactory, on_frame: Callable[[Frame], None]) -> None:
         self.error: str | None = None
         self.made_at = time.monotonic()
         self.settled = asyncio.Event()
@@ -54,8 +54,8 @@ class Connection:
         self._over = asyncio.Event()
         self._closing = AsyncExitStack()
         # Its errors go into the turn's record, so the log need not repeat them.
-        with logger.contextualize(hosted=True):
-            self.service: Any = recipe.build(self._closing)
+        with logger.contextualize(pipecat_adapter=True):
+            self.service: Any = factory.build(self._closing)
             self.service.add_event_handler("on_error", lambda _, error: self.fail(error.error))
             self._worker = PipelineWorker(
                 Pipeline([self.service, _Outlet(self._take)]),
@@ -112,27 +112,27 @@ class Connection:
                     running.cancel()
 
 
-class Hosted(Service):
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self._connection: Connection | None = None
+class PipecatServiceAdapter(Service):
+    def __init__(self, factory: ServiceFactory) -> None:
+        self._factory = factory
+        self._connection: ServiceRunner | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._heard_at = 0.0
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[Self]:
-        own = type(self)(self._recipe)
+        own = type(self)(self._factory)
         try:
             try:
                 connection = own._connect()
             except (TypeError, ValueError) as error:
                 raise InputError(
-                    f"{self._recipe.settings.provider} cannot be set up: {brief(error)}. "
+                    f"{self._factory.settings.provider} cannot be set up: {brief(error)}. "
                     "Check its parameters."
                 ) from None
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._recipe.settings.timeout_ms / 1000):
+                async with asyncio.timeout(self._factory.settings.timeout_ms / 1000):
                     await connection.settled.wait()
             yield own
         finally:
@@ -148,13 +148,13 @@ class Hosted(Service):
     def _on_frame(self, frame: Frame) -> None:
         self._frames.put_nowait(frame)
 
-    def _connect(self) -> Connection:
-        connection = self._connection = Connection(self._recipe, self._on_frame)
+    def _connect(self) -> ServiceRunner:
+        connection = self._connection = ServiceRunner(self._factory, self._on_frame)
         self._tasks.add(connection.task)
         connection.task.add_done_callback(self._tasks.discard)
         return connection
 
-    async def _ready(self) -> Connection:
+    async def _ready(self) -> ServiceRunner:
         connection = self._connection if self._connection and not self._connection.error else self._connect()
         await connection.settled.wait()
         await connection.quiet.wait()
@@ -163,7 +163,7 @@ class Hosted(Service):
         return connection
 
     @asynccontextmanager
-    async def _request(self, *frames: Frame) -> AsyncIterator[Connection]:
+    async def _request(self, *frames: Frame) -> AsyncIterator[ServiceRunner]:
         """Within it, `_next_frame` gives this request's frames. Leaving early cancels it at the server."""
         connection = await self._ready()
         self._frames, self._heard_at = asyncio.Queue(), time.monotonic()
@@ -175,9 +175,9 @@ class Hosted(Service):
             await connection.interrupt()
             raise
 
-    def _drop_if_hung(self, connection: Connection) -> None:
+    def _drop_if_hung(self, connection: ServiceRunner) -> None:
         """Its socket may be dead, or its late answer taken for the next turn's."""
-        if time.monotonic() - self._heard_at > _HUNG_SHARE * self._recipe.settings.timeout_ms / 1000:
+        if time.monotonic() - self._heard_at > _HUNG_SHARE * self._factory.settings.timeout_ms / 1000:
             connection.fail("it had stopped answering")
 
     async def _next_frame(self) -> Frame:

@@ -9,9 +9,9 @@ from pipecat.frames import frames
 
 from turnscope.core.audio_format import RATE, Audio, to_pcm
 from turnscope.instrumentation.detection.silero import holds_speech
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, Transcriber, Transcript
-from turnscope.pipeline.providers.pipecat.service_runner import Connection, Hosted
-from turnscope.pipeline.providers.pipecat.vendors import Recipe
+from turnscope.pipeline.providers.interfaces import Request, ServiceError, SttProvider, Transcript
+from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter, ServiceRunner
+from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
 
 # Most services say nothing at all about a sound with no words, so after this long it is taken to have none.
 _WORDLESS_S = 1.0
@@ -19,14 +19,14 @@ _BLOCK = RATE // 10 * 2
 _POLL_S = 0.01
 
 
-class HostedTranscriber(Hosted, Transcriber):
+class PipecatStt(PipecatServiceAdapter, SttProvider):
     streams = True
 
-    def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe)
+    def __init__(self, factory: ServiceFactory) -> None:
+        super().__init__(factory)
         self._on_partial: Callable[[str], None] = lambda _: None
         # The connection that has heard the utterance from its start.
-        self._hearing: Connection | None = None
+        self._hearing: ServiceRunner | None = None
         # No connection did, so none is given the rest of it either: it will be sent whole.
         self._missing = False
         self._finals: list[str] = []
@@ -35,15 +35,15 @@ class HostedTranscriber(Hosted, Transcriber):
         self._ended = False
         self._changed = asyncio.Event()
 
-    async def hear(self, pcm: bytes) -> None:
+    async def on_audio(self, pcm: bytes) -> None:
         await self.get_ready()
         if self._connection and self._connection.live and not self._missing:
             await self._connection.send(frames.InputAudioRawFrame(pcm, RATE, 1))
 
-    async def speech_began(self, on_partial: Callable[[str], None], afresh: bool) -> None:
+    async def speech_began(self, on_partial: Callable[[str], None], new_utterance: bool) -> None:
         self._on_partial, self._ended = on_partial, False
         live = self._connection if self._connection and self._connection.live else None
-        if afresh:
+        if new_utterance:
             self._hearing, self._finals, self._interim = live, [], ""
         self._missing = self._hearing is None
         if live and not self._missing:
@@ -66,7 +66,7 @@ class HostedTranscriber(Hosted, Transcriber):
         return Transcript(" ".join(self._finals), held_ms=held_s * 1000)
 
     async def _await_words(
-        self, connection: Connection, audio: Audio, request: Request, asked_at: float
+        self, connection: ServiceRunner, audio: Audio, request: Request, asked_at: float
     ) -> None:
         decides_itself = not connection.service.supports_ttfs
         self._ended = self._ended and decides_itself
@@ -88,7 +88,7 @@ class HostedTranscriber(Hosted, Transcriber):
                 async with asyncio.timeout(_POLL_S):
                     await self._changed.wait()
 
-    async def _send_whole(self, audio: Audio) -> Connection:
+    async def _send_whole(self, audio: Audio) -> ServiceRunner:
         """For a fallback, and for a primary that was not connected when the speech began."""
         connection = await self._ready()
         self._finals, self._interim, self._ended = [], "", False

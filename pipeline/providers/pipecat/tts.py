@@ -6,11 +6,11 @@ from pipecat.frames import frames
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
 from turnscope.core.resampling import Resampler
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, Voice
-from turnscope.pipeline.providers.pipecat.service_runner import Hosted
+from turnscope.pipeline.providers.interfaces import Request, ServiceError, TtsProvider
+from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
 
 
-class HostedVoice(Hosted, Voice):
+class PipecatTts(PipecatServiceAdapter, TtsProvider):
     async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
         resampler = None
         async with self._request(frames.TTSSpeakFrame(text, append_to_context=False)) as connection:

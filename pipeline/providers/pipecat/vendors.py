@@ -64,7 +64,7 @@ _KNOWN = {
 }
 
 
-class Recipe:
+class ServiceFactory:
     """Making one checks all that can be checked without a connection."""
 
     def __init__(self, service: str, settings: ServiceSettings) -> None:

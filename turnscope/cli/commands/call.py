@@ -27,10 +27,10 @@ def call(
     from turnscope.caller.agents import gather_inputs, open_agent, scripted
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
-    from turnscope.cli.running import conduct
+    from turnscope.cli.running import run_call_command
 
     settings, destination = stack.load(), dial.destination(url)
     entries = gather_inputs(inputs or ())
     outputs = Outputs(output, settings.budget)
     with scripted(entries, settings, console.warn) as script:
-        conduct(open_agent(script, settings, seed, repeat, destination), outputs)
+        run_call_command(open_agent(script, settings, seed, repeat, destination), outputs)

@@ -32,17 +32,17 @@ def compare(
     from turnscope.views.comparison import comparison_document
     from turnscope.views.text import plain
 
-    def side(path: Path) -> study.Side:
+    def side(path: Path) -> study.ComparedRun:
         result = open_result(path)
-        doubts = ["it was cut short"] * (result.manifest.status != "complete")
+        doubts = ["it was cut short"] if result.manifest.status != "complete" else []
         if isinstance(result, Probe):
             total, groups = (
                 result.summary.headline.removesuffix("_ms"),
                 study.request_groups(result.manifest.kind, result.records),
             )
-            return study.Side(result.folder, result.manifest, total, False, groups, doubts)
+            return study.ComparedRun(result.folder, result.manifest, total, False, groups, doubts)
         doubts += result.manifest.health.reasons if result.manifest.health else []
-        return study.Side(
+        return study.ComparedRun(
             result.folder, result.manifest, "latency", True, study.turn_groups(result.records), doubts
         )
 

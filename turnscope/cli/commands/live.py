@@ -32,16 +32,16 @@ def live(
     from turnscope.caller.agents import Agent, stack_details
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
-    from turnscope.cli.running import conduct
+    from turnscope.cli.running import run_call_command
     from turnscope.core.errors import InputError
     from turnscope.instrumentation.call_sink import CallSink
-    from turnscope.instrumentation.detection.caller_turn_sink import ListeningSink
+    from turnscope.instrumentation.detection.caller_turn_sink import CallerTurnSink
     from turnscope.instrumentation.detection.silero import load_silero
     from turnscope.pipeline.call import run_call
     from turnscope.pipeline.stack import open_stack
     from turnscope.pipeline.transports.devices import choose_device
     from turnscope.pipeline.transports.echo import GUARDS
-    from turnscope.pipeline.transports.live import LiveLine
+    from turnscope.pipeline.transports.live import LiveTransport
     from turnscope.views.status import Status
 
     settings = flags.load()
@@ -61,7 +61,7 @@ def live(
     @asynccontextmanager
     async def open_live() -> AsyncIterator[Agent]:
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: object = None) -> None:
-            with closing(ListeningSink(sink)) as listening:
+            with closing(CallerTurnSink(sink)) as listening:
                 status = Status(listening)
                 shown = outputs.console.is_terminal and not output.as_json
                 with (
@@ -72,10 +72,10 @@ def live(
                     console.progress(
                         f"Listening on {devices[0].name}, speaking on {devices[1].name}. Ctrl-C hangs up."
                     )
-                    line = LiveLine(devices, guard, status, settings.live.unreported_ms, duration)
-                    await run_call(stack, line, stop, stop_is_hang_up=True)
+                    transport = LiveTransport(devices, guard, status, settings.live.unreported_ms, duration)
+                    await run_call(stack, transport, stop, stop_is_hang_up=True)
 
         async with open_stack(settings, seed, console.progress) as stack:
             yield Agent({"command": "live", "seed": seed, **stack_details(stack.settings)}, talk)
 
-    conduct(open_live(), outputs, ends_by_signal=True)
+    run_call_command(open_live(), outputs, ends_by_signal=True)

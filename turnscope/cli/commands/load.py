@@ -6,7 +6,7 @@ from typer import Exit, Option
 
 from turnscope.cli import options
 
-_MOST_CALLS = 10_000
+_MAX_CALLS = 10_000
 
 
 def load(
@@ -31,7 +31,7 @@ def load(
     output: options.OutputFlags,
 ) -> None:
     """Find how many calls at once meet the budget."""
-    levels = sorted(options.numbers("--calls", calls, _MOST_CALLS))
+    levels = sorted(options.numbers("--calls", calls, _MAX_CALLS))
 
     from turnscope.core.process import prepare_process
 
@@ -45,7 +45,7 @@ def load(
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import INTERRUPTED, Stopper
     from turnscope.load.folder import Load, LoadManifest, LoadWriter
-    from turnscope.load.host import Job
+    from turnscope.load.host import LoadJob
     from turnscope.load.ramp import open_workers, play_levels
     from turnscope.load.workers import Worker, local_workers, ray_workers
     from turnscope.views.load import level_line
@@ -56,7 +56,7 @@ def load(
     entries = gather_inputs(inputs or ())
     outputs = Outputs(output, settings.budget)
 
-    async def play(workers: list[Worker], job: Job) -> tuple[Load, bool]:
+    async def play(workers: list[Worker], job: LoadJob) -> tuple[Load, bool]:
         console.progress(f"Starting {counted(len(workers), 'worker')}")
         await open_workers(workers, job)
         stopper = Stopper()
@@ -76,7 +76,7 @@ def load(
         return writer.finish(complete=not stopper.signalled), stopper.signalled
 
     with scripted(entries, settings, console.warn) as script:
-        job = Job(script, settings, seed, repeat, destination)
+        job = LoadJob(script, settings, seed, repeat, destination)
         place = (
             ray_workers(job, levels[-1], processes, ray) if ray else local_workers(job, levels[-1], processes)
         )

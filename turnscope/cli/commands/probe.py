@@ -9,7 +9,7 @@ from typer import Option
 from turnscope.cli import options
 from turnscope.core.errors import InputError
 
-_MOST_AT_ONCE = 10_000
+_MAX_AT_ONCE = 10_000
 
 Prompts = Annotated[
     Path | None, Option(metavar="FILE", help="JSON, JSON Lines or plain lines. Default: a bundled set.")
@@ -85,11 +85,11 @@ class PlanFlags:
             raise InputError("--connection must be warm, cold or both.")
         loads = [
             {"concurrency": n}
-            for n in options.numbers("--concurrency", self.concurrency or "1", _MOST_AT_ONCE)
+            for n in options.numbers("--concurrency", self.concurrency or "1", _MAX_AT_ONCE)
         ]
         if self.rate:
             loads = [
-                {"rate": rate} for rate in options.numbers("--rate", self.rate, _MOST_AT_ONCE, whole=False)
+                {"rate": rate} for rate in options.numbers("--rate", self.rate, _MAX_AT_ONCE, whole=False)
             ]
         modes = ["warm", "cold"] if self.connection == "both" else [self.connection]
         return {
@@ -128,7 +128,7 @@ def llm(
 
     if prompts and input_tokens:
         raise InputError("--prompts and --input-tokens each say what to send. Choose one.")
-    sizes = options.numbers("--input-tokens", input_tokens, texts.MOST_INPUT_TOKENS) if input_tokens else []
+    sizes = options.numbers("--input-tokens", input_tokens, texts.MAX_INPUT_TOKENS) if input_tokens else []
     path = prompts or texts.BUNDLED["llm"]
     cases = [texts.of_length(size, cache_prefix, seed) for size in sizes] or texts.read_prompts(path)
     run_probe(

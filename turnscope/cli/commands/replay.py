@@ -29,26 +29,26 @@ def replay(
     from turnscope.caller.agents import gather_inputs, open_agent, scripted
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
-    from turnscope.cli.running import conduct
+    from turnscope.cli.running import run_call_command
     from turnscope.config.loading import user_values
 
-    likeness = None
+    timings = None
     if like:
-        from turnscope.judging.what_if import Likeness, open_like
+        from turnscope.judging.what_if import RecordedTimings, open_what_if
 
         if inputs or stack.preset != "local":
             raise InputError(
                 "--like takes its audio and settings from that run. Leave out the inputs and --preset."
             )
-        likeness = Likeness(like, user_values(stack.config, stack.overrides or ()))
-    settings = likeness.settings if likeness else stack.load()
-    entries = gather_inputs([likeness.run.folder] if likeness else inputs or ())
+        timings = RecordedTimings(like, user_values(stack.config, stack.overrides or ()))
+    settings = timings.settings if timings else stack.load()
+    entries = gather_inputs([timings.run.folder] if timings else inputs or ())
     outputs = Outputs(output, settings.budget)
 
     from turnscope.pipeline.stack import check_stack
 
     check_stack(settings)
     with scripted(entries, settings, console.warn) as script:
-        if likeness:
-            conduct(open_like(likeness, script, seed, repeat, console.progress), outputs)
-        conduct(open_agent(script, settings, seed, repeat, progress=console.progress), outputs)
+        if timings:
+            run_call_command(open_what_if(timings, script, seed, repeat, console.progress), outputs)
+        run_call_command(open_agent(script, settings, seed, repeat, progress=console.progress), outputs)

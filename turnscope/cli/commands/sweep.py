@@ -39,7 +39,7 @@ def sweep(
     markdown: options.Markdown = None,
 ) -> None:
     """Try every combination of some settings, and keep the best."""
-    from turnscope.core.process import prepare_process, settle_memory
+    from turnscope.core.process import freeze_gc, prepare_process
 
     prepare_process()
 
@@ -76,7 +76,7 @@ def sweep(
 
     async def play() -> int:
         stopper = running.Stopper()
-        settle_memory()
+        freeze_gc()
         await study.play_sweep(folder, manifest, script, each, stopper.event, on_run)
         result = study.open_sweep(folder)
         result.manifest.save(folder)

@@ -10,7 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from turnscope.core.errors import InputError
-from turnscope.pipeline.model_scheduler import Stop
+from turnscope.pipeline.model_scheduler import CancelToken
 
 Floats = NDArray[np.float32]
 
@@ -36,11 +36,11 @@ def open_session(path: Path, threads: int, cuda: bool = False) -> Any:
         ) from error
 
 
-def run_options(stop: Stop) -> Any:
+def run_options(cancel: CancelToken) -> Any:
     """Options under which a run ends at its next operator once `stop` is set."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
-    stop.on_set(lambda: setattr(options, "terminate", True))
+    cancel.on_set(lambda: setattr(options, "terminate", True))
     return options
 
 
@@ -51,11 +51,11 @@ class CachedDecoder:
         self._session = open_session(path, threads)
         self._new_cache()
 
-    def twin(self) -> "CachedDecoder":
+    def with_new_cache(self) -> "CachedDecoder":
         """The same weights, with an empty cache of its own. Memory is taken only as that fills."""
-        twin = copy.copy(self)
-        twin._new_cache()
-        return twin
+        other = copy.copy(self)
+        other._new_cache()
+        return other
 
     def _new_cache(self) -> None:
         self._binding = self._session.io_binding()
