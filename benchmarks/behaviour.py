@@ -16,7 +16,7 @@ from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import RATE
 from turnscope.core.process import prepare_process
 from turnscope.instrumentation.detection.speech_edges import find_speech
-from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.marks.kinds import Pause, Resume
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import summarize
 from turnscope.results.reader import read_marks
@@ -86,9 +86,9 @@ async def noise(out: Path, preset: str) -> list[str]:
     run = await replay_ours(
         out / "noise", entries, load_settings(preset, None, [*ENDLESS, reply_of(seconds + 2)])
     )
-    kinds = [mark.kind for mark in read_marks(run.folder) if mark.kind in (Kind.PAUSE, Kind.RESUME)]
-    pauses = kinds.count(Kind.PAUSE)
-    resumed = kinds.count(Kind.RESUME)
+    kinds = [type(mark) for mark in read_marks(run.folder) if isinstance(mark, Pause | Resume)]
+    pauses = kinds.count(Pause)
+    resumed = kinds.count(Resume)
     figure = f"{pauses / seconds * 60:.1f} a minute ({pauses} in {seconds:.0f} s; {resumed} resumed)"
     return ["false pauses, noise 15 dB under speech", figure]
 

@@ -27,7 +27,8 @@ from pipecat.workers.runner import WorkerRunner
 
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import RATE
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import Audible, CallEnd, Done, Mark, Silence, SoundEnd, SttEnd
+from turnscope.instrumentation.marks.recorder import AttemptRecorder
 from turnscope.pipeline.providers.local.models import ct2, piper_voices
 from turnscope.pipeline.transports.base import Transport
 
@@ -90,12 +91,13 @@ class Whisper(WhisperSTTService):
     transport: Transport
 
     async def run_stt(self, audio: bytes) -> AsyncGenerator[frames.Frame]:
-        self.transport.on_mark(Mark(-1, Kind.AUDIBLE))
+        self.transport.on_mark(Audible(at_ms=-1))
         async for frame in super().run_stt(audio):
             yield frame
-        ending = {"status": "cancelled", "last_audible_ms": 0}
         self.transport.on_mark(
-            Mark(self.transport.clock.now_ms() + REPLY_FOLLOWS_MS, Kind.SOUND_END, data=ending)
+            SoundEnd(
+                at_ms=self.transport.clock.now_ms() + REPLY_FOLLOWS_MS, status="cancelled", last_audible_ms=0
+            )
         )
 
 
@@ -133,9 +135,10 @@ async def run_stock_call(settings: Settings, llm_url: str, transport: Transport,
 
     def note_transcript(text: str) -> None:
         number, now_ms = numbers(), transport.clock.now_ms()
-        emit(Mark(now_ms, Kind.SILENCE, number, data={"utterance": number}))
-        emit(Mark(now_ms, Kind.STT_END, number, data={"status": "ok", "text": text}))
-        emit(Mark(now_ms, Kind.DONE, number, data={"status": "heard"}))
+        recorder = AttemptRecorder(emit, number)
+        recorder.start(Silence(at_ms=now_ms, utterance=number))
+        recorder.end(SttEnd(at_ms=now_ms, status="ok", text=text))
+        recorder.write(Done(at_ms=now_ms))
 
     for file in piper_voices.download(settings.tts.model):
         (scratch / file.name).unlink(missing_ok=True)
@@ -180,9 +183,9 @@ async def run_stock_call(settings: Settings, llm_url: str, transport: Transport,
             await microphone.push_audio_frame(frames.InputAudioRawFrame(frame.pcm.tobytes(), RATE, 1))
             for mark in transport.playout.take_marks():
                 emit(mark)
-                if mark.kind is Kind.SOUND_END:
-                    emit(Mark(mark.at_ms, Kind.DONE, mark.attempt, data={"status": "played"}))
+                if isinstance(mark, SoundEnd):
+                    emit(Done(at_ms=mark.at_ms, attempt=mark.attempt, status="played"))
     transport.hang_up()
-    transport.sink.mark(Mark(transport.stereo.length_ms, Kind.CALL_END))
+    transport.sink.mark(CallEnd(at_ms=transport.stereo.length_ms))
     await worker.cancel()
     await running

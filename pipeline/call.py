@@ -13,7 +13,7 @@ from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
 from turnscope.core.audio_format import RATE
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.stats.health import HealthMonitor
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.mark_observer import MarkObserver, PushClock
@@ -22,7 +22,7 @@ from turnscope.pipeline.processors.output import OutputProcessor
 from turnscope.pipeline.processors.speech_to_speech import RealtimeProcessor
 from turnscope.pipeline.processors.stt import SttProcessor
 from turnscope.pipeline.processors.tts import TtsProcessor
-from turnscope.pipeline.processors.turn import TurnTaker
+from turnscope.pipeline.processors.turn import TurnProcessor
 from turnscope.pipeline.processors.vad import VadProcessor
 from turnscope.pipeline.stack import RealtimeStack, Stack
 from turnscope.pipeline.transports.base import Transport
@@ -35,7 +35,7 @@ async def run_call(
     observers: Sequence[BaseObserver] = (),
     stop_is_hang_up: bool = False,
 ) -> None:
-    """Runs until the caller hangs up or `stop` is set. Either way the marks end with CALL_END."""
+    """Runs until the caller hangs up or `stop` is set. Either way the marks end with `CallEnd`."""
     async with _processors(stack, transport) as processors:
         await _run(processors, transport, stop, observers, stop_is_hang_up)
 
@@ -56,7 +56,7 @@ async def _processors(
         yield [
             VadProcessor(settings.vad, settings.turn.hint_ms if hints else None),
             SttProcessor(stack.stt, fallback("stt"), settings.stt, settings.vad.start_ms),
-            TurnTaker(settings, transport.playout, stack.smart_turn, stack.prepared),
+            TurnProcessor(settings, transport.playout, stack.smart_turn, stack.prepared),
             LlmProcessor(stack.llm, fallback("llm"), settings.llm),
             TtsProcessor(stack.tts, fallback("tts"), settings.tts, transport.playout.queued_ms),
         ]
@@ -104,7 +104,7 @@ async def _run(
         for mark in transport.playout.take_marks():
             emit(mark)
         health.flush()
-        emit(Mark(transport.stereo.length_ms, Kind.CALL_END, data={"early": not hung_up}))
+        emit(CallEnd(at_ms=transport.stereo.length_ms, early=not hung_up))
         ended = True
         transport.stereo.finish()
         await worker.cancel()

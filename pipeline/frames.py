@@ -1,11 +1,11 @@
 """The frames that Pipecat lacks. Each carries its attempt and request ID in a tag."""
 
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
-from pipecat.frames.frames import Frame, SystemFrame
+from pipecat.frames.frames import BotStoppedSpeakingFrame, Frame, SystemFrame
 
-from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.marks.kinds import Mark, SoundEnd
 from turnscope.pipeline.providers.interfaces import Message
 
 
@@ -35,7 +35,7 @@ class TranscribeFrame(SystemFrame):
 
 @dataclass
 class FallbackFrame(SystemFrame):
-    """The service has failed, and its fallback starts the same work afresh."""
+    """The service has failed, and its fallback starts the same work again."""
 
     service: str
 
@@ -77,26 +77,31 @@ class ReplyCompleteFrame(SystemFrame):
 
 
 @dataclass
-class AttemptDoneFrame(SystemFrame):
-    pass
+class PlaybackEndedFrame(BotStoppedSpeakingFrame):
+    """From the playout: a reply has stopped sounding for good."""
+
+    ending: SoundEnd
 
 
 _TAG = "turnscope"
 F = TypeVar("F", bound=Frame)
 
 
+# The time of a mark in a tag. The observer gives it that of the frame's push.
+UNTIMED = 0.0
+
+
 @dataclass(frozen=True)
 class Tag:
-    """What Pipecat's frames lack: which request and attempt they are for."""
+    """What Pipecat's frames lack: their request and attempt, and the mark that they stand for."""
 
     attempt: int | None = None
     request_id: str | None = None
-    kind: Kind | None = None
-    data: dict[str, Any] = field(default_factory=dict)
+    mark: Mark | None = None
 
 
-def tag(frame: F, attempt: int | None, request_id: str | None, kind: Kind | None = None, **data: Any) -> F:
-    frame.metadata[_TAG] = Tag(attempt, request_id, kind, data)
+def tag(frame: F, attempt: int | None, request_id: str | None, mark: Mark | None = None) -> F:
+    frame.metadata[_TAG] = Tag(attempt, request_id, mark)
     return frame
 
 

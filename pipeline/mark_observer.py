@@ -2,28 +2,27 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from pipecat.clocks.base_clock import BaseClock
 from pipecat.frames import frames
-from pipecat.frames.frames import Frame
 from pipecat.observers.base_observer import BaseObserver, FramePushed
 
 from turnscope.core.clock import CallClock
-from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
-from turnscope.pipeline.frames import tag_of
+from turnscope.instrumentation.marks.kinds import (
+    FallbackStart,
+    LlmEnd,
+    LlmText,
+    LlmToken,
+    Mark,
+    MarkSink,
+    SttEnd,
+    TtsAudio,
+)
+from turnscope.instrumentation.marks.recorder import AttemptRecorder
+from turnscope.pipeline.frames import Tag, tag_of
 
-# Pipecat's own frames that mean a mark without saying so.
-_KINDS: dict[type[Frame], Kind] = {
-    frames.VADUserStartedSpeakingFrame: Kind.SPEECH,
-    frames.InterimTranscriptionFrame: Kind.PARTIAL,
-    frames.TranscriptionFrame: Kind.STT_END,
-    frames.UserStoppedSpeakingFrame: Kind.RELEASE,
-    frames.LLMFullResponseStartFrame: Kind.LLM_START,
-    frames.LLMFullResponseEndFrame: Kind.LLM_END,
-    frames.TTSStartedFrame: Kind.TTS_START,
-    frames.TTSStoppedFrame: Kind.TTS_END,
-}
+# Cancelled work ends after its attempt does, so a few recorders are kept.
+_MAX_RECORDERS = 64
 
 
 class PushClock(BaseClock):
@@ -45,12 +44,13 @@ class _Progress:
 
 
 class MarkObserver(BaseObserver):
-    """Callbacks run late, from a queue, so every time comes from the push and none from the clock."""
+    """Writes the mark in each frame's tag, at the time of the push: callbacks run late, from a queue."""
 
     def __init__(self, clock: CallClock, sink: MarkSink) -> None:
         super().__init__(observe_every_push=False)
         self._clock = clock
         self._sink = sink
+        self._recorders: dict[int, AttemptRecorder] = {}
         self._streams: dict[int | None, _Progress] = {}
         self._last_audio: tuple[int | None, int] | None = None
 
@@ -59,38 +59,44 @@ class MarkObserver(BaseObserver):
         if isinstance(frame, frames.InputAudioRawFrame):
             return
         found, at_ms = tag_of(frame), self._clock.ms_at(data.timestamp)
-
-        def mark(kind: Kind, **more: Any) -> None:
-            self._sink(Mark(at_ms, kind, found.attempt, found.request_id, {**found.data, **more}))
-
-        kind = found.kind or _KINDS.get(type(frame))
-        # A transcript can be held back to see whether more follows. That wait is not the service's.
-        at_ms -= found.data.get("held_ms", 0)
-        if kind is Kind.FALLBACK:
-            if found.data["service"] == "llm":
-                self._streams.pop(found.attempt, None)
-            elif found.data["service"] == "tts":
-                self._last_audio = None
-            mark(kind)
-        elif isinstance(frame, frames.LLMTextFrame | frames.LLMThoughtTextFrame):
-            stream = self._streams.setdefault(found.attempt, _Progress())
-            stream.chunks += 1
-            stream.last_token_ms = round(at_ms, 2)
-            if stream.chunks == 1:
-                mark(Kind.LLM_TOKEN)
-            if isinstance(frame, frames.LLMTextFrame):
-                stream.text += frame.text
-                if not stream.speakable and any(map(str.isalnum, frame.text)):
-                    stream.speakable = True
-                    mark(Kind.LLM_TEXT)
-        elif isinstance(frame, frames.TTSAudioRawFrame):
-            if self._last_audio != (found.attempt, found.data["chunk"]):
-                self._last_audio = (found.attempt, found.data["chunk"])
-                mark(Kind.TTS_AUDIO)
-        elif kind is Kind.LLM_END:
+        mark = found.mark
+        if isinstance(frame, frames.LLMTextFrame | frames.LLMThoughtTextFrame):
+            self._on_token(found, at_ms, frame.text if isinstance(frame, frames.LLMTextFrame) else "")
+        elif isinstance(mark, FallbackStart) and mark.service == "llm":
+            self._streams.pop(found.attempt, None)
+        elif isinstance(mark, FallbackStart) and mark.service == "tts":
+            self._last_audio = None
+        elif isinstance(mark, SttEnd):
+            # A transcript can be held back to see whether more follows. That wait is not the service's.
+            at_ms -= mark.held_ms
+        elif isinstance(mark, TtsAudio):
+            if self._last_audio == (found.attempt, mark.chunk):
+                return
+            self._last_audio = (found.attempt, mark.chunk)
+        elif isinstance(mark, LlmEnd):
             stream = self._streams.pop(found.attempt, _Progress())
-            mark(kind, text=stream.text.strip(), chunks=stream.chunks, last_token_ms=stream.last_token_ms)
-        elif kind and isinstance(frame, frames.TextFrame):
-            mark(kind, text=frame.text)
-        elif kind:
-            mark(kind)
+            mark = mark.replace(
+                text=stream.text.strip(), chunks=stream.chunks, last_token_ms=stream.last_token_ms
+            )
+        if mark:
+            self._write(found, mark.replace(at_ms=at_ms))
+
+    def _on_token(self, found: Tag, at_ms: float, spoken: str) -> None:
+        stream = self._streams.setdefault(found.attempt, _Progress())
+        stream.chunks += 1
+        stream.last_token_ms = round(at_ms, 2)
+        stream.text += spoken
+        if stream.chunks == 1:
+            self._write(found, LlmToken(at_ms=at_ms))
+        if not stream.speakable and any(map(str.isalnum, spoken)):
+            stream.speakable = True
+            self._write(found, LlmText(at_ms=at_ms))
+
+    def _write(self, found: Tag, mark: Mark) -> None:
+        if found.attempt is None:
+            self._sink(mark.replace(request_id=found.request_id))
+            return
+        if found.attempt not in self._recorders:
+            self._recorders[found.attempt] = AttemptRecorder(self._sink, found.attempt, found.request_id)
+            self._recorders.pop(found.attempt - _MAX_RECORDERS, None)
+        self._recorders[found.attempt].write(mark)

@@ -3,7 +3,6 @@
 import re
 import threading
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,17 @@ from turnscope.core.audio_format import (
     to_pcm,
     window_dbfs,
 )
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import (
+    AnswerStart,
+    Audible,
+    FillerStart,
+    Mark,
+    OperationStatus,
+    SoundEnd,
+    SoundStart,
+)
+from turnscope.instrumentation.marks.recorder import AttemptRecorder
+from turnscope.pipeline.turns.events import Playback
 
 # Two windows, 10 ms: long enough not to click.
 _FADE_STEP = 0.5
@@ -51,8 +60,7 @@ class _TextChunk:
 
 @dataclass
 class _BufferedReply:
-    attempt: int
-    request_id: str | None
+    recorder: AttemptRecorder
     pcm: bytearray = field(default_factory=bytearray)
     pieces: list[_TextChunk] = field(default_factory=list)
     released: bool = False
@@ -120,10 +128,14 @@ class Playout:
         self._lock = threading.Lock()
         self._replies: dict[int | None, _BufferedReply] = {}
         self._marks: list[Mark] = []
+        # The turn taker learns of a reply's end a frame later, and must not take it for unheard meanwhile.
+        self._last_ended: dict[int, HeardText] = {}
 
     def open(self, attempt: int, request_id: str | None) -> None:
         with self._lock:
-            self._replies.setdefault(attempt, _BufferedReply(attempt, request_id))
+            self._replies.setdefault(
+                attempt, _BufferedReply(AttemptRecorder(self._marks.append, attempt, request_id))
+            )
 
     def begin_piece(self, attempt: int | None, text: str) -> None:
         with self._lock:
@@ -172,7 +184,11 @@ class Playout:
 
     def heard(self, attempt: int) -> HeardText:
         with self._lock:
-            return self._replies[attempt].heard() if attempt in self._replies else HeardText()
+            return (
+                self._replies[attempt].heard()
+                if attempt in self._replies
+                else self._last_ended.get(attempt, HeardText())
+            )
 
     def has_begun(self, attempt: int) -> bool:
         with self._lock:
@@ -183,15 +199,19 @@ class Playout:
             reply = self._live(attempt)
             return max(reply.length - reply.cursor, 0) / SAMPLES_PER_MS if reply else 0.0
 
-    def whole_text(self, attempt: int) -> str | None:
-        """What the caller will have heard if the reply plays to its end, once all of it is synthesized."""
+    def playback(self, attempt: int) -> Playback:
+        heard = self.heard(attempt)
         with self._lock:
             reply = self._live(attempt)
-            return "".join(piece.text for piece in reply.pieces).strip() if reply and reply.complete else None
+            whole = (
+                "".join(piece.text for piece in reply.pieces).strip() if reply and reply.complete else None
+            )
+        return Playback(heard.text, heard.sounded_ms, self.queued_ms(attempt), whole)
 
     def take_marks(self) -> list[Mark]:
         with self._lock:
-            marks, self._marks = self._marks, []
+            marks = list(self._marks)
+            self._marks.clear()
         return marks
 
     def pull(self, at_ms: float) -> Pcm | None:
@@ -239,40 +259,38 @@ class Playout:
             pcm = to_pcm(to_audio(pcm) * np.linspace(reply.gain, gain, WINDOW, dtype=np.float32))
         reply.gain = gain
         if reply.furthest == 0:
-            self._mark(reply, Kind.SOUND_START, at_ms)
+            reply.recorder.write(SoundStart(at_ms=at_ms))
             if reply.filler and reply.answer_start != 0:
-                self._mark(reply, Kind.FILLER, at_ms, text=reply.filler)
+                reply.recorder.write(FillerStart(at_ms=at_ms, text=reply.filler))
         if (
             reply.answer_audible is not None
             and reply.furthest <= reply.answer_audible < reply.cursor + WINDOW
         ):
-            self._mark(reply, Kind.ANSWER, at_ms)
+            reply.recorder.write(AnswerStart(at_ms=at_ms))
         if is_audible(pcm):
             if reply.first_audible is None:
                 reply.first_audible = reply.cursor
-                self._mark(reply, Kind.AUDIBLE, at_ms, silence_ms=reply.cursor / SAMPLES_PER_MS)
+                reply.recorder.write(Audible(at_ms=at_ms, silence_ms=reply.cursor / SAMPLES_PER_MS))
             reply.last_audible_ms = at_ms + WINDOW_MS
         reply.cursor += WINDOW
         reply.furthest = max(reply.furthest, reply.cursor)
         return pcm
 
-    def _end(self, reply: _BufferedReply, at_ms: float, status: str) -> None:
-        del self._replies[reply.attempt]
+    def _end(self, reply: _BufferedReply, at_ms: float, status: OperationStatus) -> None:
+        del self._replies[reply.recorder.number]
         heard = reply.heard()
-        self._mark(
-            reply,
-            Kind.SOUND_END,
-            at_ms,
-            status=status,
-            last_audible_ms=reply.last_audible_ms,
-            underrun_ms=reply.underrun_ms,
-            played_ms=min(reply.furthest, reply.length) / SAMPLES_PER_MS,
-            text=heard.text,
-            estimated=heard.estimated,
+        self._last_ended = {reply.recorder.number: heard}
+        reply.recorder.write(
+            SoundEnd(
+                at_ms=at_ms,
+                status=status,
+                last_audible_ms=reply.last_audible_ms,
+                underrun_ms=reply.underrun_ms,
+                played_ms=min(reply.furthest, reply.length) / SAMPLES_PER_MS,
+                text=heard.text,
+                estimated=heard.estimated,
+            )
         )
-
-    def _mark(self, reply: _BufferedReply, kind: Kind, at_ms: float, **data: Any) -> None:
-        self._marks.append(Mark(at_ms, kind, reply.attempt, reply.request_id, data))
 
 
 def _quietest_before(reply: _BufferedReply) -> int:

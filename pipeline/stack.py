@@ -11,7 +11,7 @@ import numpy as np
 
 from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import new_request_id
+from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.deadlines import operation, with_deadline
 from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, TtsProvider

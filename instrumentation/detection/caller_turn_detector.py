@@ -7,7 +7,20 @@ import numpy as np
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech
 from turnscope.instrumentation.detection.turn_grouping import ReplySpan, continues, find_sounds
-from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
+from turnscope.instrumentation.marks.kinds import (
+    Audible,
+    CallEnd,
+    Done,
+    Mark,
+    MarkSink,
+    Pause,
+    Release,
+    Resume,
+    Silence,
+    SoundEnd,
+    SpeechStart,
+    TurnEnd,
+)
 
 # An edge is final once this much has followed it.
 _SETTLED_MS = 400
@@ -38,25 +51,25 @@ class CallerTurnDetector:
 
     def mark(self, mark: Mark) -> None:
         reply = self._replies.get(mark.attempt)
-        if mark.kind is Kind.SPEECH:
+        if isinstance(mark, SpeechStart):
             self._talking = True
-        elif mark.kind in (Kind.SILENCE, Kind.RELEASE):
+        elif isinstance(mark, Silence | Release):
             self._talking = False
             self._attempts.add(mark.attempt)
-        elif mark.kind is Kind.DONE:
+        elif isinstance(mark, Done):
             self._attempts.discard(mark.attempt)
-            self._talking = self._talking or mark.data["status"] == "withdrawn"
+            self._talking = self._talking or mark.status == "withdrawn"
             self._done_ms = mark.at_ms
-        elif mark.kind is Kind.AUDIBLE:
+        elif isinstance(mark, Audible):
             self._replies[mark.attempt] = ReplySpan(mark.at_ms)
-        elif mark.kind is Kind.PAUSE:
+        elif isinstance(mark, Pause):
             self._pauses = {mark.attempt: mark.at_ms}
-        elif mark.kind is Kind.RESUME and reply:
+        elif isinstance(mark, Resume) and reply:
             pauses = (*reply.pauses, (self._pauses[mark.attempt], mark.at_ms))
             self._replies[mark.attempt] = replace(reply, pauses=pauses)
-        elif mark.kind is Kind.SOUND_END and reply:
-            self._replies[mark.attempt] = replace(reply, end_ms=mark.data["last_audible_ms"])
-        elif mark.kind is Kind.CALL_END:
+        elif isinstance(mark, SoundEnd) and reply:
+            self._replies[mark.attempt] = replace(reply, end_ms=mark.last_audible_ms or mark.at_ms)
+        elif isinstance(mark, CallEnd):
             self._look(last=True)
         self._sink(mark)
 
@@ -86,7 +99,7 @@ class CallerTurnDetector:
         over = self._done_ms > self._reported_until_ms or self._now_ms > self._reported_until_ms + _GIVE_UP_MS
         if self._turn_open and over and settled_ms > self._done_ms:
             self._sink(
-                Mark(self._done_ms if self._done_ms > self._reported_until_ms else settled_ms, Kind.TURN_END)
+                TurnEnd(at_ms=self._done_ms if self._done_ms > self._reported_until_ms else settled_ms)
             )
             self._turn_open, self._replies = False, {}
 

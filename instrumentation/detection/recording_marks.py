@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from turnscope.core.audio_format import AUDIBLE_DBFS, WINDOW_MS, Audio
 from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
 from turnscope.instrumentation.detection.turn_grouping import ReplySpan, find_sounds
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd, Edges, Mark
+from turnscope.instrumentation.marks.recorder import AttemptRecorder
 
 OVER_FLOOR_DB = 10
 HELD_WINDOWS = 30 // WINDOW_MS
@@ -46,7 +47,7 @@ def audible_stretches(levels: Audio) -> list[Segment]:
 
 
 def without_noises(stretches: Sequence[Segment], is_speech: Callable[[Segment], bool]) -> list[Segment]:
-    """A key press is audible but is no reply. An agent that is only a test tone is left alone."""
+    """Drops short sounds that are no speech, such as a key press, unless the agent is only a test tone."""
     long = [one for one in stretches if one.end_ms - one.start_ms > _MAX_NOISE_MS]
     if not all(map(is_speech, long[:1])) or not any(map(is_speech, stretches[:20])):
         return list(stretches)
@@ -70,13 +71,14 @@ def bleed(own: Audio, other: Audio) -> NDArray[np.bool_]:
 
 
 def call_marks(
-    speech: Sequence[Segment], agent: Sequence[Segment], edges: str, length_ms: float
+    speech: Sequence[Segment], agent: Sequence[Segment], edges: Edges, length_ms: float
 ) -> list[Mark]:
     replies = _replies(agent, speech)
     sounds = find_sounds(speech, replies)
     ends = [0.0, *(sound.speech.end_ms for sound in sounds)]
-    marks = [
-        sound.mark(edges, after_ms, recorded=True) for sound, after_ms in zip(sounds, ends, strict=False)
+    marks: list[Mark] = [
+        sound.mark(edges, after_ms).replace(recorded=True)
+        for sound, after_ms in zip(sounds, ends, strict=False)
     ]
     turns = [sound.speech for sound in sounds if not sound.backchannel]
     for number, reply in enumerate(replies, 1):
@@ -85,16 +87,12 @@ def call_marks(
         stopped = over is not None and reply.end_ms <= min(
             over.start_ms + MAX_STOP_MS, over.end_ms + STOP_AFTER_SOUND_MS
         )
-        ending = {"status": "cancelled" if stopped else "ok", "last_audible_ms": reply.end_ms}
-        marks += [Mark(reply.start_ms, kind, number) for kind in (Kind.SOUND_START, Kind.AUDIBLE)]
+        recorder = AttemptRecorder(marks.append, number)
+        recorder.sounded(reply.start_ms)
         for start_ms, end_ms in reply.pauses:
-            marks += [Mark(start_ms, Kind.PAUSE, number), Mark(end_ms, Kind.RESUME, number)]
-        marks += [Mark(reply.end_ms, Kind.CANCEL, number)] if stopped else []
-        marks += [
-            Mark(reply.end_ms, Kind.SOUND_END, number, data=ending),
-            Mark(reply.end_ms, Kind.DONE, number),
-        ]
-    return [*sorted(marks, key=lambda mark: mark.at_ms), Mark(length_ms, Kind.CALL_END)]
+            recorder.paused(start_ms, end_ms)
+        recorder.fell_silent(reply.end_ms, reply.end_ms if stopped else None)
+    return [*sorted(marks, key=lambda mark: mark.at_ms), CallEnd(at_ms=length_ms)]
 
 
 def _replies(agent: Sequence[Segment], speech: Sequence[Segment]) -> list[ReplySpan]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from turnscope.core.audio_format import AUDIBLE_DBFS, WINDOW_MS, Pcm, to_audio, window_dbfs
 from turnscope.instrumentation.detection import recording_marks
-from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
+from turnscope.instrumentation.marks.kinds import CallerSpeech, MarkSink
+from turnscope.instrumentation.marks.recorder import AttemptRecorder
 
 _FLOOR_FRAMES = 500
 # An agent's stream can start a moment after the call, so silence before this says nothing of its noise.
@@ -20,7 +21,7 @@ _SILENT_DBFS = -100
 
 @dataclass
 class _OpenReply:
-    number: int
+    recorder: AttemptRecorder
     start_ms: float
     last_ms: float
     # When the agent said to drop its queued audio, and whether there was any.
@@ -37,13 +38,13 @@ class ReplyDetector:
         self._threshold = AUDIBLE_DBFS
         self._loud = 0
         self._reply: _OpenReply | None = None
-        self._sounds: deque[Mark] = deque(maxlen=8)
+        self._sounds: deque[CallerSpeech] = deque(maxlen=8)
 
     @property
     def talking_ms(self) -> float:
         return self._now_ms - self._reply.start_ms if self._reply else 0.0
 
-    def caller_spoke(self, sound: Mark) -> None:
+    def caller_spoke(self, sound: CallerSpeech) -> None:
         self._sounds.append(sound)
 
     def cleared(self, at_ms: float, dropped_audio: bool) -> None:
@@ -69,16 +70,8 @@ class ReplyDetector:
         if reply is None:
             return
         stopped = any(self._stopped_by(reply, sound) for sound in self._sounds)
-        if stopped:
-            self._mark(reply, Kind.CANCEL, max(reply.last_ms, *(ms for ms, _ in reply.cleared[:1]), 0))
-        self._mark(
-            reply,
-            Kind.SOUND_END,
-            reply.last_ms,
-            status="cancelled" if stopped else "ok",
-            last_audible_ms=reply.last_ms,
-        )
-        self._mark(reply, Kind.DONE, reply.last_ms, status="interrupted" if stopped else "played")
+        cancel_ms = max(reply.last_ms, *(ms for ms, _ in reply.cleared[:1]), 0)
+        reply.recorder.fell_silent(reply.last_ms, cancel_ms if stopped else None)
 
     def _follow_floor(self, level: float) -> None:
         starting = self._now_ms < _STARTING_MS
@@ -95,22 +88,20 @@ class ReplyDetector:
             waited_for = [
                 sound
                 for sound in self._sounds
-                if reply.last_ms - recording_marks.STOP_AFTER_SOUND_MS <= sound.data["end_ms"] <= start_ms
-                and sound.data["end_ms"] > reply.start_ms
+                if reply.last_ms - recording_marks.STOP_AFTER_SOUND_MS <= sound.end_ms <= start_ms
+                and sound.end_ms > reply.start_ms
             ]
-            if reply.cleared or any(not sound.data["backchannel"] for sound in waited_for):
+            if reply.cleared or any(not sound.backchannel for sound in waited_for):
                 self.finish()
-            elif any(sound.data["onset_ms"] < reply.last_ms for sound in waited_for):
-                self._mark(reply, Kind.PAUSE, reply.last_ms)
-                self._mark(reply, Kind.RESUME, start_ms)
+            elif any(sound.onset_ms < reply.last_ms for sound in waited_for):
+                reply.recorder.paused(reply.last_ms, start_ms)
         if self._reply is None:
-            self._reply = _OpenReply(next(self.numbers), start_ms, start_ms)
-            self._mark(self._reply, Kind.SOUND_START, start_ms)
-            self._mark(self._reply, Kind.AUDIBLE, start_ms)
+            self._reply = _OpenReply(AttemptRecorder(self._sink, next(self.numbers)), start_ms, start_ms)
+            self._reply.recorder.sounded(start_ms)
 
-    def _stopped_by(self, reply: _OpenReply, sound: Mark) -> bool:
-        """From outside, a reply that ends by itself just after the caller starts looks the same."""
-        onset_ms, end_ms = sound.data["onset_ms"], sound.data["end_ms"]
+    def _stopped_by(self, reply: _OpenReply, sound: CallerSpeech) -> bool:
+        """Whether `sound` stopped the reply. One that ends by itself just then looks the same."""
+        onset_ms, end_ms = sound.onset_ms, sound.end_ms
         if end_ms <= reply.start_ms:
             return False
         if any(dropped and at_ms >= sound.at_ms for at_ms, dropped in reply.cleared):
@@ -120,6 +111,3 @@ class ReplyDetector:
             end_ms + recording_marks.STOP_AFTER_SOUND_MS,
         )
         return bool(onset_ms < reply.last_ms <= latest_ms)
-
-    def _mark(self, reply: _OpenReply, kind: Kind, at_ms: float, **data: object) -> None:
-        self._sink(Mark(at_ms, kind, reply.number, data=data))

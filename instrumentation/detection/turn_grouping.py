@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment
-from turnscope.instrumentation.marks.kinds import Kind, Mark, new_request_id
+from turnscope.instrumentation.marks.kinds import CallerSpeech, Edges
+from turnscope.instrumentation.marks.recorder import new_request_id
 
 # Speech continues a turn if it resumes within TURN_PAUSE_MS, and before the agent has sounded for this long.
 SOUNDED_MS = 500.0
@@ -31,17 +32,17 @@ class CallerSound:
     speech: Segment
     backchannel: bool = False
 
-    def mark(self, edges: str, after_ms: float, **more: object) -> Mark:
-        """`after_ms` is where the sound before this one ended."""
-        details = {
-            "onset_ms": self.speech.start_ms,
-            "end_ms": self.speech.end_ms,
-            "edges": edges,
-            "text": self.speech.text or None,
-            "backchannel": self.backchannel,
-        }
-        at_ms = min(max(self.speech.start_ms - _LEAD_IN_MS, after_ms), self.speech.start_ms)
-        return Mark(at_ms, Kind.CALLER, request_id=new_request_id(), data={**details, **more})
+    def mark(self, edges: Edges, after_ms: float) -> CallerSpeech:
+        """This sound as a mark. `after_ms` is where the sound before it ended."""
+        return CallerSpeech(
+            at_ms=min(max(self.speech.start_ms - _LEAD_IN_MS, after_ms), self.speech.start_ms),
+            request_id=new_request_id(),
+            onset_ms=self.speech.start_ms,
+            end_ms=self.speech.end_ms,
+            edges=edges,
+            text=self.speech.text or None,
+            backchannel=self.backchannel,
+        )
 
 
 def sounded_ms(replies: Sequence[ReplySpan], since_ms: float, until_ms: float) -> float:

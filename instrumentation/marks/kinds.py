@@ -1,84 +1,313 @@
-"""Marks: what happened, when, and for which request. Everything that is reported derives from them."""
+"""A frozen type for each kind of mark. docs/run-folders.md lists them as marks.jsonl stores them."""
 
-import secrets
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+OperationStatus = Literal["ok", "cancelled", "failed"]
+AttemptStatus = Literal["played", "interrupted", "withdrawn", "backchannel", "empty", "failed"]
+Edges = Literal["labels", "auto"]
+Expectation = Literal["interrupt", "continue"]
+KINDS: dict[str, type["Mark"]] = {}
 
 
-class Kind(StrEnum):
-    """docs/formats.md lists each kind's data."""
+class Mark(BaseModel):
+    """Something that happened at `at_ms`, counted from the first sample of call.wav."""
 
-    # From the caller's audio or its labels. The pipeline never sees these.
-    CALLER = "caller"
-    TURN_END = "turn_end"
-    # From the pipeline, while it listens.
-    SPEECH = "speech"
-    PARTIAL = "partial"
-    # One attempt at a reply: it opens with SILENCE and closes with DONE.
-    SILENCE = "silence"
-    STT_END = "stt_end"
-    LLM_START = "llm_start"
-    LLM_TOKEN = "llm_token"
-    LLM_TEXT = "llm_text"
-    LLM_END = "llm_end"
-    TTS_START = "tts_start"
-    TTS_AUDIO = "tts_audio"
-    TTS_END = "tts_end"
-    TOOL_START = "tool_start"
-    TOOL_END = "tool_end"
-    MODEL_START = "model_start"
-    MODEL_AUDIO = "model_audio"
-    MODEL_END = "model_end"
-    FALLBACK = "fallback"
-    RELEASE = "release"
-    PAUSE = "pause"
-    RESUME = "resume"
-    CANCEL = "cancel"
-    DONE = "done"
-    # From the playout, placed where the audio sounds.
-    SOUND_START = "sound_start"
-    AUDIBLE = "audible"
-    FILLER = "filler"
-    ANSWER = "answer"
-    SOUND_END = "sound_end"
-    # About the call.
-    HEALTH = "health"
-    CALL_END = "call_end"
+    model_config = ConfigDict(frozen=True)
+    kind: ClassVar[str]
 
-
-@dataclass(frozen=True, slots=True)
-class Mark:
     at_ms: float
-    kind: Kind
     attempt: int | None = None
     request_id: str | None = None
-    data: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        # Rounded here, so that records rebuilt from marks.jsonl equal those made during the call.
-        object.__setattr__(self, "at_ms", round(self.at_ms, 2))
-
-    def to_json(self) -> dict[str, Any]:
-        ids = {"attempt": self.attempt, "request_id": self.request_id}
-        known = {name: value for name, value in ids.items() if value is not None}
-        return {"at_ms": self.at_ms, "kind": self.kind, **known, **self.data}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        data = dict(stored)
-        at_ms, kind = data.pop("at_ms"), Kind(data.pop("kind"))
-        return cls(at_ms, kind, data.pop("attempt", None), data.pop("request_id", None), data)
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "kind" in vars(cls):
+            KINDS[cls.kind] = cls
+
+    @field_validator("at_ms")
+    @classmethod
+    def _round(cls, at_ms: float) -> float:
+        # Rounded here, so that records rebuilt from marks.jsonl equal those made during the call.
+        return round(at_ms, 2)
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with other values."""
+        return self.model_validate(self.model_dump(exclude_unset=True) | changes, extra="forbid")
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields that its author gave."""
+        unknown = {name for name in ("attempt", "request_id") if getattr(self, name) is None}
+        return {
+            "at_ms": self.at_ms,
+            "kind": self.kind,
+            **self.model_dump(exclude_unset=True, exclude=unknown),
+        }
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Mark":
+        return KINDS[stored["kind"]].model_validate(stored)
 
 
 MarkSink = Callable[[Mark], None]
+M = TypeVar("M", bound=Mark)
 
 
-def first(marks: Iterable[Mark], kind: Kind) -> Mark | None:
-    return next((mark for mark in marks if mark.kind is kind), None)
+def every(marks: Iterable[Mark], kind: type[M]) -> list[M]:
+    return [mark for mark in marks if isinstance(mark, kind)]
 
 
-def new_request_id() -> str:
-    """Random even in a seeded run: it is the trace ID, and two runs must not share traces."""
-    return secrets.token_hex(16)
+def first(marks: Iterable[Mark], kind: type[M]) -> M | None:
+    return next((mark for mark in marks if isinstance(mark, kind)), None)
+
+
+class CallerSpeech(Mark):
+    """A sound that the caller made, by the audio or its labels. `at_ms` is where its lead-in starts."""
+
+    kind = "caller"
+    onset_ms: float
+    end_ms: float
+    edges: Edges
+    source: str | None = None
+    text: str | None = None
+    expect: Expectation | None = None
+    backchannel: bool = False
+    # The agent's context was reset before it.
+    afresh: bool = False
+    # The agent is known only by its audio.
+    recorded: bool = False
+    # How long a simulated network took to bring it to the agent.
+    uplink_ms: float = 0
+
+
+class TurnEnd(Mark):
+    """An unscripted turn can no longer go on."""
+
+    kind = "turn_end"
+
+
+class SpeechStart(Mark):
+    """The agent's VAD heard speech."""
+
+    kind = "speech"
+
+
+class PartialTranscript(Mark):
+    kind = "partial"
+    text: str
+
+
+class OperationStart(Mark):
+    """A service, a tool or playback began a piece of work."""
+
+    service: ClassVar[str]
+    # Counts this service's operations within the attempt. The end has the same number.
+    operation: int | None = None
+    text: str | None = None
+    # It went straight to the service's fallback.
+    fallback: bool = False
+
+
+class OperationEnd(Mark):
+    service: ClassVar[str]
+    operation: int | None = None
+    status: OperationStatus = "cancelled"
+    error: str | None = None
+    text: str | None = None
+
+
+class Silence(OperationStart):
+    """The agent noticed a silence. That opens an attempt, and asks for a transcript."""
+
+    kind = "silence"
+    service = "stt"
+    utterance: int | None = None
+    speculative: bool = False
+
+
+class SttEnd(OperationEnd):
+    kind = "stt_end"
+    service = "stt"
+    audio_s: float | None = None
+    streamed_s: float | None = None
+    # How long the transcript was kept after it came, to see whether more would follow.
+    held_ms: float = 0
+    doubtful: bool = False
+
+
+class LlmStart(OperationStart):
+    kind = "llm_start"
+    service = "llm"
+    characters: int | None = None
+
+
+class LlmToken(Mark):
+    """The first token, reasoning included."""
+
+    kind = "llm_token"
+
+
+class LlmText(Mark):
+    """The first text that can be spoken."""
+
+    kind = "llm_text"
+
+
+class GenerationEnd(OperationEnd):
+    """The end of an LLM's or a speech-to-speech model's reply."""
+
+    chunks: int = 0
+    last_token_ms: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class LlmEnd(GenerationEnd):
+    kind = "llm_end"
+    service = "llm"
+    unseen_tokens: int = 0
+    cached_tokens: int | None = None
+
+
+class TtsStart(OperationStart):
+    kind = "tts_start"
+    service = "tts"
+    chunk: int = 0
+
+
+class TtsAudio(Mark):
+    """The first bytes of one chunk of the reply."""
+
+    kind = "tts_audio"
+    chunk: int = 0
+
+
+class TtsEnd(OperationEnd):
+    kind = "tts_end"
+    service = "tts"
+    chunk: int = 0
+
+
+class ToolStart(OperationStart):
+    """`text` is the tool's name."""
+
+    kind = "tool_start"
+    service = "tool"
+
+
+class ToolEnd(OperationEnd):
+    kind = "tool_end"
+    service = "tool"
+
+
+class ModelStart(OperationStart):
+    """A speech-to-speech model was asked."""
+
+    kind = "model_start"
+    service = "model"
+
+
+class ModelAudio(Mark):
+    kind = "model_audio"
+    chunk: int = 0
+
+
+class ModelEnd(GenerationEnd):
+    kind = "model_end"
+    service = "model"
+    audio_input_tokens: int | None = None
+    audio_output_tokens: int | None = None
+
+
+class FallbackStart(Mark):
+    """A service failed, and its fallback took over the same operation."""
+
+    kind = "fallback"
+    service: str
+    cause: str
+    chunk: int = 0
+    simulated: bool = False
+    streamed_s: float | None = None
+
+
+class Release(Mark):
+    """The agent decided that the caller's turn was over."""
+
+    kind = "release"
+    reason: str | None = None
+
+
+class Pause(Mark):
+    kind = "pause"
+
+
+class Resume(Mark):
+    kind = "resume"
+
+
+class Cancel(Mark):
+    kind = "cancel"
+
+
+class Done(Mark):
+    """The attempt is over. Work that was cancelled may still end a little later."""
+
+    kind = "done"
+    status: AttemptStatus | None = None
+    error: str | None = None
+
+
+class SoundStart(OperationStart):
+    """The reply's first sample sounded, audible or not."""
+
+    kind = "sound_start"
+    service = "playback"
+
+
+class Audible(Mark):
+    kind = "audible"
+    # How much silence the reply's audio began with.
+    silence_ms: float | None = None
+    # A simulated network has moved it.
+    impaired: bool = False
+
+
+class FillerStart(Mark):
+    kind = "filler"
+    text: str | None = None
+
+
+class AnswerStart(Mark):
+    """The answer that followed a filler became audible."""
+
+    kind = "answer"
+    impaired: bool = False
+
+
+class SoundEnd(OperationEnd):
+    """The reply stopped sounding for good. `text` is what the caller heard of it."""
+
+    kind = "sound_end"
+    service = "playback"
+    last_audible_ms: float | None = None
+    underrun_ms: float | None = None
+    played_ms: float | None = None
+    estimated: bool = False
+
+
+class HealthSample(Mark):
+    """How many frames since the last sample had each lag and each age, and the stalls among them."""
+
+    kind = "health"
+    pacing_lag_ms: dict[str, int]
+    frame_age_ms: dict[str, int]
+    stalls_ms: list[float]
+
+
+class CallEnd(Mark):
+    kind = "call_end"
+    # It ended before the caller had said all.
+    early: bool = False
+    error: str | None = None

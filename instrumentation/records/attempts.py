@@ -2,19 +2,36 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from turnscope.instrumentation.marks.kinds import Kind, Mark, first
+from turnscope.instrumentation.marks.kinds import (
+    Audible,
+    Cancel,
+    Done,
+    LlmEnd,
+    LlmStart,
+    LlmText,
+    M,
+    Mark,
+    ModelAudio,
+    ModelStart,
+    OperationEnd,
+    OperationStart,
+    Release,
+    Silence,
+    SoundEnd,
+    SoundStart,
+    SttEnd,
+    ToolEnd,
+    TtsAudio,
+    TtsEnd,
+    TtsStart,
+    every,
+    first,
+)
 from turnscope.instrumentation.records.turn_record import STAGES, Wait
 
-OPERATIONS = (
-    ("stt", Kind.SILENCE, Kind.STT_END),
-    ("llm", Kind.LLM_START, Kind.LLM_END),
-    ("tool", Kind.TOOL_START, Kind.TOOL_END),
-    ("tts", Kind.TTS_START, Kind.TTS_END),
-    ("model", Kind.MODEL_START, Kind.MODEL_END),
-    ("playback", Kind.SOUND_START, Kind.SOUND_END),
-)
+_SERVICE_ORDER = ("stt", "llm", "tool", "tts", "model", "playback")
 _NEVER = float("inf")
 
 Timings = dict[str, float | int | bool | None]
@@ -25,30 +42,56 @@ def gap_ms(start_ms: float | None, end_ms: float | None) -> float | None:
 
 
 @dataclass(frozen=True)
+class OperationMarks:
+    start: OperationStart
+    # None while it runs, and in a run that was killed.
+    end: OperationEnd | None
+    # Which of the attempt's operations of this service it is.
+    piece: int
+
+
+@dataclass(frozen=True)
 class Attempt:
     number: int
     marks: Sequence[Mark]
 
-    def at(self, kind: Kind) -> float | None:
-        mark = first(self.marks, kind)
+    def first(self, kind: type[M]) -> M | None:
+        return first(self.marks, kind)
+
+    def at(self, kind: type[Mark]) -> float | None:
+        mark = self.first(kind)
         return mark.at_ms if mark else None
 
-    def get(self, kind: Kind, key: str) -> Any:
-        mark = first(self.marks, kind)
-        return mark.data.get(key) if mark else None
+    def every(self, kind: type[M]) -> list[M]:
+        return every(self.marks, kind)
 
-    def every(self, kind: Kind) -> list[Mark]:
-        return [mark for mark in self.marks if mark.kind is kind]
-
-    def latest(self, kind: Kind, by_ms: float | None) -> float | None:
-        """A fallback or a tool call starts a service's output afresh. This is the start that was used."""
-        times = [mark.at_ms for mark in self.every(kind) if not mark.data.get("chunk")]
+    def latest(self, kind: type[LlmText | TtsAudio], by_ms: float | None) -> float | None:
+        """When the output that was used began. A fallback or a tool call makes a service begin again."""
+        times = [
+            mark.at_ms for mark in self.marks if isinstance(mark, kind) and not getattr(mark, "chunk", 0)
+        ]
         return max((ms for ms in times if by_ms is None or ms <= by_ms), default=None)
 
+    @cached_property
+    def operations(self) -> list[OperationMarks]:
+        """Each start with its end. Nothing waits for a speech-to-speech model's transcript."""
+        starts, ends = self.every(OperationStart), self.every(OperationEnd)
+        found = []
+        for service in _SERVICE_ORDER[1:] if self.first(ModelStart) else _SERVICE_ORDER:
+            own = [end for end in ends if end.service == service]
+            for piece, start in enumerate(start for start in starts if start.service == service):
+                index = next((index for index, end in enumerate(own) if _ends(end, start)), None)
+                found.append(OperationMarks(start, None if index is None else own.pop(index), piece))
+        return found
+
     @property
-    def operation_kinds(self) -> Sequence[tuple[str, Kind, Kind]]:
-        """A speech-to-speech model's transcript is a by-product that nothing waits for."""
-        return OPERATIONS if self.at(Kind.MODEL_START) is None else OPERATIONS[1:]
+    def speculative(self) -> bool:
+        return any(silence.speculative for silence in self.every(Silence))
+
+    @property
+    def last_audible_ms(self) -> float | None:
+        ending = self.first(SoundEnd)
+        return ending.last_audible_ms if ending else None
 
     @property
     def start_ms(self) -> float:
@@ -60,18 +103,18 @@ class Attempt:
 
     @property
     def finished(self) -> bool:
-        """Cancelled work ends a little after DONE, when its thread stops or its audio drains."""
-        return self.at(Kind.DONE) is not None and all(
-            len(self.every(start)) <= len(self.every(end)) for _, start, end in self.operation_kinds
-        )
+        """Whether it is done, and its cancelled work has ended too: threads stop and audio drains later."""
+        return self.first(Done) is not None and all(operation.end for operation in self.operations)
 
     @property
     def error(self) -> str | None:
-        return next((mark.data["error"] for mark in self.marks if mark.data.get("error")), None)
+        return next(
+            (mark.error for mark in self.marks if isinstance(mark, OperationEnd | Done) and mark.error), None
+        )
 
     @property
     def was_cut(self) -> bool:
-        return self.at(Kind.CANCEL) is not None
+        return self.at(Cancel) is not None
 
     def waits(self, speech_end_ms: float, audible_ms: float, uplink_ms: float = 0) -> list[Wait]:
         """Follow this reply forwards. Each boundary is clamped between the one before and first audio."""
@@ -88,10 +131,10 @@ class Attempt:
         for stage, start_ms, end_ms in self._boundaries():
             if end_ms is not None:
                 advance("other" if start_ms is None else stage, end_ms)
-        sound_ms, silence_ms = self.at(Kind.SOUND_START), self.get(Kind.AUDIBLE, "silence_ms")
-        if sound_ms is not None and silence_ms is not None:
-            advance("silence", sound_ms + silence_ms)
-        if self.get(Kind.AUDIBLE, "impaired"):
+        sound_ms, audible = self.at(SoundStart), self.first(Audible)
+        if sound_ms is not None and audible and audible.silence_ms is not None:
+            advance("silence", sound_ms + audible.silence_ms)
+        if audible and audible.impaired:
             advance("playout", audible_ms)
         advance("other", audible_ms)
         return waits
@@ -99,38 +142,45 @@ class Attempt:
     def _boundaries(self) -> Iterator[tuple[str, float | None, float | None]]:
         """Each stage, the boundary that must have been seen for it to have a start, and its end."""
         at = self.at
-        yield "vad", 0.0, at(Kind.SILENCE)
-        if at(Kind.MODEL_START) is not None:
-            ready_ms = at(Kind.MODEL_AUDIO)
-            yield "turn", at(Kind.SILENCE), at(Kind.MODEL_START)
+        yield "vad", 0.0, at(Silence)
+        if at(ModelStart) is not None:
+            ready_ms = at(ModelAudio)
+            yield "turn", at(Silence), at(ModelStart)
             yield from self._tool_calls("model", ready_ms)
             yield "model", 0.0, ready_ms
         else:
-            asked_ms, spoken_ms = at(Kind.LLM_START), at(Kind.TTS_START)
-            text_ms = self.latest(Kind.LLM_TEXT, spoken_ms)
-            if text_ms is None and asked_ms is not None and at(Kind.LLM_END) is not None:
+            asked_ms, spoken_ms = at(LlmStart), at(TtsStart)
+            text_ms = self.latest(LlmText, spoken_ms)
+            if text_ms is None and asked_ms is not None and at(LlmEnd) is not None:
                 # A filler sounded, and the LLM had no part in it.
-                text_ms = min(at(Kind.LLM_END) or _NEVER, spoken_ms or _NEVER)
-            ready_ms = self.latest(Kind.TTS_AUDIO, at(Kind.SOUND_START)) or at(Kind.TTS_AUDIO)
-            yield "stt", at(Kind.SILENCE), at(Kind.STT_END)
-            yield "turn", at(Kind.STT_END), asked_ms
+                text_ms = min(at(LlmEnd) or _NEVER, spoken_ms or _NEVER)
+            ready_ms = self.latest(TtsAudio, at(SoundStart)) or at(TtsAudio)
+            yield "stt", at(Silence), at(SttEnd)
+            yield "turn", at(SttEnd), asked_ms
             yield from self._tool_calls("llm", spoken_ms)
             yield "llm", asked_ms, text_ms
             yield "chunk", text_ms, spoken_ms
-            yield "tts", spoken_ms, at(Kind.TTS_END) if ready_ms is None else ready_ms
-            yield "turn", ready_ms, at(Kind.RELEASE)
-        yield "playout", ready_ms, at(Kind.SOUND_START)
+            yield "tts", spoken_ms, at(TtsEnd) if ready_ms is None else ready_ms
+            yield "turn", ready_ms, at(Release)
+        yield "playout", ready_ms, at(SoundStart)
 
     def _tool_calls(self, asker: str, by_ms: float | None) -> Iterator[tuple[str, float, float]]:
-        """Those that the first audio had to wait for."""
-        for start, end in zip(self.every(Kind.TOOL_START), self.every(Kind.TOOL_END), strict=False):
-            if by_ms is not None and end.at_ms <= by_ms:
-                yield asker, 0.0, start.at_ms
-                yield "tool", 0.0, end.at_ms
+        """The boundaries of the tool calls that the first audio had to wait for."""
+        for call in self.operations:
+            if isinstance(call.end, ToolEnd) and by_ms is not None and call.end.at_ms <= by_ms:
+                yield asker, 0.0, call.start.at_ms
+                yield "tool", 0.0, call.end.at_ms
+
+
+def _ends(end: OperationEnd, start: OperationStart) -> bool:
+    """Marks from before operations had IDs pair in order, and tool calls by their names."""
+    if end.operation is not None or not isinstance(end, ToolEnd):
+        return end.operation == start.operation
+    return end.text == start.text
 
 
 def time_per_token(first_to_last_ms: float | None, chunks: int, tokens: int) -> float | None:
-    """Unknown from one chunk, however many tokens it held."""
+    """The mean time between tokens. It is unknown from one chunk, however many tokens that held."""
     if first_to_last_ms is None or chunks < 2 or tokens < 2:
         return None
     return round(first_to_last_ms / (tokens - 1), 2)

@@ -2,30 +2,31 @@
 
 from collections.abc import Iterable, Sequence
 
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import (
+    CallEnd,
+    CallerSpeech,
+    Done,
+    HealthSample,
+    Mark,
+    OperationEnd,
+    PartialTranscript,
+    SpeechStart,
+    TurnEnd,
+    every,
+)
 from turnscope.instrumentation.records.attempts import group_attempts
 from turnscope.instrumentation.records.cost import StoredSettings
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.records.turns import TurnMarks, build_record
 
-_MAY_CLOSE_A_TURN = {
-    Kind.CALLER,
-    Kind.TURN_END,
-    Kind.DONE,
-    Kind.STT_END,
-    Kind.LLM_END,
-    Kind.TTS_END,
-    Kind.TOOL_END,
-    Kind.MODEL_END,
-    Kind.SOUND_END,
-}
+_MAY_CLOSE_A_TURN = (CallerSpeech, TurnEnd, Done, OperationEnd)
 
 
 class Ledger:
     """The same marks in the same order give the same records, during a call or from marks.jsonl.
 
     An attempt belongs to the turn in which it began. A turn closes when all of its attempts have
-    finished, and the next turn has begun or a TURN_END mark says that none is about to.
+    finished, and the next turn has begun or a `TurnEnd` says that none is about to.
     """
 
     def __init__(self, simulated: Sequence[str] = (), settings: StoredSettings | None = None) -> None:
@@ -37,28 +38,28 @@ class Ledger:
         self._closed_attempts: set[int] = set()
 
     def add(self, mark: Mark) -> list[TurnRecord]:
-        if mark.kind is Kind.CALL_END:
+        if isinstance(mark, CallEnd):
             return self._close(end=mark)
-        if mark.kind is Kind.HEALTH or mark.attempt in self._closed_attempts:
+        if isinstance(mark, HealthSample) or mark.attempt in self._closed_attempts:
             return []
         self._marks.append(mark)
-        return self._close(end=None) if mark.kind in _MAY_CLOSE_A_TURN else []
+        return self._close(end=None) if isinstance(mark, _MAY_CLOSE_A_TURN) else []
 
-    def _close(self, end: Mark | None) -> list[TurnRecord]:
+    def _close(self, end: CallEnd | None) -> list[TurnRecord]:
         records = []
         while record := self._close_oldest(end):
             records.append(record)
         return records
 
-    def _close_oldest(self, end: Mark | None) -> TurnRecord | None:
-        sounds = [mark for mark in self._marks if mark.kind is Kind.CALLER]
-        turns = [sound for sound in sounds if not sound.data.get("backchannel")]
+    def _close_oldest(self, end: CallEnd | None) -> TurnRecord | None:
+        sounds = every(self._marks, CallerSpeech)
+        turns = [sound for sound in sounds if not sound.backchannel]
         if not turns:
             return None
         caller = turns[0]
-        if end and end.at_ms < caller.data["end_ms"]:
+        if end and end.at_ms < caller.end_ms:
             return None  # The call was cut in mid-sentence: there was no wait to measure.
-        closers = turns[1:2] + [mark for mark in self._marks if mark.kind is Kind.TURN_END]
+        closers = [*turns[1:2], *every(self._marks, TurnEnd)]
         if not closers and end is None:
             return None
         next_ms = min((mark.at_ms for mark in closers), default=float("inf"))
@@ -71,8 +72,8 @@ class Ledger:
             caller=caller,
             attempts=attempts,
             sounds=[sound for sound in sounds if sound.at_ms > caller.at_ms],
-            listening=[mark for mark in self._marks if mark.kind in (Kind.SPEECH, Kind.PARTIAL)],
-            call_ended=end is not None and not closers and bool(end.data.get("early")),
+            listening=[mark for mark in self._marks if isinstance(mark, SpeechStart | PartialTranscript)],
+            call_ended=end is not None and not closers and end.early,
             opening=[] if self._count else [one for one in known if one.start_ms < caller.at_ms],
         )
         self._count += 1
@@ -85,7 +86,7 @@ class Ledger:
             for mark in self._marks
             if mark.attempt not in self._closed_attempts
             and mark is not caller
-            and (mark.at_ms > next_ms or (mark.kind is Kind.CALLER and mark.at_ms == next_ms))
+            and (mark.at_ms > next_ms or (isinstance(mark, CallerSpeech) and mark.at_ms == next_ms))
         ]
         return record
 
@@ -99,7 +100,7 @@ def rebuild(
     latest_ms = 0.0
     for mark in marks:
         records += ledger.add(mark)
-        if mark.kind is Kind.CALL_END:
+        if isinstance(mark, CallEnd):
             return records
         latest_ms = max(latest_ms, mark.at_ms)
-    return records + ledger.add(Mark(latest_ms, Kind.CALL_END, data={"early": True}))
+    return records + ledger.add(CallEnd(at_ms=latest_ms, early=True))

@@ -4,7 +4,26 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnscope.instrumentation.marks.kinds import Kind, Mark, first
+from turnscope.instrumentation.marks.kinds import (
+    AnswerStart,
+    Audible,
+    CallerSpeech,
+    Done,
+    FallbackStart,
+    FillerStart,
+    LlmStart,
+    Mark,
+    ModelStart,
+    PartialTranscript,
+    Release,
+    Silence,
+    SoundEnd,
+    SpeechStart,
+    SttEnd,
+    TtsAudio,
+    every,
+    first,
+)
 from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms, stage_totals
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
 from turnscope.instrumentation.records.operations import operations_of
@@ -27,11 +46,11 @@ _UNMEASURED: dict[str, Timings] = {
 
 @dataclass(frozen=True)
 class TurnMarks:
-    caller: Mark
+    caller: CallerSpeech
     attempts: Sequence[Attempt]
     # The caller's later sounds: backchannels, then the next turn.
-    sounds: Sequence[Mark]
-    # SPEECH and PARTIAL marks, reaching into the next turn's speech when that is a barge-in.
+    sounds: Sequence[CallerSpeech]
+    # Speech starts and partial transcripts, reaching into the next turn's speech when that is a barge-in.
     listening: Sequence[Mark]
     call_ended: bool = False
     # What the agent began before the caller's first turn.
@@ -45,10 +64,10 @@ def build_record(
     simulated: Sequence[str] = (),
     settings: StoredSettings | None = None,
 ) -> TurnRecord:
-    """`taken_ids` are the previous turn's: a pipeline can join what the caller meant as two turns."""
-    caller = turn.caller.data
-    sounded = [(at, attempt) for attempt in turn.attempts if (at := attempt.at(Kind.AUDIBLE)) is not None]
-    replies = [(at, attempt) for at, attempt in sounded if at >= caller["end_ms"]]
+    """One turn's record. `taken_ids` are the previous turn's, as an agent can join two turns into one."""
+    caller = turn.caller
+    sounded = [(at, attempt) for attempt in turn.attempts if (at := attempt.at(Audible)) is not None]
+    replies = [(at, attempt) for at, attempt in sounded if at >= caller.end_ms]
     first_audio_ms, answer = replies[0] if replies else (None, None)
     # With no reply, the last attempt that was not given up says why.
     kept = [attempt for attempt in turn.attempts if not attempt.was_cut]
@@ -60,9 +79,9 @@ def build_record(
         for attempt in turn.attempts
         for operation in operations_of(attempt, attempt is main, now_ms)
     ]
-    dropped = {one.number for one in turn.attempts if one.was_cut and one.at(Kind.AUDIBLE) is None}
-    handovers = [mark for attempt in turn.attempts for mark in attempt.every(Kind.FALLBACK)]
-    made_up = [mark.data["service"] for mark in handovers if mark.data.get("simulated")]
+    dropped = {one.number for one in turn.attempts if one.was_cut and one.at(Audible) is None}
+    handovers = [mark for attempt in turn.attempts for mark in attempt.every(FallbackStart)]
+    made_up = [mark.service for mark in handovers if mark.simulated]
     request_id, *merged = _request_ids(turn, taken_ids)
     error = main.error if main else None
     early_replies = len(sounded) - len(replies)
@@ -78,21 +97,18 @@ def build_record(
         request_id=request_id,
         merged_request_ids=merged,
         outcome="failed" if error else outcome,
-        edges=caller["edges"],
-        source=caller.get("source"),
-        speech_start_ms=caller["onset_ms"],
-        speech_end_ms=caller["end_ms"],
+        edges=caller.edges,
+        source=caller.source,
+        speech_start_ms=caller.onset_ms,
+        speech_end_ms=caller.end_ms,
         early_replies=early_replies,
         services=_services(turn, main, operations),
-        fallbacks=[
-            Fallback(service=one.data["service"], at_ms=one.at_ms, cause=one.data["cause"])
-            for one in handovers
-        ],
+        fallbacks=[Fallback(service=one.service, at_ms=one.at_ms, cause=one.cause) for one in handovers],
         greeting=_greeting(turn.opening),
         usage=turn_usage(operations, dropped, settings or {}),
         speculation=_speculation(own, answer, operations),
-        decision=main.get(Kind.RELEASE, "reason") if main else None,
-        reference=caller.get("text"),
+        decision=release.reason if main and (release := main.first(Release)) else None,
+        reference=caller.text,
         transcript=_transcript(own),
         reply=_reply_text(operations),
         error=error,
@@ -105,30 +121,29 @@ def build_record(
 def _reply_fields(
     turn: TurnMarks, answer: Attempt, first_audio_ms: float, replies: Sequence[Attempt]
 ) -> dict[str, Any]:
-    speech_end_ms = turn.caller.data["end_ms"]
-    waits = answer.waits(speech_end_ms, first_audio_ms, turn.caller.data.get("uplink_ms", 0))
+    speech_end_ms = turn.caller.end_ms
+    waits = answer.waits(speech_end_ms, first_audio_ms, turn.caller.uplink_ms)
     filler: FillerOrGreeting | None = None
     answer_at_ms: float | None = first_audio_ms
-    if answer.at(Kind.FILLER) is not None:
-        answer_at_ms = answer.at(Kind.ANSWER)
-        until_ms = answer_at_ms or answer.get(Kind.SOUND_END, "last_audible_ms") or first_audio_ms
-        filler = FillerOrGreeting(
-            start_ms=first_audio_ms, end_ms=until_ms, text=answer.get(Kind.FILLER, "text")
-        )
-    speech_marks = [mark for mark in turn.listening if mark.kind is Kind.SPEECH]
+    if began := answer.first(FillerStart):
+        answer_at_ms = answer.at(AnswerStart)
+        until_ms = answer_at_ms or answer.last_audible_ms or first_audio_ms
+        filler = FillerOrGreeting(start_ms=first_audio_ms, end_ms=until_ms, text=began.text)
+    speech_marks = every(turn.listening, SpeechStart)
     talked_over = [measure_overlaps(reply, turn.sounds, speech_marks) for reply in replies]
+    ending = answer.first(SoundEnd) or SoundEnd(at_ms=first_audio_ms)
     note = None
     if answer.was_cut and talked_over[0][1] is None:
         note = "the reply was stopped by something other than the caller's speech"
     return {
         "first_audio_ms": first_audio_ms,
-        "last_audio_ms": answer.get(Kind.SOUND_END, "last_audible_ms"),
+        "last_audio_ms": answer.last_audible_ms,
         "latency_ms": gap_ms(speech_end_ms, first_audio_ms),
         "answer_ms": gap_ms(speech_end_ms, answer_at_ms),
         "filler": filler,
-        "underrun_ms": answer.get(Kind.SOUND_END, "underrun_ms"),
-        "heard_text": answer.get(Kind.SOUND_END, "text"),
-        "heard_text_estimated": bool(answer.get(Kind.SOUND_END, "estimated")),
+        "underrun_ms": ending.underrun_ms,
+        "heard_text": ending.text,
+        "heard_text_estimated": ending.estimated,
         "stages": stage_totals(waits),
         "waits": waits,
         "overlaps": [overlap for overlaps, _ in talked_over for overlap in overlaps],
@@ -139,10 +154,10 @@ def _reply_fields(
 
 def _greeting(attempts: Sequence[Attempt]) -> FillerOrGreeting | None:
     for attempt in attempts:
-        if (start_ms := attempt.at(Kind.AUDIBLE)) is not None:
-            end_ms = attempt.get(Kind.SOUND_END, "last_audible_ms") or start_ms
+        if (start_ms := attempt.at(Audible)) is not None:
+            ending = attempt.first(SoundEnd) or SoundEnd(at_ms=start_ms)
             return FillerOrGreeting(
-                start_ms=start_ms, end_ms=end_ms, text=attempt.get(Kind.SOUND_END, "text")
+                start_ms=start_ms, end_ms=ending.last_audible_ms or start_ms, text=ending.text
             )
     return None
 
@@ -153,35 +168,33 @@ def _reply_text(operations: Sequence[Operation]) -> str | None:
 
 
 def _request_ids(turn: TurnMarks, taken: Collection[str]) -> list[str]:
-    """IDs that reached a service come first, so that a cough before the question does not name the turn."""
-    asked = [
-        attempt for attempt in turn.attempts if attempt.at(Kind.LLM_START) or attempt.at(Kind.MODEL_START)
-    ]
+    """The turn's request IDs. Those that reached a service lead, so that a cough does not name the turn."""
+    asked = [attempt for attempt in turn.attempts if attempt.at(LlmStart) or attempt.at(ModelStart)]
     ids = [attempt.request_id for attempt in asked or turn.attempts[:1]]
     fresh = [request_id for request_id in dict.fromkeys(ids) if request_id and request_id not in taken]
     return fresh or [str(turn.caller.request_id)]
 
 
 def _transcript(attempts: Sequence[Attempt]) -> str | None:
-    """Attempts on one utterance each transcribe all of it so far, so the last of each stands."""
+    """The caller's words. Each attempt transcribes all of its utterance so far, so the last one stands."""
     latest = {
-        attempt.get(Kind.SILENCE, "utterance"): attempt.get(Kind.STT_END, "text")
+        silence.utterance if (silence := attempt.first(Silence)) else None: final.text
         for attempt in attempts
-        if attempt.get(Kind.STT_END, "status") == "ok"
+        if (final := attempt.first(SttEnd)) and final.status == "ok"
     }
     return " ".join(filter(None, latest.values())) if latest else None
 
 
 def _services(turn: TurnMarks, main: Attempt | None, operations: Sequence[Operation]) -> dict[str, Timings]:
-    if main is None or turn.caller.data.get("recorded"):
+    if main is None or turn.caller.recorded:
         return {}
     used = {one.service: dict(one.timings) for one in operations if one.used and one.piece == 0}
     if "model" in used:
         return {"model": used["model"]}
     services = {service: unmeasured | used.get(service, {}) for service, unmeasured in _UNMEASURED.items()}
-    onset_ms = turn.caller.data["onset_ms"]
+    onset_ms = turn.caller.onset_ms
     partial = first(
-        (mark for mark in turn.listening if onset_ms <= mark.at_ms <= main.start_ms), Kind.PARTIAL
+        (mark for mark in turn.listening if onset_ms <= mark.at_ms <= main.start_ms), PartialTranscript
     )
     services["stt"]["first_partial_ms"] = gap_ms(onset_ms, partial.at_ms if partial else None)
     return services
@@ -190,16 +203,16 @@ def _services(turn: TurnMarks, main: Attempt | None, operations: Sequence[Operat
 def _speculation(
     attempts: Sequence[Attempt], answer: Attempt | None, operations: Sequence[Operation]
 ) -> Speculation | None:
-    guesses = [attempt for attempt in attempts if attempt.get(Kind.SILENCE, "speculative")]
+    guesses = [attempt for attempt in attempts if attempt.speculative]
     if not guesses:
         return None
-    dropped = {guess.number for guess in guesses if guess is not answer and guess.at(Kind.AUDIBLE) is None}
+    dropped = {guess.number for guess in guesses if guess is not answer and guess.at(Audible) is None}
     saved_ms = 0.0
     hit = False
-    if answer and answer.get(Kind.SILENCE, "speculative"):
+    if answer and answer.speculative:
         hit = True
         # The LLM and TTS work towards first audio that was done before the decision allowed it.
-        start_ms, ready_ms, release_ms = map(answer.at, (Kind.LLM_START, Kind.TTS_AUDIO, Kind.RELEASE))
+        start_ms, ready_ms, release_ms = answer.at(LlmStart), answer.at(TtsAudio), answer.at(Release)
         if start_ms is not None and ready_ms is not None and release_ms is not None:
             saved_ms = max(0.0, min(ready_ms, release_ms) - start_ms)
     wasted_ms = sum(op.end_ms - op.start_ms for op in operations if op.attempt in dropped)
@@ -211,18 +224,19 @@ def _speculation(
 def _why_unanswered(turn: TurnMarks, main: Attempt | None, early_replies: int) -> str:
     if early_replies:
         return "the only reply began before the caller had finished"
-    if turn.caller.data.get("recorded"):
+    if turn.caller.recorded:
         return "no reply followed"
-    if main and main.get(Kind.STT_END, "text") == "":
+    final, done = (main.first(SttEnd), main.first(Done)) if main else (None, None)
+    if final and final.text == "":
         return "the transcript was empty"
-    if main and main.get(Kind.DONE, "status") == "backchannel":
+    if done and done.status == "backchannel":
         return "the pipeline took it for a backchannel"
-    if main and main.get(Kind.DONE, "status") == "played":
+    if done and done.status == "played":
         return "the reply held nothing audible"
     if turn.call_ended:
         return "the call ended before a reply"
     if turn.attempts:
         return "the caller went on before a reply"
-    if first(turn.listening, Kind.SPEECH):
+    if first(turn.listening, SpeechStart):
         return "the VAD never noticed the end of the speech"
     return "the VAD heard no speech"

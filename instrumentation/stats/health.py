@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
+from turnscope.instrumentation.marks.kinds import HealthSample, Mark, MarkSink
 from turnscope.instrumentation.records.turn_record import Record
 
 MAX_PACING_LAG_MS = 10.0
@@ -45,8 +45,11 @@ class HealthMonitor:
             self.flush()
 
     def flush(self) -> None:
-        data = {"pacing_lag_ms": self._lags, "frame_age_ms": self._ages, "stalls_ms": self._stalls}
-        self._sink(Mark(self._done_ms, Kind.HEALTH, data=data))
+        self._sink(
+            HealthSample(
+                at_ms=self._done_ms, pacing_lag_ms=self._lags, frame_age_ms=self._ages, stalls_ms=self._stalls
+            )
+        )
         self._lags, self._ages, self._stalls = Counter(), Counter(), []
         self._reported_ms = self._done_ms
 
@@ -60,10 +63,10 @@ class HealthTally:
             self.add(mark)
 
     def add(self, mark: Mark) -> None:
-        if mark.kind is Kind.HEALTH:
-            self._lags.update(mark.data["pacing_lag_ms"])
-            self._ages.update(mark.data["frame_age_ms"])
-            self._stalls += mark.data["stalls_ms"]
+        if isinstance(mark, HealthSample):
+            self._lags.update(mark.pacing_lag_ms)
+            self._ages.update(mark.frame_age_ms)
+            self._stalls += mark.stalls_ms
 
     def result(self) -> Health | None:
         """None when no audio was paced."""

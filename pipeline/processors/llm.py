@@ -18,7 +18,8 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.pipeline.frames import ReadAheadFrame, tag, tag_of
+from turnscope.instrumentation.marks.kinds import LlmEnd, LlmStart
+from turnscope.pipeline.frames import UNTIMED, ReadAheadFrame, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.deadlines import with_deadline
 from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request, TokenUsage
@@ -38,7 +39,9 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
             request = Request(tag_of(frame).request_id or "", tag_of(frame).attempt or 0)
             messages = cast(list[Message], frame.context.get_messages())
             characters = sum(len(message["content"]) for message in messages)
-            await self._push(LLMFullResponseStartFrame(), request, characters=characters)
+            await self.push_for(
+                request, LLMFullResponseStartFrame(), LlmStart(at_ms=UNTIMED, characters=characters)
+            )
             self._requests = {request.attempt: self.spawn(self._respond(messages, request))}
         elif isinstance(frame, ReadAheadFrame) and self._settings.read_ahead:
             self.abandon(self._reading)
@@ -59,15 +62,13 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
                         usage = item
                     else:
                         kind = LLMThoughtTextFrame if item.reasoning else LLMTextFrame
-                        await self._push(kind(item.text), request)
+                        await self.push_for(request, kind(item.text))
 
         ending, _ = await self.ask(request, stream_reply)
-        await self._push(LLMFullResponseEndFrame(), request, **asdict(ending), **asdict(usage))
+        end = LlmEnd(at_ms=UNTIMED, status=ending.status, error=ending.error, **asdict(usage))
+        await self.push_for(request, LLMFullResponseEndFrame(), end)
 
     async def _read_ahead(self, messages: Sequence[Message]) -> None:
         # Only ever a head start: the request itself does whatever is left, and reports any fault.
         with contextlib.suppress(Exception):
             await self._primary.read_ahead(messages)
-
-    async def _push(self, frame: Frame, request: Request, **data: object) -> None:
-        await self.push_frame(tag(frame, request.attempt, request.request_id, None, **data))

@@ -6,15 +6,15 @@ from pipecat.frames import frames
 from pipecat.frames.frames import Frame
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.instrumentation.marks.kinds import Kind, MarkSink
+from turnscope.instrumentation.marks.kinds import MarkSink, SoundEnd, TtsEnd, TtsStart
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import (
     FallbackFrame,
     PauseFrame,
+    PlaybackEndedFrame,
     PreparedFrame,
     ReplyCompleteFrame,
     ResumeFrame,
-    tag,
     tag_of,
 )
 from turnscope.pipeline.playout import Playout
@@ -29,7 +29,7 @@ _STATE_CHANGES: dict[type[Frame], dict[str, bool]] = {
 
 
 class OutputProcessor(DirectProcessor):
-    """Pipecat's own output transport rebuilds audio without its tags, and can neither pause nor flush."""
+    """Drives the playout. Pipecat's own output transport drops tags, and can neither pause nor flush."""
 
     def __init__(self, playout: Playout, catch_up: Callable[[], None], sink: MarkSink) -> None:
         super().__init__()
@@ -46,11 +46,11 @@ class OutputProcessor(DirectProcessor):
         found = tag_of(frame)
         if isinstance(frame, frames.LLMFullResponseStartFrame) and found.attempt is not None:
             self._playout.open(found.attempt, found.request_id)
-        elif isinstance(frame, frames.TTSStartedFrame):
-            self._playout.begin_piece(found.attempt, found.data["text"])
+        elif isinstance(found.mark, TtsStart):
+            self._playout.begin_piece(found.attempt, found.mark.text or "")
         elif isinstance(frame, frames.TTSAudioRawFrame):
             self._playout.add(found.attempt, frame.audio)
-        elif isinstance(frame, frames.TTSStoppedFrame) and found.data["status"] == "ok":
+        elif isinstance(found.mark, TtsEnd) and found.mark.status == "ok":
             self._playout.end_piece(found.attempt)
         elif isinstance(frame, FallbackFrame) and frame.service == "tts":
             self._playout.restart_piece(found.attempt)
@@ -70,8 +70,5 @@ class OutputProcessor(DirectProcessor):
     async def _report_sound(self) -> None:
         for mark in self._playout.take_marks():
             self._sink(mark)
-            if mark.kind is Kind.SOUND_END:
-                stopped = tag(
-                    frames.BotStoppedSpeakingFrame(), mark.attempt, mark.request_id, None, **mark.data
-                )
-                await self.push_frame(stopped, FrameDirection.UPSTREAM)
+            if isinstance(mark, SoundEnd):
+                await self.push_frame(PlaybackEndedFrame(mark), FrameDirection.UPSTREAM)

@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from turnscope.instrumentation.marks.kinds import Kind
+from pipecat.frames.frames import Frame
+
+from turnscope.instrumentation.marks.kinds import FallbackStart, Mark
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import FallbackFrame, tag
+from turnscope.pipeline.frames import UNTIMED, FallbackFrame, tag
 from turnscope.pipeline.providers.deadlines import Ending, operation
 from turnscope.pipeline.providers.interfaces import Request, Service
 from turnscope.pipeline.service_settings import ServiceSettings
@@ -15,7 +17,7 @@ S = TypeVar("S", bound=Service)
 
 
 class ServiceProcessor(DirectProcessor, Generic[S]):
-    """A stage around a service, and the fallback that does its work when it fails."""
+    """A processor around a service, and the fallback that does its work when it fails."""
 
     def __init__(self, name: str, settings: ServiceSettings, primary: S, fallback: S | None) -> None:
         super().__init__()
@@ -31,29 +33,28 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         work: Callable[[S, Request, float], Awaitable[None]],
         used: Callable[[], dict[str, Any]] = dict,
     ) -> tuple[Ending, Request]:
-        """`work` takes the timeout in ms. `used` gives what a primary that failed is still paid for."""
+        """Runs `work` on the primary, then on the fallback if that fails.
+
+        `work` takes the timeout in ms. `used` gives what a primary that failed is still paid for.
+        """
         service, settings = self._chain[request.fallback]
         with operation(self._service, settings.timeout_ms, request.fallback) as ending:
             await work(service, request, settings.timeout_ms)
         if ending.error is None or request.fallback or len(self._chain) == 1:
             return ending, request
-        simulated = self._chain[1][1].provider == "sim"
-        details: dict[str, Any] = {
-            "service": self._service,
-            "cause": ending.error,
-            "chunk": request.chunk,
-            "simulated": simulated,
-        }
-        frame = tag(
-            FallbackFrame(self._service),
-            request.attempt,
-            request.request_id,
-            Kind.FALLBACK,
-            **details,
+        handover = FallbackStart(
+            at_ms=UNTIMED,
+            service=self._service,
+            cause=ending.error,
+            chunk=request.chunk,
+            simulated=self._chain[1][1].provider == "sim",
             **used(),
         )
-        await self.push_frame(frame)
+        await self.push_for(request, FallbackFrame(self._service), handover)
         return await self.ask(replace(request, fallback=True), work)
+
+    async def push_for(self, request: Request, frame: Frame, mark: Mark | None = None) -> None:
+        await self.push_frame(tag(frame, request.attempt, request.request_id, mark))
 
     def get_ready(self) -> None:
         self.spawn(self._primary.get_ready())

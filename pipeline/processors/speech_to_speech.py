@@ -16,9 +16,23 @@ from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE
 from turnscope.core.resampling import Resampler
-from turnscope.instrumentation.marks.kinds import Kind, new_request_id
+from turnscope.instrumentation.marks.kinds import (
+    Cancel,
+    Done,
+    Mark,
+    ModelAudio,
+    ModelEnd,
+    ModelStart,
+    OperationStatus,
+    Release,
+    Silence,
+    SoundEnd,
+    SpeechStart,
+    SttEnd,
+)
+from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import NoteFrame, tag, tag_of
+from turnscope.pipeline.frames import UNTIMED, NoteFrame, PlaybackEndedFrame, tag
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.providers.deadlines import operation
@@ -81,8 +95,8 @@ class RealtimeProcessor(DirectProcessor):
             self._send("audio", frame.audio)
             for event in self._gate.feed(frame.audio):
                 await self._on_voicing(event)
-        elif isinstance(frame, frames.BotStoppedSpeakingFrame):
-            await self._on_played(tag_of(frame).attempt, tag_of(frame).data)
+        elif isinstance(frame, PlaybackEndedFrame):
+            await self._on_played(frame.ending)
         elif isinstance(frame, frames.LLMMessagesUpdateFrame):
             for item in (item for one in self._recent for item in (one.heard_item, one.spoken_item) if item):
                 self._send("conversation.item.delete", {"item_id": item})
@@ -169,7 +183,7 @@ class RealtimeProcessor(DirectProcessor):
         server_id = event.get("response_id") or event.get("response", {}).get("id")
         if kind == "input_audio_buffer.speech_started":
             self._request_id = new_request_id()
-            await self.push_frame(tag(NoteFrame(), None, self._request_id, Kind.SPEECH))
+            await self.push_frame(tag(NoteFrame(), None, self._request_id, SpeechStart(at_ms=UNTIMED)))
             await self._interrupt()
         elif kind == "input_audio_buffer.speech_stopped":
             self._missed_one = False
@@ -177,7 +191,7 @@ class RealtimeProcessor(DirectProcessor):
             await self._open(event.get("item_id"))
         elif kind == "conversation.item.input_audio_transcription.completed":
             for asked in (one for one in self._recent if one.heard_item == event["item_id"]):
-                await self._note(asked, Kind.STT_END, status="ok", text=event["transcript"].strip())
+                await self._note(asked, SttEnd(at_ms=UNTIMED, status="ok", text=event["transcript"].strip()))
         elif reply is None or not reply.generating:
             return
         elif kind == "response.created":
@@ -187,7 +201,7 @@ class RealtimeProcessor(DirectProcessor):
         elif kind == "response.output_audio.delta":
             if reply.spoken_item is None:
                 reply.spoken_item = event["item_id"]
-                await self._note(reply, Kind.MODEL_AUDIO)
+                await self._note(reply, ModelAudio(at_ms=UNTIMED))
             self._catch_up()
             self._playout.add(reply.number, reply.resampler.feed(base64.b64decode(event["delta"])).tobytes())
             self._set_deadline()
@@ -205,19 +219,23 @@ class RealtimeProcessor(DirectProcessor):
         reply = self._reply = _Response(next(self._numbers), self._request_id, heard_item)
         self._request_id = new_request_id()
         self._recent = [*self._recent[-1000:], reply]
-        await self._note(reply, Kind.SILENCE, utterance=reply.number)
-        await self._note(reply, Kind.MODEL_START)
-        await self._note(reply, Kind.RELEASE, reason="the server's turn detection")
+        await self._note(reply, Silence(at_ms=UNTIMED, utterance=reply.number))
+        await self._note(reply, ModelStart(at_ms=UNTIMED))
+        await self._note(reply, Release(at_ms=UNTIMED, reason="the server's turn detection"))
         self._playout.open(reply.number, reply.request_id)
         self._playout.begin_piece(reply.number, "")
         self._playout.update(reply.number, released=True)
         self._set_deadline()
         return reply
 
-    async def _end(self, reply: _Response, status: str, error: str | None = None, **tokens: int) -> None:
+    async def _end(
+        self, reply: _Response, status: OperationStatus, error: str | None = None, **tokens: Any
+    ) -> None:
         self.abandon(self._deadline)
         reply.generating = False
-        await self._note(reply, Kind.MODEL_END, status=status, error=error, text=reply.text.strip(), **tokens)
+        await self._note(
+            reply, ModelEnd(at_ms=UNTIMED, status=status, error=error, text=reply.text.strip(), **tokens)
+        )
         if status != "cancelled":
             self._playout.add(reply.number, reply.resampler.flush().tobytes())
             self._playout.end_piece(reply.number)
@@ -231,29 +249,29 @@ class RealtimeProcessor(DirectProcessor):
         self._catch_up()
         unplayed = not self._playout.has_begun(reply.number)
         self._playout.update(reply.number, cancelled=True)
-        await self._note(reply, Kind.CANCEL)
+        await self._note(reply, Cancel(at_ms=UNTIMED))
         if reply.generating:
             self._send("response.cancel", {})
             await self._end(reply, "cancelled")
         if unplayed:
             self._truncate(reply, 0)
-        await self._note(reply, Kind.DONE, status="interrupted")
+        await self._note(reply, Done(at_ms=UNTIMED, status="interrupted"))
 
-    async def _on_played(self, number: int | None, ending: dict[str, Any]) -> None:
-        if self._reply and self._reply.number == number:
+    async def _on_played(self, ending: SoundEnd) -> None:
+        if self._reply and self._reply.number == ending.attempt:
             reply, self._reply = self._reply, None
-            await self._note(reply, Kind.DONE, status="played")
-        elif ending["status"] == "cancelled":
-            for reply in (one for one in self._recent if one.number == number):
-                self._truncate(reply, int(ending["played_ms"]))
+            await self._note(reply, Done(at_ms=UNTIMED, status="played"))
+        elif ending.status == "cancelled":
+            for reply in (one for one in self._recent if one.number == ending.attempt):
+                self._truncate(reply, int(ending.played_ms or 0))
 
     def _truncate(self, reply: _Response, played_ms: int) -> None:
         if reply.spoken_item:
             place = {"item_id": reply.spoken_item, "content_index": 0, "audio_end_ms": played_ms}
             self._send("conversation.item.truncate", place)
 
-    async def _note(self, reply: _Response, kind: Kind, **data: Any) -> None:
-        await self.push_frame(tag(NoteFrame(), reply.number, reply.request_id, kind, **data))
+    async def _note(self, reply: _Response, mark: Mark) -> None:
+        await self.push_frame(tag(NoteFrame(), reply.number, reply.request_id, mark))
 
 
 def _tokens(usage: dict[str, Any] | None) -> dict[str, int]:

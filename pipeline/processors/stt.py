@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio, window_dbfs
-from turnscope.pipeline.frames import ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
+from turnscope.instrumentation.marks.kinds import PartialTranscript, SttEnd
+from turnscope.pipeline.frames import UNTIMED, ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
 from turnscope.pipeline.service_settings import SttSettings
@@ -160,7 +161,12 @@ class SttProcessor(ServiceProcessor[SttProvider]):
 
     def _on_partial(self, text: str) -> None:
         if text:
-            frame = tag(InterimTranscriptionFrame(text, "", ""), None, self._utterance.request_id)
+            frame = tag(
+                InterimTranscriptionFrame(text, "", ""),
+                None,
+                self._utterance.request_id,
+                PartialTranscript(at_ms=UNTIMED, text=text),
+            )
             self.spawn(self.push_frame(frame))
 
     async def _final(self, utterance: _UtteranceAudio, request: Request) -> None:
@@ -180,8 +186,9 @@ class SttProcessor(ServiceProcessor[SttProvider]):
             return {"streamed_s": round(count / 2 / RATE, 3)} if count else {}
 
         ending, request = await self.ask(request, transcribe, streamed)
-        details: dict[str, Any] = asdict(ending) | (sent if request.fallback else streamed() or sent)
+        details: dict[str, Any] = dict(sent if request.fallback else streamed() or sent)
         details |= {"held_ms": round(transcript.held_ms, 2)} if transcript.held_ms else {}
         details |= {"doubtful": True} if transcript.doubtful else {}
         frame = TranscriptionFrame(transcript.text, "", "", result=transcript, finalized=True)
-        await self.push_frame(tag(frame, request.attempt, request.request_id, None, **details))
+        end = SttEnd(at_ms=UNTIMED, status=ending.status, error=ending.error, text=transcript.text, **details)
+        await self.push_for(request, frame, end)

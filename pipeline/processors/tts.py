@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from pipecat.frames.frames import (
     ErrorFrame,
     Frame,
     InterruptionFrame,
-    LLMFullResponseEndFrame,
     LLMFullResponseStartFrame,
     LLMTextFrame,
     TTSAudioRawFrame,
@@ -20,8 +19,9 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
+from turnscope.instrumentation.marks.kinds import LlmEnd, TtsAudio, TtsEnd, TtsStart
 from turnscope.pipeline.chunker import Chunker, spoken_form
-from turnscope.pipeline.frames import FallbackFrame, ReplyCompleteFrame, tag, tag_of
+from turnscope.pipeline.frames import UNTIMED, FallbackFrame, ReplyCompleteFrame, tag, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.deadlines import Ending, with_deadline
 from turnscope.pipeline.providers.interfaces import Request, TtsProvider
@@ -72,9 +72,9 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
                 reply.pieces.put_nowait(piece)
         elif isinstance(frame, FallbackFrame) and frame.service == "llm":
             reply.chunker.drop_unfinished()
-        elif isinstance(frame, LLMFullResponseEndFrame):
+        elif isinstance(found.mark, LlmEnd):
             # After a failure, whole sentences are still spoken, but not the broken one.
-            for last in [*(reply.chunker.flush() if found.data["status"] == "ok" else []), None]:
+            for last in [*(reply.chunker.flush() if found.mark.status == "ok" else []), None]:
                 reply.pieces.put_nowait(last)
         elif isinstance(frame, InterruptionFrame):
             self._reply = None
@@ -97,11 +97,12 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
             if ending.status != "ok":
                 break
             request = replace(request, chunk=request.chunk + 1)
-        await self._push(ReplyCompleteFrame(), request)
+        await self.push_for(request, ReplyCompleteFrame())
 
     async def _speak_piece(self, reply: _Synthesis, piece: str, request: Request) -> tuple[Ending, Request]:
-        await self._push(
-            TTSStartedFrame(), request, text=piece, **{"fallback": True} if request.fallback else {}
+        start = TtsStart(at_ms=UNTIMED, chunk=request.chunk, text=piece)
+        await self.push_for(
+            request, TTSStartedFrame(), start.replace(fallback=True) if request.fallback else start
         )
         loop = asyncio.get_running_loop()
         first_audio_ms, reply.lead_ms, trimming = None, None, reply.trimming
@@ -118,14 +119,11 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
                         reply.trimming = not len(audible)
                         # One window is kept, so that the first sound does not start with a click.
                         audio = audio[max(audible[0] - 1, 0) * WINDOW :] if len(audible) else audio[:0]
-                    await self._push(TTSAudioRawFrame(to_pcm(audio).tobytes(), RATE, 1), request)
+                    frame = TTSAudioRawFrame(to_pcm(audio).tobytes(), RATE, 1)
+                    await self.push_for(request, frame, TtsAudio(at_ms=UNTIMED, chunk=request.chunk))
 
         ending, request = await self.ask(request, speak)
         reply.lead_ms = 2 * (first_audio_ms or 0) + _SPARE_MS
-        await self._push(TTSStoppedFrame(), request, **asdict(ending))
+        end = TtsEnd(at_ms=UNTIMED, chunk=request.chunk, status=ending.status, error=ending.error)
+        await self.push_for(request, TTSStoppedFrame(), end)
         return ending, request
-
-    async def _push(self, frame: Frame, request: Request, **data: object) -> None:
-        await self.push_frame(
-            tag(frame, request.attempt, request.request_id, None, chunk=request.chunk, **data)
-        )

@@ -10,8 +10,9 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
+from turnscope.instrumentation.marks.kinds import SpeechStart
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import SilenceHintFrame, SpeechResumedFrame
+from turnscope.pipeline.frames import UNTIMED, SilenceHintFrame, SpeechResumedFrame, tag
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.settings import VadSettings
 
@@ -21,7 +22,12 @@ class VadProcessor(DirectProcessor):
         super().__init__()
         self._gate = VoiceGate(settings, hint_ms)
         self._frames: dict[Voicing, Callable[[], Frame]] = {
-            Voicing.STARTED: lambda: VADUserStartedSpeakingFrame(start_secs=settings.start_ms / 1000),
+            Voicing.STARTED: lambda: tag(
+                VADUserStartedSpeakingFrame(start_secs=settings.start_ms / 1000),
+                None,
+                None,
+                SpeechStart(at_ms=UNTIMED),
+            ),
             Voicing.HINT: SilenceHintFrame,
             Voicing.RESUMED: SpeechResumedFrame,
             Voicing.STOPPED: lambda: VADUserStoppedSpeakingFrame(stop_secs=settings.stop_ms / 1000),

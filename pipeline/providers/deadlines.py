@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from turnscope.core.secrets import hide
+from turnscope.instrumentation.marks.kinds import OperationStatus
 from turnscope.pipeline.providers.interfaces import ServiceError
 
 T = TypeVar("T")
@@ -16,7 +17,7 @@ T = TypeVar("T")
 class Ending:
     """How a service's operation ended, as its end mark gives it."""
 
-    status: str = "ok"
+    status: OperationStatus = "ok"
     error: str | None = None
 
 

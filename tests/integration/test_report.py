@@ -9,7 +9,7 @@ from tests.support.marks import caller, changed, reply, until
 from tests.support.running import cli, need
 from tests.support.runs import stored_run
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import Cancel, SpeechStart, SttEnd
 from turnscope.results.reader import open_run
 from turnscope.views.html import write_report
 
@@ -18,8 +18,8 @@ HOSTILE = '=1+1;@x</script><img src=x onerror="document.title=1"> {{7*7}} 你好
 
 @pytest.fixture
 def run(tmp_path):
-    failed = changed(until(reply(3, 10_000), Kind.STT_END), Kind.STT_END, status="failed", error=HOSTILE)
-    barge_in = [Mark(3305, Kind.SPEECH), Mark(3310, Kind.CANCEL, 1), caller(3200, 5000)]
+    failed = changed(until(reply(3, 10_000), SttEnd), SttEnd, status="failed", error=HOSTILE)
+    barge_in = [SpeechStart(at_ms=3305), Cancel(at_ms=3310, attempt=1), caller(3200, 5000)]
     first = [caller(1000, 2000), *reply(1, 2000, sounds_for_ms=580), *barge_in]
     return stored_run(
         tmp_path, [*first, *reply(2, 5000, llm=900, text=HOSTILE), caller(9000, 10_000), *failed]

@@ -29,7 +29,7 @@ async def probe(kind, vendors, timeout_s=20, **flags):
 
 
 @pytest.mark.parametrize(
-    ("protocol", "least_ms"), [("http", 300), ("deepgram", 700), ("openai-realtime", 600)]
+    ("protocol", "min_ms"), [("http", 300), ("deepgram", 700), ("openai-realtime", 600)]
 )
 async def test_stt_is_timed_from_the_end_of_the_speech(vendors, protocol, min_ms):
     vendors.delay_s = 0.3

@@ -10,7 +10,7 @@ import soundfile
 from tests.support.running import BACKCHANNEL, HESITATION, QUESTION, agent_sounds, barge_in, play, position_of
 from tests.support.servers import stream_of
 from turnscope.audio_fixtures.scenario import Entry
-from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.marks.kinds import Resume, SpeechStart, SttEnd
 from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import SttProvider, Transcript, TtsProvider
@@ -159,7 +159,7 @@ async def test_an_interruption_that_opens_like_a_backchannel_keeps_the_reply_sil
     first, _ = (await play(tmp_path / "run", entries, overrides, stt=stt)).records
     assert first.outcome == "interrupted"
     assert first.last_audio_ms < first.barge_in.onset_ms + len(word) / 16
-    assert Kind.RESUME not in {mark.kind for mark in read_marks(tmp_path / "run")}
+    assert Resume not in {type(mark) for mark in read_marks(tmp_path / "run")}
 
 
 async def test_the_transcriber_gets_the_first_sound_even_when_the_vad_is_slow(tmp_path):
@@ -181,8 +181,8 @@ async def test_slow_transcription_does_not_hold_up_the_vad(tmp_path):
 
     (record,) = (await play(tmp_path, [HESITATION], SILERO, stt=Slow())).records
     scheduler.close()
-    kinds = [mark.kind for mark in read_marks(tmp_path) if mark.kind in (Kind.SPEECH, Kind.STT_END)]
-    assert kinds == [Kind.SPEECH, Kind.SPEECH, Kind.STT_END, Kind.STT_END]
+    kinds = [type(mark) for mark in read_marks(tmp_path) if isinstance(mark, SpeechStart | SttEnd)]
+    assert kinds == [SpeechStart, SpeechStart, SttEnd, SttEnd]
     assert (record.transcript, record.early_replies) == ("attempt 2", 0)
 
 

@@ -1,6 +1,23 @@
 """Lists of marks with known times, for exact arithmetic."""
 
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import (
+    Audible,
+    CallEnd,
+    CallerSpeech,
+    Done,
+    LlmEnd,
+    LlmStart,
+    LlmText,
+    LlmToken,
+    Release,
+    Silence,
+    SoundEnd,
+    SoundStart,
+    SttEnd,
+    TtsAudio,
+    TtsEnd,
+    TtsStart,
+)
 from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
 
@@ -14,7 +31,7 @@ def request_id(number):
 def caller(onset_ms, end_ms, **data):
     details = {"onset_ms": onset_ms, "end_ms": end_ms, "edges": "labels", **data}
     details["backchannel"] = data.get("expect") == "continue"
-    return Mark(onset_ms - 100, Kind.CALLER, request_id=request_id(int(onset_ms) + 1000), data=details)
+    return CallerSpeech(at_ms=onset_ms - 100, request_id=request_id(int(onset_ms) + 1000), **details)
 
 
 def reply(number, speech_end_ms, sounds_for_ms=1000, text="hello", **delays):
@@ -25,42 +42,39 @@ def reply(number, speech_end_ms, sounds_for_ms=1000, text="hello", **delays):
     def after(stage, kind, **data):
         nonlocal now
         now += delays.get(stage, 0)
-        marks.append(Mark(now, kind, number, request_id(number), data))
+        marks.append(kind(at_ms=now, attempt=number, request_id=request_id(number), **data))
 
-    after("vad", Kind.SILENCE, utterance=number)
-    after("stt", Kind.STT_END, status="ok", text=text)
-    after("turn", Kind.RELEASE, reason="silence")
-    after("", Kind.LLM_START)
-    after("llm", Kind.LLM_TOKEN)
-    after("", Kind.LLM_TEXT)
-    after("chunk", Kind.LLM_END, status="ok", text="Hi there.", chunks=2, last_token_ms=now + delays["chunk"])
-    after("", Kind.TTS_START, chunk=0, text="Hi there.")
-    after("tts", Kind.TTS_AUDIO, chunk=0)
-    after("", Kind.TTS_END, status="ok")
-    after("playout", Kind.SOUND_START)
-    after("silence", Kind.AUDIBLE, silence_ms=delays["silence"])
+    after("vad", Silence, utterance=number)
+    after("stt", SttEnd, status="ok", text=text)
+    after("turn", Release, reason="silence")
+    after("", LlmStart)
+    after("llm", LlmToken)
+    after("", LlmText)
+    after("chunk", LlmEnd, status="ok", text="Hi there.", chunks=2, last_token_ms=now + delays["chunk"])
+    after("", TtsStart, chunk=0, text="Hi there.")
+    after("tts", TtsAudio, chunk=0)
+    after("", TtsEnd, status="ok")
+    after("playout", SoundStart)
+    after("silence", Audible, silence_ms=delays["silence"])
     now += sounds_for_ms
-    after("", Kind.SOUND_END, status="ok", last_audible_ms=now, underrun_ms=0, text="Hi there.")
-    after("", Kind.DONE, status="played")
+    after("", SoundEnd, status="ok", last_audible_ms=now, underrun_ms=0, text="Hi there.")
+    after("", Done, status="played")
     return marks
 
 
 def changed(marks, kind, at_ms=None, **data):
     return [
-        Mark(at_ms or mark.at_ms, kind, mark.attempt, mark.request_id, {**mark.data, **data})
-        if mark.kind is kind
-        else mark
-        for mark in marks
+        mark.replace(at_ms=at_ms or mark.at_ms, **data) if isinstance(mark, kind) else mark for mark in marks
     ]
 
 
 def until(marks, kind):
-    return marks[: [mark.kind for mark in marks].index(kind) + 1]
+    return marks[: [type(mark) for mark in marks].index(kind) + 1]
 
 
 def records(*marks):
     in_order = sorted(marks, key=lambda mark: mark.at_ms)
-    return rebuild([*in_order, Mark(1e9, Kind.CALL_END)])
+    return rebuild([*in_order, CallEnd(at_ms=1e9)])
 
 
 def marks_of(*turns):
@@ -70,7 +84,7 @@ def marks_of(*turns):
         start = number * 5000
         own = reply(number, start + 1000, **delays or {})
         if delays is None:
-            own = changed(until(own, Kind.LLM_END), Kind.LLM_END, status="failed", error="llm failed: no")
+            own = changed(until(own, LlmEnd), LlmEnd, status="failed", error="llm failed: no")
         marks += [caller(start, start + 1000, source=f"{number}.wav", text="hello there"), *own]
     return marks
 

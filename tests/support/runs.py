@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.results.manifest import Manifest
 from turnscope.results.writer import RunWriter
 
@@ -13,6 +13,6 @@ def stored_run(folder, marks, seconds=14):
     )
     for _ in range(seconds):
         writer.audio(np.random.default_rng(0).integers(-3000, 3000, (16000, 2), np.int16))
-    for mark in [*sorted(marks, key=lambda mark: mark.at_ms), Mark(seconds * 1000, Kind.CALL_END)]:
+    for mark in [*sorted(marks, key=lambda mark: mark.at_ms), CallEnd(at_ms=seconds * 1000)]:
         writer.mark(mark)
     return writer.finish()

@@ -11,7 +11,7 @@ from turnscope.audio_fixtures.scenario import BUNDLED, Entry
 from turnscope.cli.main import app
 from turnscope.config.presets import PRESETS
 from turnscope.config.settings import Settings
-from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.marks.kinds import KINDS
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.instrumentation.telemetry import names
@@ -91,7 +91,7 @@ def surface():
         *(f"preset {name}" for name in PRESETS),
         *(f"conversation {name}" for name in BUNDLED),
         *(f"stage {name}" for name in STAGES),
-        *(f"mark {kind}" for kind in Kind),
+        *(f"mark {kind}" for kind in KINDS),
         *(
             f"span-or-attribute {name}"
             for name in (*spans, *names.OPERATIONS.values(), *names.USAGE.values())

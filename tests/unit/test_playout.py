@@ -1,6 +1,6 @@
 import numpy as np
 
-from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.marks.kinds import Audible, SoundEnd
 from turnscope.pipeline.playout import Playout
 
 
@@ -22,7 +22,7 @@ class Rig:
         return np.concatenate([np.zeros(80) if window is None else window for window in windows])
 
     def marks(self):
-        return {mark.kind: mark for mark in self.playout.take_marks()}
+        return {type(mark): mark for mark in self.playout.take_marks()}
 
 
 def test_only_what_has_played_is_heard():
@@ -50,8 +50,8 @@ def test_leading_silence_is_not_audible_and_is_not_heard():
     rig.run(100)
     assert rig.playout.heard(1).sounded_ms is None
     rig.run(100)
-    audible = rig.marks()[Kind.AUDIBLE]
-    assert (audible.at_ms, audible.data["silence_ms"]) == (150, 150)
+    audible = rig.marks()[Audible]
+    assert (audible.at_ms, audible.silence_ms) == (150, 150)
 
 
 def test_cancelling_fades_in_10_ms_and_late_audio_never_plays():
@@ -63,7 +63,7 @@ def test_cancelling_fades_in_10_ms_and_late_audio_never_plays():
     after = rig.run(2000)
     assert np.abs(np.diff(after)).max() < 100
     assert not after[160:].any()
-    assert rig.marks()[Kind.SOUND_END].data["last_audible_ms"] == 110
+    assert rig.marks()[SoundEnd].last_audible_ms == 110
 
 
 def test_a_paused_reply_loses_nothing():
@@ -75,7 +75,7 @@ def test_a_paused_reply_loses_nothing():
     assert not rig.run(3000)[160:].any()
     rig.playout.update(1, paused=False)
     assert np.count_nonzero(rig.run(1000)) >= 490 * 16
-    end = rig.marks()[Kind.SOUND_END].data
+    end = rig.marks()[SoundEnd].to_json()
     assert (end["text"], end["estimated"], end["underrun_ms"]) == ("Hello there.", False, 0)
 
 
@@ -87,7 +87,7 @@ def test_a_gap_is_an_underrun_only_if_audio_follows():
     rig.run(400)
     rig.playout.update(1, complete=True)
     rig.run(5)
-    assert rig.marks()[Kind.SOUND_END].data["underrun_ms"] == 60
+    assert rig.marks()[SoundEnd].underrun_ms == 60
 
 
 def test_audio_is_held_until_it_is_released():

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.marks import caller
 from turnscope.instrumentation.detection.reply_detector import ReplyDetector
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.ledger import rebuild
 
 
@@ -23,7 +23,7 @@ def heard(stretches, sounds, noise=0):
             detector.caller_spoke(sound)
             marks.append(sound)
         detector.on_audio(audio[at_ms * 16 : (at_ms + 20) * 16].astype(np.int16))
-    return rebuild([*marks, Mark(12_000, Kind.CALL_END)])
+    return rebuild([*marks, CallEnd(at_ms=12_000)])
 
 
 @pytest.mark.parametrize("noise", [0, 400])

@@ -4,7 +4,7 @@ import json
 import re
 
 from tests.support.marks import caller, changed, records, reply, spans_of
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import Cancel, SoundEnd, SpeechStart
 
 
 def length_ms(span):
@@ -17,8 +17,8 @@ def children(spans, name):
 
 
 def test_the_trace_says_what_the_record_says():
-    cut = changed(reply(1, 2000), Kind.SOUND_END, 3331, last_audible_ms=3330, status="cancelled")
-    marks = Mark(3305, Kind.SPEECH), Mark(3310, Kind.CANCEL, 1)
+    cut = changed(reply(1, 2000), SoundEnd, 3331, last_audible_ms=3330, status="cancelled")
+    marks = SpeechStart(at_ms=3305), Cancel(at_ms=3310, attempt=1)
     record, _ = records(caller(1000, 2000), *cut, caller(3200, 4000), *marks)
     spans = spans_of(record)
     assert children(spans, "response") == record.stages

@@ -56,4 +56,4 @@ def test_audio_that_slips_past_an_interruption_is_the_old_replys_and_does_not_hi
         written(3020),
     )
     assert [(mark.attempt, mark.at_ms) for mark in marks if mark.kind == "audible"] == [(1, 1000), (2, 3000)]
-    assert [mark.data["last_audible_ms"] for mark in marks if mark.kind == "sound_end"] == [1080, 3040]
+    assert [mark.last_audible_ms for mark in marks if mark.kind == "sound_end"] == [1080, 3040]

@@ -3,7 +3,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.marks import DELAYS, caller, changed, records, reply, request_id, until
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import (
+    KINDS,
+    Audible,
+    CallEnd,
+    Cancel,
+    Done,
+    LlmEnd,
+    LlmStart,
+    Mark,
+    Pause,
+    Release,
+    Resume,
+    Silence,
+    SoundEnd,
+    SpeechStart,
+    SttEnd,
+)
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.stats.summary import summarize
 
@@ -22,12 +38,12 @@ def test_a_slower_stage_moves_only_itself_and_the_total(stage):
     assert record.latency_ms == 850
 
 
-@given(st.lists(st.floats(1500, 4000), min_size=14, max_size=14), st.sets(st.sampled_from(Kind)))
+@given(st.lists(st.floats(1500, 4000), min_size=14, max_size=14), st.sets(st.sampled_from(list(KINDS))))
 def test_stages_add_up_whatever_is_late_or_missing(times, missing):
     marks = [
-        Mark(3000 if mark.kind is Kind.AUDIBLE else at_ms, mark.kind, 1, mark.request_id, mark.data)
+        mark.replace(at_ms=3000 if isinstance(mark, Audible) else at_ms)
         for mark, at_ms in zip(reply(1, 2000), times, strict=True)
-        if mark.kind is Kind.AUDIBLE or mark.kind not in missing
+        if isinstance(mark, Audible) or mark.kind not in missing
     ]
     (record,) = records(caller(1000, 2000), *marks)
     assert sum(record.stages.values()) == pytest.approx(1000)
@@ -35,15 +51,15 @@ def test_stages_add_up_whatever_is_late_or_missing(times, missing):
 
 
 def test_a_stage_that_was_not_seen_is_left_out_and_its_time_is_other():
-    marks = [mark for mark in reply(1, 2000) if mark.kind is not Kind.SILENCE]
+    marks = [mark for mark in reply(1, 2000) if not isinstance(mark, Silence)]
     (record,) = records(caller(1000, 2000), *marks)
     assert not {"vad", "stt"} & record.stages.keys()
     assert (record.stages["other"], record.latency_ms) == (360, 750)
 
 
 def test_finished_work_that_is_held_counts_as_turn():
-    marks = changed(reply(1, 2000, playout=220), Kind.RELEASE, at_ms=2930)
-    (record,) = records(caller(1000, 2000), *changed(marks, Kind.SILENCE, speculative=True))
+    marks = changed(reply(1, 2000, playout=220), Release, at_ms=2930)
+    (record,) = records(caller(1000, 2000), *changed(marks, Silence, speculative=True))
     assert (record.stages["turn"], record.stages["playout"]) == (200, 20)
     assert (record.speculation.hit, record.speculation.saved_ms) == (True, 370)
 
@@ -59,7 +75,7 @@ def test_the_detectors_own_wait_is_in_the_number():
 
 
 def test_a_reply_in_a_pause_is_early_and_stopping_it_is_no_barge_in():
-    early = [*reply(1, 1500, sounds_for_ms=300, text="a table for"), Mark(2540, Kind.CANCEL, 1)]
+    early = [*reply(1, 1500, sounds_for_ms=300, text="a table for"), Cancel(at_ms=2540, attempt=1)]
     (record,) = records(caller(1000, 3500), *early, *reply(2, 3500, text="two"))
     assert (record.early_replies, record.latency_ms, record.barge_in) == (1, 750, None)
     assert (record.request_id, record.merged_request_ids) == (request_id(1), [request_id(2)])
@@ -73,10 +89,10 @@ def test_a_turn_with_only_an_early_reply_has_no_latency():
 
 def test_a_request_cancelled_before_its_first_token_has_no_ttft():
     cut = [
-        *until(reply(1, 2000), Kind.LLM_START),
-        Mark(2460, Kind.CANCEL, 1),
-        Mark(2460, Kind.DONE, 1, data={"status": "withdrawn"}),
-        Mark(2461, Kind.LLM_END, 1, data={"status": "cancelled", "chunks": 0}),
+        *until(reply(1, 2000), LlmStart),
+        Cancel(at_ms=2460, attempt=1),
+        Done(at_ms=2460, attempt=1, status="withdrawn"),
+        LlmEnd(at_ms=2461, attempt=1, status="cancelled", chunks=0),
     ]
     first, second = records(caller(1000, 2000), *cut, caller(2500, 3000), *reply(2, 3000))
     assert [(op.status, op.timings["ttft_ms"]) for op in first.operations[1:]] == [("cancelled", None)]
@@ -87,8 +103,8 @@ def test_a_request_cancelled_before_its_first_token_has_no_ttft():
 
 def test_a_missing_transcript_is_null_and_not_the_timeout():
     timed_out = [
-        Mark(6200, Kind.SILENCE, 2),
-        Mark(8400, Kind.STT_END, 2, data={"status": "failed", "error": "stt timed out"}),
+        Silence(at_ms=6200, attempt=2),
+        SttEnd(at_ms=8400, attempt=2, status="failed", error="stt timed out"),
     ]
     first, second = records(caller(1000, 2000), *reply(1, 2000, stt=300), caller(5000, 6000), *timed_out)
     assert [record.services["stt"]["final_ms"] for record in (first, second)] == [300, None]
@@ -103,7 +119,7 @@ def test_an_unheard_turn_never_borrows_an_earlier_turns_times():
 
 
 def test_two_turns_that_the_pipeline_joined_do_not_share_a_trace():
-    joined = [Mark(m.at_ms, m.kind, 2, request_id(1), m.data) for m in reply(2, 6000)]
+    joined = [m.replace(request_id=request_id(1)) for m in reply(2, 6000)]
     first, second = records(caller(1000, 2000), *reply(1, 2000), caller(5000, 6000), *joined)
     assert first.request_id != second.request_id
 
@@ -114,36 +130,36 @@ def test_two_turns_that_the_pipeline_joined_do_not_share_a_trace():
 )
 def test_time_per_token_leaves_out_the_wait_for_the_first(chunks, tokens, unseen, tpot_ms):
     end = {"chunks": chunks, "output_tokens": tokens, "unseen_tokens": unseen}
-    (record,) = records(caller(1000, 2000), *changed(reply(1, 2000, chunk=500), Kind.LLM_END, **end))
+    (record,) = records(caller(1000, 2000), *changed(reply(1, 2000, chunk=500), LlmEnd, **end))
     assert record.services["llm"]["tpot_ms"] == tpot_ms
     assert record.services["llm"]["tokens_estimated"] == (tokens is None)
 
 
 def talked_over(*marks, last_audible_ms, expect="interrupt", end_ms=4000):
-    ended = changed(reply(1, 2000), Kind.SOUND_END, last_audible_ms + 1, last_audible_ms=last_audible_ms)
+    ended = changed(reply(1, 2000), SoundEnd, last_audible_ms + 1, last_audible_ms=last_audible_ms)
     return records(caller(1000, 2000), *ended, caller(3200, end_ms, expect=expect), *marks)
 
 
 def test_barge_in_runs_from_the_onset_to_the_last_audible_sample():
-    record, _ = talked_over(Mark(3305, Kind.SPEECH), Mark(3310, Kind.CANCEL, 1), last_audible_ms=3330)
+    record, _ = talked_over(SpeechStart(at_ms=3305), Cancel(at_ms=3310, attempt=1), last_audible_ms=3330)
     assert (record.outcome, record.barge_in.stop_ms) == ("interrupted", 130)
     assert record.barge_in.stages == {"vad": 105, "decision": 5, "drain": 20}
     assert [overlap.result for overlap in record.overlaps] == ["stopped"]
 
 
 def test_a_pause_that_becomes_a_cancel_stopped_the_reply_when_it_paused():
-    marks = Mark(3270, Kind.SPEECH), Mark(3271, Kind.PAUSE, 1), Mark(3700, Kind.CANCEL, 1)
+    marks = SpeechStart(at_ms=3270), Pause(at_ms=3271, attempt=1), Cancel(at_ms=3700, attempt=1)
     record, _ = talked_over(*marks, last_audible_ms=3280)
     assert (record.barge_in.stop_ms, record.barge_in.stages) == (80, {"vad": 70, "decision": 1, "drain": 9})
 
 
 def test_a_barge_in_between_words_has_no_stop_time():
-    record, _ = talked_over(Mark(3305, Kind.SPEECH), Mark(3310, Kind.CANCEL, 1), last_audible_ms=3150)
+    record, _ = talked_over(SpeechStart(at_ms=3305), Cancel(at_ms=3310, attempt=1), last_audible_ms=3150)
     assert (record.barge_in.stop_ms, record.barge_in.in_gap) == (None, True)
 
 
 def test_a_backchannel_makes_no_turn():
-    marks = Mark(3270, Kind.PAUSE, 1), Mark(3900, Kind.RESUME, 1)
+    marks = Pause(at_ms=3270, attempt=1), Resume(at_ms=3900, attempt=1)
     (record,) = talked_over(*marks, last_audible_ms=6000, expect="continue", end_ms=3600)
     assert (record.outcome, record.barge_in) == ("answered", None)
     assert [(overlap.result, overlap.paused_ms) for overlap in record.overlaps] == [("resumed", 630)]
@@ -164,7 +180,7 @@ def test_a_record_waits_for_cancelled_work_and_is_written_once():
         for record in ledger.add(mark)
     ]
     assert [record.turn for record in ledger.add(sound_end)] == [1]
-    assert [record.turn for record in ledger.add(Mark(9000, Kind.CALL_END))] == [2]
+    assert [record.turn for record in ledger.add(CallEnd(at_ms=9000))] == [2]
 
 
 def test_marks_survive_being_stored():

@@ -3,12 +3,12 @@ import numpy as np
 from tests.support.running import GREETING, QUESTION
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.core.audio_format import to_pcm
-from turnscope.pipeline.processors import vad
+from turnscope.pipeline.processors import voice_gate
 from turnscope.pipeline.settings import VadSettings
 
 
 def confidences(audio):
-    detector, pcm = vad._Silero(), to_pcm(audio)
+    detector, pcm = voice_gate._Silero(), to_pcm(audio)
     return [detector(pcm[at : at + 512].tobytes()) for at in range(0, len(pcm) - 511, 512)]
 
 
@@ -23,8 +23,10 @@ def test_what_silero_hears_does_not_depend_on_who_spoke_before():
 def starts(audio, monkeypatch, confidence=0.8, **settings):
     """With a Silero that is this sure of the last 100 ms, whatever it holds."""
     verdicts = iter([0.0] * 64 + [confidence] * 3)
-    monkeypatch.setitem(vad._DETECTORS, "silero", lambda _: (32, lambda _: next(verdicts)))
-    return list(vad.VoiceGate(VadSettings(**settings)).feed(to_pcm(audio).tobytes())) == [vad.Voicing.STARTED]
+    monkeypatch.setitem(voice_gate._DETECTORS, "silero", lambda _: (32, lambda _: next(verdicts)))
+    return list(voice_gate.VoiceGate(VadSettings(**settings)).feed(to_pcm(audio).tobytes())) == [
+        voice_gate.Voicing.STARTED
+    ]
 
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, 512 * 67).astype(np.float32)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from turnscope.audio_fixtures.scenario import Entry, Excerpt
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.marks.kinds import CallerSpeech, every
 from turnscope.results.manifest import AUDIO, MANIFEST
 from turnscope.results.reader import open_run, read_marks
 
@@ -25,25 +25,25 @@ def caller_entries(folder: Path) -> list[Entry]:
         if record.first_audio_ms is not None
     }
     turns = {record.speech_start_ms for record in records}
-    sounds = [mark.data for mark in read_marks(folder) if mark.kind is Kind.CALLER]
+    sounds = every(read_marks(folder), CallerSpeech)
     entries: list[Entry] = []
     for index, sound in enumerate(sounds):
-        onset_ms, end_ms = sound["onset_ms"], sound["end_ms"]
+        onset_ms, end_ms = sound.onset_ms, sound.end_ms
         if onset_ms not in turns and onset_ms not in after_ms:
             continue
-        from_ms = max(onset_ms - _MARGIN_MS, sounds[index - 1]["end_ms"] if index else 0)
-        to_ms = min([end_ms + _MARGIN_MS, *(later["onset_ms"] for later in sounds[index + 1 : index + 2])])
+        from_ms = max(onset_ms - _MARGIN_MS, sounds[index - 1].end_ms if index else 0)
+        to_ms = min([end_ms + _MARGIN_MS, *(later.onset_ms for later in sounds[index + 1 : index + 2])])
         entries.append(
             Excerpt(
                 audio=folder / AUDIO,
                 span=(from_ms / 1000, to_ms / 1000),
                 speech=((onset_ms - from_ms) / 1000, (end_ms - from_ms) / 1000),
-                edges=sound["edges"],
-                text=sound.get("text"),
-                source=sound.get("source"),
+                edges=sound.edges,
+                text=sound.text,
+                source=sound.source,
                 barge_in_after_ms=after_ms.get(onset_ms),
                 expect="continue" if onset_ms not in turns else None,
-                resets_context=bool(sound.get("afresh")),
+                resets_context=sound.afresh,
             )
         )
     if not entries:

@@ -2,7 +2,6 @@
 
 import functools
 import random
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from turnscope.caller.codecs import CODECS
 from turnscope.caller.settings import LineSettings
 from turnscope.core.audio_format import FRAME, RATE, WINDOW, WINDOW_MS, Audio, Pcm, is_audible
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import AnswerStart, Audible, Mark, SoundEnd
 from turnscope.pipeline.playout import Playout
 
 _MADE_NOISE = 20 * RATE
@@ -123,22 +122,18 @@ class ImpairedPlayout(Playout):
 
     def _settle(self, mark: Mark) -> list[Mark] | None:
         """None until the audio that decides it has been heard."""
-        if mark.kind is Kind.SOUND_END:
+        if isinstance(mark, SoundEnd):
             until_ms = mark.at_ms + _RINGING_MS
             if self._heard_ms < until_ms:
                 return None
             own = [ms for ms in self._audible if ms < until_ms]
             del self._audible[: len(own)]
             last_ms = own[-1] + WINDOW_MS if own else None
-            return [
-                replace(
-                    mark, at_ms=max(mark.at_ms, last_ms or 0), data={**mark.data, "last_audible_ms": last_ms}
-                )
-            ]
-        if mark.kind not in (Kind.AUDIBLE, Kind.ANSWER):
+            return [mark.replace(at_ms=max(mark.at_ms, last_ms or 0), last_audible_ms=last_ms)]
+        if not isinstance(mark, Audible | AnswerStart):
             return [mark]
-        end_ms = next((one.at_ms for one in self._held if one.kind is Kind.SOUND_END), float("inf"))
-        from_ms = mark.at_ms - _RINGING_MS if mark.kind is Kind.AUDIBLE else mark.at_ms
+        end_ms = next((one.at_ms for one in self._held if isinstance(one, SoundEnd)), float("inf"))
+        from_ms = mark.at_ms - _RINGING_MS if isinstance(mark, Audible) else mark.at_ms
         if (heard_ms := next((ms for ms in self._audible if from_ms <= ms < end_ms), None)) is not None:
-            return [replace(mark, at_ms=heard_ms, data={**mark.data, "impaired": True})]
+            return [mark.replace(at_ms=heard_ms, impaired=True)]
         return [] if self._heard_ms >= end_ms else None

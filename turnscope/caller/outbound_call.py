@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -20,7 +19,7 @@ from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.reply_detector import ReplyDetector
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import Audible, CallEnd, CallerSpeech, Done, Mark, TurnEnd
 from turnscope.instrumentation.stats.health import HealthMonitor
 from turnscope.pipeline.providers.http import AdvisedError, Exchange, Server, Socket, receive
 from turnscope.pipeline.providers.interfaces import ServiceError
@@ -161,7 +160,7 @@ class OutboundCall:
             self._clock.start()
             self._sink.start(self._clock.epoch_ns)
         else:
-            self._sink.mark(Mark(self._position_ms, Kind.TURN_END))
+            self._sink.mark(TurnEnd(at_ms=self._position_ms))
             self._handset.clear(0)
         while self._position_ms + FRAME / SAMPLES_PER_MS < self._clock.now_ms():
             silence = self._handset.play(FRAME)[0]
@@ -222,14 +221,14 @@ class OutboundCall:
                 "Check --protocol"
             )
 
-    def _on_caller_mark(self, sound: Mark) -> None:
-        if not sound.data["backchannel"]:
-            self._waiting_since_ms = sound.data["end_ms"]
+    def _on_caller_mark(self, sound: CallerSpeech) -> None:
+        if not sound.backchannel:
+            self._waiting_since_ms = sound.end_ms
         self._detector.caller_spoke(sound)
-        self._sink.mark(replace(sound, data={**sound.data, "recorded": True}))
+        self._sink.mark(sound.replace(recorded=True))
 
     def _on_reply_mark(self, mark: Mark) -> None:
-        if mark.kind is Kind.AUDIBLE and mark.at_ms >= (self._waiting_since_ms or 0):
+        if isinstance(mark, Audible) and mark.at_ms >= (self._waiting_since_ms or 0):
             self._waiting_since_ms = None
         self._sink.mark(mark)
         if self._caller:
@@ -240,9 +239,8 @@ class OutboundCall:
         end_ms = self._position_ms
         if self._lost and self._waiting_since_ms is not None:
             end_ms = max(end_ms, self._waiting_since_ms)
-            failure = {"status": "failed", "error": self._lost}
-            self._sink.mark(Mark(end_ms, Kind.DONE, next(self._detector.numbers), data=failure))
+            self._sink.mark(
+                Done(at_ms=end_ms, attempt=next(self._detector.numbers), status="failed", error=self._lost)
+            )
         self._health.flush()
-        self._sink.mark(
-            Mark(end_ms, Kind.CALL_END, data={"early": stopped or bool(self._lost), "error": self._lost})
-        )
+        self._sink.mark(CallEnd(at_ms=end_ms, early=stopped or bool(self._lost), error=self._lost))

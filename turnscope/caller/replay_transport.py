@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import replace
 
 from turnscope.caller.network_simulation import Channel, ImpairedPlayout, Noise, one_way_ms
 from turnscope.caller.script import Script
@@ -10,7 +9,7 @@ from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallSettings
 from turnscope.core.audio_format import FRAME, FRAME_MS, WINDOW_MS, to_pcm
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.instrumentation.marks.kinds import CallerSpeech, Mark
 from turnscope.pipeline.transports.base import CallerFrame, Transport
 
 # Awaited once a call is set up, and before its clock starts.
@@ -74,6 +73,5 @@ class ReplayTransport(Transport):
         taken, self._taken = self._taken or 0, None
         return (taken + self._delay) * WINDOW_MS
 
-    def _note(self, sound: Mark) -> None:
-        uplink = {"uplink_ms": self._uplink.delay_ms} if self._uplink.delay_ms else {}
-        self.sink.mark(replace(sound, data={**sound.data, **uplink}))
+    def _note(self, sound: CallerSpeech) -> None:
+        self.sink.mark(sound.replace(uplink_ms=self._uplink.delay_ms) if self._uplink.delay_ms else sound)

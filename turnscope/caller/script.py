@@ -16,6 +16,7 @@ from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
 from turnscope.core.process import usable_cores
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
+from turnscope.instrumentation.marks.kinds import Edges, Expectation
 
 # The most that is played before a turn's speech, and after it.
 _MARGIN_MS = 2000
@@ -32,11 +33,11 @@ class Cue:
     onset: int
     speech_end: int
     end: int
-    edges: str
+    edges: Edges
     source: str
     text: str | None = None
     barge_in_after_ms: float | None = None
-    expect: str | None = None
+    expect: Expectation | None = None
     gain: float = 1.0
     resets_context: bool = False
     # For one cut from a stored call: add this to a position in the spool to get its place in that call.

@@ -1,6 +1,6 @@
 """The scripted caller. It speaks by sample count, listens to marks, and knows nothing of its transport."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from turnscope.caller.script import Cue, Script
 from turnscope.caller.settings import CallerSettings
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
-from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink, new_request_id
+from turnscope.instrumentation.marks.kinds import Audible, CallerSpeech, Done, Mark, SoundEnd
+from turnscope.instrumentation.marks.recorder import new_request_id
 
 _END_QUIET_MS = 200
 # A whole number of frames and of VAD windows. A stored turn keeps its place on it, to be heard as it was.
@@ -33,7 +34,7 @@ class ScriptedCaller:
         cues: Iterator[Cue],
         settings: CallerSettings,
         seed: int,
-        sink: MarkSink,
+        sink: Callable[[CallerSpeech], None],
         first_wait_ms: float = 0,
         position: int = 0,
     ) -> None:
@@ -63,19 +64,19 @@ class ScriptedCaller:
         return self._next is None
 
     def on_mark(self, mark: Mark) -> None:
-        if mark.kind is Kind.AUDIBLE:
+        if isinstance(mark, Audible):
             self._sounding.add(mark.attempt)
             if mark.at_ms >= self._turn_end_ms:
                 self._answers.add(mark.attempt)
                 self._first_audible_ms = self._first_audible_ms or mark.at_ms
-        elif mark.kind is Kind.SOUND_END:
+        elif isinstance(mark, SoundEnd):
             self._sounding.discard(mark.attempt)
             self._activity_ms = max(self._activity_ms, mark.at_ms)
             # A reply with no sound, after the turn, has failed or was empty: nothing more will come.
-            mute = mark.data["last_audible_ms"] is None and mark.at_ms >= self._turn_end_ms
-            if mark.data["status"] == "ok" and (mute or mark.attempt in self._answers):
+            mute = mark.last_audible_ms is None and mark.at_ms >= self._turn_end_ms
+            if mark.status == "ok" and (mute or mark.attempt in self._answers):
                 self._answered_ms = mark.at_ms
-        elif mark.kind is Kind.DONE and mark.data["status"] == "failed" and mark.at_ms >= self._turn_end_ms:
+        elif isinstance(mark, Done) and mark.status == "failed" and mark.at_ms >= self._turn_end_ms:
             self._answered_ms = mark.at_ms
 
     def speak(self, count: int) -> Audio:
@@ -135,14 +136,17 @@ class ScriptedCaller:
             self._turn_end_ms = placed.speech_end_ms
             self._first_audible_ms = self._answered_ms = None
             self._answers = set()
-        details = {
-            "onset_ms": round((cue.onset + placed.shift) / SAMPLES_PER_MS, 2),
-            "end_ms": round(placed.speech_end_ms, 2),
-            "edges": cue.edges,
-            "source": cue.source,
-            "text": cue.text,
-            "expect": cue.expect,
-            "backchannel": cue.expect == "continue",
-            "afresh": cue.resets_context,
-        }
-        self._sink(Mark(position / SAMPLES_PER_MS, Kind.CALLER, request_id=new_request_id(), data=details))
+        self._sink(
+            CallerSpeech(
+                at_ms=position / SAMPLES_PER_MS,
+                request_id=new_request_id(),
+                onset_ms=round((cue.onset + placed.shift) / SAMPLES_PER_MS, 2),
+                end_ms=round(placed.speech_end_ms, 2),
+                edges=cue.edges,
+                source=cue.source,
+                text=cue.text,
+                expect=cue.expect,
+                backchannel=cue.expect == "continue",
+                afresh=cue.resets_context,
+            )
+        )

@@ -18,8 +18,21 @@ from turnscope.config.loading import changed_settings
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.marks.kinds import Kind, Mark
-from turnscope.instrumentation.records.attempts import OPERATIONS, Attempt, group_attempts
+from turnscope.instrumentation.marks.kinds import (
+    Audible,
+    CallerSpeech,
+    LlmEnd,
+    LlmStart,
+    LlmText,
+    Mark,
+    OperationStatus,
+    Silence,
+    SttEnd,
+    TtsAudio,
+    TtsStart,
+    every,
+)
+from turnscope.instrumentation.records.attempts import Attempt, OperationMarks, group_attempts
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.playout import CHARACTERS_PER_S
@@ -43,10 +56,10 @@ _TOKEN = re.compile(r"\s*(?:\w+|[^\w\s])")
 _FORGOTTEN = ("model", "base_url", "api_key_env", "parameters", "fallback", "p95_ms", "failure_rate")
 # What a timer and the hand-over to the next stage add. The stored times include it already.
 _OVERSHOOT_MS = 1.5
-_FIRST_OUTPUT = {
-    "stt": (Kind.SILENCE, Kind.STT_END),
-    "llm": (Kind.LLM_START, Kind.LLM_TEXT),
-    "tts": (Kind.TTS_START, Kind.TTS_AUDIO),
+_FIRST_OUTPUT: dict[str, tuple[type[Mark], type[Mark]]] = {
+    "stt": (Silence, SttEnd),
+    "llm": (LlmStart, LlmText),
+    "tts": (TtsStart, TtsAudio),
 }
 
 
@@ -61,7 +74,7 @@ class RecordedTimings:
                 f"{folder} has no STT, LLM and TTS of ours to imitate. Give --like a run of replay or live."
             )
         marks = list(read_marks(self.run.folder))
-        self.sounds = [mark for mark in marks if mark.kind is Kind.CALLER]
+        self.sounds = every(marks, CallerSpeech)
         self.attempts = group_attempts(marks)
         self.usual_ms = {
             service: statistics.median(
@@ -85,10 +98,19 @@ class RecordedTimings:
         return any(key in self.changes.get(service, {}) for key in keys)
 
 
+def _first_operation(attempt: Attempt, service: str) -> OperationMarks | None:
+    return next((one for one in attempt.operations if one.start.service == service), None)
+
+
+def _status(attempt: Attempt, service: str) -> OperationStatus | None:
+    operation = _first_operation(attempt, service)
+    return operation.end.status if operation and operation.end else None
+
+
 def _wait_ms(attempt: Attempt, service: str) -> float | None:
     """For the service's first output, with any wait for a fallback."""
     start, end = map(attempt.at, _FIRST_OUTPUT[service])
-    unfinished = service == "stt" and attempt.get(Kind.STT_END, "status") != "ok"
+    unfinished = service == "stt" and _status(attempt, "stt") != "ok"
     return None if start is None or end is None or unfinished else end - start
 
 
@@ -106,18 +128,18 @@ class _AttemptMatcher:
         self._next = 0
         self._matched: dict[int, list[Attempt]] = {}
 
-    def caller_spoke(self, sound: Mark) -> None:
+    def caller_spoke(self, sound: CallerSpeech) -> None:
         sounds = self.timings.sounds
-        length_ms = sound.data["end_ms"] - sound.data["onset_ms"]
+        length_ms = sound.end_ms - sound.onset_ms
         # Sounds come in the same order, but those that fell on no reply are not played again.
         for index in (*range(self._next, len(sounds)), *range(self._next)):
             old = sounds[index]
-            if abs(old.data["end_ms"] - old.data["onset_ms"] - length_ms) < 1:
+            if abs(old.end_ms - old.onset_ms - length_ms) < 1:
                 until_ms = sounds[index + 1].at_ms if index + 1 < len(sounds) else float("inf")
                 self._attempts = [
                     one for one in self.timings.attempts if old.at_ms <= one.start_ms < until_ms
                 ]
-                self._shift_ms, self._next = sound.data["onset_ms"] - old.data["onset_ms"], index + 1
+                self._shift_ms, self._next = sound.onset_ms - old.onset_ms, index + 1
                 return
 
     def like(self, request: Request, has: Callable[[Attempt], object]) -> Attempt | None:
@@ -130,15 +152,15 @@ class _AttemptMatcher:
         return next(filter(has, self._matched[request.attempt]), None)
 
     async def wait(self, service: str, old: Attempt | None, own_ms: float | None = None) -> None:
-        start, end = next((start, end) for name, start, end in OPERATIONS if name == service)
         if self.timings.changed(service, "latency_ms", "p95_ms", "failure_rate"):
             if await self._delays[service].wait():
                 raise ServiceError("simulated break in mid-stream")
             return
         wait_ms = own_ms if own_ms is not None else _wait_ms(old, service) if old else None
-        if old and wait_ms is None and (error := old.get(end, "error")):
-            await asyncio.sleep(((old.at(end) or 0) - (old.at(start) or 0)) / 1000)
-            raise ServiceError(f"as in the stored run: {error}")
+        failed = _first_operation(old, service) if old and wait_ms is None else None
+        if failed and failed.end and failed.end.error:
+            await asyncio.sleep((failed.end.at_ms - failed.start.at_ms) / 1000)
+            raise ServiceError(f"as in the stored run: {failed.end.error}")
         wait_ms = self.timings.usual_ms[service] if wait_ms is None else wait_ms
         await asyncio.sleep((wait_ms - _OVERSHOOT_MS) / 1000)
 
@@ -151,11 +173,10 @@ class RecordedStt(SttProvider):
     async def transcribe(
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
-        old = self._past.like(request, lambda one: one.get(Kind.STT_END, "status") in ("ok", "failed"))
+        old = self._past.like(request, lambda one: _status(one, "stt") in ("ok", "failed"))
         await self._past.wait("stt", old)
-        if old is None:
-            return Transcript("")
-        return Transcript(old.get(Kind.STT_END, "text") or "", bool(old.get(Kind.STT_END, "doubtful")))
+        end = old.first(SttEnd) if old else None
+        return Transcript(end.text or "", end.doubtful) if end else Transcript("")
 
 
 class RecordedLlm(LlmProvider):
@@ -166,9 +187,10 @@ class RecordedLlm(LlmProvider):
         self, messages: Sequence[Message], request: Request
     ) -> AsyncGenerator[Token | TokenUsage]:
         timings, settings = self._past.timings, self._past.timings.settings.llm
-        old = self._past.like(request, lambda one: one.at(Kind.TTS_START) or one.get(Kind.LLM_END, "error"))
+        old = self._past.like(request, lambda one: one.at(TtsStart) or _status(one, "llm") == "failed")
         await self._past.wait("llm", old)
-        text = old.get(Kind.LLM_END, "text") if old and not timings.changed("llm", "reply") else None
+        end = old.first(LlmEnd) if old else None
+        text = end.text if end and not timings.changed("llm", "reply") else None
         tokens = _TOKEN.findall(text or settings.reply)
         times = [index * 1000 / settings.tokens_per_s for index in range(len(tokens) + 1)]
         if old and text and not timings.changed("llm", "tokens_per_s"):
@@ -183,8 +205,8 @@ class RecordedLlm(LlmProvider):
 
 def _token_times(tokens: Sequence[str], old: Attempt, tts: Mapping[str, Any]) -> list[float]:
     """From the first, and then the stream's end. The first piece is ready just when it was before."""
-    first_ms, piece_ms = old.latest(Kind.LLM_TEXT, old.at(Kind.TTS_START)) or 0, old.at(Kind.TTS_START) or 0
-    end_ms = max(old.get(Kind.LLM_END, "last_token_ms") or 0, piece_ms, first_ms)
+    first_ms, piece_ms = old.latest(LlmText, old.at(TtsStart)) or 0, old.at(TtsStart) or 0
+    end_ms = max(piece_ms, first_ms, *(end.last_token_ms or 0 for end in old.every(LlmEnd)))
     chunker = Chunker(tts["first_clause_words"], tts.get("whole_reply", False))
     trigger = next((index for index, token in enumerate(tokens) if chunker.feed(token)), len(tokens))
     places = [0, trigger + 1e-9, len(tokens) + 2e-9]
@@ -202,15 +224,14 @@ class RecordedTts(TtsProvider):
 
     async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
         timings = self._past.timings
-        old = self._past.like(request, lambda one: one.at(Kind.TTS_AUDIO) or one.get(Kind.TTS_END, "error"))
+        old = self._past.like(request, lambda one: one.at(TtsAudio) or _status(one, "tts") == "failed")
         own_ms = None
         if old and request.chunk:
-            pieces = list(zip(old.every(Kind.TTS_START), old.every(Kind.TTS_AUDIO), strict=False))[
-                request.chunk :
-            ]
+            pieces = list(zip(old.every(TtsStart), old.every(TtsAudio), strict=False))[request.chunk :]
             own_ms = max(pieces[0][1].at_ms - pieces[0][0].at_ms, 0) if pieces else timings.usual_ms["tts"]
         await self._past.wait("tts", old, own_ms)
-        silence_ms = (old.get(Kind.AUDIBLE, "silence_ms") if old else None) or 0
+        audible = old.first(Audible) if old else None
+        silence_ms = (audible.silence_ms if audible else None) or 0
         if timings.changed("tts", "leading_silence_ms"):
             silence_ms = timings.settings.tts.leading_silence_ms
         silence = np.zeros(0 if request.chunk else round(silence_ms * SAMPLES_PER_MS), np.float32)
@@ -235,13 +256,13 @@ def _pace(run: Run) -> float:
 
 
 class _CallerSoundTap:
-    def __init__(self, sink: CallSink, on_sound: Callable[[Mark], None]) -> None:
+    def __init__(self, sink: CallSink, on_sound: Callable[[CallerSpeech], None]) -> None:
         self.start, self.audio = sink.start, sink.audio
         self._sink = sink
         self._on_sound = on_sound
 
     def mark(self, mark: Mark) -> None:
-        if mark.kind is Kind.CALLER:
+        if isinstance(mark, CallerSpeech):
             self._on_sound(mark)
         self._sink.mark(mark)
 
@@ -252,7 +273,7 @@ async def open_what_if(
 ) -> AsyncIterator[Agent]:
     """A service whose provider the user has set is that provider's, and is not replayed."""
     settings = timings.settings
-    streamed = any(one.get(Kind.STT_END, "streamed_s") for one in timings.attempts)
+    streamed = any(end.streamed_s for one in timings.attempts for end in one.every(SttEnd))
     async with open_stack(settings, seed, progress) as stack:
         assert isinstance(stack, Stack)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from turnscope.instrumentation.marks.kinds import Kind
+from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import Health, HealthTally
@@ -144,11 +144,11 @@ class LoadWriter:
                 self._write_turn(
                     record.model_copy(update={"call": number, "calls": level}), self._calls[number]
                 )
-            if mark.kind is Kind.CALL_END:
-                error = mark.data.get("error")
+            if isinstance(mark, CallEnd):
+                error = mark.error
                 self._update(
                     number,
-                    status="failed" if error else "stopped" if mark.data["early"] else "complete",
+                    status="failed" if error else "stopped" if mark.early else "complete",
                     error=error,
                 )
         if batch.resources:

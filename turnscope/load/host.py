@@ -23,7 +23,7 @@ from turnscope.config.settings import Settings
 from turnscope.core.audio_format import Pcm
 from turnscope.core.process import prepare_process
 from turnscope.core.secrets import brief, remember_url
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.judging.capacity import Resources
 from turnscope.load.batch import Batch
 
@@ -138,9 +138,7 @@ class CallHost:
             await self._agent.talk(sink, self._stop, self._seed + call, gate)
         except Exception as error:
             # An agent that is full refuses calls, and that is a result.
-            sink.mark(
-                Mark(0, Kind.CALL_END, data={"early": True, "error": brief(error) or type(error).__name__})
-            )
+            sink.mark(CallEnd(at_ms=0, early=True, error=brief(error) or type(error).__name__))
         finally:
             ready.set()
 

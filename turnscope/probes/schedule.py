@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import new_request_id
+from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.instrumentation.records.request_record import LoadLevel, RequestRecord
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.pipeline.providers.http import SetupError, UnreachableError

@@ -12,7 +12,7 @@ from turnscope.caller.script import Cue, Script
 from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallerSettings
 from turnscope.core.audio_format import FRAME, FRAME_MS, SAMPLES_PER_MS, Audio, Pcm, to_pcm
-from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.instrumentation.marks.kinds import CallerSpeech
 
 _LEAD_IN_MS, _TAIL_MS = 300, 200
 
@@ -54,13 +54,13 @@ class Speaking:
 
     def __init__(self, utterance: SpeechCase) -> None:
         self._start = time.perf_counter()
-        marks: list[Mark] = []
+        marks: list[CallerSpeech] = []
         settings = CallerSettings(gap_ms=0)
         self._caller = ScriptedCaller(utterance.script, iter([utterance.cue]), settings, 0, marks.append)
         self._first = self._caller.speak(FRAME)
         self.onset: float
         self.end: float
-        self.onset, self.end = (self._start + marks[0].data[edge] / 1000 for edge in ("onset_ms", "end_ms"))
+        self.onset, self.end = (self._start + ms / 1000 for ms in (marks[0].onset_ms, marks[0].end_ms))
         self.over = asyncio.Event()
 
     def ms_since_end(self, at: float) -> float:

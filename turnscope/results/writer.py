@@ -11,7 +11,7 @@ import numpy as np
 
 from turnscope.core.audio_format import Pcm
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import HealthTally
@@ -125,9 +125,9 @@ class RunWriter:
     def _add(self, mark: Mark) -> None:
         self._lines.write(MARKS, mark.to_json())
         self._health.add(mark)
-        if mark.kind is Kind.CALL_END:
-            self._early = bool(mark.data.get("early"))
-            self._manifest = self._manifest.model_copy(update={"error": mark.data.get("error")})
+        if isinstance(mark, CallEnd):
+            self._early = mark.early
+            self._manifest = self._manifest.model_copy(update={"error": mark.error})
         for record in self._ledger.add(mark):
             trace = build_trace(record, self._manifest.trace_context())
             self._lines.write(TURNS, record.model_dump(mode="json"))

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import new_request_id
+from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.stack import Stack
 from turnscope.server import chat, speech, transcriptions

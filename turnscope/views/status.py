@@ -5,16 +5,25 @@ from rich.text import Text
 
 from turnscope.core.audio_format import Pcm, to_audio, window_dbfs
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import (
+    Audible,
+    Done,
+    Mark,
+    PartialTranscript,
+    Resume,
+    Silence,
+    SpeechStart,
+    SttEnd,
+)
 from turnscope.views.text import plain
 
 _METER = 12
 _MIN_DBFS = -60
-_FLOOR = {
-    Kind.SPEECH: ("you", "bold cyan"),
-    Kind.SILENCE: ("thinking", "yellow"),
-    Kind.AUDIBLE: ("agent", "bold green"),
-    Kind.RESUME: ("agent", "bold green"),
+_FLOOR: dict[type[Mark], tuple[str, str]] = {
+    SpeechStart: ("you", "bold cyan"),
+    Silence: ("thinking", "yellow"),
+    Audible: ("agent", "bold green"),
+    Resume: ("agent", "bold green"),
 }
 _NOBODY = ("listening", "dim")
 
@@ -33,14 +42,13 @@ class Status:
 
     def mark(self, mark: Mark) -> None:
         self._sink.mark(mark)
-        self._floor = _FLOOR.get(mark.kind, self._floor)
-        status = mark.data.get("status")
-        if mark.kind is Kind.DONE and status == "withdrawn":
-            self._floor = _FLOOR[Kind.SPEECH]
-        elif mark.kind is Kind.DONE and status in ("played", "empty", "failed"):
+        self._floor = _FLOOR.get(type(mark), self._floor)
+        if isinstance(mark, Done) and mark.status == "withdrawn":
+            self._floor = _FLOOR[SpeechStart]
+        elif isinstance(mark, Done) and mark.status in ("played", "empty", "failed"):
             self._floor, self._words = _NOBODY, ""
-        elif mark.kind in (Kind.PARTIAL, Kind.STT_END):
-            self._words = mark.data["text"] or self._words
+        elif isinstance(mark, PartialTranscript | SttEnd):
+            self._words = mark.text or self._words
 
     def audio(self, stereo: Pcm) -> None:
         self._sink.audio(stereo)

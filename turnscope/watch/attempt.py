@@ -5,7 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnscope.core.audio_format import WINDOW_MS
-from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink, new_request_id
+from turnscope.instrumentation.marks.kinds import (
+    AnswerStart,
+    AttemptStatus,
+    Audible,
+    Cancel,
+    Done,
+    FillerStart,
+    MarkSink,
+    OperationEnd,
+    SoundEnd,
+    SoundStart,
+)
+from turnscope.instrumentation.marks.recorder import AttemptRecorder, new_request_id
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.speaker import ReplyAudio
 
@@ -14,7 +26,8 @@ from turnscope.watch.speaker import ReplyAudio
 class WatchedOperation:
     """One operation. Its end is marked only when the attempt closes, since its usage can come after it."""
 
-    end_kind: Kind
+    end_kind: type[OperationEnd]
+    operation: int
     end_ms: float | None = None
     data: dict[str, Any] = field(default_factory=lambda: {"text": ""})
     has_output: bool = False
@@ -36,11 +49,7 @@ class WatchedAttempt:
         self.first_fed_ms: float | None = None
         self.answer_from_ms: float | None = None
         self.follows_tool = False
-        self._request_id = new_request_id()
-        self._sink = sink
-
-    def mark(self, at_ms: float, kind: Kind, **data: Any) -> None:
-        self._sink(Mark(at_ms, kind, self.number, self._request_id, data))
+        self.recorder = AttemptRecorder(sink, number, new_request_id())
 
     def running(self, service: str) -> WatchedOperation | None:
         return next((work for work in self.work[service] if work.end_ms is None), None)
@@ -56,7 +65,7 @@ class WatchedAttempt:
     def sound_from(self, stereo: StereoRecorder, at_ms: float) -> None:
         if self.sound is None:
             self.sound = ReplyAudio(stereo, at_ms)
-            self.mark(self.sound.start_ms, Kind.SOUND_START)
+            self.recorder.write(SoundStart(at_ms=self.sound.start_ms))
         self.sound.resume(at_ms)
 
     def pad_to(self, chunk_ms: float) -> None:
@@ -68,23 +77,33 @@ class WatchedAttempt:
         for at_ms, into_ms in self.sound.audible[:1] if self.sound and not self.heard_audible else ():
             if at_ms <= now_ms:
                 self.heard_audible = True
-                self.mark(at_ms, Kind.AUDIBLE, silence_ms=into_ms)
+                self.recorder.write(Audible(at_ms=at_ms, silence_ms=into_ms))
 
     def close(self, at_ms: float, cut: bool) -> None:
         if cut:
-            self.mark(at_ms, Kind.CANCEL)
+            self.recorder.write(Cancel(at_ms=at_ms))
         for work in self._all_work:
-            end_ms, status = (at_ms, "cancelled") if work.end_ms is None else (work.end_ms, "ok")
-            self.mark(end_ms, work.end_kind, status=status, **work.data | {"text": work.data["text"].strip()})
+            end = (
+                work.end_kind(at_ms=at_ms, status="cancelled")
+                if work.end_ms is None
+                else work.end_kind(at_ms=work.end_ms, status="ok")
+            )
+            self.recorder.end(end.replace(**work.data | {"text": work.data["text"].strip()}), work.operation)
         if sound := self.sound:
             self.note_audible(math.inf)
             self._mark_filler(sound, cut)
             last_ms = sound.audible[-1][0] + WINDOW_MS if sound.audible else None
-            details = {"last_audible_ms": last_ms, "underrun_ms": round(sound.underrun_ms, 2)}
             end_ms = max(at_ms, last_ms or 0) if cut else sound.end_ms
-            self.mark(end_ms, Kind.SOUND_END, status="cancelled" if cut else "ok", **details)
-        status = "interrupted" if cut else "played" if self._all_work else "empty"
-        self.mark(at_ms, Kind.DONE, status="failed" if self.error else status, error=self.error)
+            self.recorder.write(
+                SoundEnd(
+                    at_ms=end_ms,
+                    status="cancelled" if cut else "ok",
+                    last_audible_ms=last_ms,
+                    underrun_ms=round(sound.underrun_ms, 2),
+                )
+            )
+        status: AttemptStatus = "interrupted" if cut else "played" if self._all_work else "empty"
+        self.recorder.write(Done(at_ms=at_ms, status="failed" if self.error else status, error=self.error))
 
     def _mark_filler(self, sound: ReplyAudio, cut: bool) -> None:
         """What is said before a tool's result is a filler, if an answer follows or was on its way."""
@@ -92,7 +111,7 @@ class WatchedAttempt:
             cut and self.answer_from_ms is None and self.tools and (self.follows_tool or self.busy(math.inf))
         )
         if self.answer_from_ms or unanswered:
-            self.mark(sound.start_ms, Kind.FILLER)
+            self.recorder.write(FillerStart(at_ms=sound.start_ms))
             from_ms = self.answer_from_ms or math.inf
             if answer_ms := next((at_ms for at_ms, into_ms in sound.audible if into_ms >= from_ms), None):
-                self.mark(answer_ms, Kind.ANSWER)
+                self.recorder.write(AnswerStart(at_ms=answer_ms))

@@ -20,7 +20,7 @@ from turnscope.core import secrets
 from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_audio
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.detection.caller_turn_detector import CallerTurnDetector
-from turnscope.instrumentation.marks.kinds import Kind, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.instrumentation.telemetry.export import resource_attributes
@@ -109,7 +109,7 @@ class Recorder:
         try:
             if call := self._call:
                 call.stereo.finish()
-                call.listener.mark(Mark(call.stereo.length_ms, Kind.CALL_END))
+                call.listener.mark(CallEnd(at_ms=call.stereo.length_ms))
                 run = call.writer.finish()
         finally:
             deadline = time.monotonic() + _EXPORT_S

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMUsageMetricsData, STTUsageMetricsData
@@ -11,7 +12,28 @@ from pipecat.services.ai_service import AIService
 from pipecat.transports.base_output import BaseOutputTransport
 
 from turnscope.core.secrets import brief
-from turnscope.instrumentation.marks.kinds import Kind, Mark, MarkSink
+from turnscope.instrumentation.marks.kinds import (
+    LlmEnd,
+    LlmStart,
+    LlmText,
+    LlmToken,
+    MarkSink,
+    ModelAudio,
+    ModelEnd,
+    ModelStart,
+    OperationEnd,
+    OperationStart,
+    PartialTranscript,
+    Release,
+    Silence,
+    SpeechStart,
+    SttEnd,
+    ToolEnd,
+    ToolStart,
+    TtsAudio,
+    TtsEnd,
+    TtsStart,
+)
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.attempt import WatchedAttempt, WatchedOperation
 from turnscope.watch.speaker import REPORTING_MS
@@ -19,6 +41,11 @@ from turnscope.watch.speaker import REPORTING_MS
 # A reply is over after this long with nothing running. One that has yet to sound is given longer.
 _IDLE_MS, _GIVE_UP_MS = 1000, 15_000
 _CHUNK_MS = 40.0
+_OPERATIONS: dict[str, tuple[type[OperationStart], type[OperationEnd]]] = {
+    "llm": (LlmStart, LlmEnd),
+    "tts": (TtsStart, TtsEnd),
+    "model": (ModelStart, ModelEnd),
+}
 # Audio that was on its way to the transport can still sound this long after an interruption.
 _STRAGGLE_MS = 200
 
@@ -80,18 +107,18 @@ class Tracker:
             return True
         if isinstance(frame, frames.VADUserStartedSpeakingFrame):
             self._last_vad = type(frame)
-            self._sink(Mark(at_ms, Kind.SPEECH))
+            self._sink(SpeechStart(at_ms=at_ms))
         elif isinstance(frame, frames.UserStartedSpeakingFrame) and not self._last_vad:
-            self._sink(Mark(at_ms, Kind.SPEECH))
+            self._sink(SpeechStart(at_ms=at_ms))
         elif isinstance(frame, frames.VADUserStoppedSpeakingFrame):
             self._last_vad = type(frame)
             self._drop_pending(at_ms, cut=True)
             self._hear_silence(at_ms)
         elif isinstance(frame, frames.InterimTranscriptionFrame):
-            self._sink(Mark(at_ms, Kind.PARTIAL, data={"text": frame.text}))
+            self._sink(PartialTranscript(at_ms=at_ms, text=frame.text))
         elif isinstance(frame, frames.TranscriptionFrame):
             if self._speech_to_speech and self._reply and not self._pending:
-                self._reply.mark(at_ms, Kind.STT_END, status="ok", text=frame.text.strip())
+                self._reply.recorder.write(SttEnd(at_ms=at_ms, status="ok", text=frame.text.strip()))
             else:
                 self._words, self._words_ms = [*self._words, frame.text.strip()], at_ms
         elif isinstance(frame, frames.UserStoppedSpeakingFrame):
@@ -103,7 +130,7 @@ class Tracker:
     def _hear_silence(self, at_ms: float) -> WatchedAttempt:
         pending = self._pending = WatchedAttempt(next(self._numbers), self._sink, at_ms)
         pending.silence_ms = at_ms
-        pending.mark(at_ms, Kind.SILENCE, utterance=pending.number)
+        pending.recorder.write(Silence(at_ms=at_ms, utterance=pending.number))
         return pending
 
     def _release(self, at_ms: float) -> None:
@@ -115,23 +142,25 @@ class Tracker:
         elif attempt is None:
             attempt = self._pending = WatchedAttempt(next(self._numbers), self._sink, at_ms)
         attempt.released, attempt.active_ms = True, at_ms
-        attempt.mark(at_ms, Kind.RELEASE)
+        attempt.recorder.write(Release(at_ms=at_ms))
         if self._speech_to_speech:
-            self._start(at_ms, "model", Kind.MODEL_START, Kind.MODEL_END)
+            self._start(at_ms, "model")
 
     def _end_transcript(self, attempt: WatchedAttempt, at_ms: float) -> None:
         words, self._words = self._words, []
-        used, self._streamed_s = {"streamed_s": round(self._streamed_s, 3)} if self._streamed_s else {}, 0.0
+        used: dict[str, Any] = {"streamed_s": round(self._streamed_s, 3)} if self._streamed_s else {}
+        self._streamed_s = 0.0
         if words:
-            attempt.mark(
-                max(self._words_ms, attempt.silence_ms or 0),
-                Kind.STT_END,
-                status="ok",
-                text=" ".join(words),
-                **used,
+            attempt.recorder.write(
+                SttEnd(
+                    at_ms=max(self._words_ms, attempt.silence_ms or 0),
+                    status="ok",
+                    text=" ".join(words),
+                    **used,
+                )
             )
         elif attempt.silence_ms is not None and not self._speech_to_speech:
-            attempt.mark(at_ms, Kind.STT_END, status="cancelled", text=None, **used)
+            attempt.recorder.write(SttEnd(at_ms=at_ms, status="cancelled", text=None, **used))
 
     def _drop_pending(self, at_ms: float, cut: bool) -> None:
         pending, self._pending = self._pending, None
@@ -152,25 +181,23 @@ class Tracker:
         reply.active_ms = at_ms
         return reply
 
-    def _start(self, at_ms: float, service: str, start: Kind, end: Kind) -> WatchedOperation:
+    def _start(self, at_ms: float, service: str) -> WatchedOperation:
         reply = self._replying(at_ms, answers=service != "tts")
         if work := reply.running(service):
             return work
-        reply.mark(at_ms, start, **{"chunk": len(reply.work[service])} if service == "tts" else {})
-        reply.work[service].append(work := WatchedOperation(end))
+        start, end = _OPERATIONS[service]
+        mark = TtsStart(at_ms=at_ms, chunk=len(reply.work["tts"])) if service == "tts" else start(at_ms=at_ms)
+        reply.work[service].append(work := WatchedOperation(end, reply.recorder.start(mark)))
         if service != "tts":
             reply.awaits_model = False
         return work
 
     def _think(self, at_ms: float, frame: frames.Frame) -> bool:
         service = "model" if self._speech_to_speech else "llm"
-        kinds = (
-            (Kind.MODEL_START, Kind.MODEL_END) if self._speech_to_speech else (Kind.LLM_START, Kind.LLM_END)
-        )
         reply = self._reply
         work = reply.running(service) if reply else None
         if isinstance(frame, frames.LLMFullResponseStartFrame):
-            self._start(at_ms, service, *kinds)
+            self._start(at_ms, service)
         elif isinstance(frame, frames.LLMTextFrame | frames.LLMThoughtTextFrame):
             if reply and work:
                 self._token(at_ms, reply, work, frame.text if isinstance(frame, frames.LLMTextFrame) else "")
@@ -179,10 +206,10 @@ class Tracker:
                 work.end_ms = reply.active_ms = at_ms
         elif isinstance(frame, frames.FunctionCallInProgressFrame):
             reply = self._replying(at_ms)
+            operation = reply.recorder.start(ToolStart(at_ms=at_ms, text=frame.function_name))
             reply.tools[frame.tool_call_id] = WatchedOperation(
-                Kind.TOOL_END, data={"text": frame.function_name}
+                ToolEnd, operation, data={"text": frame.function_name}
             )
-            reply.mark(at_ms, Kind.TOOL_START, text=frame.function_name)
         elif isinstance(frame, frames.FunctionCallResultFrame):
             if reply and (tool := reply.tools.get(frame.tool_call_id)):
                 tool.end_ms = reply.active_ms = at_ms
@@ -201,15 +228,15 @@ class Tracker:
         if self._speech_to_speech:
             return
         if work.data["chunks"] == 1:
-            reply.mark(at_ms, Kind.LLM_TOKEN)
+            reply.recorder.write(LlmToken(at_ms=at_ms))
         if not work.has_output and any(map(str.isalnum, text)):
             work.has_output = True
-            reply.mark(at_ms, Kind.LLM_TEXT)
+            reply.recorder.write(LlmText(at_ms=at_ms))
 
     def _speak(self, at_ms: float, push: FramePushed) -> None:
         frame, reply = push.frame, self._reply
         if isinstance(frame, frames.TTSStartedFrame) and not self._speech_to_speech:
-            self._start(at_ms, "tts", Kind.TTS_START, Kind.TTS_END)
+            self._start(at_ms, "tts")
         elif reply is None:
             return
         elif isinstance(frame, frames.TTSTextFrame) and reply.work["tts"]:
@@ -220,11 +247,11 @@ class Tracker:
                 work.end_ms = reply.active_ms = at_ms
         elif isinstance(frame, frames.TTSAudioRawFrame) and (reply.voice or push.source) is push.source:
             reply.voice, reply.active_ms, reply.error = push.source, at_ms, None
-            service, kind = ("model", Kind.MODEL_AUDIO) if self._speech_to_speech else ("tts", Kind.TTS_AUDIO)
+            service, kind = ("model", ModelAudio) if self._speech_to_speech else ("tts", TtsAudio)
             work = reply.running(service)
             if (work and not work.has_output) or not reply.fed_ms:
                 reply.first_fed_ms = reply.first_fed_ms or at_ms
-                reply.mark(at_ms, kind, chunk=max(len(reply.work["tts"]) - 1, 0))
+                reply.recorder.write(kind(at_ms=at_ms, chunk=max(len(reply.work["tts"]) - 1, 0)))
                 if reply.follows_tool and not reply.awaits_model and reply.answer_from_ms is None:
                     reply.answer_from_ms = reply.fed_ms
             if work:

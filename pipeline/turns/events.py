@@ -1,0 +1,95 @@
+"""What the turn machine is told."""
+
+from dataclasses import dataclass
+
+from turnscope.pipeline.providers.interfaces import Transcript
+
+
+@dataclass(frozen=True)
+class Playback:
+    """How far the current reply has played, at the moment of an event."""
+
+    heard_text: str = ""
+    # Since its first audible sample; None before that.
+    sounded_ms: float | None = None
+    queued_ms: float = 0.0
+    # What the caller will have heard at its end; None until all of it is synthesized.
+    whole_text: str | None = None
+
+
+@dataclass(frozen=True)
+class AudioPassed:
+    duration_ms: float
+    playback: Playback
+
+
+@dataclass(frozen=True)
+class SpeechStarted:
+    playback: Playback
+
+
+@dataclass(frozen=True)
+class SilenceHinted:
+    """The first sign that the caller may have stopped."""
+
+
+@dataclass(frozen=True)
+class SpeechResumed:
+    """The hint was only a gap between words."""
+
+
+@dataclass(frozen=True)
+class SpeechStopped:
+    pass
+
+
+@dataclass(frozen=True)
+class PartialArrived:
+    text: str
+
+
+@dataclass(frozen=True)
+class TranscriptArrived:
+    attempt: int | None
+    # None if STT failed.
+    transcript: Transcript | None
+    playback: Playback
+
+
+@dataclass(frozen=True)
+class EndingJudged:
+    """The answer to `JudgeEnding`: how likely it is that the turn is over."""
+
+    attempt: int
+    completeness: float
+
+
+@dataclass(frozen=True)
+class TimePassed:
+    """The machine's `deadline_ms` has come."""
+
+
+@dataclass(frozen=True)
+class ReplyEnded:
+    attempt: int | None
+    heard_text: str
+
+
+@dataclass(frozen=True)
+class ContextReset:
+    pass
+
+
+Event = (
+    AudioPassed
+    | SpeechStarted
+    | SilenceHinted
+    | SpeechResumed
+    | SpeechStopped
+    | PartialArrived
+    | TranscriptArrived
+    | EndingJudged
+    | TimePassed
+    | ReplyEnded
+    | ContextReset
+)

@@ -1,0 +1,279 @@
+"""Who has the floor: when to answer, when to give way, and what the conversation remembers.
+
+The machine reads no clock and does no I/O. docs/architecture.md draws its states.
+"""
+
+import copy
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import assert_never
+
+from turnscope.instrumentation.marks.kinds import AttemptStatus
+from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.settings import AgentSettings
+from turnscope.pipeline.turns import actions, events
+from turnscope.pipeline.turns.actions import Action
+from turnscope.pipeline.turns.backchannels import is_backchannel
+from turnscope.pipeline.turns.end_of_turn import TurnDecision, judge_sound, judge_words
+from turnscope.pipeline.turns.events import Playback
+from turnscope.pipeline.turns.history import History
+
+# "Yes" over the last words of a question is its answer, not a backchannel.
+_LAST_WORDS_MS = 400
+# Speech rejoins the last question if it resumes this soon, and the reply has sounded for less than this.
+_REJOIN_PAUSE_MS, _REJOIN_SOUNDED_MS = 1500, 500
+
+
+@dataclass(frozen=True)
+class _Utterance:
+    number: int
+    request_id: str
+    # It continues the question that the playing reply answered too soon.
+    rejoins: bool = False
+
+
+@dataclass
+class _AttemptState:
+    number: int
+    utterance: _Utterance
+    # When the silence began. None while there has only been a hint of one.
+    silent_since_ms: float | None = None
+    # None until STT has answered.
+    text: str | None = None
+    failed: bool = False
+    backchannel: bool = False
+    decision: TurnDecision | None = None
+    asked: bool = False
+    filled: bool = False
+    read_ahead: bool = False
+
+    @property
+    def ids(self) -> tuple[int, str]:
+        return self.number, self.utterance.request_id
+
+
+class TurnMachine:
+    """Takes each event with its time, and gives the actions that follow from it.
+
+    Each silence opens an attempt. It is `_pending` until the turn is decided, and then it is the `_reply`.
+    """
+
+    def __init__(self, settings: AgentSettings, new_request_id: Callable[[], str]) -> None:
+        self._settings = settings
+        self._new_request_id = new_request_id
+        self._history = History(settings.llm.system_prompt, settings.llm.history_turns)
+        self._attempts = 0
+        self._utterance = _Utterance(0, "")
+        self._pending: _AttemptState | None = None
+        self._reply: _AttemptState | None = None
+        self._paused = self._voiced = False
+        # These count the caller's audio, and so do not depend on when it was delivered.
+        self._audio_ms = self._talked_ms = self._speech_start_ms = self._speech_end_ms = 0.0
+
+    @property
+    def reply(self) -> int | None:
+        """The attempt whose `Playback` events must carry."""
+        return self._reply.number if self._reply else None
+
+    @property
+    def deadline_ms(self) -> float | None:
+        """When it next needs a `TimePassed`."""
+        attempt = self._pending or self._reply
+        if attempt is None or attempt.silent_since_ms is None:
+            return None
+        if attempt is self._reply:
+            wait_ms = None if attempt.filled else self._settings.filler.after_ms
+        elif attempt.backchannel:
+            # "Yes" is often only the first word of an interruption, so the reply waits for more.
+            wait_ms = self._settings.barge_in.resume_ms
+        else:
+            wait_ms = attempt.decision.silence_ms if attempt.decision else None
+        return None if wait_ms is None else attempt.silent_since_ms + wait_ms
+
+    def handle(self, event: events.Event, now_ms: float) -> list[Action]:
+        wanted = list(self._react(event, now_ms))
+        while (deadline_ms := self.deadline_ms) is not None and deadline_ms <= now_ms:
+            wanted += self._on_deadline()
+        return wanted
+
+    def _react(self, event: events.Event, now_ms: float) -> Iterator[Action]:
+        match event:
+            case events.AudioPassed():
+                yield from self._on_audio(event.duration_ms, event.playback)
+            case events.SpeechStarted():
+                yield from self._on_speech(event.playback)
+            case events.SilenceHinted():
+                self._voiced = False
+                # Half of "mm-hm" can be mistaken for a word, so a sound over the agent is heard out.
+                if not self._paused:
+                    yield from self._open_attempt()
+            case events.SpeechResumed():
+                self._voiced = True
+                yield from self._withdraw()
+            case events.SpeechStopped():
+                yield from self._on_silence(now_ms)
+            case events.PartialArrived():
+                if not self._reply:
+                    yield from self._read_ahead(event.text)
+            case events.TranscriptArrived():
+                if self._pending and self._pending.number == event.attempt:
+                    yield from self._on_transcript(self._pending, event.transcript, event.playback)
+            case events.EndingJudged():
+                if self._pending and self._pending.number == event.attempt:
+                    self._pending.decision = judge_sound(event.completeness, self._settings.turn)
+            case events.ReplyEnded():
+                if self._reply and self._reply.number == event.attempt:
+                    yield from self._on_reply_end(self._reply, event.heard_text)
+            case events.ContextReset():
+                self._history.clear()
+                yield from self._read_ahead()
+            case events.TimePassed():
+                pass
+            case _:
+                assert_never(event)
+
+    def _on_audio(self, duration_ms: float, playback: Playback) -> Iterator[Action]:
+        if not self._audio_ms and (greeting := self._settings.greeting.text):
+            self._utterance = _Utterance(0, self._new_request_id())
+            self._reply = self._new_attempt()
+            yield actions.PlayPrepared(*self._reply.ids, greeting, filler=False)
+        self._audio_ms += duration_ms
+        if self._voiced:
+            self._talked_ms += duration_ms
+        if self._paused and self._talked_ms >= self._settings.barge_in.commit_ms:
+            yield from self._interrupt(playback)
+        elif self._reply and not self._reply.read_ahead:
+            yield from self._read_past(self._reply, playback)
+
+    def _read_past(self, reply: _AttemptState, playback: Playback) -> Iterator[Action]:
+        """Lets the LLM read the history that will follow, since the cores idle while a whole reply plays."""
+        if playback.whole_text and (playback.sounded_ms or 0) >= _REJOIN_SOUNDED_MS:
+            reply.read_ahead = True
+            history = copy.deepcopy(self._history)
+            history.add(reply.text or "", playback.whole_text)
+            yield actions.ReadAhead(history.messages(""))
+
+    def _on_speech(self, playback: Playback) -> Iterator[Action]:
+        onset_ms = self._audio_ms - self._settings.vad.start_ms
+        self._voiced = True
+        if self._reply and playback.sounded_ms is None:
+            # Nothing has been heard yet, so the decision can be taken back.
+            self._pending, self._reply = self._reply, None
+        if self._pending:
+            yield from self._withdraw()
+        else:
+            rejoins = (
+                self._settings.turn.rejoin
+                and playback.sounded_ms is not None
+                and playback.sounded_ms < _REJOIN_SOUNDED_MS
+                and onset_ms - self._speech_end_ms < _REJOIN_PAUSE_MS
+            )
+            request_id = (
+                self._reply.utterance.request_id if self._reply and rejoins else self._new_request_id()
+            )
+            self._utterance = _Utterance(self._utterance.number + 1, request_id, rejoins)
+            self._speech_start_ms, self._talked_ms = onset_ms, self._settings.vad.start_ms
+        yield actions.Listen(self._utterance.number, self._utterance.request_id)
+        if self._reply and not self._settings.barge_in.pause:
+            yield from self._interrupt(playback)
+        elif self._reply and not self._paused:
+            self._paused = True
+            yield actions.PauseReply(*self._reply.ids)
+
+    def _on_silence(self, now_ms: float) -> Iterator[Action]:
+        self._voiced = False
+        self._speech_end_ms = self._audio_ms - self._settings.vad.stop_ms
+        attempt = self._pending or (yield from self._open_attempt())
+        attempt.silent_since_ms = now_ms - self._settings.vad.stop_ms
+        yield from self._judge(attempt)
+
+    def _on_transcript(
+        self, attempt: _AttemptState, transcript: Transcript | None, playback: Playback
+    ) -> Iterator[Action]:
+        attempt.text, attempt.failed = transcript.text if transcript else "", transcript is None
+        if self._paused and self._reply:
+            answers = attempt.text and playback.whole_text is not None and playback.queued_ms < _LAST_WORDS_MS
+            # With no transcript it may have been anything, and talking over the caller is the worse mistake.
+            if (
+                transcript
+                and is_backchannel(transcript, self._settings.barge_in.backchannels)
+                and not answers
+            ):
+                attempt.backchannel = True
+                return
+            yield from self._interrupt(playback)
+        if self._settings.turn.speculate:
+            yield from self._ask(attempt)
+        yield from self._judge(attempt)
+
+    def _judge(self, attempt: _AttemptState) -> Iterator[Action]:
+        """Chooses how long to wait, once there is both a silence and a transcript."""
+        if attempt.text is None or attempt.silent_since_ms is None:
+            return
+        turn = self._settings.turn
+        attempt.decision = judge_words(attempt.text, turn, self._settings.stt.language in ("en", "auto"))
+        if attempt.decision is None and turn.provider == "smart" and attempt.text:
+            spoken_ms = self._speech_end_ms + self._settings.vad.stop_ms - self._speech_start_ms
+            yield actions.JudgeEnding(*attempt.ids, spoken_ms)
+        elif attempt.decision is None:
+            attempt.decision = TurnDecision(turn.silence_ms, "silence")
+
+    def _on_deadline(self) -> Iterator[Action]:
+        attempt, self._pending = self._pending, None
+        if attempt and attempt.backchannel:
+            self._paused = False
+            if self._reply:
+                yield actions.ResumeReply(*self._reply.ids)
+            yield actions.EndAttempt(*attempt.ids, "backchannel")
+        elif attempt and attempt.text and attempt.decision:
+            self._reply = attempt
+            yield actions.ReleaseReply(*attempt.ids, attempt.decision.reason)
+            yield from self._ask(attempt)
+        elif attempt:
+            yield actions.EndAttempt(*attempt.ids, "failed" if attempt.failed else "empty")
+        elif self._reply:
+            self._reply.filled = True
+            yield actions.PlayPrepared(*self._reply.ids, self._settings.filler.text, filler=True)
+
+    def _on_reply_end(self, reply: _AttemptState, heard_text: str) -> Iterator[Action]:
+        self._reply, self._paused = None, False
+        self._history.add(reply.text or "", heard_text)
+        yield actions.EndAttempt(*reply.ids, "played")
+        yield from self._read_ahead()
+
+    def _new_attempt(self) -> _AttemptState:
+        self._attempts += 1
+        return _AttemptState(self._attempts, self._utterance)
+
+    def _open_attempt(self) -> Generator[Action, None, _AttemptState]:
+        attempt = self._pending = self._new_attempt()
+        yield actions.Transcribe(
+            *attempt.ids, attempt.utterance.number, self._settings.turn.speculate, self._paused
+        )
+        return attempt
+
+    def _ask(self, attempt: _AttemptState) -> Iterator[Action]:
+        if attempt.text and not attempt.asked:
+            attempt.asked = True
+            yield actions.Ask(*attempt.ids, self._history.messages(attempt.text))
+
+    def _read_ahead(self, partial: str = "") -> Iterator[Action]:
+        if not (self._pending and self._pending.asked):
+            yield actions.ReadAhead(self._history.messages(partial))
+
+    def _withdraw(self) -> Iterator[Action]:
+        """Drops the pending attempt, as the caller went on. The next one hears the whole utterance."""
+        attempt, self._pending = self._pending, None
+        if attempt:
+            yield from _cancel(attempt, "withdrawn")
+
+    def _interrupt(self, playback: Playback) -> Iterator[Action]:
+        reply, self._reply, self._paused = self._reply, None, False
+        if reply:
+            self._history.add(reply.text or "", "" if self._utterance.rejoins else playback.heard_text)
+            yield from _cancel(reply, "interrupted")
+            yield from self._read_ahead()
+
+
+def _cancel(attempt: _AttemptState, status: AttemptStatus) -> list[Action]:
+    return [actions.CancelAttempt(*attempt.ids), actions.EndAttempt(*attempt.ids, status)]

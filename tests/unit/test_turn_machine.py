@@ -1,0 +1,232 @@
+"""The turn machine with a real playout, under callers and services that act in any order."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from turnscope.config.loading import load_settings
+from turnscope.instrumentation.marks.kinds import SoundEnd
+from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.turns import actions, events
+from turnscope.pipeline.turns.machine import TurnMachine
+
+WORDS, WORD_MS, FADE_MS = 6, 200, 10
+VAD = {
+    "quiet": [("talking", events.SpeechStarted)],
+    "talking": [("hinted", events.SilenceHinted), ("quiet", events.SpeechStopped)],
+    "hinted": [("talking", events.SpeechResumed), ("quiet", events.SpeechStopped)],
+}
+
+
+class World:
+    """Does what the processors would. Each word of each reply has a sample value of its own."""
+
+    def __init__(self, *overrides):
+        ids = map(str, itertools.count())
+        self.machine = TurnMachine(load_settings("local", None, overrides), ids.__next__)
+        self.playout, self.now_ms, self.vad = Playout(), 0, "quiet"
+        self.log, self.transcribing, self.judging, self.speaking = [], [], [], {}
+        # When each word sounded, by its sample value, and the words that had when each request was made.
+        self.sounded, self.requests = [], []
+
+    @property
+    def playback(self):
+        return self.playout.playback(self.machine.reply) if self.machine.reply else events.Playback()
+
+    def done(self, kind):
+        return [(at_ms, action) for at_ms, action in self.log if isinstance(action, kind)]
+
+    def tell(self, event):
+        for action in self.machine.handle(event, self.now_ms):
+            self.log.append((self.now_ms, action))
+            self.perform(action)
+
+    def perform(self, action):
+        if isinstance(action, actions.Transcribe):
+            self.transcribing.append(action.attempt)
+        elif isinstance(action, actions.JudgeEnding):
+            self.judging.append(action.attempt)
+        elif isinstance(action, actions.Ask):
+            self.playout.open(action.attempt, None)
+            self.speaking[action.attempt] = 0
+            self.requests.append((action.messages, {value for _, value in self.sounded}))
+        elif isinstance(action, actions.ReleaseReply):
+            self.playout.open(action.attempt, None)
+            self.playout.update(action.attempt, released=True)
+        elif isinstance(action, actions.PauseReply | actions.ResumeReply):
+            self.playout.update(action.attempt, paused=isinstance(action, actions.PauseReply))
+        elif isinstance(action, actions.CancelAttempt):
+            self.playout.update(action.attempt, cancelled=True)
+
+    def voice(self, choice=-1):
+        self.vad, kind = VAD[self.vad][choice % len(VAD[self.vad])]
+        self.tell(kind(self.playback) if kind is events.SpeechStarted else kind())
+
+    def transcribe(self, text):
+        """Late answers come too, for attempts that have been cancelled."""
+        if self.transcribing:
+            transcript = None if text is None else Transcript(text)
+            self.tell(events.TranscriptArrived(self.transcribing.pop(0), transcript, self.playback))
+
+    def judge(self, completeness):
+        if self.judging:
+            self.tell(events.EndingJudged(self.judging.pop(0), completeness))
+
+    def synthesize(self, words):
+        for attempt, made in self.speaking.items():
+            for word in range(made, min(made + words, WORDS)):
+                value = 8000 + attempt * 10 + word
+                self.playout.begin_piece(attempt, f" {value}")
+                self.playout.add(attempt, np.full(WORD_MS * 16, value, np.int16).tobytes())
+                self.playout.end_piece(attempt)
+            self.speaking[attempt] = made + words
+            self.playout.update(attempt, complete=made + words >= WORDS)
+
+    def wait(self, ms):
+        for _ in range(ms // 20):
+            for _ in range(4):
+                pcm = self.playout.pull(self.now_ms)
+                # A fade's samples have other values, and are no word's.
+                if pcm is not None and pcm[0] == pcm[-1]:
+                    self.sounded.append((self.now_ms, int(pcm[0])))
+                self.now_ms += 5
+            for mark in self.playout.take_marks():
+                if isinstance(mark, SoundEnd):
+                    self.tell(events.ReplyEnded(mark.attempt, mark.text))
+            self.tell(events.AudioPassed(20, self.playback))
+
+    def say(self, text, ms=300):
+        self.voice()
+        self.wait(ms)
+        self.voice()
+        self.transcribe(text)
+
+    def settle(self):
+        if self.vad != "quiet":
+            self.voice()
+        while self.transcribing:
+            self.transcribe("That is all.")
+        while self.judging:
+            self.judge(1)
+        for _ in range(2):
+            self.synthesize(WORDS)
+            self.wait(2000)
+
+
+TEXTS = st.sampled_from(["What time is it?", "I would like a", "A table, please.", "mm-hm", "Yes.", "", None])
+STEPS = st.one_of(
+    st.tuples(st.just(World.voice), st.integers(0, 1)),
+    st.tuples(st.just(World.transcribe), TEXTS),
+    st.tuples(st.just(World.judge), st.sampled_from([0, 1])),
+    st.tuples(st.just(World.synthesize), st.integers(1, WORDS)),
+    st.tuples(st.just(World.wait), st.sampled_from([20, 100, 300, 700, 1300])),
+)
+# Whole exchanges are mixed in, so that chance often gets as far as a reply that is playing.
+EXCHANGE = [
+    (World.voice, -1),
+    (World.voice, -1),
+    (World.transcribe, "Why?"),
+    (World.wait, 100),
+    (World.synthesize, 3),
+    (World.wait, 300),
+]
+SWITCHES = [
+    "turn.speculate=false",
+    "turn.rejoin=false",
+    "barge_in.pause=false",
+    "turn.provider=smart",
+    "filler.after_ms=900",
+]
+
+
+@settings(max_examples=150)
+@given(
+    st.sets(st.sampled_from(SWITCHES)),
+    st.lists(st.lists(STEPS, max_size=6) | st.just(EXCHANGE), min_size=4, max_size=14),
+)
+def test_what_is_always_true(switches, steps):
+    world = World(*switches)
+    for step, argument in itertools.chain(*steps):
+        step(world, argument)
+    world.settle()
+
+    opened = Counter(action.attempt for _, action in world.done(actions.Transcribe))
+    assert Counter(action.attempt for _, action in world.done(actions.EndAttempt)) == opened
+    assert set(opened.values()) <= {1}
+    ended = set()
+    for _, action in world.done(actions.AttemptAction):
+        assert action.attempt not in ended
+        if isinstance(action, actions.EndAttempt):
+            ended.add(action.attempt)
+    assert world.machine.deadline_ms is None
+
+    released = {action.attempt: at_ms for at_ms, action in world.done(actions.ReleaseReply)}
+    cancelled = {action.attempt: at_ms for at_ms, action in world.done(actions.CancelAttempt)}
+    for at_ms, value in world.sounded:
+        attempt = (value - 8000) // 10
+        assert released[attempt] <= at_ms < cancelled.get(attempt, np.inf) + FADE_MS
+
+    for messages, heard in world.requests:
+        said = [word for one in messages if one["role"] == "assistant" for word in one["content"].split()]
+        assert set(map(int, said)) <= heard
+        assert [one["role"] for one in messages[1:]] == ["user", "assistant"] * (len(messages) // 2 - 1) + [
+            "user"
+        ]
+
+
+def replying(*overrides):
+    world = World(*overrides)
+    world.say("Tell me more.")
+    world.synthesize(WORDS)
+    world.wait(800)
+    return world
+
+
+def statuses(world):
+    return [(action.attempt, action.status) for _, action in world.done(actions.EndAttempt)]
+
+
+def test_the_wait_counts_from_the_start_of_the_silence():
+    world = World("turn.silence_ms=700", "vad.stop_ms=200")
+    world.say("Tell me more.", ms=1000)
+    assert world.machine.deadline_ms == 1500
+    world.wait(600)
+    assert [at_ms for at_ms, _ in world.done(actions.ReleaseReply)] == [1500]
+
+
+def test_a_backchannel_pauses_the_reply_which_then_plays_whole():
+    world = replying()
+    world.say("mm-hm")
+    world.settle()
+    assert statuses(world) == [(2, "backchannel"), (1, "played")]
+    assert len({value for _, value in world.sounded}) == WORDS
+
+
+def test_an_interruption_leaves_just_the_heard_words_in_the_context():
+    world = replying()
+    world.say("Stop, please.")
+    assert [one["content"] for one in world.requests[-1][0][1:]] == [
+        "Tell me more.",
+        "8010 8011 8012",
+        "Stop, please.",
+    ]
+
+
+def test_a_failed_transcript_over_a_reply_stops_the_reply():
+    world = replying()
+    world.say(None)
+    world.settle()
+    assert statuses(world) == [(1, "interrupted"), (2, "failed")]
+
+
+def test_speech_just_as_a_reply_ends_does_not_take_that_reply_for_unheard():
+    world = replying()
+    for at_ms in range(0, 1000, 5):
+        world.playout.pull(world.now_ms + at_ms)
+    world.voice()
+    world.wait(20)
+    assert statuses(world) == [(1, "played")]
