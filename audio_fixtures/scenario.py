@@ -73,7 +73,7 @@ def read_scenario(path: Path) -> list[Entry]:
 
 
 def gather_entries(path: Path) -> Sequence[Entry]:
-    """From an audio file, a folder of them, a scenario file or the name of a bundled conversation."""
+    """The entries of an audio file, a folder, a scenario file or a bundled conversation."""
     if not path.exists() and str(path) in BUNDLED:
         path = BUNDLED[str(path)]
     if not path.exists():

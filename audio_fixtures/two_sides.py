@@ -66,7 +66,7 @@ def _silence(count: int, size: int) -> Iterator[Audio]:
 
 
 def _zipped(*sides: Iterable[Audio]) -> Iterator[Audio]:
-    """The shorter side is padded with silence."""
+    """The sides as the channels of one stream. The shorter is padded with silence."""
     sources = [(block for block in side if len(block)) for side in sides]
     held = [np.zeros(0, np.float32) for _ in sides]
     while True:

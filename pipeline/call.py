@@ -114,7 +114,7 @@ async def _run(
 async def _carry_audio(
     transport: Transport, source: BaseInputTransport, health: HealthMonitor, stop: asyncio.Event
 ) -> bool:
-    """Returns whether it was the caller who ended the call."""
+    """Feeds the caller's audio to the pipeline, and says whether the caller ended the call."""
     async with aclosing(transport.frames()) as frames:
         async for frame in frames:
             sent_ms = transport.clock.now_ms()

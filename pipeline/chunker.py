@@ -68,5 +68,5 @@ class Chunker:
 
 
 def spoken_form(piece: str) -> str:
-    """Without the markup that a voice would read out, or that Piper would take for phonemes."""
+    """`piece` without the markup that a voice would read out, or Piper take for phonemes."""
     return _MARKUP.sub("", piece).strip()

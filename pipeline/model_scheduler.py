@@ -76,7 +76,7 @@ class ModelScheduler:
         threading.Thread(target=self._serve, name="turnscope-model", daemon=True).start()
 
     async def run(self, work: Callable[[], T], priority: Priority, cancel: CancelToken | None = None) -> T:
-        """With a `stop`, cancelling waits for the thread to let go, so that cancel times are true."""
+        """Runs `work` on the thread. With `cancel`, cancelling waits for it, so that its time is true."""
         loop = asyncio.get_running_loop()
         job = _ModelJob(priority, next(self._order), work, cancel or CancelToken(), loop.create_future())
         heapq.heappush(self._waiting, job)

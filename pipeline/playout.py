@@ -29,7 +29,6 @@ from turnscope.instrumentation.marks.kinds import (
     SoundStart,
 )
 from turnscope.instrumentation.marks.recorder import AttemptRecorder
-from turnscope.pipeline.turns.events import Playback
 
 # Two windows, 10 ms: long enough not to click.
 _FADE_STEP = 0.5
@@ -49,6 +48,18 @@ class HeardText:
     estimated: bool = False
     # How long the reply has played since its first audible sample; None before that.
     sounded_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Playback:
+    """How far a reply has played."""
+
+    heard_text: str = ""
+    # Since its first audible sample; None before that.
+    sounded_ms: float | None = None
+    queued_ms: float = 0.0
+    # What the caller will have heard at its end; None until all of it is synthesized.
+    whole_text: str | None = None
 
 
 @dataclass
@@ -234,7 +245,7 @@ class Playout:
                     self._end(reply, at_ms, "cancelled")
 
     def _live(self, attempt: int | None) -> _BufferedReply | None:
-        """Audio that arrives for a cancelled reply finds none, and so never plays."""
+        """The reply, unless it was cancelled. So audio that comes late never plays."""
         reply = self._replies.get(attempt)
         return reply if reply and not reply.cancelled else None
 

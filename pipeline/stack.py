@@ -94,7 +94,10 @@ async def open_stack(
 
 
 def _each_service(settings: AgentSettings) -> Iterator[tuple[str, AgentSettings, bool]]:
-    """A fallback comes with settings in which it has its primary's place."""
+    """Each service's name and settings, and whether it is a fallback.
+
+    A fallback comes with settings in which it has its primary's place.
+    """
     for name, service in settings.services.items():
         yield name, settings, False
         if service.backup:

@@ -33,7 +33,10 @@ _MIN_PEAK = 0.1
 
 
 class CallerTurnDetector:
-    """Slow, so it belongs on a thread. It does nothing between the caller's silence and the first audio."""
+    """Finds the caller's turns in their audio as the call goes.
+
+    Slow, so it belongs on a thread. It does nothing between the caller's silence and the first audio.
+    """
 
     def __init__(self, sink: MarkSink, look_every_ms: float = 500) -> None:
         self._look_every_ms = look_every_ms

@@ -38,7 +38,7 @@ def noise_floor(levels: Audio) -> float:
 
 
 def audible_stretches(levels: Audio) -> list[Segment]:
-    """`levels` are those of the 5 ms windows."""
+    """Where a channel is audible, from the `levels` of its 5 ms windows."""
     loud = levels > max(AUDIBLE_DBFS, noise_floor(levels) + OVER_FLOOR_DB)
     starts, ends = np.flatnonzero(np.diff(loud, prepend=False, append=False)).reshape(-1, 2).T
     held = ends - starts >= HELD_WINDOWS

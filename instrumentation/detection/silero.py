@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from importlib import metadata
 from typing import Any
 
 import numpy as np
 
+from turnscope.core import compat
 from turnscope.core.audio_format import Audio
 
 WINDOW = 512
@@ -35,15 +35,14 @@ def in_whole(blocks: Iterable[Audio], size: int) -> Iterator[Audio]:
 
 @functools.cache
 def load_silero() -> Any:
-    """faster-whisper's copy takes a batch. Its wrapper is slow to import, and keeps no state."""
+    """Loads Silero. A session of our own: faster-whisper's wrapper is slow to import, and keeps no state."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.inter_op_num_threads = options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 4
-    path = metadata.distribution("faster-whisper").locate_file("faster_whisper/assets/silero_vad_v6.onnx")
-    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(compat.batched_silero_path(), options, ["CPUExecutionProvider"])
 
 
 def probabilities(blocks: Iterable[Audio], gain: float = 1.0) -> Audio:
@@ -61,6 +60,6 @@ def probabilities(blocks: Iterable[Audio], gain: float = 1.0) -> Audio:
 
 
 def holds_speech(audio: Audio) -> bool:
-    """Generous: the question is only whether there is anything at all to transcribe."""
+    """Whether there is anything at all to transcribe. It errs towards yes."""
     gain = gain_for(float(np.abs(audio).max(initial=0)))
     return any(probabilities([audio], level).max(initial=0) >= 0.4 for level in (1.0, gain))

@@ -53,7 +53,10 @@ def group_turns(segments: Iterable[Segment], pause_ms: float = TURN_PAUSE_MS) ->
 
 
 def find_speech(read: Callable[[], Iterable[Audio]], min_peak: float = 0.0) -> list[Segment]:
-    """`read` gives the mono audio in blocks, at the call's rate. It is called twice."""
+    """The stretches of speech in a recording.
+
+    `read` gives the mono audio in blocks, at the call's rate. It is called twice.
+    """
     levels, peak = _band_levels(read())
     return refine(rough_segments(silero.probabilities(read(), silero.gain_for(max(peak, min_peak)))), levels)
 
@@ -90,7 +93,10 @@ def refine(rough: list[Segment], levels: Audio) -> list[Segment]:
 
 
 def _is_just_noise(levels: Audio, quiet: NDArray[np.bool_], start: int, end: int) -> bool:
-    """In loud noise Silero fires briefly on nothing. Even a short word is louder than what is around it."""
+    """Whether a brief segment is no louder than its surroundings.
+
+    In loud noise Silero fires briefly on nothing. Even a short word is louder than what is around it.
+    """
     around = slice(max(start - _NOISE_MS // _HOP_MS, 0), end + _NOISE_MS // _HOP_MS)
     noise = levels[around][quiet[around]]
     if not 0 < end - start < _BRIEF_MS // _HOP_MS or not len(noise):

@@ -19,7 +19,7 @@ _LEAD_IN_MS = 150.0
 
 @dataclass(frozen=True)
 class ReplySpan:
-    """From its first audible sample to its last; infinity while it is still playing."""
+    """A reply, from its first audible sample to its last, which is infinite while it plays."""
 
     start_ms: float
     end_ms: float = float("inf")

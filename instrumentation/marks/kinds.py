@@ -191,7 +191,7 @@ class TtsEnd(OperationEnd):
 
 
 class ToolStart(OperationStart):
-    """`text` is the tool's name."""
+    """A tool was called. `text` is its name."""
 
     kind = "tool_start"
     service = "tool"

@@ -20,7 +20,7 @@ from turnscope.instrumentation.marks.kinds import (
 
 
 def new_request_id() -> str:
-    """Random even in a seeded run: it is the trace ID, and two runs must not share traces."""
+    """A new ID. It is random even in a seeded run, as two runs must not share a trace."""
     return secrets.token_hex(16)
 
 
@@ -65,7 +65,7 @@ class AttemptRecorder:
         self._stamp(mark, operation=operation)
 
     def sounded(self, at_ms: float) -> None:
-        """For a reply that is known only by its audio, and so starts with its first audible sample."""
+        """Opens a reply that is known only by its audio, at its first audible sample."""
         self.start(SoundStart(at_ms=at_ms))
         self.write(Audible(at_ms=at_ms))
 

@@ -23,7 +23,7 @@ _PRICES = {
 def turn_usage(
     operations: Sequence[Operation], dropped: Collection[int], settings: StoredSettings
 ) -> Usage | None:
-    """`dropped` are the attempts that were given up before they sounded."""
+    """What a turn used, and its cost. `dropped` are the attempts that were given up before they sounded."""
     parts = [
         _priced(operation, name, amount, operation.attempt in dropped, settings)
         for operation in operations

@@ -54,7 +54,10 @@ class _Leg:
 
 
 def operations_of(attempt: Attempt, used: bool, now_ms: float) -> list[Operation]:
-    """Work that has no end mark, as in a killed run, counts as cancelled at `now_ms`."""
+    """An attempt's operations.
+
+    Work that has no end mark, as in a killed run, counts as cancelled at `now_ms`.
+    """
     release_ms = attempt.at(Release)
     return [
         Operation(

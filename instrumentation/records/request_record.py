@@ -118,7 +118,7 @@ class RequestRecord(LoadLevel):
         return self.ok and self.measured
 
     def to_json(self, kind: str) -> dict[str, Any]:
-        """Without the fields of the other kinds of probe."""
+        """The stored form, without the fields of the other kinds of probe."""
         return self.model_dump(
             mode="json", exclude=_OWN_FIELDS - {*KINDS[kind].figures, *KINDS[kind].details}
         )

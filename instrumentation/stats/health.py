@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from turnscope.instrumentation.marks.kinds import HealthSample, Mark, MarkSink
 from turnscope.instrumentation.records.turn_record import Record
+from turnscope.instrumentation.stats.percentiles import percentile
 
 MAX_PACING_LAG_MS = 10.0
 MAX_FRAME_AGE_MS = 40.0
@@ -69,7 +70,7 @@ class HealthTally:
             self._stalls += mark.stalls_ms
 
     def result(self) -> Health | None:
-        """None when no audio was paced."""
+        """The run's health, or None when no audio was paced."""
         lag, age = _p99(self._lags), _p99(self._ages)
         if lag is None or age is None:
             return None
@@ -90,14 +91,10 @@ class HealthTally:
 
 
 def _bucket(ms: float) -> str:
-    """Rounded up, so that the check never flatters."""
+    """The half millisecond above `ms`. Rounding up means that the check never flatters."""
     return f"{math.ceil(max(ms, 0) * 2) / 2:g}"
 
 
 def _p99(counts: Counter[str]) -> float | None:
-    remaining = counts.total() * 0.99
-    for bucket in sorted(counts, key=float):
-        remaining -= counts[bucket]
-        if remaining <= 0:
-            return float(bucket)
-    return None
+    values = [ms for bucket, count in counts.items() for ms in [float(bucket)] * count]
+    return round(percentile(values, 99), 2) if values else None

@@ -19,7 +19,7 @@ _Z = 1.96
 
 
 class Interval(Record):
-    """At 95%. The ends are None with too few samples."""
+    """An estimate with its 95% confidence interval, whose ends are None with too few samples."""
 
     estimate: float
     low: float | None = None
@@ -46,7 +46,7 @@ def median_interval(samples: Sequence[float]) -> Interval:
 
 
 def trimmed_mean(rows: Floats) -> Floats:
-    """Nearly as sharp as the mean, but one stalled turn cannot hide a change in the rest."""
+    """The mean less the extremes, so that one stalled turn cannot hide a change in the rest."""
     cut = int(rows.shape[1] * _TRIM)
     return np.asarray(np.sort(rows, axis=1)[:, cut : rows.shape[1] - cut].mean(axis=1))
 
@@ -57,7 +57,7 @@ def interval(samples: Sequence[float], statistic: Statistic) -> Interval:
 
 
 def difference(before: Sequence[float], after: Sequence[float], statistic: Statistic) -> Interval:
-    """For samples that are not paired. Paired ones take `interval` of their differences."""
+    """The change between samples that are not paired. Paired ones take `interval` of their gaps."""
     count = _resamples(max(len(before), len(after)))
     (old, olds), (new, news) = _bootstrap(before, statistic, 0, count), _bootstrap(after, statistic, 1, count)
     return _around(new - old, news - olds, min(len(before), len(after)))

@@ -22,10 +22,10 @@ class Percentiles(Record):
 
 
 def percentiles(samples: Iterable[float | None]) -> Percentiles:
-    values = [sample for sample in samples if sample is not None]
+    values = sorted(sample for sample in samples if sample is not None)
     if not values:
         return Percentiles(n=0)
-    found = np.percentile(values, [int(name[1:]) for name in MIN_SAMPLES])
+    found = [percentile(values, int(name[1:])) for name in MIN_SAMPLES]
     # Ratios need more places than milliseconds do.
     places = 4 if max(values) < 10 else 2
     return Percentiles(
@@ -37,7 +37,7 @@ def percentiles(samples: Iterable[float | None]) -> Percentiles:
 
 
 def percentile(values: Sequence[float], rank: float) -> float:
-    """As NumPy's, which cannot take endless values."""
+    """Interpolates between the two nearest values, as NumPy does. Failures may be among them, as infinity."""
     ordered = sorted(values)
     place = (len(ordered) - 1) * rank / 100
     low, high = ordered[math.floor(place)], ordered[math.ceil(place)]

@@ -8,7 +8,7 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
-from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
+from turnscope.instrumentation.stats.percentiles import Percentiles, percentile, percentiles
 
 K = TypeVar("K")
 
@@ -69,7 +69,10 @@ def grouped(
 
 
 def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[str, float]) -> ProbeSummary:
-    """`lags` gives this process's own lateness at each level, in ms at the 95th percentile."""
+    """A probe's statistics and warnings.
+
+    `lags` gives this process's own lateness at each level, in ms at the 95th percentile.
+    """
     headline = KINDS[kind].headline
     measured = [record for record in records if record.measured]
     groups = grouped(measured, lambda record: (record.target, record.name))
@@ -144,7 +147,10 @@ def _number(value: object) -> float | None:
 
 
 def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
-    """Each target was sent the same cases in the same order, so its nth request pairs with the others'."""
+    """Ranks the targets of one level.
+
+    Each target was sent the same cases in the same order, so its nth request pairs with the others'.
+    """
     samples: dict[str, list[float | None]] = {
         target: [getattr(record, headline) if record.ok else None for record in own]
         for target, own in grouped(records, lambda record: record.target).items()
@@ -153,9 +159,8 @@ def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
         return []
 
     def median_with_failures(target: str) -> float:
-        """So that failing its slow requests cannot win a target first place."""
-        values = sorted(float("inf") if value is None else value for value in samples[target])
-        return values[(len(values) - 1) // 2] + values[len(values) // 2]
+        """Failures count as infinite, so that failing its slow requests cannot win a target first place."""
+        return percentile([float("inf") if value is None else value for value in samples[target]], 50)
 
     places = []
     order = sorted(samples, key=median_with_failures)

@@ -117,7 +117,10 @@ def _services(records: Sequence[TurnRecord]) -> dict[str, Percentiles]:
 
 
 def _word_errors(records: Sequence[TurnRecord], language: str) -> WordErrors | None:
-    """Speech that was never heard counts as all wrong. A simulated or failed STT is not judged."""
+    """The run's word error rate.
+
+    Speech that was never heard counts as all wrong. A simulated or failed STT is not judged.
+    """
     counts = [
         word_errors(record.reference, record.transcript or "", language)
         for record in records

@@ -39,7 +39,7 @@ class TraceContext:
 
 
 def span_id(request_id: str, key: str) -> str:
-    """Derived, so that a request can name its span in advance, and exporting twice is harmless."""
+    """A span's ID. It is derived, so that a request can name its span in advance."""
     return hashlib.sha256(f"{request_id}/{key}".encode()).hexdigest()[:16]
 
 

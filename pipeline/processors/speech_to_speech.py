@@ -275,7 +275,7 @@ class RealtimeProcessor(DirectProcessor):
 
 
 def _tokens(usage: dict[str, Any] | None) -> dict[str, int]:
-    """Audio and text apart, since they are priced apart."""
+    """A response's token counts, with audio and text apart, since they are priced apart."""
     if not usage:
         return {}
     counts = {}

@@ -81,7 +81,10 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
             self.abandon(self._task)
 
     def _hurried(self, reply: _Synthesis) -> list[str]:
-        """A short first clause can end before the LLM has finished the sentence."""
+        """Text to speak at once, if the audio is about to run out.
+
+        A short first clause can end before the LLM has finished the sentence.
+        """
         if not self._settings.first_clause_words or reply.lead_ms is None or not reply.pieces.empty():
             return []
         return reply.chunker.hurry() if self._queued_ms(reply.request.attempt) < reply.lead_ms else []

@@ -16,7 +16,7 @@ from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline import frames as ours
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, tag, tag_of
-from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.playout import Playback, Playout
 from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.turns import actions, events
@@ -77,9 +77,9 @@ class TurnProcessor(DirectProcessor):
             return events.ReplyEnded(frame.ending.attempt, frame.ending.text or "")
         return _PLAIN_EVENTS.get(type(frame))
 
-    def _playback(self) -> events.Playback:
+    def _playback(self) -> Playback:
         reply = self._machine.reply
-        return events.Playback() if reply is None else self._playout.playback(reply)
+        return Playback() if reply is None else self._playout.playback(reply)
 
     async def _tell(self, event: events.Event) -> None:
         now_ms = asyncio.get_running_loop().time() * 1000

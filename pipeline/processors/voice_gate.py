@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from turnscope.core import compat
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, to_audio
 from turnscope.pipeline.processors.voicing import RecentSound
 from turnscope.pipeline.settings import VadSettings
@@ -67,12 +68,18 @@ class VoiceGate:
                 yield event
 
     def _is_missed_voice(self, sound: RecentSound) -> bool:
-        """In noise Silero can doubt a word for half a second, which is too long to talk over someone."""
+        """Whether this is a voice that Silero only suspects.
+
+        In noise Silero can doubt a word for half a second, which is too long to talk over someone.
+        """
         db = self._settings.loud_voice_db
         return db > 0 and not self._speaking and sound.is_loud_voice(db)
 
     def _is_clatter(self, sound: RecentSound, confidence: float, voiced: bool) -> bool:
-        """Silero takes some knocks and splashes for speech. They have no pitch, so a start waits for one."""
+        """Whether what Silero takes for a start is only a noise.
+
+        Silero takes some knocks and splashes for speech. They have no pitch, so a start waits for one.
+        """
         if self._speaking or not voiced or not self._settings.voicing:
             self._credible = False
             return False
@@ -117,15 +124,15 @@ def _webrtc(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
 
 @functools.cache
 def _silero_model() -> Any:
-    from pipecat.audio.vad.silero import SileroVADAnalyzer
-
-    model = SileroVADAnalyzer()._model
+    model = compat.streaming_silero()
     model(np.zeros(512, np.float32), RATE)
     return model
 
 
 class _Silero:
-    """A window takes less time than a hop to a thread and back, so it runs on the loop.
+    """Silero's probability of speech for each window.
+
+    A window takes less time than a hop to a thread and back, so it runs on the loop.
 
     After loud speech Silero can miss a whole quieter sentence, so its state is cleared in the silence that
     follows. Pipecat 1.15 clears it every 5 s by the clock, even in mid-word.

@@ -41,7 +41,10 @@ class RecentSound:
         return periodicity(self._windows[-1]) >= minimum
 
     def is_loud_voice(self, db: float) -> bool:
-        """Without Silero's suspicion a ring tone would do, and without a least level a trace of echo."""
+        """Whether the last windows are pitched, and `db` over the background.
+
+        Without Silero's suspicion a ring tone would do, and without a least level a trace of echo.
+        """
         if max(self._confidences) < _SUSPECTED:
             return False
         # The quietest tenth, since the rest may be the caller's own last sentence.

@@ -38,7 +38,10 @@ def operation(service: str, timeout_ms: float, fallback: bool = False) -> Iterat
 
 
 async def with_deadline(stream: AsyncGenerator[T], timeout_ms: float) -> AsyncGenerator[T]:
-    """The deadline is on each output, since keep-alive bytes would satisfy a socket's own timeout."""
+    """`stream`, raising TimeoutError when it stalls.
+
+    The deadline is on each output, since keep-alive bytes would satisfy a socket's own timeout.
+    """
     async with aclosing(stream):
         while True:
             try:

@@ -18,7 +18,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 import aiohttp
 import certifi
 
-from turnscope.core import secrets
+from turnscope.core import compat, secrets
 from turnscope.pipeline.providers.interfaces import Request, ServiceError
 from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE
 
@@ -65,7 +65,7 @@ class Exchange:
 
 
 class Server:
-    """Make it inside a running loop."""
+    """The connections to one server. Make it inside a running loop."""
 
     def __init__(self, url: str, authorization: str | None, keep_alive: bool = True) -> None:
         self._parts = urlsplit(url)
@@ -102,7 +102,10 @@ class Server:
         await self._session.close()
 
     async def settled(self) -> None:
-        """A request sent straight after the first response could meet a connection that is closing."""
+        """Waits until it is known whether the server hangs up.
+
+        A request sent straight after the first response could meet a connection that is closing.
+        """
         if self._learning:
             await asyncio.shield(self._learning)
 
@@ -133,7 +136,7 @@ class Server:
     async def socket(
         self, path: str, query: Mapping[str, Any], headers: Mapping[str, str], exchange: Exchange
     ) -> AsyncIterator[Socket]:
-        """`path` is added unless the URL ends in it already."""
+        """Opens a WebSocket. `path` is added unless the URL ends in it already."""
         url = self._url("" if self._parts.path.rstrip("/").endswith(path) else path, query)
         start = time.perf_counter()
         with self._explained():
@@ -149,15 +152,14 @@ class Server:
                 detail = (error.headers and error.headers.get("dg-error")) or "it did not accept a WebSocket"
                 raise self._refusal(error.status, detail.encode()) from None
             exchange.connect_ms = round((time.perf_counter() - start) * 1000, 2)
-            # aiohttp 3.14 has no public way to a WebSocket's response headers.
-            self._note(exchange, 101, socket._response.headers)
+            self._note(exchange, 101, compat.handshake_headers(socket))
             try:
                 yield socket
             finally:
                 await socket.close()
 
     def reported(self, error: Any, status: int | None = None) -> ServiceError:
-        """For an error that the server put in a message, whatever its HTTP status."""
+        """The exception for an error that the server put in a message, whatever its HTTP status."""
         code = error.get("code") if isinstance(error, dict) else None
         text = secrets.brief(_message_of(error) or "no details")
         cause = f"HTTP {status} from {self.name}: {text}." if status else f"{self.name} reported: {text}."
@@ -182,8 +184,7 @@ class Server:
         return message
 
     def _learn_from(self, response: aiohttp.ClientResponse) -> None:
-        # The connection is back in the pool by now, and aiohttp 3.14 has no public way to it.
-        protocol, loop = response._protocol, asyncio.get_running_loop()
+        protocol, loop = compat.response_protocol(response), asyncio.get_running_loop()
         learning = self._learning = loop.create_future()
 
         def look() -> None:
@@ -285,7 +286,10 @@ def _trusted() -> ssl.SSLContext:
 
 
 def _proxy_for(host: str, secure: bool) -> str | None:
-    """aiohttp's `trust_env` would read these for each request, on a thread, and send .netrc's passwords."""
+    """The proxy that the environment names for a host.
+
+    aiohttp's `trust_env` would read these for each request, on a thread, and send .netrc's passwords.
+    """
     if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
         return None
     return urllib.request.getproxies().get("https" if secure else "http")

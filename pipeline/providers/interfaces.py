@@ -63,11 +63,11 @@ class Service:
         """Release connections."""
 
     async def get_ready(self) -> None:
-        """A request is coming soon."""
+        """Prepares for a request that is coming soon."""
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[Self]:
-        """Calls share a service, unless it keeps state for a conversation."""
+        """The service for one call. Calls share it, unless it keeps state for a conversation."""
         yield self
 
 
@@ -77,16 +77,18 @@ class SttProvider(Service, ABC):
     streams = False
 
     async def on_audio(self, pcm: bytes) -> None:
-        """For one that streams."""
+        """Takes the call's audio, if this provider streams."""
 
     async def speech_began(self, on_partial: Callable[[str], None], new_utterance: bool) -> None:
-        """For one that streams. Unless it is a `new_utterance`, the speech adds to the last utterance."""
+        """Tells a provider that streams of speech, which adds to the last unless `new_utterance`."""
 
     @abstractmethod
     async def transcribe(
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
-        """`draft` is an earlier transcript of the same speech. It may save time, but sways nothing.
+        """The words in `audio`.
+
+        `draft` is an earlier transcript of the same speech. It may save time, but sways nothing.
 
         A request that is not `final` may raise PreemptedError.
         """

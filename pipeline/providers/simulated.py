@@ -45,7 +45,7 @@ class Delays:
         ), self._random.random() < self._settings.failure_rate
 
     async def wait(self, may_fail: bool = True) -> bool:
-        """Returns whether the request is to break midway."""
+        """Waits the next delay, and says whether the request is to break midway."""
         delay_ms, fails = self.draw()
         await asyncio.sleep(delay_ms / 1000)
         if not (fails and may_fail):
@@ -77,7 +77,7 @@ class SimulatedLlm(LlmProvider):
     async def respond(
         self, messages: Sequence[Message], request: Request
     ) -> AsyncGenerator[Token | TokenUsage]:
-        """Each word is a token."""
+        """Streams the set reply, a word to a token."""
         breaks = await self._delays.wait()
         loop = asyncio.get_running_loop()
         start = loop.time()
@@ -120,7 +120,10 @@ class Buzz:
 
 @functools.cache
 def _buzz(seconds: int = 8) -> Audio:
-    """Its pitch and level wander like a voice's: an echo canceller cannot lock on to a steady tone."""
+    """The simulated voice.
+
+    Its pitch and level wander like a voice's: an echo canceller cannot lock on to a steady tone.
+    """
     draws = np.random.default_rng(0)
     time = np.arange(seconds * RATE) / RATE
 

@@ -58,7 +58,7 @@ def list_devices() -> list[Device]:
 
 
 def choose_device(direction: Direction, wanted: str | None) -> Device:
-    """By number, by name or part of one, or else the system's default."""
+    """The device with this number, name or part of a name, or else the system's default."""
     usable = [device for device in list_devices() if device.channels(direction)]
     if wanted is None:
         matches = [device for device in usable if direction in device.default_for]

@@ -60,7 +60,10 @@ class Canceller(PassThrough):
         return raw if no_echo and self._quiet_lately() else cancelled
 
     def _quiet_lately(self) -> bool:
-        """A little evidence must be unanimous, since a slow device's echo is only just arriving."""
+        """Whether there is enough evidence of no echo.
+
+        A little evidence must be unanimous, since a slow device's echo is only just arriving.
+        """
         return len(self._stirred) == _EVIDENCE_FRAMES or not any(list(self._stirred)[:_TAIL_FRAMES])
 
 

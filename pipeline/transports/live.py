@@ -62,7 +62,7 @@ class LiveTransport(Transport):
         return self._speaker.next_window * WINDOW_MS if self._speaker else 0.0
 
     def _pull(self, window: int) -> Pcm | None:
-        """On the speaker's thread."""
+        """Gives the speaker its next window, on the speaker's thread."""
         pcm = self.playout.pull(float(window * WINDOW_MS))
         if pcm is not None:
             self._played.append((window, pcm))

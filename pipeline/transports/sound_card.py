@@ -33,7 +33,7 @@ class DeviceLostError(InputError):
     pass
 
 
-class _Resampler:
+class _FloatResampler:
     """FFmpeg's, which holds back 1 ms. soxr holds up to 58, and the caller would wait for that."""
 
     def __init__(self, from_rate: int, to_rate: int) -> None:
@@ -94,7 +94,10 @@ class _DeviceStream:
 
 
 class Microphone(_DeviceStream):
-    """Audio is placed by sample count, and the call's clock is steered to keep step with it."""
+    """An input device.
+
+    Audio is placed by sample count, and the call's clock is steered to keep step with it.
+    """
 
     def __init__(self, device: Device, clock: CallClock) -> None:
         self._loop = asyncio.get_running_loop()
@@ -119,7 +122,7 @@ class Microphone(_DeviceStream):
         """Mono audio at the call's rate, and when each block arrived. Its first sample is at `lead_ms`."""
         await asyncio.sleep(_SETTLE_S)
         self.begin()
-        resample = _Resampler(self.device.rate, RATE)
+        resample = _FloatResampler(self.device.rate, RATE)
         while True:
             try:
                 async with asyncio.timeout(_LOST_AFTER_S):
@@ -160,7 +163,7 @@ class Speaker(_DeviceStream):
     ) -> None:
         self._pull = pull
         self._late_ms = late_ms
-        self._resample = _Resampler(RATE, device.rate)
+        self._resample = _FloatResampler(RATE, device.rate)
         self._ready = np.zeros(0, np.float32)
         self._written = self._pulled = 0
         # Where in the call the stream's first sample sounded, by each recent timestamp.
@@ -191,7 +194,10 @@ class Speaker(_DeviceStream):
         self._ready, self._written = self._ready[frames:], self._written + frames
 
     def _place(self, origin_ms: float) -> None:
-        """Drift is taken up between replies. Only a dropout moves the audio in mid-reply."""
+        """Ties the stream to the call's clock.
+
+        Drift is taken up between replies. Only a dropout moves the audio in mid-reply.
+        """
         self._origins_ms.append(origin_ms)
         origin_ms = statistics.median(self._origins_ms)
         tolerance_ms = WINDOW_MS * 0.7 if self._silent else _DROPOUT_MS

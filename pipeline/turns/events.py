@@ -2,19 +2,8 @@
 
 from dataclasses import dataclass
 
+from turnscope.pipeline.playout import Playback
 from turnscope.pipeline.providers.interfaces import Transcript
-
-
-@dataclass(frozen=True)
-class Playback:
-    """How far the current reply has played, at the moment of an event."""
-
-    heard_text: str = ""
-    # Since its first audible sample; None before that.
-    sounded_ms: float | None = None
-    queued_ms: float = 0.0
-    # What the caller will have heard at its end; None until all of it is synthesized.
-    whole_text: str | None = None
 
 
 @dataclass(frozen=True)

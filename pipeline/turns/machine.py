@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from turnscope.instrumentation.marks.kinds import AttemptStatus
+from turnscope.pipeline.playout import Playback
 from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.turns import actions, events
 from turnscope.pipeline.turns.actions import Action
 from turnscope.pipeline.turns.backchannels import is_backchannel
 from turnscope.pipeline.turns.end_of_turn import TurnDecision, judge_sound, judge_words
-from turnscope.pipeline.turns.events import Playback
 from turnscope.pipeline.turns.history import History
 
 # "Yes" over the last words of a question is its answer, not a backchannel.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from turnscope.core import compat
 from turnscope.core.audio_format import RATE, Audio
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 
@@ -19,8 +20,7 @@ class SmartTurn:
         self.predict(np.zeros(RATE, np.float32))
 
     def predict(self, audio: Audio) -> float:
-        # Pipecat 1.15's public call slices its own buffer by time.monotonic(), on a thread of its own.
-        return float(self._analyzer._predict_endpoint(audio)["probability"])
+        return compat.smart_turn_probability(self._analyzer, audio)
 
     async def completeness(self, audio: Audio) -> float:
         return await self._scheduler.run(lambda: self.predict(audio), Priority.DECISION)

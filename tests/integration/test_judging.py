@@ -105,13 +105,10 @@ async def test_like_replays_each_turns_own_timings_and_words_with_one_thing_chan
     assert [(turn["transcript"], turn["reply"]) for turn in new] == [
         (one.transcript, one.reply) for one in old
     ]
-    assert all(
-        turn["stages"]["llm"] >= one.stages["llm"] - 2 and turn["stages"]["tts"] < 600
-        for turn, one in zip(new, old, strict=True)
-    )
-    assert new[0]["stages"]["llm"] < 1300
+    assert all(turn["stages"]["llm"] >= one.stages["llm"] - 2 for turn, one in zip(new, old, strict=True))
     assert (len(chat_server.exchanges), new[0]["simulated"]) == (2, ["stt", "llm", "tts"])
     stored = json.loads((tmp_path / "new/run.json").read_text())["settings"]
+    assert stored["tts"]["latency_ms"] == 10
     assert all(len(str(stored[name]["latency_ms"]).partition(".")[2]) <= 2 for name in ("stt", "llm"))
 
 

@@ -9,10 +9,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 
 from tests.support.pulse import open_room
 from tests.support.running import INTERRUPTION, QUESTION, agent_sounds, cli, play
 from turnscope.caller.excerpts import caller_entries
+from turnscope.core.audio_format import window_dbfs
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
 from turnscope.pipeline.transports import devices
@@ -58,26 +60,30 @@ async def test_speech_goes_in_a_reply_comes_out_a_barge_in_stops_it_and_it_all_r
     )
 
 
-@pytest.mark.parametrize(("echo", "interrupts_itself"), [("cancel", False), ("off", True)])
-def test_the_agent_does_not_interrupt_itself_on_speakers(room, tmp_path, echo, interrupts_itself):
+@pytest.mark.parametrize("echo", ["cancel", "off"])
+def test_on_speakers_the_echo_is_cancelled_and_without_that_the_agent_interrupts_itself(room, tmp_path, echo):
+    """A dropout on a starved machine lets a moment of echo by, so this looks at the usual level.
+
+    unit/test_echo.py holds that none at all gets through a steady room.
+    """
     room.feed_back(delay_ms=80, gain_db=-15)
-    # A dropout on a starved machine moves the echo, and some gets through until the canceller finds it.
-    for attempt in range(3):
-        call = room.live(tmp_path / str(attempt), "sim", [*SPOKEN, f"live.echo={echo}"])
-        room.say(QUESTION.audio)
-        call.wait_for("sound_end")
-        if (interruptions := call.count("sound_end", status="cancelled")) == interrupts_itself:
-            break
-        call.hang_up()
-    assert interruptions == interrupts_itself
-    if not interrupts_itself:
-        call.wait_for("turn_end")
-        room.say(QUESTION.audio)
-        call.wait_for("audible", 2)
-        time.sleep(1)
-        room.say(INTERRUPTION.audio).wait()
-        call.hang_up()
-        assert [record.outcome for record in open_run(call.folder).records[:2]] == ["answered", "interrupted"]
+    deaf = ["barge_in.pause=true", "vad.start_ms=60000", "vad.sure_threshold=2", "vad.loud_voice_db=0"]
+    call = room.live(
+        tmp_path,
+        "sim",
+        [
+            *SPOKEN,
+            f"live.echo={echo}",
+            f"greeting.text={REPLY.partition('=')[2]}",
+            *(deaf if echo == "cancel" else []),
+        ],
+    )
+    call.wait_for("sound_end")
+    assert call.count("sound_end", status="cancelled") == (echo == "off")
+    call.hang_up()
+    if echo == "cancel":
+        microphone, speaker = (window_dbfs(side, 1600) for side in soundfile.read(tmp_path / "call.wav")[0].T)
+        assert np.median((microphone - speaker)[speaker > -35]) < -15 - 20
 
 
 def test_a_lost_device_ends_the_run_with_all_of_it_saved(room, tmp_path):

@@ -10,7 +10,6 @@ from aiohttp import ClientSession
 from tests.support.running import ROOT, cli, lines_of
 from tests.support.surface import surface
 from turnscope.caller.excerpts import caller_entries
-from turnscope.cli.presenting import open_result
 from turnscope.config.loading import load_settings
 from turnscope.config.settings import Settings
 from turnscope.instrumentation.records.ledger import rebuild
@@ -18,6 +17,7 @@ from turnscope.judging.sweep import open_sweep
 from turnscope.pipeline.stack import open_stack
 from turnscope.results.reader import open_run, read_marks
 from turnscope.server.app import serving
+from turnscope.views.results import open_result
 
 SAMPLES = ROOT / "tests/samples"
 
@@ -70,7 +70,7 @@ def test_a_stored_sample_of_each_format_opens_whole():
 @pytest.mark.parametrize(("kind", "lines"), [("probe", "requests"), ("load", "turns")])
 def test_a_stored_probe_and_load_run_open_whole(kind, lines):
     folder = SAMPLES / f"format-1-{kind}"
-    result = open_result(folder)
+    result = open_result(folder).stored
     assert holds(result.to_json(), json.loads((folder / "run.json").read_text()))
     assert holds(result.to_json()[lines], lines_of(folder / f"{lines}.jsonl"))
     assert len(list(result.traces())) == len(result.records) > 0

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.running import HESITATION, QUESTION, agent_sounds, barge_in, play, spans_in
+from tests.support.running import HESITATION, QUESTION, agent_sounds, barge_in, lines_of, play, spans_in
 from tests.support.servers import stream_of
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
@@ -73,7 +73,8 @@ async def test_the_greeting_is_ready_before_the_call_and_is_no_reply(tmp_path, c
     overrides = [*chat_server.settings, "greeting.text=Hello, this is Sam.", "tts.latency_ms=1500"]
     (record,) = (await play(tmp_path, [QUESTION], overrides)).records
     assert (record.greeting.start_ms, record.greeting.end_ms) == agent_sounds(tmp_path / "call.wav")[0]
-    assert record.greeting.start_ms < 1500
+    greeting = [line["kind"] for line in lines_of(tmp_path / "marks.jsonl") if line.get("attempt") == 1]
+    assert greeting == ["sound_start", "audible", "sound_end", "done"]
     assert (record.early_replies, record.speech_start_ms > record.greeting.end_ms) == (0, True)
     assert "Hello, this is Sam." in chat_server.exchanges[0].body["messages"][0]["content"]
     assert "greeting" in [span["name"] for span in spans_in(tmp_path)]

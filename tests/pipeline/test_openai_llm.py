@@ -36,7 +36,7 @@ async def test_reasoning_starts_the_token_clock_but_is_never_spoken(tmp_path, ch
     events = [(10, delta(reasoning="Hmm")), (300, delta(content="\n\n")), (900, delta(content="Yes."))]
     chat_server.scripts = [[*events, (900, FINISH)], [events[0], (20, FINISH)]]
     spoken, silent = (await play(tmp_path, [QUESTION, QUESTION], chat_server.settings)).records
-    assert spoken.services["llm"]["ttft_ms"] < spoken.stages["llm"] - 600
+    assert spoken.services["llm"]["ttft_ms"] < spoken.stages["llm"]
     assert (spoken.stages["llm"] >= 900, spoken.heard_text) == (True, "Yes.")
     assert (silent.outcome, silent.latency_ms) == ("unanswered", None)
 

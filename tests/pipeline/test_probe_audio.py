@@ -28,9 +28,7 @@ async def probe(kind, vendors, timeout_s=20, **flags):
     return records[0]
 
 
-@pytest.mark.parametrize(
-    ("protocol", "min_ms"), [("http", 300), ("deepgram", 700), ("openai-realtime", 600)]
-)
+@pytest.mark.parametrize(("protocol", "min_ms"), [("http", 300), ("deepgram", 700), ("openai-realtime", 600)])
 async def test_stt_is_timed_from_the_end_of_the_speech(vendors, protocol, min_ms):
     vendors.delay_s = 0.3
     record = await probe("stt", vendors, protocol=protocol)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from turnscope.config.loading import load_settings
 from turnscope.instrumentation.marks.kinds import SoundEnd
-from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.playout import Playback, Playout
 from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.turns import actions, events
 from turnscope.pipeline.turns.machine import TurnMachine
@@ -35,7 +35,7 @@ class World:
 
     @property
     def playback(self):
-        return self.playout.playback(self.machine.reply) if self.machine.reply else events.Playback()
+        return self.playout.playback(self.machine.reply) if self.machine.reply else Playback()
 
     def done(self, kind):
         return [(at_ms, action) for at_ms, action in self.log if isinstance(action, kind)]

@@ -86,6 +86,6 @@ class RecordedCall:
 
 
 def _levels(side: Spool) -> Audio:
-    """Less any constant offset, which some recorders add and nobody hears."""
+    """Each window's level, less any constant offset, which some recorders add and nobody hears."""
     blocks = silero.in_whole((block - np.median(block[::16]) for block in side.blocks()), WINDOW)
     return np.concatenate([np.zeros(0, np.float32), *map(window_dbfs, blocks)])

@@ -29,7 +29,7 @@ def from_ulaw(data: bytes) -> Pcm:
 
 
 class Codec:
-    """This one changes nothing. Each takes whole 5 ms windows."""
+    """A round trip that only delays the audio. Each codec takes whole 5 ms windows."""
 
     min_delay_ms = 0
 

@@ -70,7 +70,7 @@ class Noise:
 
 @functools.cache
 def noise_source(name: str) -> Audio:
-    """With an RMS of 1."""
+    """The named noise, with an RMS of 1."""
     if name in ("white", "pink"):
         spectrum = np.fft.rfft(np.random.default_rng(0).standard_normal(_MADE_NOISE))
         hz = np.fft.rfftfreq(_MADE_NOISE, 1 / RATE)
@@ -121,7 +121,7 @@ class ImpairedPlayout(Playout):
         return ready
 
     def _settle(self, mark: Mark) -> list[Mark] | None:
-        """None until the audio that decides it has been heard."""
+        """A mark, moved to where it was heard. None until the audio that decides it has been."""
         if isinstance(mark, SoundEnd):
             until_ms = mark.at_ms + _RINGING_MS
             if self._heard_ms < until_ms:

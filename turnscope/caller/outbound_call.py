@@ -10,13 +10,15 @@ from pydantic import Field
 
 from turnscope.caller.connections.framing import Bookmark, Clear, Framing, Payload, Protobuf, Twilio
 from turnscope.caller.network_simulation import Channel, Noise
+from turnscope.caller.pacing import FramePacer
 from turnscope.caller.replay_transport import Gate
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallSettings
-from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_pcm
+from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, to_pcm
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
+from turnscope.core.playback_queue import PlaybackQueue
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.reply_detector import ReplyDetector
 from turnscope.instrumentation.marks.kinds import Audible, CallEnd, CallerSpeech, Done, Mark, TurnEnd
@@ -38,42 +40,6 @@ class Destination(Endpoint):
         return Twilio(self.parameters) if self.protocol == "twilio" else Protobuf(self.sample_rate)
 
 
-class _Handset:
-    """The far end's queue of the agent's audio. Each piece plays on arrival, or after those before it."""
-
-    def __init__(self) -> None:
-        self.position = 0
-        self._ahead = bytearray()
-        self._bookmarks: deque[tuple[int, Bookmark]] = deque()
-
-    @property
-    def queued(self) -> int:
-        return len(self._ahead) // 2
-
-    def add(self, now: int, item: Pcm | Bookmark) -> None:
-        if isinstance(item, Bookmark):
-            self._bookmarks.append((self.position + self.queued, item))
-        else:
-            self._ahead += bytes(max(now - self.position - self.queued, 0) * 2) + item.tobytes()
-
-    def clear(self, now: int) -> bool:
-        """Returns whether any audio was dropped. Its bookmarks go back at once, as Twilio's do."""
-        kept = max(now - self.position, 0) * 2
-        dropped = any(self._ahead[kept:])
-        del self._ahead[kept:]
-        self._bookmarks = deque((0, bookmark) for _, bookmark in self._bookmarks)
-        return dropped
-
-    def play(self, count: int) -> tuple[Pcm, list[Bookmark]]:
-        pcm = np.frombuffer(bytes(self._ahead[: count * 2]).ljust(count * 2, b"\0"), np.int16)
-        del self._ahead[: count * 2]
-        self.position += count
-        reached = []
-        while self._bookmarks and self._bookmarks[0][0] <= self.position:
-            reached.append(self._bookmarks.popleft()[1])
-        return pcm, reached
-
-
 class OutboundCall:
     def __init__(
         self, destination: Destination, script: Script, settings: CallSettings, seed: int, sink: CallSink
@@ -84,7 +50,9 @@ class OutboundCall:
         self._seed = seed
         self._sink = sink
         self._clock = CallClock()
-        self._handset = _Handset()
+        self._playback = PlaybackQueue()
+        # Each goes back to the agent when the playback reaches its position.
+        self._bookmarks: deque[tuple[int, Bookmark]] = deque()
         self._detector = ReplyDetector(self._on_reply_mark, settings.caller.reply_end_ms)
         self._health = HealthMonitor(sink.mark)
         self._up, self._down = (Channel(settings.line, seed, direction) for direction in ("up", "down"))
@@ -96,10 +64,13 @@ class OutboundCall:
 
     @property
     def _position_ms(self) -> float:
-        return self._handset.position / SAMPLES_PER_MS
+        return self._playback.position / SAMPLES_PER_MS
 
     async def run(self, repeat: int, stop: asyncio.Event, gate: Gate | None = None) -> None:
-        """Each repeat is a new connection. Raises InputError if the first cannot be made."""
+        """Plays the script to the agent.
+
+        Each repeat is a new connection. Raises InputError if the first cannot be made.
+        """
         key = find_key(self._destination, UNKNOWN)
         server = Server(str(self._destination.base_url), key and f"Bearer {key}")
         try:
@@ -133,18 +104,18 @@ class OutboundCall:
         listening = asyncio.create_task(self._listen(socket, name, framing))
         # After a hang-up, what the agent had sent still plays out.
         in_flight = self._down.delay_ms * SAMPLES_PER_MS
+        pacer = FramePacer(self._clock, self._position_ms)
         try:
             while not (caller.finished or stop.is_set()) and (
-                not self._lost or self._handset.queued or in_flight > 0
+                not self._lost or self._playback.queued or in_flight > 0
             ):
-                due_ms = self._position_ms + FRAME / SAMPLES_PER_MS
-                await asyncio.sleep(max(due_ms - self._clock.now_ms(), 0) / 1000)
+                due_ms = await pacer.next_frame()
                 sent_ms = self._clock.now_ms()
                 await self._send(socket, self._step(caller, framing))
                 self._health.frame(due_ms, sent_ms, self._clock.now_ms())
-                if self._lost and not self._handset.queued:
+                if self._lost and not self._playback.queued:
                     in_flight -= FRAME
-                if max(self._detector.talking_ms, self._handset.queued / SAMPLES_PER_MS) > _MAX_REPLY_MS:
+                if max(self._detector.talking_ms, self._playback.queued / SAMPLES_PER_MS) > _MAX_REPLY_MS:
                     raise ServiceError(f"{name} did not fall silent in {_MAX_REPLY_MS // 1000} s")
             await self._send(socket, framing.closing())
         finally:
@@ -161,9 +132,10 @@ class OutboundCall:
             self._sink.start(self._clock.epoch_ns)
         else:
             self._sink.mark(TurnEnd(at_ms=self._position_ms))
-            self._handset.clear(0)
+            self._playback.clear(0)
+            self._bookmarks.clear()
         while self._position_ms + FRAME / SAMPLES_PER_MS < self._clock.now_ms():
-            silence = self._handset.play(FRAME)[0]
+            silence = self._playback.play(FRAME)
             self._detector.on_audio(silence, lost=True)
             self._sink.audio(np.stack([silence, silence], axis=1))
         settings = self._settings.caller
@@ -174,13 +146,15 @@ class OutboundCall:
             self._seed,
             self._on_caller_mark,
             self._position_ms + settings.greeting_ms,
-            self._handset.position,
+            self._playback.position,
         )
         return self._caller
 
     def _step(self, caller: ScriptedCaller, framing: Framing) -> list[Payload]:
         said = np.zeros(FRAME, np.int16) if self._lost else to_pcm(self._noise.under(caller.speak(FRAME)))
-        played, reached = self._handset.play(FRAME)
+        played, reached = self._playback.play(FRAME), []
+        while self._bookmarks and self._bookmarks[0][0] <= self._playback.position:
+            reached.append(self._bookmarks.popleft()[1])
         heard = self._down.process(played)
         self._detector.on_audio(heard, self._down.lost)
         self._sink.audio(np.stack([said, heard], axis=1))
@@ -210,9 +184,13 @@ class OutboundCall:
                 now_ms = self._clock.now_ms()
                 item, now = framing.read(message), round(now_ms * SAMPLES_PER_MS)
                 if isinstance(item, Clear):
-                    self._detector.cleared(now_ms + self._down.delay_ms, self._handset.clear(now))
+                    self._detector.cleared(now_ms + self._down.delay_ms, self._playback.clear(now))
+                    # Twilio returns the bookmarks of cleared audio at once.
+                    self._bookmarks = deque((0, bookmark) for _, bookmark in self._bookmarks)
+                elif isinstance(item, Bookmark):
+                    self._bookmarks.append((self._playback.end, item))
                 elif item is not None:
-                    self._handset.add(now, item)
+                    self._playback.add(now, item)
         except ServiceError as error:
             self._lost = str(error)
         except (ValueError, KeyError, TypeError, AttributeError):

@@ -1,9 +1,9 @@
 """The line for replay: a scripted caller paced in real time, and a simulated speaker."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from turnscope.caller.network_simulation import Channel, ImpairedPlayout, Noise, one_way_ms
+from turnscope.caller.pacing import FramePacer
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallSettings
@@ -48,11 +48,9 @@ class ReplayTransport(Transport):
             await self._gate()
         self.clock.start()
         self.sink.start(self.clock.epoch_ns)
-        self._taken, due_ms = 0, 0
+        self._taken, pacer = 0, FramePacer(self.clock)
         while not self._caller.finished:
-            # Deadlines count from the start, so lateness never adds up.
-            due_ms += FRAME_MS
-            await asyncio.sleep(max(due_ms - self.clock.now_ms(), 0) / 1000)
+            due_ms = await pacer.next_frame()
             self.catch_up()
             pcm = to_pcm(self._noise.under(self._caller.speak(FRAME)))
             resets, self._caller.wants_context_reset = self._caller.wants_context_reset, False

@@ -123,7 +123,7 @@ def pairs(flags: list[str] | None) -> dict[str, str]:
 
 
 def numbers(flag: str, text: str, limit: float, whole: bool = True) -> list[Any]:
-    """From a list such as 1,5,20."""
+    """The numbers in a list such as 1,5,20."""
     try:
         found = [(int if whole else float)(part) for part in text.split(",")]
     except ValueError:

@@ -7,7 +7,7 @@ from typing import Any
 
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
-from turnscope.cli.presenting import Result, failure_in, present
+from turnscope.cli.presenting import present
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import (
@@ -19,6 +19,7 @@ from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter, check_folder, make_folder
 from turnscope.views.page_audio import MAX_EMBEDDED_S, PageAudio
+from turnscope.views.results import CallView, ResultView
 from turnscope.views.terminal import Terminal
 
 # With the pipeline's own shutdown, a dead collector must leave Ctrl-C under 3 s.
@@ -26,7 +27,10 @@ _EXPORT_WAIT_S = 1.2
 
 
 class Outputs:
-    """Made first, so that a bad folder, address or budget is refused before any model loads."""
+    """Where a new result goes.
+
+    Made first, so that a bad folder, address or budget is refused before any model loads.
+    """
 
     def __init__(
         self,
@@ -72,22 +76,23 @@ class Outputs:
             self.make_folder(), manifest, self.collectors, self._show_turn, self._audio.add, on_failure
         )
 
-    def conclude(self, result: Result) -> int:
-        """Gives the exit status."""
+    def conclude_call(self, run: Run) -> int:
+        return self.conclude(CallView(run, self._audio))
+
+    def conclude(self, view: ResultView) -> int:
+        """Shows a new result, waits a moment for its traces to leave, and gives the exit status."""
         deadline = time.monotonic() + _EXPORT_WAIT_S
-        status = present(
-            result, self.budgets, self.flags, self.flags.as_json, failure_in(result), self._audio
-        )
+        status = present(view, self.budgets, self.flags, self.flags.as_json, view.failure())
         for collector in self.collectors:
             collector.finish(deadline)
             if missing := collector.offered - collector.delivered:
                 console.warn(
                     f"{missing} of {collector.offered} traces did not reach {collector.name}. "
-                    f"When it is up, send them with: turnscope export {result.folder}"
+                    f"When it is up, send them with: turnscope export {view.stored.folder}"
                 )
         delivered = any(collector.delivered for collector in self.collectors)
-        if isinstance(result, Run) and delivered and not self.flags.as_json:
-            self._terminal.slowest_link(result, self._jaeger_ui)
+        if delivered and not self.flags.as_json:
+            view.show_link(self.console, self._jaeger_ui)
         return status
 
     def _show_turn(self, record: TurnRecord) -> None:

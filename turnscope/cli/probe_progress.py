@@ -26,6 +26,7 @@ from turnscope.probes.schedule import Plan, Runner
 from turnscope.probes.speech import utterances
 from turnscope.probes.targets import Target, load_targets, recorded
 from turnscope.results.probe import ProbeManifest, ProbeWriter
+from turnscope.views.results import ProbeView
 
 MakeProber = Callable[[Target, bool], Prober[Any]]
 
@@ -56,7 +57,7 @@ def run_probe(
     flags: OutputFlags,
     details: Mapping[str, Any],
 ) -> NoReturn:
-    """`given` are the target's flags, and `asked` the plan's."""
+    """Runs a probe and exits. `given` are the target's flags, and `asked` the plan's."""
     targets, plan = load_targets(kind, config, given), Plan.model_validate(asked)
     outputs = Outputs(flags, budgets_in(config, only_beside="target") if config else {}, kind)
     prepare_process()
@@ -99,10 +100,10 @@ def run_probe(
         lags = {level: percentiles(own).p95 or 0 for level, own in runner.lags.items()}
         result = writer.finish(not sending.cancelled() and not sending.exception(), lags)
         if sending.cancelled():
-            outputs.conclude(result)
+            outputs.conclude(ProbeView(result))
             return INTERRUPTED
         sending.result()
-        return outputs.conclude(result)
+        return outputs.conclude(ProbeView(result))
 
     run_to_exit(probe)
 

@@ -21,7 +21,7 @@ INTERRUPTED = 130
 
 
 class Stopper:
-    """From when it is made, Ctrl-C and SIGTERM ask for a clean stop."""
+    """Turns Ctrl-C and SIGTERM into a request for a clean stop, from when it is made."""
 
     def __init__(self) -> None:
         self.event = asyncio.Event()
@@ -50,7 +50,10 @@ def run_to_exit(work: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
 def run_call_command(
     opening: AbstractAsyncContextManager[Agent], outputs: Outputs, ends_by_signal: bool = False
 ) -> NoReturn:
-    """With `ends_by_signal`, Ctrl-C is how the caller hangs up, and not an interruption."""
+    """Holds one call, shows it and exits.
+
+    With `ends_by_signal`, Ctrl-C is how the caller hangs up, and not an interruption.
+    """
 
     async def talk() -> int:
         async with opening as agent:
@@ -62,13 +65,13 @@ def run_call_command(
             except InputError as error:
                 run = writer.finish()
                 if run.manifest.epoch_ns:
-                    outputs.conclude(run)
+                    outputs.conclude_call(run)
                 else:
                     discard(run.folder)
                 saved = f" The call so far is saved in {run.folder}." if run.manifest.epoch_ns else ""
                 console.warn(f"{error}{saved}", "Error")
                 _exit_now(2)
-            status = outputs.conclude(writer.finish())
+            status = outputs.conclude_call(writer.finish())
             if stopper.signalled:
                 _exit_now(status if ends_by_signal else INTERRUPTED)
             return status
@@ -77,7 +80,10 @@ def run_call_command(
 
 
 def _exit_now(status: int) -> NoReturn:
-    """All is saved, and a model's thread or a lost device could hold up an ordinary exit."""
+    """Exits without cleaning up.
+
+    All is saved, and a model's thread or a lost device could hold up an ordinary exit.
+    """
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

@@ -19,7 +19,7 @@ from turnscope.pipeline.settings import LOCAL_MODELS
 
 # The names that compatible servers take for whatever they have loaded.
 _COMPATIBLE_MODELS = {"stt": "whisper-1", "tts": "tts-1"}
-# None for speech, as OpenAI has announced the end of all its Speech API models.
+# Speech has no default, as OpenAI's Speech API models end on 2027-01-06.
 _OPENAI_MODELS = {"stt": "gpt-transcribe"}
 
 
@@ -42,7 +42,10 @@ def user_values(config: Path | None, overrides: Sequence[str]) -> dict[str, Any]
 
 
 def budgets_in(config: Path, only_beside: str | None = None) -> dict[str, float | str]:
-    """With `only_beside`, a file that lacks that table has budgets for something else."""
+    """A settings file's budgets.
+
+    With `only_beside`, a file that lacks that table has budgets for something else.
+    """
     values = read_toml(config)
     table = values.get("budget", {}) if only_beside is None or only_beside in values else {}
     return validate(Settings, {"budget": table}, f"Bad setting in {config}").budget
@@ -94,7 +97,7 @@ def typed_value(text: str) -> Any:
 
 
 def _takes_text(path: Sequence[str]) -> bool:
-    """So that llm.reply=42 stays text."""
+    """Whether a setting holds text, so that llm.reply=42 stays text."""
     kind: Any = Settings
     for key in (key for key in path if key != "fallback"):
         if key not in getattr(kind, "model_fields", {}):

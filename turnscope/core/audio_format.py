@@ -38,6 +38,6 @@ def audible_windows(audio: Audio) -> NDArray[np.intp]:
 
 
 def is_audible(window: Pcm) -> bool:
-    """For one window, several times as fast."""
+    """Whether one window is audible. It is several times as fast as `audible_windows`."""
     samples = window.astype(np.float64)
     return bool(samples @ samples > _AUDIBLE_ENERGY)

@@ -15,7 +15,7 @@ class CallClock:
         self.epoch_ns = time.time_ns() - (now_ns - self.origin_ns)
 
     def hold_back(self, ms: float) -> None:
-        """For keeping step with a sound card, whose second is not quite the computer's."""
+        """Slows the clock, to keep step with a sound card whose second is not quite the computer's."""
         self.origin_ns += round(ms * 1e6)
 
     def now_ms(self) -> float:

@@ -10,7 +10,7 @@ from turnscope.core.secrets import hide
 
 
 def prepare_process() -> None:
-    """It must come before Pipecat's import, which logs a banner."""
+    """Sets up logging and thread switching. It must come before Pipecat's import, which logs a banner."""
     level = os.environ.get("TURNSCOPE_LOG")
     logger.remove()
     logger.add(
@@ -28,6 +28,9 @@ def usable_cores() -> int:
 
 
 def freeze_gc() -> None:
-    """A full collection over every imported module would stall a call for 100 ms or more."""
+    """Keeps what is loaded so far out of garbage collection.
+
+    A full collection over every imported module would stall a call for 100 ms or more.
+    """
     gc.collect()
     gc.freeze()

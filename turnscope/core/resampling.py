@@ -7,7 +7,10 @@ from turnscope.core.audio_format import Pcm
 
 
 class Resampler:
-    """It holds back 2 ms at most. soxr's streams hold back tens, and give their output in bursts."""
+    """Resamples a stream.
+
+    It holds back 2 ms at most. soxr's streams hold back tens, and give their output in bursts.
+    """
 
     def __init__(self, from_rate: int, to_rate: int) -> None:
         self.from_rate = from_rate
@@ -15,7 +18,7 @@ class Resampler:
         self._odd_byte = b""
 
     def feed(self, audio: bytes | Pcm) -> Pcm:
-        """Bytes may end in the middle of a sample."""
+        """Resamples the next piece. Bytes may end in the middle of a sample."""
         if isinstance(audio, bytes):
             data = self._odd_byte + audio
             whole = len(data) // 2

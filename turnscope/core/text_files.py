@@ -1,21 +1,20 @@
 """Reading text files however an editor saved them."""
 
-import codecs
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
+
+import chardet
 
 from turnscope.core.errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# charset_normalizer, given the same list, misreads short UTF-8 files such as `reply = "5€ hello"`.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# Any bytes pass for Windows-1252, but only another script has this many accented letters running.
+_ANOTHER_SCRIPT = re.compile(rb"[\xa1-\xff]{3}")
 
 
 def read_text(path: Path) -> str:
@@ -26,12 +25,17 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the 10 MB limit for a text file. Split it.")
-    try:
-        text = _decode(raw)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.") from error
+    refusal = InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     # DOS editors end a file with Ctrl-Z.
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    found = chardet.detect(raw.rstrip(b"\x1a"), max_bytes=MAX_TEXT_BYTES, include_encodings=_ENCODINGS)[
+        "encoding"
+    ]
+    if found is None or (found == "Windows-1252" and _ANOTHER_SCRIPT.search(raw)):
+        raise refusal
+    try:
+        return raw.decode(found).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        raise refusal from error
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -42,16 +46,3 @@ def read_toml(path: Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Put text in straight quotes, "
             "use a decimal point, and write paths with forward slashes."
         ) from error
-
-
-def _decode(raw: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if raw.startswith(mark):
-            return raw.decode(encoding)
-    if b"\0" in raw[:2]:
-        return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        # What Windows calls ANSI in western locales.
-        return raw.decode("cp1252")

@@ -161,7 +161,7 @@ _Sample = tuple[float, float] | None
 def _judge(
     budget: Budget, records: Sequence[Any], sample: Callable[[Any], _Sample]
 ) -> tuple[BudgetVerdict, list[Any]]:
-    """With the records that are over the limit, worst first, if it is missed."""
+    """One budget's verdict and, if it is missed, the records that are over it, worst first."""
     samples = [(*found, record) for record in records if (found := sample(record))]
     values = [value for value, _, _ in samples]
     if not values:

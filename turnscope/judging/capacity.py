@@ -144,7 +144,7 @@ def _level(
 
 
 def _resources(samples: Sequence[Sampled]) -> Resources:
-    """CPU is the mean and memory the peak, each added up over the workers."""
+    """A level's mean CPU and peak memory, each added up over the workers."""
     by_worker = [
         [one for one in samples if one.worker == name] for name in {sample.worker for sample in samples}
     ]

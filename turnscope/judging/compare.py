@@ -190,7 +190,7 @@ def _compare_group(
 
 
 def _by_input(samples: Iterable[Sample]) -> dict[Hashable, Mapping[str, float]]:
-    """Those that were timed. The nth playing of an input pairs with the other side's nth."""
+    """The timed samples, keyed so that the nth playing of an input pairs with the other side's."""
     played: Counter[Hashable] = Counter()
     found: dict[Hashable, Mapping[str, float]] = {}
     for sample in samples:

@@ -17,6 +17,7 @@ from turnscope.instrumentation.records.turn_record import Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.percentiles import percentile
 from turnscope.instrumentation.stats.summary import Summary, summarize
+from turnscope.instrumentation.telemetry.spans import Json
 from turnscope.judging.budgets import BudgetVerdict, answer_ms, check_turns, parse_budgets
 from turnscope.results.manifest import MANIFEST, Header, Manifest
 from turnscope.results.reader import Run, open_run, read_manifest
@@ -46,6 +47,7 @@ class Point(Record):
     rounds: int
     # Over all turns, with those that got no answer as endless, which is None.
     median_ms: float | None
+    p95_ms: float | None = None
     early_reply_share: float | None
     # No other is both as quick and as seldom early.
     frontier: bool = False
@@ -63,6 +65,12 @@ class Sweep:
     points: list[Point]
     best: Point | None
 
+    def traces(self, with_text: bool = False) -> Iterator[Json]:
+        places = (_place(self.folder, *numbers) for numbers in _order(self.manifest))
+        return (
+            trace for place in filter(_is_complete, places) for trace in open_run(place).traces(with_text)
+        )
+
     def to_json(self) -> dict[str, Any]:
         return {
             **self.manifest.model_dump(mode="json"),
@@ -73,7 +81,7 @@ class Sweep:
 
 
 def combinations(varied: Sequence[str]) -> list[list[str]]:
-    """Each as --set values."""
+    """Every combination of the varied settings, each as --set values."""
     axes: dict[str, list[str]] = {}
     for option in varied:
         key, equals, values = (part.strip() for part in option.partition("="))
@@ -93,7 +101,7 @@ def is_sweep(folder: Path | None) -> bool:
 
 
 def begin_sweep(out: Path | None, manifest: SweepManifest) -> Path:
-    """In a new folder, or in the one where the same sweep was interrupted."""
+    """Makes a sweep's folder, or takes the one where the same sweep was interrupted."""
     if out and is_sweep(out):
         if not read_manifest(out, SweepManifest).same_plan(manifest):
             raise InputError(
@@ -136,13 +144,13 @@ def open_sweep(folder: Path) -> Sweep:
             continue
         records = turns[number] = [record for run in runs for record in run.records]
         summary, language = summarize(records, runs[0].manifest.language), runs[0].manifest.language
-        median_ms = percentile([answer_ms(record) for record in records] or [math.inf], 50)
         points.append(
             Point(
                 number=number,
                 changes=changes,
                 rounds=len(runs),
-                median_ms=None if median_ms == math.inf else round(median_ms, 2),
+                median_ms=_answer_percentile(records, 50),
+                p95_ms=_answer_percentile(records, 95),
                 early_reply_share=summary.early_reply_share,
                 limits=check_turns(limits, records, language),
                 doubtful=any(run.manifest.health and not run.manifest.health.valid for run in runs),
@@ -165,6 +173,11 @@ def open_sweep(folder: Path) -> Sweep:
     if len(points) == len(manifest.combinations) and all(point.rounds == manifest.rounds for point in points):
         manifest = manifest.model_copy(update={"status": "complete"})
     return Sweep(folder, manifest, marked, best)
+
+
+def _answer_percentile(records: Sequence[TurnRecord], rank: float) -> float | None:
+    found = percentile([answer_ms(record) for record in records] or [math.inf], rank)
+    return None if found == math.inf else round(found, 2)
 
 
 def _alike(best: Sequence[TurnRecord], other: Sequence[TurnRecord]) -> bool:

@@ -1,243 +1,64 @@
-"""What if: simulated services that replay a stored run's own timings and words, through the real pipeline."""
+"""What if: a stored run, played again through the real pipeline with some settings changed."""
 
 import asyncio
-import re
 import statistics
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from turnscope.caller.agents import Agent, stack_details
 from turnscope.caller.replay_transport import Gate, ReplayTransport
 from turnscope.caller.script import Script
 from turnscope.config.loading import changed_settings
-from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import (
-    Audible,
     CallerSpeech,
-    LlmEnd,
-    LlmStart,
-    LlmText,
     Mark,
-    OperationStatus,
-    Silence,
     SttEnd,
-    TtsAudio,
-    TtsStart,
-    every,
 )
-from turnscope.instrumentation.records.attempts import Attempt, OperationMarks, group_attempts
 from turnscope.pipeline.call import run_call
-from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.playout import CHARACTERS_PER_S
-from turnscope.pipeline.providers import simulated
-from turnscope.pipeline.providers.interfaces import (
-    LlmProvider,
-    Message,
-    Request,
-    ServiceError,
-    SttProvider,
-    Token,
-    TokenUsage,
-    Transcript,
-    TtsProvider,
+from turnscope.pipeline.providers.recorded import (
+    AttemptMatcher,
+    RecordedLlm,
+    RecordedStt,
+    RecordedTimings,
+    RecordedTts,
 )
 from turnscope.pipeline.stack import Stack, open_stack
 from turnscope.results.reader import Run, open_run, read_marks
 
-_TOKEN = re.compile(r"\s*(?:\w+|[^\w\s])")
 # What a simulated service in a stored run was set to has been recorded, and must not be applied again.
 _FORGOTTEN = ("model", "base_url", "api_key_env", "parameters", "fallback", "p95_ms", "failure_rate")
-# What a timer and the hand-over to the next stage add. The stored times include it already.
-_OVERSHOOT_MS = 1.5
-_FIRST_OUTPUT: dict[str, tuple[type[Mark], type[Mark]]] = {
-    "stt": (Silence, SttEnd),
-    "llm": (LlmStart, LlmText),
-    "tts": (TtsStart, TtsAudio),
-}
 
 
-class RecordedTimings:
-    """The stored run's settings with the user's changes, and what its services did for each sound."""
+class WhatIf:
+    """A stored run, and its settings with the user's changes."""
 
     def __init__(self, folder: Path, changes: Mapping[str, Any]) -> None:
         self.run = open_run(folder)
-        self.changes = changes
         if self.run.manifest.command not in ("replay", "live") or "llm" not in self.run.manifest.services:
             raise InputError(
                 f"{folder} has no STT, LLM and TTS of ours to imitate. Give --like a run of replay or live."
             )
-        marks = list(read_marks(self.run.folder))
-        self.sounds = every(marks, CallerSpeech)
-        self.attempts = group_attempts(marks)
-        self.usual_ms = {
-            service: statistics.median(
-                [ms for one in self.attempts if (ms := _wait_ms(one, service)) is not None] or [0]
-            )
-            for service in _FIRST_OUTPUT
-        }
-        base = {name: dict(values) for name, values in self.run.manifest.settings.items() if name != "budget"}
-        for service in _FIRST_OUTPUT:
+        stored = self.run.manifest.settings
+        self.timings = RecordedTimings(
+            list(read_marks(self.run.folder)), stored["tts"], _pace(self.run), changes
+        )
+        base = {name: dict(values) for name, values in stored.items() if name != "budget"}
+        for service, usual_ms in self.timings.usual_ms.items():
             kept = {
                 key: value
                 for key, value in base[service].items()
                 if key not in _FORGOTTEN and "price" not in key
             }
-            base[service] = kept | {"provider": "sim", "latency_ms": max(round(self.usual_ms[service], 2), 1)}
+            base[service] = kept | {"provider": "sim", "latency_ms": max(round(usual_ms, 2), 1)}
         # The recording has the noise in it already.
         base["line"] = base.get("line", {}) | {"snr_db": None, "noise": "pink"}
         self.settings = changed_settings(base, changes, "Bad setting")
-
-    def changed(self, service: str, *keys: str) -> bool:
-        return any(key in self.changes.get(service, {}) for key in keys)
-
-
-def _first_operation(attempt: Attempt, service: str) -> OperationMarks | None:
-    return next((one for one in attempt.operations if one.start.service == service), None)
-
-
-def _status(attempt: Attempt, service: str) -> OperationStatus | None:
-    operation = _first_operation(attempt, service)
-    return operation.end.status if operation and operation.end else None
-
-
-def _wait_ms(attempt: Attempt, service: str) -> float | None:
-    """For the service's first output, with any wait for a fallback."""
-    start, end = map(attempt.at, _FIRST_OUTPUT[service])
-    unfinished = service == "stt" and _status(attempt, "stt") != "ok"
-    return None if start is None or end is None or unfinished else end - start
-
-
-class _AttemptMatcher:
-    """Finds, for a request of the new call, the attempt that stood in its place in the stored one."""
-
-    def __init__(self, timings: RecordedTimings, seed: int, now_ms: Callable[[], float]) -> None:
-        self.timings = timings
-        self._now_ms = now_ms
-        self._delays = {
-            name: simulated.Delays(one, seed, name) for name, one in timings.settings.services.items()
-        }
-        self._attempts: list[Attempt] = []
-        self._shift_ms = 0.0
-        self._next = 0
-        self._matched: dict[int, list[Attempt]] = {}
-
-    def caller_spoke(self, sound: CallerSpeech) -> None:
-        sounds = self.timings.sounds
-        length_ms = sound.end_ms - sound.onset_ms
-        # Sounds come in the same order, but those that fell on no reply are not played again.
-        for index in (*range(self._next, len(sounds)), *range(self._next)):
-            old = sounds[index]
-            if abs(old.end_ms - old.onset_ms - length_ms) < 1:
-                until_ms = sounds[index + 1].at_ms if index + 1 < len(sounds) else float("inf")
-                self._attempts = [
-                    one for one in self.timings.attempts if old.at_ms <= one.start_ms < until_ms
-                ]
-                self._shift_ms, self._next = sound.onset_ms - old.onset_ms, index + 1
-                return
-
-    def like(self, request: Request, has: Callable[[Attempt], object]) -> Attempt | None:
-        """The nearest in time that got far enough to show what the service did."""
-        if request.attempt not in self._matched:
-            then_ms = self._now_ms() - self._shift_ms
-            self._matched = {
-                request.attempt: sorted(self._attempts, key=lambda one: abs(one.start_ms - then_ms))
-            }
-        return next(filter(has, self._matched[request.attempt]), None)
-
-    async def wait(self, service: str, old: Attempt | None, own_ms: float | None = None) -> None:
-        if self.timings.changed(service, "latency_ms", "p95_ms", "failure_rate"):
-            if await self._delays[service].wait():
-                raise ServiceError("simulated break in mid-stream")
-            return
-        wait_ms = own_ms if own_ms is not None else _wait_ms(old, service) if old else None
-        failed = _first_operation(old, service) if old and wait_ms is None else None
-        if failed and failed.end and failed.end.error:
-            await asyncio.sleep((failed.end.at_ms - failed.start.at_ms) / 1000)
-            raise ServiceError(f"as in the stored run: {failed.end.error}")
-        wait_ms = self.timings.usual_ms[service] if wait_ms is None else wait_ms
-        await asyncio.sleep((wait_ms - _OVERSHOOT_MS) / 1000)
-
-
-class RecordedStt(SttProvider):
-    def __init__(self, past: _AttemptMatcher, streamed: bool) -> None:
-        self._past = past
-        self.streams = streamed
-
-    async def transcribe(
-        self, audio: Audio, request: Request, draft: str = "", final: bool = True
-    ) -> Transcript:
-        old = self._past.like(request, lambda one: _status(one, "stt") in ("ok", "failed"))
-        await self._past.wait("stt", old)
-        end = old.first(SttEnd) if old else None
-        return Transcript(end.text or "", end.doubtful) if end else Transcript("")
-
-
-class RecordedLlm(LlmProvider):
-    def __init__(self, past: _AttemptMatcher) -> None:
-        self._past = past
-
-    async def respond(
-        self, messages: Sequence[Message], request: Request
-    ) -> AsyncGenerator[Token | TokenUsage]:
-        timings, settings = self._past.timings, self._past.timings.settings.llm
-        old = self._past.like(request, lambda one: one.at(TtsStart) or _status(one, "llm") == "failed")
-        await self._past.wait("llm", old)
-        end = old.first(LlmEnd) if old else None
-        text = end.text if end and not timings.changed("llm", "reply") else None
-        tokens = _TOKEN.findall(text or settings.reply)
-        times = [index * 1000 / settings.tokens_per_s for index in range(len(tokens) + 1)]
-        if old and text and not timings.changed("llm", "tokens_per_s"):
-            times = _token_times(tokens, old, timings.run.manifest.settings["tts"])
-        loop = asyncio.get_running_loop()
-        start = loop.time()
-        for token, at_ms in zip([*tokens, None], times, strict=True):
-            await asyncio.sleep(start + at_ms / 1000 - loop.time())
-            if token:
-                yield Token(token)
-
-
-def _token_times(tokens: Sequence[str], old: Attempt, tts: Mapping[str, Any]) -> list[float]:
-    """From the first, and then the stream's end. The first piece is ready just when it was before."""
-    first_ms, piece_ms = old.latest(LlmText, old.at(TtsStart)) or 0, old.at(TtsStart) or 0
-    end_ms = max(piece_ms, first_ms, *(end.last_token_ms or 0 for end in old.every(LlmEnd)))
-    chunker = Chunker(tts["first_clause_words"], tts.get("whole_reply", False))
-    trigger = next((index for index, token in enumerate(tokens) if chunker.feed(token)), len(tokens))
-    places = [0, trigger + 1e-9, len(tokens) + 2e-9]
-    times = (
-        np.interp(np.arange(len(tokens) + 1), places, [first_ms, max(piece_ms, first_ms), end_ms]) - first_ms
-    )
-    return [float(ms) for ms in times]
-
-
-class RecordedTts(TtsProvider):
-    def __init__(self, past: _AttemptMatcher) -> None:
-        self._past = past
-        self._buzz = simulated.Buzz()
-        self._ms_per_character = _pace(past.timings.run)
-
-    async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
-        timings = self._past.timings
-        old = self._past.like(request, lambda one: one.at(TtsAudio) or _status(one, "tts") == "failed")
-        own_ms = None
-        if old and request.chunk:
-            pieces = list(zip(old.every(TtsStart), old.every(TtsAudio), strict=False))[request.chunk :]
-            own_ms = max(pieces[0][1].at_ms - pieces[0][0].at_ms, 0) if pieces else timings.usual_ms["tts"]
-        await self._past.wait("tts", old, own_ms)
-        audible = old.first(Audible) if old else None
-        silence_ms = (audible.silence_ms if audible else None) or 0
-        if timings.changed("tts", "leading_silence_ms"):
-            silence_ms = timings.settings.tts.leading_silence_ms
-        silence = np.zeros(0 if request.chunk else round(silence_ms * SAMPLES_PER_MS), np.float32)
-        yield np.concatenate(
-            [silence, self._buzz.take(round(len(text) * self._ms_per_character * SAMPLES_PER_MS))]
-        )
 
 
 def _pace(run: Run) -> float:
@@ -269,30 +90,30 @@ class _CallerSoundTap:
 
 @asynccontextmanager
 async def open_what_if(
-    timings: RecordedTimings, script: Script, seed: int, repeat: int, progress: Callable[[str], None]
+    what_if: WhatIf, script: Script, seed: int, repeat: int, progress: Callable[[str], None]
 ) -> AsyncIterator[Agent]:
-    """A service whose provider the user has set is that provider's, and is not replayed."""
-    settings = timings.settings
+    """The agent of a what-if. A service whose provider the user has set is not replayed, but really runs."""
+    settings, timings = what_if.settings, what_if.timings
     streamed = any(end.streamed_s for one in timings.attempts for end in one.every(SttEnd))
     async with open_stack(settings, seed, progress) as stack:
         assert isinstance(stack, Stack)
 
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
-            past = _AttemptMatcher(timings, seed, lambda: transport.clock.now_ms())
-            overheard: Any = _CallerSoundTap(sink, past.caller_spoke)
+            matcher = AttemptMatcher(timings, settings, seed, lambda: transport.clock.now_ms())
+            overheard: Any = _CallerSoundTap(sink, matcher.caller_spoke)
             transport = ReplayTransport(script, settings, seed, overheard, repeat, gate)
             recorded: dict[str, tuple[str, Any]] = {
-                "stt": ("stt", RecordedStt(past, streamed)),
-                "llm": ("llm", RecordedLlm(past)),
-                "tts": ("tts", RecordedTts(past)),
+                "stt": ("stt", RecordedStt(matcher, streamed)),
+                "llm": ("llm", RecordedLlm(matcher)),
+                "tts": ("tts", RecordedTts(matcher)),
             }
             chosen = dict(one for name, one in recorded.items() if settings.services[name].provider == "sim")
             await run_call(replace(stack, **chosen), transport, stop)
 
         note = (
             "The simulated services replay the timings and words of "
-            f"{timings.run.folder.resolve().name}, whose "
-            f"median latency was {timings.run.summary.latency_ms.p50 or 0:,.0f} ms. "
+            f"{what_if.run.folder.resolve().name}, whose "
+            f"median latency was {what_if.run.summary.latency_ms.p50 or 0:,.0f} ms. "
             "They do not compete for cores."
         )
         yield Agent(

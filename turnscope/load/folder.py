@@ -76,17 +76,19 @@ def open_load(folder: Path, budgets: Sequence[Budget] = ()) -> Load:
 
 
 class LoadWriter:
-    """Records are made here, so that a worker that dies takes no finished turn with it."""
+    """Writes a load run's folder.
+
+    Records are made here, so that a worker that dies takes no finished turn with it.
+    """
 
     def __init__(self, folder: Path, manifest: LoadManifest, collectors: Sequence[Collector]) -> None:
         self.folder = folder
         self._manifest = manifest
-        self._collectors = collectors
         self._calls: dict[int, LoadCall] = {}
         self._ledgers: dict[int, Ledger] = {}
         self._health: dict[int, HealthTally] = {}
         manifest.save(folder)
-        self._lines = JsonlWriter(folder, (TURNS, MARKS, SPANS, CALLS, RESOURCES))
+        self._lines = JsonlWriter(folder, (TURNS, MARKS, SPANS, CALLS, RESOURCES), collectors)
 
     def expect(self, call: LoadCall) -> None:
         self._lines.later(lambda: self._expect(call))
@@ -95,7 +97,7 @@ class LoadWriter:
         self._lines.later(lambda: self._add(batch, worker, level, at_s))
 
     def lose(self, calls: Sequence[int], cause: str) -> None:
-        """For those of them that have not ended. The turn that one was in is not known, and has no record."""
+        """Marks calls that have not ended as lost. The turn that one was in has no record."""
 
         def job() -> None:
             for call in calls:
@@ -157,7 +159,4 @@ class LoadWriter:
 
     def _write_turn(self, record: TurnRecord, call: LoadCall) -> None:
         trace = build_trace(record, self._manifest.call_context(call))
-        self._lines.write(TURNS, record.model_dump(mode="json"))
-        self._lines.write(SPANS, trace)
-        for collector in self._collectors:
-            collector.offer(trace)
+        self._lines.publish(TURNS, record.model_dump(mode="json"), trace)

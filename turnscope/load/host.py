@@ -61,7 +61,10 @@ class _Sink:
 
 
 class CallHost:
-    """Its methods are called from another process. The calls run on a loop in a thread of their own."""
+    """Holds a worker's calls.
+
+    Its methods are called from another process. The calls run on a loop in a thread of their own.
+    """
 
     def __init__(self) -> None:
         prepare_process()
@@ -193,7 +196,7 @@ def call_local_host(method: str, *arguments: Any) -> Any:
 
 
 def _follow_parent(parent: psutil.Process) -> None:
-    """A parent that was killed must not leave calls running up a bill."""
+    """Exits when the parent has, so that no call is left running up a bill."""
     while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
         time.sleep(_SAMPLE_S)
     os._exit(1)

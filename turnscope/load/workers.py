@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 from urllib.parse import urlsplit
 
+from turnscope.core import compat
 from turnscope.core.errors import InputError
 from turnscope.core.process import usable_cores
 from turnscope.core.secrets import brief
@@ -62,9 +63,7 @@ class _Process(Worker):
             raise LostError from None
 
     def kill(self) -> None:
-        # Python 3.14 is the first with a public way to end a pool's processes.
-        for process in list((self._pool._processes or {}).values()):
-            process.kill()
+        compat.kill_workers(self._pool)
         self._pool.shutdown(cancel_futures=True)
 
 
@@ -155,7 +154,7 @@ def _join_cluster(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs Ray. Install it with: pip install 'turnscope[ray]'") from None
+        raise InputError("--ray needs Ray. Install it with: pip install 'ray>=2.61'") from None
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
     except (ConnectionError, RuntimeError, ValueError) as error:

@@ -38,7 +38,7 @@ class Prober(ABC, Generic[Case]):
 
     @abstractmethod
     async def ask(self, case: Case, attempt: ProbeAttempt) -> None:
-        """Raises ServiceError unless the whole answer came."""
+        """Sends one request and times it. It raises ServiceError unless the whole answer came."""
 
     def seconds_to_send(self, case: Case) -> float:
         """Added to the timeout."""

@@ -22,7 +22,7 @@ from turnscope.probes.targets import Target
 
 
 class RealtimeProber(Prober[SpeechCase]):
-    """Each request has a session of its own, so that no context builds up."""
+    """Times replies, each in a session of its own, so that no context builds up."""
 
     reuses_connections = False
 

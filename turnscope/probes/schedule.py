@@ -36,7 +36,7 @@ class Plan(Record):
     retries: int = 0
 
     def requests_at(self, level: LoadLevel, cases: int) -> int | None:
-        """For each target. None is as many as the duration allows."""
+        """How many requests each target gets. None is as many as the duration allows."""
         if self.requests or self.duration_s:
             return self.requests
         return math.ceil(max(_DEFAULT_REQUESTS, _DEFAULT_WAVES * (level.concurrency or 0)) / cases) * cases

@@ -1,17 +1,17 @@
 """Speech to send to a service, at the pace at which it was spoken."""
 
 import asyncio
-import itertools
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
+from turnscope.caller.pacing import FramePacer
 from turnscope.caller.script import Cue, Script
 from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallerSettings
-from turnscope.core.audio_format import FRAME, FRAME_MS, SAMPLES_PER_MS, Audio, Pcm, to_pcm
+from turnscope.core.audio_format import FRAME, SAMPLES_PER_MS, Audio, Pcm, to_pcm
+from turnscope.core.clock import CallClock
 from turnscope.instrumentation.marks.kinds import CallerSpeech
 
 _LEAD_IN_MS, _TAIL_MS = 300, 200
@@ -28,7 +28,7 @@ class SpeechCase:
         return (_LEAD_IN_MS + (self.cue.speech_end - self.cue.onset) / SAMPLES_PER_MS) / 1000
 
     def whole(self) -> Audio:
-        """As a pipeline would upload it, once its VAD had stopped."""
+        """The audio as a pipeline would upload it, once its VAD had stopped."""
         end = min(self.cue.speech_end + _TAIL_MS * SAMPLES_PER_MS, self.cue.end)
         return self.script.spool.read(self.cue.start, end) * self.cue.gain
 
@@ -53,33 +53,34 @@ class Speaking:
     """The scripted caller says one thing, then stays on the line. Times are time.perf_counter() values."""
 
     def __init__(self, utterance: SpeechCase) -> None:
-        self._start = time.perf_counter()
+        self._clock = CallClock()
+        start = self._clock.origin_ns / 1e9
         marks: list[CallerSpeech] = []
         settings = CallerSettings(gap_ms=0)
         self._caller = ScriptedCaller(utterance.script, iter([utterance.cue]), settings, 0, marks.append)
         self._first = self._caller.speak(FRAME)
         self.onset: float
         self.end: float
-        self.onset, self.end = (self._start + ms / 1000 for ms in (marks[0].onset_ms, marks[0].end_ms))
+        self.onset, self.end = (start + ms / 1000 for ms in (marks[0].onset_ms, marks[0].end_ms))
+        self._end_ms = marks[0].end_ms
         self.over = asyncio.Event()
 
     def ms_since_end(self, at: float) -> float:
         return round((at - self.end) * 1000, 2)
 
     async def send_all(self, send: Callable[[Pcm], Awaitable[None]]) -> None:
-        audio = self._first
-        for count in itertools.count(1):
-            due = self._start + count * FRAME_MS / 1000
-            await asyncio.sleep(due - time.perf_counter())
+        audio, pacer = self._first, FramePacer(self._clock)
+        while True:
+            due_ms = await pacer.next_frame()
             await send(to_pcm(audio))
-            if due >= self.end:
+            if due_ms >= self._end_ms:
                 self.over.set()
             audio = self._caller.speak(FRAME)
 
 
 @asynccontextmanager
 async def background_tasks(*jobs: Awaitable[None]) -> AsyncIterator[None]:
-    """For senders. One fails only when its socket has closed, and the receiver says why that was."""
+    """Runs senders beside the block. One fails only when its socket has closed, and the receiver says why."""
     tasks = [asyncio.ensure_future(job) for job in jobs]
     try:
         yield

@@ -43,7 +43,10 @@ class _File(Strict):
 
 
 def load_targets(kind: str, config: Path | None, flags: dict[str, Any]) -> list[Target]:
-    """`flags` holds only those that were given. They win over the file, for every target."""
+    """The targets to probe.
+
+    `flags` holds only those that were given. They win over the file, for every target.
+    """
     tables = _tables(kind, config) if config else [{}]
     merged = [
         table | flags | {"parameters": table.get("parameters", {}) | flags.get("parameters", {})}
@@ -61,7 +64,7 @@ def load_targets(kind: str, config: Path | None, flags: dict[str, Any]) -> list[
 
 
 def recorded(kind: str, target: Target) -> dict[str, Any]:
-    """For run.json: the keys that bear on this kind of probe, with no secrets."""
+    """A target as run.json stores it: the keys that bear on this kind of probe, with no secrets."""
     others = {name for own in _OWN_KEYS.values() for name in own} - set(_OWN_KEYS[kind])
     return target.model_dump(mode="json", exclude=others)
 

@@ -9,15 +9,23 @@ from pathlib import Path
 from typing import IO, Any
 
 from turnscope.core.errors import InputError
+from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.telemetry.spans import Json
+from turnscope.results.manifest import SPANS
 
 
 class JsonlWriter:
     def __init__(
-        self, folder: Path, names: Sequence[str], on_failure: Callable[[], None] | None = None
+        self,
+        folder: Path,
+        names: Sequence[str],
+        collectors: Sequence[Collector] = (),
+        on_failure: Callable[[], None] | None = None,
     ) -> None:
         """Without `on_failure`, the next call of `later` raises."""
         self.closing = ExitStack()
         self._folder = folder
+        self._collectors = collectors
         self._on_failure = on_failure
         self._failure: BaseException | None = None
         self._files: dict[str, IO[str]] = {}
@@ -36,6 +44,13 @@ class JsonlWriter:
     def write(self, name: str, line: dict[str, Any]) -> None:
         self._files[name].write(json.dumps(line) + "\n")
         self._files[name].flush()
+
+    def publish(self, name: str, record: Json, trace: Json) -> None:
+        """Writes a finished record and its trace, and offers the trace to the collectors."""
+        self.write(name, record)
+        self.write(SPANS, trace)
+        for collector in self._collectors:
+            collector.offer(trace)
 
     def drain(self) -> None:
         caught_up = threading.Event()

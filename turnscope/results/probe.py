@@ -71,9 +71,8 @@ class ProbeWriter:
         self._folder = folder
         self._manifest = manifest
         self._context = manifest.trace_context()
-        self._collectors = collectors
         manifest.save(folder)
-        self._lines = JsonlWriter(folder, (REQUESTS, SPANS))
+        self._lines = JsonlWriter(folder, (REQUESTS, SPANS), collectors)
 
     def add(self, record: RequestRecord) -> None:
         self._lines.later(lambda: self._write(record))
@@ -88,7 +87,4 @@ class ProbeWriter:
 
     def _write(self, record: RequestRecord) -> None:
         trace = build_request_trace(self._manifest.kind, record, self._context)
-        self._lines.write(REQUESTS, record.to_json(self._manifest.kind))
-        self._lines.write(SPANS, trace)
-        for collector in self._collectors:
-            collector.offer(trace)
+        self._lines.publish(REQUESTS, record.to_json(self._manifest.kind), trace)

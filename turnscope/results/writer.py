@@ -53,7 +53,7 @@ def make_folder(out: Path | None) -> Path:
 
 
 def discard(folder: Path) -> None:
-    """For a call that never began, so that its folder can be named again."""
+    """Removes the folder of a call that never began, so that it can be named again."""
     for name in (MANIFEST, MARKS, TURNS, SPANS, AUDIO):
         (folder / name).unlink(missing_ok=True)
     with suppress(OSError):
@@ -72,7 +72,6 @@ class RunWriter:
     ) -> None:
         self.folder = folder
         self._manifest = manifest
-        self._collectors = collectors
         self._on_turn = on_turn
         self._on_audio = on_audio
         self._settings = dict(manifest.settings)
@@ -80,7 +79,7 @@ class RunWriter:
         self._health = HealthTally()
         self._frames: list[Pcm] = []
         self._early = True
-        self._lines = JsonlWriter(folder, (MARKS, TURNS, SPANS), on_failure)
+        self._lines = JsonlWriter(folder, (MARKS, TURNS, SPANS), collectors, on_failure)
         self._lines.later(self._open)
 
     def start(self, epoch_ns: int) -> None:
@@ -130,10 +129,7 @@ class RunWriter:
             self._manifest = self._manifest.model_copy(update={"error": mark.error})
         for record in self._ledger.add(mark):
             trace = build_trace(record, self._manifest.trace_context())
-            self._lines.write(TURNS, record.model_dump(mode="json"))
-            self._lines.write(SPANS, trace)
-            for collector in self._collectors:
-                collector.offer(trace)
+            self._lines.publish(TURNS, record.model_dump(mode="json"), trace)
             self._on_turn(record)
 
     def _conclude(self) -> None:

@@ -33,7 +33,10 @@ async def read_body(request: web.Request, model: type[M]) -> M:
 
 
 class EventStream:
-    """Its headers wait for the first event, so that a failure before any output is an HTTP error."""
+    """A stream of server-sent events.
+
+    Its headers wait for the first event, so that a failure before any output is an HTTP error.
+    """
 
     def __init__(self, request: web.Request) -> None:
         self._request = request

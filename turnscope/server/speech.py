@@ -37,7 +37,7 @@ class _SpeechBody(BaseModel):
 
 
 class _Pipe:
-    """It cannot seek, so FFmpeg writes a form that can be streamed."""
+    """Collects FFmpeg's output. It cannot seek, so FFmpeg writes a form that can be streamed."""
 
     def __init__(self) -> None:
         self._data = b""

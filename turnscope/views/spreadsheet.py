@@ -73,6 +73,6 @@ def requests_csv(kind: str, records: Sequence[RequestRecord]) -> str:
 
 
 def _inert(text: str) -> str:
-    """A leading apostrophe tells a spreadsheet that the cell is text."""
+    """`text` as a cell that no spreadsheet runs as a formula."""
     text = plain(text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,10 +1,11 @@
 """What a sweep found."""
 
+from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES
 from turnscope.judging.sweep import BEST, Point, Sweep
 from turnscope.views import wording
 from turnscope.views.charts import Plot, Series
 from turnscope.views.document import Document, Paragraph, Section, Table
-from turnscope.views.wording import figure, ms
+from turnscope.views.wording import ms
 
 
 def described(changes: dict[str, object]) -> str:
@@ -25,7 +26,9 @@ def sweep_document(sweep: Sweep) -> Document:
             str(point.number),
             *(described({key: point.changes[key]}).partition("=")[2] for key in keys),
             "endless" if point.median_ms is None else ms(point.median_ms),
-            figure(point.summary.answer_ms, "p95"),
+            "endless"
+            if point.p95_ms is None
+            else ms(point.p95_ms) + ("*" if point.summary.turns < MIN_SAMPLES["p95"] else ""),
             f"{point.early_reply_share or 0:.0%}",
             f"{point.summary.latency_ms.n}/{point.summary.turns}",
             _remarks(point, sweep),

@@ -32,7 +32,7 @@ def ms(value: float | None) -> str:
 
 
 def figure(values: Percentiles, statistic: str, fine: bool = False) -> str:
-    """With `fine`, small figures keep their decimals."""
+    """One statistic, starred if it rests on too few samples. `fine` keeps small decimals."""
     value = getattr(values, statistic)
     if value is None:
         return "-"

@@ -73,7 +73,7 @@ class WatchedAttempt:
         self.fed_ms = math.ceil(round(self.fed_ms / chunk_ms, 3)) * chunk_ms
 
     def note_audible(self, now_ms: float) -> None:
-        """Only once its time has come, since an interruption may still cut it."""
+        """Marks the first audible sample once its time has come, as an interruption may cut it."""
         for at_ms, into_ms in self.sound.audible[:1] if self.sound and not self.heard_audible else ():
             if at_ms <= now_ms:
                 self.heard_audible = True
@@ -106,7 +106,10 @@ class WatchedAttempt:
         self.recorder.write(Done(at_ms=at_ms, status="failed" if self.error else status, error=self.error))
 
     def _mark_filler(self, sound: ReplyAudio, cut: bool) -> None:
-        """What is said before a tool's result is a filler, if an answer follows or was on its way."""
+        """Marks a filler and the answer after it.
+
+        What is said before a tool's result is a filler, if an answer follows or was on its way.
+        """
         unanswered = (
             cut and self.answer_from_ms is None and self.tools and (self.follows_tool or self.busy(math.inf))
         )

@@ -16,7 +16,7 @@ from pipecat.services.llm_service import LLMService
 from pipecat.services.stt_service import STTService
 from pipecat.services.tts_service import TTSService
 
-from turnscope.core import secrets
+from turnscope.core import compat, secrets
 from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_audio
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.detection.caller_turn_detector import CallerTurnDetector
@@ -77,7 +77,7 @@ class Recorder:
         self._call: _OpenCall | None = None
 
     def advance(self, pushes: Sequence[FramePushed], now_ms: float | None) -> None:
-        """Times are the pipeline's. With no `now_ms` the call is over."""
+        """Takes the frames that have come. Times are the pipeline's. With no `now_ms` the call is over."""
         for push in pushes:
             self._sort(push)
         if self._call is None:
@@ -136,7 +136,6 @@ class Recorder:
         self._pushes.append(push)
         for name, kind in _SERVICES.items():
             if name not in self._services and isinstance(push.source, kind):
-                model = getattr(getattr(push.source, "_settings", None), "model", None)
                 prices = {
                     key.partition(".")[2]: price
                     for key, price in self._prices.items()
@@ -144,14 +143,17 @@ class Recorder:
                 }
                 described = {
                     "provider": type(push.source).__name__,
-                    "model": model if isinstance(model, str) else None,
+                    "model": compat.service_model(push.source),
                 }
                 self._services = self._services | {name: described | prices}
                 if self._call:
                     self._call.writer.describe(settings=self._services)
 
     def _write_audio(self, call: "_OpenCall", until_ms: float) -> None:
-        """By sample count, unless a whole second of arrivals says that audio was skipped or has run ahead."""
+        """Writes call.wav up to `until_ms`.
+
+        By sample count, unless a whole second of arrivals says that audio was skipped or has run ahead.
+        """
         while call.stereo.length_ms < until_ms:
             while len(self._caller) < FRAME:
                 placed_ms = call.origin_ms + self._slipped_ms

@@ -8,12 +8,13 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from turnscope.core import compat
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.telemetry.export import Collector, open_collectors
 
 
 class _ToProvider(SpanExporter):
-    """A tracer would choose the trace ID, which must be our request ID. SDK 1.46 has no public way in."""
+    """Passes finished spans to the provider's own processors, under our request ID as the trace ID."""
 
     def __init__(self, provider: TracerProvider) -> None:
         self._provider = provider
@@ -23,8 +24,7 @@ class _ToProvider(SpanExporter):
         trace_id = root.context.trace_id if root.context else 0
         if self._provider.sampler.should_sample(None, trace_id, root.name).decision.is_sampled():
             for span in map(copy.copy, spans):
-                span._resource = self._provider.resource
-                self._provider._active_span_processor.on_end(span)
+                compat.hand_to_provider(self._provider, span)
         return SpanExportResult.SUCCESS
 
 

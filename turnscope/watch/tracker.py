@@ -51,7 +51,10 @@ _STRAGGLE_MS = 200
 
 
 class Tracker:
-    """An attempt is `_pending` from the caller's silence, and the `_reply` once the bot starts on it."""
+    """Turns a bot's frames into marks.
+
+    An attempt is `_pending` from the caller's silence, and the `_reply` once the bot starts on it.
+    """
 
     def __init__(self, sink: MarkSink, stereo: StereoRecorder) -> None:
         self._sink = sink
@@ -169,7 +172,7 @@ class Tracker:
             pending.close(at_ms, cut and not pending.error)
 
     def _replying(self, at_ms: float, answers: bool = False) -> WatchedAttempt:
-        """A bot can also speak unasked, as it does to greet."""
+        """The attempt that is replying. A bot that speaks unasked, as to greet, gets a new one."""
         self._settle(math.inf)
         reply, pending = self._reply, self._pending
         if pending and (reply is None or (answers and (pending.released or not reply.awaits_model))):
@@ -279,7 +282,10 @@ class Tracker:
                 reply.sound.add(at_ms, frame)
 
     def _interrupt(self, at_ms: float) -> None:
-        """Pipecat sends one whenever the caller starts, whether or not there is anything to stop."""
+        """Cuts the reply, if there is one.
+
+        Pipecat sends one whenever the caller starts, whether or not there is anything to stop.
+        """
         reply, self._reply = self._reply, None
         if reply:
             unfinished = self._speaking or reply.busy(at_ms) or reply.awaits_model or reply.sound is None

@@ -37,11 +37,17 @@ class ChatFormat:
 
     @property
     def end_ids(self) -> list[int]:
-        """Any special token ends a reply: a small model sometimes opens the next message instead."""
+        """The tokens that end a reply.
+
+        Any special token ends a reply: a small model sometimes opens the next message instead.
+        """
         return list(self._special)
 
     def prompt(self, messages: Sequence[Message], max_tokens: int, unfinished: bool = False) -> list[int]:
-        """Old exchanges are dropped until it fits. If `unfinished`, it stops inside the last message."""
+        """The tokens of a conversation.
+
+        Old exchanges are dropped until it fits. If `unfinished`, it stops inside the last message.
+        """
         kept = [
             Message(role=message["role"], content=self._plain(message["content"])) for message in messages
         ]

@@ -36,7 +36,7 @@ class LlmRuntime(Protocol):
         """Take one step towards having `prompt` cached, and say whether there is more to do."""
 
     def with_new_cache(self) -> "LlmRuntime":
-        """For another conversation at the same time."""
+        """The same model, for another conversation at the same time."""
 
 
 class OnnxRuntime:
@@ -85,7 +85,7 @@ class OnnxRuntime:
 
 
 class CTranslate2Runtime:
-    """For CUDA, and for ready CTranslate2 models. It reads the whole prompt on every request."""
+    """Runs on CUDA, and ready CTranslate2 models. It reads the whole prompt for each request."""
 
     capacity = _CT2_CONTEXT
     has_own_thread = True
@@ -125,7 +125,10 @@ class LocalLlm(LlmProvider):
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[Self]:
-        """Calls that shared a prompt cache would each read their whole prompt again for every token."""
+        """Gives a call its own prompt cache.
+
+        Calls that shared a prompt cache would each read their whole prompt again for every token.
+        """
         own = copy.copy(self)
         own._runtime = self._idle.pop() if self._idle else self._runtime.with_new_cache()
         try:

@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 import tokenizers
-from faster_whisper.tokenizer import _LANGUAGE_CODES, Tokenizer
+from faster_whisper.tokenizer import Tokenizer
 
+from turnscope.core import compat
 from turnscope.core.audio_format import RATE, Audio
 from turnscope.core.errors import InputError, suggest
 from turnscope.instrumentation.detection.silero import holds_speech
@@ -53,7 +54,9 @@ class Languages:
             )
         self.chosen = None if language == "auto" and self._multilingual else self.tokenizer(language)
         self.codes = {
-            index: code for code in _LANGUAGE_CODES if (index := self.vocabulary.token_to_id(f"<|{code}|>"))
+            index: code
+            for code in compat.whisper_languages()
+            if (index := self.vocabulary.token_to_id(f"<|{code}|>"))
         }
 
     def tokenizer(self, language: str) -> Tokenizer:
@@ -61,8 +64,8 @@ class Languages:
 
 
 def check_language(language: str) -> None:
-    if language != "auto" and language not in _LANGUAGE_CODES:
-        advice = suggest(language[:2], ["auto", *_LANGUAGE_CODES])
+    if language != "auto" and language not in compat.whisper_languages():
+        advice = suggest(language[:2], ["auto", *compat.whisper_languages()])
         raise InputError(f"stt.language is {language!r}, which is not one of Whisper's codes. {advice}")
 
 

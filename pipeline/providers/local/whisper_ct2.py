@@ -21,7 +21,10 @@ class FasterWhisper:
         self._languages = Languages(self._model.hf_tokenizer, language)
 
     def decode(self, audio: Audio, short: bool, draft: str, max_tokens: int, cancel: CancelToken) -> Decoded:
-        """Not `WhisperModel.transcribe`, which always pads to 30 s. It can stop only halfway."""
+        """Decodes one window.
+
+        Not `WhisperModel.transcribe`, which always pads to 30 s. It can stop only halfway.
+        """
         size = min(max(_MIN_WINDOW, len(audio) + _SILENT_END), FULL_WINDOW) if short else FULL_WINDOW
         features = self._model.feature_extractor(np.pad(audio, (0, size - len(audio))))
         cancel.check()

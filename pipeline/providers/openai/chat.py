@@ -85,7 +85,7 @@ class ChatClient(OpenAIClient):
     async def _messages(
         self, response: aiohttp.ClientResponse, exchange: Exchange
     ) -> AsyncGenerator[dict[str, Any]]:
-        """By what the body is, since servers mislabel it, and some ignore `stream`."""
+        """The body's JSON messages. Its form is read from the body, since servers mislabel it."""
         block = await read_some(response, exchange)
         while block.isspace() and (more := await read_some(response, exchange)):
             block = more
@@ -122,7 +122,7 @@ class OpenAILlm(ChatClient, LlmProvider):
 
 
 def _token(delta: dict[str, Any], thinking: ThinkingFilter) -> Token | None:
-    """At most one, since tokens are counted by chunk when the server gives no usage."""
+    """A chunk's one token. Tokens are counted by chunk when the server gives no usage."""
     content = delta.get("content") or delta.get("refusal")
     if isinstance(content, list):
         content = "".join(part.get("text", "") for part in content)

@@ -45,7 +45,7 @@ class OpenAIClient(Service):
         self._open_until = 0.0 if self.server.hangs_up else time.monotonic() + _IDLE_S
 
     def headers(self, service: str, request: Request) -> dict[str, str]:
-        """For a request that is about to take the connection."""
+        """The headers of a request that is about to take the connection."""
         self._open_until = 0.0
         key = operation_key(service, request.attempt, request.chunk, request.fallback)
         return self._account | trace_headers(request, span_id(request.request_id, key))

@@ -34,7 +34,10 @@ class RealtimeSession:
         await self.send("input_audio_buffer.append", audio=audio)
 
     async def next_event(self) -> dict[str, Any]:
-        """Raises for an event that reports an error, except a transcript's: the model hears the audio."""
+        """The server's next event.
+
+        Raises for an event that reports an error, except a transcript's: the model hears the audio.
+        """
         while True:
             event: dict[str, Any] = json.loads(await receive(self._socket, self.server.name))
             if event["type"] != "error":

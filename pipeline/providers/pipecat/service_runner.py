@@ -164,7 +164,10 @@ class PipecatServiceAdapter(Service):
 
     @asynccontextmanager
     async def _request(self, *frames: Frame) -> AsyncIterator[ServiceRunner]:
-        """Within it, `_next_frame` gives this request's frames. Leaving early cancels it at the server."""
+        """Sends one request.
+
+        Within it, `_next_frame` gives this request's frames. Leaving early cancels it at the server.
+        """
         connection = await self._ready()
         self._frames, self._heard_at = asyncio.Queue(), time.monotonic()
         await connection.send(*frames)
@@ -176,7 +179,10 @@ class PipecatServiceAdapter(Service):
             raise
 
     def _drop_if_hung(self, connection: ServiceRunner) -> None:
-        """Its socket may be dead, or its late answer taken for the next turn's."""
+        """Ends a connection whose request met its deadline.
+
+        Its socket may be dead, or its late answer taken for the next turn's.
+        """
         if time.monotonic() - self._heard_at > _HUNG_SHARE * self._factory.settings.timeout_ms / 1000:
             connection.fail("it had stopped answering")
 

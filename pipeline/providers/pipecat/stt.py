@@ -89,7 +89,7 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
                     await self._changed.wait()
 
     async def _send_whole(self, audio: Audio) -> ServiceRunner:
-        """For a fallback, and for a primary that was not connected when the speech began."""
+        """Sends the utterance at once, to a fallback or a primary that was not connected for it."""
         connection = await self._ready()
         self._finals, self._interim, self._ended = [], "", False
         # A service that ends turns itself needs to hear the silence.

@@ -4,7 +4,6 @@ import dataclasses
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from pipecat.services.llm_service import LLMService
 from pipecat.services.stt_service import STTService
 from pipecat.services.tts_service import TTSService
 
+from turnscope.core import compat
 from turnscope.core.errors import InputError, suggest
 from turnscope.core.secrets import brief, public_table
 from turnscope.pipeline.providers.keys import DEEPGRAM, UNKNOWN, Vendor, find_key
@@ -105,11 +105,9 @@ class ServiceFactory:
             # By default Pipecat takes 3 s without audio for the end of the speech.
             arguments.setdefault("stop_frame_timeout_s", settings.timeout_ms / 1000 + 1)
         service = self._class(**arguments)
-        # Pipecat 1.15 would reconnect unseen, and lose the words that were spoken meanwhile.
-        service._reconnect_on_error = False
-        # OpenAI's SDK and its kin retry unseen too, and Pipecat never closes them.
-        client: Any = getattr(service, "_client", None)
-        if hasattr(client, "max_retries"):
+        compat.stop_reconnecting(service)
+        # OpenAI's SDK and its kin retry unseen, and Pipecat never closes them.
+        if client := compat.sdk_client(service):
             client.max_retries = 0
             closing.push_async_callback(client.close)
         return service
@@ -126,14 +124,8 @@ class ServiceFactory:
         )
         closing.push_async_callback(client.close)
         service = self._class(**arguments, client=client)
-        # Pipecat 1.15 takes a stream that simply stops for a whole one.
-        handle: Callable[[Any], None] = service._handle_stop_reason
-
-        def note_ending(delta: Any) -> None:
-            service.saw_ending = True
-            handle(delta)
-
-        service._handle_stop_reason, service.saw_ending = note_ending, False
+        service.saw_ending = False
+        compat.on_stop_reason(service, lambda: setattr(service, "saw_ending", True))
         return service
 
     def _url(self) -> str:
@@ -157,7 +149,7 @@ class ServiceFactory:
         except Exception as error:  # Pipecat raises a bare Exception for a missing extra.
             remedy = "Check the path, and install what it needs."
             if self._known:
-                remedy = f"Install it with: pip install 'turnscope[{self._known.extra}]'"
+                remedy = f"Install it with: pip install 'pipecat-ai[{self._known.extra}]'"
             elif module.startswith("pipecat.services."):
                 remedy = f"Check the path, or: pip install 'pipecat-ai[{module.split('.')[2]}]'"
             raise InputError(
@@ -200,7 +192,7 @@ class ServiceFactory:
 
 
 def _arguments_of(kind: type) -> set[str]:
-    """Its constructor's, and those that it passes on to its bases."""
+    """The arguments of a class's constructor, and those that it passes on to its bases."""
     names: set[str] = set()
     for base in kind.__mro__[:-1]:
         if "__init__" in vars(base):

@@ -44,7 +44,7 @@ class Framing(ABC):
 
     @abstractmethod
     def read(self, message: Payload) -> Pcm | Clear | Bookmark | None:
-        """Raises ValueError for a message in another framing."""
+        """What a message from the agent means. It raises ValueError for one in another framing."""
 
     def played(self, bookmark: Bookmark) -> list[Payload]:
         return []

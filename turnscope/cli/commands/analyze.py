@@ -58,4 +58,4 @@ def analyze(
             writer.drain()
         for mark in marks:
             writer.mark(mark)
-        raise Exit(outputs.conclude(writer.finish()))
+        raise Exit(outputs.conclude_call(writer.finish()))

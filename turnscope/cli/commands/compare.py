@@ -25,28 +25,13 @@ def compare(
 ) -> None:
     """Say whether B is slower than A, and in which stage. It exits 1 if so."""
     from turnscope.cli import console
-    from turnscope.cli.presenting import open_result
     from turnscope.judging import compare as study
-    from turnscope.results.probe import Probe
     from turnscope.views import document as documents
     from turnscope.views.comparison import comparison_document
+    from turnscope.views.results import open_result
     from turnscope.views.text import plain
 
-    def side(path: Path) -> study.ComparedRun:
-        result = open_result(path)
-        doubts = ["it was cut short"] if result.manifest.status != "complete" else []
-        if isinstance(result, Probe):
-            total, groups = (
-                result.summary.headline.removesuffix("_ms"),
-                study.request_groups(result.manifest.kind, result.records),
-            )
-            return study.ComparedRun(result.folder, result.manifest, total, False, groups, doubts)
-        doubts += result.manifest.health.reasons if result.manifest.health else []
-        return study.ComparedRun(
-            result.folder, result.manifest, "latency", True, study.turn_groups(result.records), doubts
-        )
-
-    before, after = side(a), side(b)
+    before, after = open_result(a).for_comparison(), open_result(b).for_comparison()
     comparison = study.compare(before, after, margin)
     document, page = comparison_document(comparison), html or after.folder / "compare.html"
     if as_json:

@@ -15,13 +15,11 @@ def export(
 ) -> None:
     """Send a stored run's traces to a collector."""
     from turnscope.cli import console
-    from turnscope.cli.presenting import open_result
     from turnscope.instrumentation.telemetry.export import open_collectors
-    from turnscope.results.reader import Run
-    from turnscope.views.terminal import Terminal
+    from turnscope.views.results import open_result
     from turnscope.views.wording import counted
 
-    run = open_result(folder)
+    view = open_result(folder)
     collectors = open_collectors(otlp, zipkin)
     if not collectors:
         raise InputError(
@@ -29,13 +27,13 @@ def export(
         )
     results = console.results()
     for collector in collectors:
-        if not collector.send_all(run.traces(trace_text)):
+        if not collector.send_all(view.stored.traces(trace_text)):
+            traces = counted(sum(1 for _ in view.stored.traces()), "trace")
             console.warn(
-                f"{collector.name} took {collector.delivered} of {counted(len(run.records), 'trace')}. "
+                f"{collector.name} took {collector.delivered} of {traces}. "
                 "Check that it is running; Jaeger before 1.35 needs --zipkin.",
                 "Error",
             )
             raise typer.Exit(1)
         results.out(f"Sent {counted(collector.delivered, 'trace')} to {collector.name}")
-    if isinstance(run, Run):
-        Terminal(results).slowest_link(run, jaeger_ui or collectors[0].jaeger_ui)
+    view.show_link(results, jaeger_ui or collectors[0].jaeger_ui)

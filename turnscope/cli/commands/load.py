@@ -49,6 +49,7 @@ def load(
     from turnscope.load.ramp import open_workers, play_levels
     from turnscope.load.workers import Worker, local_workers, ray_workers
     from turnscope.views.load import level_line
+    from turnscope.views.results import LoadView
     from turnscope.views.wording import counted
 
     settings, destination = stack.load(), dial.destination(url) if url else None
@@ -85,5 +86,5 @@ def load(
                 result, interrupted = asyncio.run(play(workers, job))
         except KeyboardInterrupt:
             raise Exit(INTERRUPTED) from None
-    status = outputs.conclude(result)
+    status = outputs.conclude(LoadView(result))
     raise Exit(INTERRUPTED if interrupted else status)

@@ -32,23 +32,23 @@ def replay(
     from turnscope.cli.running import run_call_command
     from turnscope.config.loading import user_values
 
-    timings = None
+    what_if = None
     if like:
-        from turnscope.judging.what_if import RecordedTimings, open_what_if
+        from turnscope.judging.what_if import WhatIf, open_what_if
 
         if inputs or stack.preset != "local":
             raise InputError(
                 "--like takes its audio and settings from that run. Leave out the inputs and --preset."
             )
-        timings = RecordedTimings(like, user_values(stack.config, stack.overrides or ()))
-    settings = timings.settings if timings else stack.load()
-    entries = gather_inputs([timings.run.folder] if timings else inputs or ())
+        what_if = WhatIf(like, user_values(stack.config, stack.overrides or ()))
+    settings = what_if.settings if what_if else stack.load()
+    entries = gather_inputs([what_if.run.folder] if what_if else inputs or ())
     outputs = Outputs(output, settings.budget)
 
     from turnscope.pipeline.stack import check_stack
 
     check_stack(settings)
     with scripted(entries, settings, console.warn) as script:
-        if timings:
-            run_call_command(open_what_if(timings, script, seed, repeat, console.progress), outputs)
+        if what_if:
+            run_call_command(open_what_if(what_if, script, seed, repeat, console.progress), outputs)
         run_call_command(open_agent(script, settings, seed, repeat, progress=console.progress), outputs)

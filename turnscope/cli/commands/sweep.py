@@ -1,14 +1,11 @@
 """turnscope sweep"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from turnscope.cli import options
-
-if TYPE_CHECKING:
-    from turnscope.judging.sweep import Sweep
 
 
 def sweep(
@@ -45,6 +42,7 @@ def sweep(
 
     from turnscope.caller.agents import gather_inputs, scripted
     from turnscope.cli import console, running
+    from turnscope.cli.presenting import present
     from turnscope.config.writing import settings_toml
     from turnscope.core.tables import dotted
     from turnscope.judging import sweep as study
@@ -53,6 +51,7 @@ def sweep(
     from turnscope.results.reader import Run
     from turnscope.results.writer import check_folder
     from turnscope.views.document import write_file
+    from turnscope.views.results import SweepView
     from turnscope.views.sweep import described
     from turnscope.views.wording import ms
 
@@ -84,7 +83,8 @@ def sweep(
         if result.best and result.manifest.status == "complete":
             heading = f"The best of a sweep: {described(result.best.changes)}. Use it with --config FILE."
             write_file(folder / study.BEST, settings_toml(each[result.best.number - 1], heading))
-        status = present_sweep(result, as_json, markdown)
+        view = SweepView(result)
+        status = present(view, [], options.BudgetFlags(markdown=markdown), as_json, view.failure())
         return running.INTERRUPTED if stopper.signalled else status
 
     with scripted(gather_inputs(inputs or ()), each[0], console.warn) as script:
@@ -103,22 +103,3 @@ def sweep(
             f"Sweeping {len(each)} settings into {folder}. If it is stopped, resume with --out {folder}"
         )
         running.run_to_exit(play)
-
-
-def present_sweep(result: "Sweep", as_json: bool, markdown: Path | None) -> int:
-    from turnscope.cli import console
-    from turnscope.results.manifest import REPORT
-    from turnscope.views import document as documents
-    from turnscope.views.sweep import sweep_document
-    from turnscope.views.text import plain
-
-    document = sweep_document(result)
-    documents.write_page(document, result.folder / REPORT)
-    if markdown:
-        documents.write_file(markdown, documents.markdown(document))
-    if as_json:
-        console.print_json(result.to_json())
-    else:
-        documents.show(document, console.results())
-        console.results().out(f"\nReport: {plain(str(result.folder / REPORT))}")
-    return int(result.best is None or any(point.summary.outcomes["failed"] for point in result.points))

@@ -19,7 +19,10 @@ Shape = Sequence[int | str]
 
 
 class Graph:
-    """Weights go to a side file as they are added, so that no copy of the whole model is ever in memory."""
+    """An ONNX graph that is being built.
+
+    Weights go to a side file as they are added, so that no copy of the whole model is ever in memory.
+    """
 
     def __init__(self, checkpoint: Checkpoint, weights_file: BinaryIO) -> None:
         self.checkpoint = checkpoint
@@ -103,7 +106,10 @@ class Graph:
         )
 
     def logits(self, x: str, head: str, embeddings: str) -> None:
-        """Logits are much of the work, so the caller says which positions need them."""
+        """Adds the output layer.
+
+        Logits are much of the work, so the caller says which positions need them.
+        """
         wanted = self.op("Gather", x, "wanted", axis=1)
         self.output(
             "logits", self.linear(wanted, head if f"{head}.weight" in self.checkpoint else embeddings)

@@ -56,7 +56,10 @@ class Checkpoint:
         return fused, np.concatenate(biases)
 
     def rotary_base(self) -> float:
-        """A scaled kind of rotary position would load and then talk nonsense, so it is refused."""
+        """The base of the rotary positions.
+
+        A scaled kind of rotary position would load and then talk nonsense, so it is refused.
+        """
         rope = self.config.get("rope_scaling") or self.config.get("rope_parameters") or {}
         if rope.get("rope_type", rope.get("type", "default")) != "default":
             raise InputError(f"{self.folder} uses scaled rotary positions. {_CONVERT_YOURSELF}")

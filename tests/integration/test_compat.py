@@ -1,0 +1,100 @@
+"""Each private name that we rely on, against the installed library."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+from aiohttp import ClientSession, web
+from aiohttp.test_utils import TestServer
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
+from pipecat.services.anthropic.llm import AnthropicLLMService
+from pipecat.services.cartesia.tts import CartesiaTTSService
+from pipecat.services.openai.llm import OpenAILLMService
+
+from tests.support.marks import caller, records, reply
+from turnscope.core import compat
+from turnscope.instrumentation.telemetry.export import sdk_spans
+from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
+
+
+def test_smart_turn_gives_a_probability():
+    analyzer = LocalSmartTurnAnalyzerV3(sample_rate=16_000)
+    assert 0 < compat.smart_turn_probability(analyzer, np.zeros(16_000, np.float32)) < 1
+
+
+def test_a_websocket_service_has_the_switch_for_reconnecting():
+    service = CartesiaTTSService(api_key="none")
+    before = dict(vars(service))
+    compat.stop_reconnecting(service)
+    assert [
+        (before.get(name), value) for name, value in vars(service).items() if before.get(name) is not value
+    ] == [(True, False)]
+
+
+def test_a_services_client_and_model_are_found():
+    service = OpenAILLMService(api_key="none", settings=OpenAILLMService.Settings(model="m"))
+    assert (compat.sdk_client(service).max_retries > 0, compat.service_model(service)) == (True, "m")
+
+
+def test_anthropics_stop_reason_is_seen():
+    service, seen = AnthropicLLMService(api_key="none"), []
+    compat.on_stop_reason(service, lambda: seen.append(True))
+    service._handle_stop_reason(SimpleNamespace(stop_reason="end_turn"))
+    assert seen == [True]
+
+
+async def test_a_websockets_headers_and_a_responses_connection_are_found():
+    async def answer(request):
+        response = web.WebSocketResponse() if "Upgrade" in request.headers else web.Response()
+        response.headers["X-Request-Id"] = "theirs"
+        await response.prepare(request)
+        return response
+
+    app = web.Application()
+    app.router.add_get("/", answer)
+    async with TestServer(app, host="127.0.0.1") as server, ClientSession() as client:
+        async with client.ws_connect(server.make_url("/")) as socket:
+            assert compat.handshake_headers(socket)["X-Request-Id"] == "theirs"
+        async with client.get(server.make_url("/")) as response:
+            await response.read()
+        assert compat.response_protocol(response).is_connected()
+
+
+def test_a_provider_takes_a_finished_span_under_its_own_resource():
+    provider, exporter = TracerProvider(resource=Resource({"service.name": "theirs"})), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    (record,) = records(caller(1000, 2000), *reply(1, 2000))
+    compat.hand_to_provider(provider, next(sdk_spans(build_trace(record, TraceContext("c", 0)))))
+    (span,) = exporter.get_finished_spans()
+    assert (span.context.trace_id, span.resource.attributes["service.name"]) == (1, "theirs")
+
+
+def test_whispers_languages_are_listed():
+    assert {"en", "zh", "ur"} <= set(compat.whisper_languages())
+
+
+def test_both_copies_of_silero_load():
+    assert [one.name for one in onnxruntime.InferenceSession(compat.batched_silero_path()).get_inputs()] == [
+        "input",
+        "h",
+        "c",
+    ]
+    assert compat.streaming_silero()(np.zeros(512, np.float32), 16_000).item() < 0.5
+
+
+def test_a_pools_workers_can_be_killed():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(os.getpid).result()
+        work = pool.submit(time.sleep, 30)
+        compat.kill_workers(pool)
+        with pytest.raises(BrokenExecutor):
+            work.result()

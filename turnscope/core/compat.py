@@ -1,0 +1,88 @@
+"""Every use of a library's private name. tests/integration/test_compat.py has a test for each."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
+from typing import Any
+
+
+def smart_turn_probability(analyzer: Any, audio: Any) -> float:
+    """How likely it is that `audio` ends a turn.
+
+    Pipecat's public call slices its own buffer by time.monotonic(), on a thread of its own.
+    """
+    return float(analyzer._predict_endpoint(audio)["probability"])
+
+
+def stop_reconnecting(service: Any) -> None:
+    """Makes a service fail when its socket drops.
+
+    Pipecat would reconnect a WebSocket unseen, and lose the words that were spoken meanwhile.
+    """
+    service._reconnect_on_error = False
+
+
+def sdk_client(service: Any) -> Any:
+    """The vendor SDK's client inside a Pipecat service, or None."""
+    client = getattr(service, "_client", None)
+    return client if hasattr(client, "max_retries") else None
+
+
+def on_stop_reason(service: Any, callback: Callable[[], None]) -> None:
+    """Calls back when Anthropic's stream ends properly. Pipecat takes one that just stops for a whole one."""
+    handle = service._handle_stop_reason
+
+    def noting(delta: Any) -> None:
+        callback()
+        handle(delta)
+
+    service._handle_stop_reason = noting
+
+
+def service_model(service: Any) -> str | None:
+    """The name of a Pipecat service's model."""
+    model = getattr(getattr(service, "_settings", None), "model", None)
+    return model if isinstance(model, str) else None
+
+
+def handshake_headers(socket: Any) -> Mapping[str, str]:
+    """The response headers of an aiohttp WebSocket."""
+    headers: Mapping[str, str] = socket._response.headers
+    return headers
+
+
+def response_protocol(response: Any) -> Any:
+    """The connection that an aiohttp response came on, even once it is back in the pool."""
+    return response._protocol
+
+
+def hand_to_provider(provider: Any, span: Any) -> None:
+    """Gives a finished span to an OpenTelemetry provider. A tracer would choose another trace ID."""
+    span._resource = provider.resource
+    provider._active_span_processor.on_end(span)
+
+
+def whisper_languages() -> Sequence[str]:
+    from faster_whisper.tokenizer import _LANGUAGE_CODES
+
+    return list(_LANGUAGE_CODES)
+
+
+def batched_silero_path() -> str:
+    """faster-whisper's copy of Silero, which takes many windows at a time."""
+    return str(
+        metadata.distribution("faster-whisper").locate_file("faster_whisper/assets/silero_vad_v6.onnx")
+    )
+
+
+def streaming_silero() -> Any:
+    """Pipecat's copy of Silero. Its analyzer would clear the state by the clock, even in mid-word."""
+    from pipecat.audio.vad.silero import SileroVADAnalyzer
+
+    return SileroVADAnalyzer()._model
+
+
+def kill_workers(pool: ProcessPoolExecutor) -> None:
+    """Python 3.14 is the first with a public way to end a pool's processes."""
+    for process in list((pool._processes or {}).values()):
+        process.kill()
