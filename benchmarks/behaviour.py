@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from benchmarks.corpus import recordings
-from benchmarks.harness import latency, print_table, real_turns, replay_ours, share
+from benchmarks.support.corpus import recordings
+from benchmarks.support.harness import latency, print_table, real_turns, replay_ours, share
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
 from turnscope.caller.script import caller_voice

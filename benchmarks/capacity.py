@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from benchmarks.harness import print_table
+from benchmarks.support.harness import print_table
 from tests.support.ray_cluster import kill_tree, ray_cluster
 from tests.support.running import QUESTION, TURNSCOPE, wait_until
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from pathlib import Path
 
-from benchmarks.harness import print_table, share
+from benchmarks.support.harness import print_table, share
 from tests.support.running import BACKCHANNEL
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.agents import open_agent, record_call, scripted

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.corpus import recordings
+from benchmarks.support.corpus import recordings
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.caller.script import caller_voice
 from turnscope.core.audio_format import RATE, WINDOW_MS, Audio, window_dbfs

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from benchmarks.corpus import recordings
-from benchmarks.harness import print_table
+from benchmarks.support.corpus import recordings
+from benchmarks.support.harness import print_table
 from turnscope.audio_fixtures.two_sides import read_sides
 
 TURNSCOPE = str(Path(sys.executable).with_name("turnscope"))

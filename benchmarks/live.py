@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from benchmarks.harness import print_table
+from benchmarks.support.harness import print_table
 from tests.support.pulse import open_room
 from tests.support.running import QUESTION, agent_sounds, position_of
 from turnscope.results.reader import open_run

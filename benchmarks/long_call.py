@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.harness import print_table
+from benchmarks.support.harness import print_table
 from tests.support.running import QUESTION, TURNSCOPE, agent_sounds, position_of
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import summarize

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import print_table
-from benchmarks.known_server import EACH_S
+from benchmarks.support.harness import print_table
+from benchmarks.support.known_server import EACH_S
 from tests.support.jaeger import fetch
 from tests.support.llama import MODEL, llama_server
 from tests.support.running import cli
@@ -58,7 +58,7 @@ def known_timings(scratch: Path, aiperf: str | None) -> None:
         tools["AIPerf"] = lambda *given: aiperf_medians(aiperf, *given)
     rows = []
     with subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.known_server"], stdout=subprocess.PIPE, text=True
+        [sys.executable, "-m", "benchmarks.support.known_server"], stdout=subprocess.PIPE, text=True
     ) as server:
         try:
             url = server.stdout.readline().strip()

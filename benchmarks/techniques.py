@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import latency, print_table, real_turns, replay_ours
+from benchmarks.support.harness import latency, print_table, real_turns, replay_ours
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.config.loading import load_settings
 from turnscope.core.process import prepare_process

@@ -7,8 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import latency, print_table, real_turns, replay, replay_ours, share
-from benchmarks.stock import run_stock_call
+from benchmarks.support.harness import latency, print_table, real_turns, replay, replay_ours, share
+from benchmarks.support.stock import run_stock_call
 from turnscope.config.loading import load_settings
 from turnscope.core.process import prepare_process
 from turnscope.instrumentation.records.turn_record import TurnRecord

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 import turnscope
-from benchmarks.harness import print_table
+from benchmarks.support.harness import print_table
 from tests.support.bots import running_bot
 from tests.support.running import QUESTION, ROOT, TURNSCOPE, set_flags
 from turnscope.instrumentation.stats import intervals
@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=16)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True)
-    os.environ["PIPECAT_SETUP_FILES"] = str(Path(__file__).with_name("stopwatch.py"))
+    os.environ["PIPECAT_SETUP_FILES"] = str(Path(__file__).with_name("support") / "stopwatch.py")
     command = [
         sys.executable,
         "-m",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import latency, print_table, real_turns
+from benchmarks.support.harness import latency, print_table, real_turns
 from tests.support.running import TURNSCOPE, set_flags
 from tests.support.vendors import Vendors
 from turnscope.instrumentation.records.turn_record import TurnRecord

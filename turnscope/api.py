@@ -18,7 +18,7 @@ from turnscope.results import reader
 from turnscope.results.reader import Run
 from turnscope.results.writer import check_folder
 from turnscope.views.budgets import miss_sentence
-from turnscope.views.html import write_report
+from turnscope.views.call_page import write_report
 
 Where = str | os.PathLike[str]
 

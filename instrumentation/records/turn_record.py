@@ -109,7 +109,7 @@ class Usage(Record):
 
 
 class TurnRecord(Record):
-    """One turn: the caller's speech, the wait, and the reply. docs/formats.md describes each field."""
+    """One turn: the caller's speech, the wait, and the reply. docs/run-folders.md describes each field."""
 
     turn: int
     # In a load run: which call, and how many there were at once.

@@ -64,7 +64,7 @@ async def test_speech_goes_in_a_reply_comes_out_a_barge_in_stops_it_and_it_all_r
 def test_on_speakers_the_echo_is_cancelled_and_without_that_the_agent_interrupts_itself(room, tmp_path, echo):
     """A dropout on a starved machine lets a moment of echo by, so this looks at the usual level.
 
-    unit/test_echo.py holds that none at all gets through a steady room.
+    unit/pipeline/test_echo.py holds that none at all gets through a steady room.
     """
     room.feed_back(delay_ms=80, gain_db=-15)
     deaf = ["barge_in.pause=true", "vad.start_ms=60000", "vad.sure_threshold=2", "vad.loud_voice_db=0"]

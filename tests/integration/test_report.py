@@ -11,7 +11,7 @@ from tests.support.runs import stored_run
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import Cancel, SpeechStart, SttEnd
 from turnscope.results.reader import open_run
-from turnscope.views.html import write_report
+from turnscope.views.call_page import write_report
 
 HOSTILE = '=1+1;@x</script><img src=x onerror="document.title=1"> {{7*7}} 你好'
 

@@ -18,7 +18,7 @@ from turnscope.judging.budgets import parse_budgets, stored_form
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter, check_folder, make_folder
-from turnscope.views.page_audio import MAX_EMBEDDED_S, PageAudio
+from turnscope.views.html.page_audio import MAX_EMBEDDED_S, PageAudio
 from turnscope.views.results import CallView, ResultView
 from turnscope.views.terminal import Terminal
 

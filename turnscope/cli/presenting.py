@@ -12,7 +12,7 @@ from turnscope.results.manifest import REPORT, Manifest
 from turnscope.results.reader import Run
 from turnscope.views import document as documents
 from turnscope.views.budgets import budget_section, junit
-from turnscope.views.html import write_report
+from turnscope.views.call_page import write_report
 from turnscope.views.results import CallView, ResultView
 from turnscope.views.terminal import Terminal
 

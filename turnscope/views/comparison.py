@@ -1,8 +1,8 @@
 """What a comparison found."""
 
 from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison
-from turnscope.views.charts import Ranges
 from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.views.html.charts import Ranges
 from turnscope.views.wording import counted, figure, ms, with_interval
 
 _MAX_DIFFERENCES = 40

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from turnscope.core.errors import InputError
 from turnscope.results.manifest import write_whole
-from turnscope.views import charts
+from turnscope.views.html import charts
 from turnscope.views.text import plain
 
 _STYLES = {"plain": "", "quiet": "dim", "strong": "bold", "caveat": "yellow"}
@@ -51,7 +51,7 @@ class Document:
 
 
 def templates() -> Environment:
-    folder = Path(__file__).with_name("page")
+    folder = Path(__file__).with_name("html") / "templates"
     return Environment(loader=FileSystemLoader(folder), autoescape=True, undefined=StrictUndefined)
 
 

@@ -4,8 +4,8 @@ from turnscope.judging.capacity import Capacity, LevelResult
 from turnscope.load.folder import Load
 from turnscope.views import wording
 from turnscope.views.budgets import budget_section
-from turnscope.views.charts import Plot, Series
 from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.views.html.charts import Plot, Series
 from turnscope.views.wording import counted, figure, ms
 
 _WHY = {

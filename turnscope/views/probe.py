@@ -7,8 +7,8 @@ from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.probe_summary import Group, grouped
 from turnscope.results.probe import Probe
 from turnscope.views import wording
-from turnscope.views.charts import Plot, Ranges, Series
 from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.views.html.charts import Plot, Ranges, Series
 from turnscope.views.wording import counted, figure, ms, with_interval
 
 _STATISTICS = ("mean", "p50", "p90", "p95", "p99")

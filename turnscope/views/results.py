@@ -20,10 +20,10 @@ from turnscope.results.protocol import StoredResult
 from turnscope.results.reader import Run, open_run, read_manifest
 from turnscope.views import document as documents
 from turnscope.views.budgets import budget_section
+from turnscope.views.call_page import write_report
 from turnscope.views.document import Document, Section
-from turnscope.views.html import write_report
+from turnscope.views.html.page_audio import PageAudio
 from turnscope.views.load import load_document
-from turnscope.views.page_audio import PageAudio
 from turnscope.views.probe import probe_document
 from turnscope.views.run import run_document
 from turnscope.views.spreadsheet import requests_csv, turns_csv

@@ -3,8 +3,8 @@
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES
 from turnscope.judging.sweep import BEST, Point, Sweep
 from turnscope.views import wording
-from turnscope.views.charts import Plot, Series
 from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.views.html.charts import Plot, Series
 from turnscope.views.wording import ms
 
 

@@ -103,7 +103,7 @@ class Recorder:
         call.check()
 
     def finish(self) -> Run | None:
-        from turnscope.views.html import write_report
+        from turnscope.views.call_page import write_report
 
         run = None
         try:

@@ -11,7 +11,7 @@ from turnscope.results.manifest import AUDIO, REPORT
 from turnscope.results.reader import Run
 from turnscope.views import wording
 from turnscope.views.document import Section, templates, write_file
-from turnscope.views.page_audio import PageAudio
+from turnscope.views.html.page_audio import PageAudio
 
 _SHOWN = (
     "turn request_id outcome source speech_start_ms speech_end_ms first_audio_ms last_audio_ms latency_ms "

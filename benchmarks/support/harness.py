@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.corpus import recordings
+from benchmarks.support.corpus import recordings
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.agents import Agent, record_call, scripted, stack_details
 from turnscope.caller.replay_transport import ReplayTransport

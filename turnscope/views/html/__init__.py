@@ -1,0 +1,1 @@
+"""What only a page needs: its audio, its charts and the templates."""
