@@ -51,7 +51,8 @@ class ReplyDetector:
         if self._reply:
             self._reply.cleared.append((at_ms, dropped_audio))
 
-    def on_audio(self, pcm: Pcm, lost: bool = False) -> None:
+    def on_audio(self, pcm: Pcm, lost: bool = False, caller: Pcm | None = None) -> None:
+        """Takes the agent's next frame, and what the caller said during it."""
         levels = window_dbfs(to_audio(pcm)).tolist()
         if not lost:
             self._follow_floor(sorted(levels)[len(levels) // 2])

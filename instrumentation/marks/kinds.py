@@ -80,6 +80,10 @@ class CallerSpeech(Mark):
     recorded: bool = False
     # How long a simulated network took to bring it to the agent.
     uplink_ms: float = 0
+    # The keys pressed, if it was key presses and not speech.
+    keys: str | None = None
+    # What a transcriber made of it, where no agent's own transcript is known.
+    transcript: str | None = None
 
 
 class TurnEnd(Mark):
@@ -237,6 +241,8 @@ class Release(Mark):
 
     kind = "release"
     reason: str | None = None
+    # The agent's setting that set the length of the wait, with its value.
+    setting: str | None = None
 
 
 class Pause(Mark):
@@ -295,6 +301,24 @@ class SoundEnd(OperationEnd):
     underrun_ms: float | None = None
     played_ms: float | None = None
     estimated: bool = False
+    dead_air_ms: float | None = None
+
+
+class FrameworkLatency(Mark):
+    """The latency that a watched bot's own framework reports for this attempt."""
+
+    kind = "framework_latency"
+    framework: str
+    latency_ms: float
+
+
+class Doubt(Mark):
+    """A reason to doubt the figures of each turn that this stretch of the call touches."""
+
+    kind = "doubt"
+    until_ms: float
+    # A whole sentence.
+    reason: str
 
 
 class HealthSample(Mark):

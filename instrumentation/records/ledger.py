@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from turnscope.instrumentation.marks.kinds import (
+    Audible,
     CallEnd,
     CallerSpeech,
     Done,
+    Doubt,
     HealthSample,
     Mark,
     OperationEnd,
@@ -34,6 +36,8 @@ class Ledger:
         self._simulated = simulated
         self._marks: list[Mark] = []
         self._count = 0
+        self._doubts: list[Doubt] = []
+        self._agent_spoke = False
         self._previous_ids: list[str] = []
         self._closed_attempts: set[int] = set()
 
@@ -42,6 +46,10 @@ class Ledger:
             return self._close(end=mark)
         if isinstance(mark, HealthSample) or mark.attempt in self._closed_attempts:
             return []
+        if isinstance(mark, Doubt):
+            self._doubts.append(mark)
+            return []
+        self._agent_spoke = self._agent_spoke or isinstance(mark, Audible)
         self._marks.append(mark)
         return self._close(end=None) if isinstance(mark, _MAY_CLOSE_A_TURN) else []
 
@@ -68,13 +76,16 @@ class Ledger:
         # An attempt that never ends must not hold back the rest of the call.
         if end is None and len(turns) < 4 and not all(attempt.finished for attempt in attempts):
             return None
+        opening = [] if self._count else [one for one in known if one.start_ms < caller.at_ms]
         turn = TurnMarks(
             caller=caller,
             attempts=attempts,
             sounds=[sound for sound in sounds if sound.at_ms > caller.at_ms],
             listening=[mark for mark in self._marks if isinstance(mark, SpeechStart | PartialTranscript)],
             call_ended=end is not None and not closers and end.early,
-            opening=[] if self._count else [one for one in known if one.start_ms < caller.at_ms],
+            opening=opening,
+            doubts=self._doubts,
+            call_end_ms=end.at_ms if end and len(turns) == 1 and self._agent_spoke else None,
         )
         self._count += 1
         record = build_record(self._count, turn, self._previous_ids, self._simulated, self._settings)
@@ -88,6 +99,7 @@ class Ledger:
             and mark is not caller
             and (mark.at_ms > next_ms or (isinstance(mark, CallerSpeech) and mark.at_ms == next_ms))
         ]
+        self._doubts = [doubt for doubt in self._doubts if doubt.until_ms > caller.end_ms]
         return record
 
 

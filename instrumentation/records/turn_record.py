@@ -93,6 +93,8 @@ class FillerOrGreeting(Record):
     start_ms: float
     end_ms: float
     text: str | None = None
+    # For a greeting that the caller cut: from their onset to its last sound.
+    stop_ms: float | None = None
 
 
 class Usage(Record):
@@ -118,6 +120,9 @@ class TurnRecord(Record):
     request_id: str
     merged_request_ids: list[str] = []
     outcome: Outcome
+    # Last words that needed no reply. Such a turn is unanswered, but no failure.
+    closing: bool = False
+    doubts: list[str] = []
     edges: Literal["labels", "auto"]
     source: str | None = None
     speech_start_ms: float
@@ -128,6 +133,10 @@ class TurnRecord(Record):
     answer_ms: float | None = None
     early_replies: int = 0
     underrun_ms: float | None = None
+    dead_air_ms: float | None = None
+    # A watched bot's framework, and the latency that it reports itself.
+    framework: str | None = None
+    framework_latency_ms: float | None = None
     stages: dict[str, float] = {}
     services: dict[str, dict[str, float | int | bool | None]] = {}
     overlaps: list[Overlap] = []
@@ -138,6 +147,8 @@ class TurnRecord(Record):
     greeting: FillerOrGreeting | None = None
     usage: Usage | None = None
     decision: str | None = None
+    decision_setting: str | None = None
+    keys: str | None = None
     reference: str | None = None
     transcript: str | None = None
     reply: str | None = None

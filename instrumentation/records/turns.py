@@ -9,8 +9,10 @@ from turnscope.instrumentation.marks.kinds import (
     Audible,
     CallerSpeech,
     Done,
+    Doubt,
     FallbackStart,
     FillerStart,
+    FrameworkLatency,
     LlmStart,
     Mark,
     ModelStart,
@@ -25,6 +27,7 @@ from turnscope.instrumentation.marks.kinds import (
     first,
 )
 from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms, stage_totals
+from turnscope.instrumentation.records.closing import is_closing
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
 from turnscope.instrumentation.records.operations import operations_of
 from turnscope.instrumentation.records.overlaps import measure_overlaps
@@ -55,6 +58,9 @@ class TurnMarks:
     call_ended: bool = False
     # What the agent began before the caller's first turn.
     opening: Sequence[Attempt] = ()
+    doubts: Sequence[Doubt] = ()
+    # Set for a call's last turn, if the agent had spoken before it.
+    call_end_ms: float | None = None
 
 
 def build_record(
@@ -85,18 +91,32 @@ def build_record(
     request_id, *merged = _request_ids(turn, taken_ids)
     error = main.error if main else None
     early_replies = len(sounded) - len(replies)
+    release = main.first(Release) if main else None
+    transcript = _transcript(own)
+    transcript = caller.transcript if transcript is None else transcript
+    closing = False
     measured: dict[str, Any] = {}
     outcome: Outcome = "unanswered"
     if answer and first_audio_ms is not None:
         outcome = "interrupted" if answer.was_cut else "answered"
         measured = _reply_fields(turn, answer, first_audio_ms, [attempt for _, attempt in replies])
     elif not error:
-        measured["note"] = _why_unanswered(turn, main, early_replies)
+        closing = turn.call_end_ms is not None and is_closing(
+            caller, caller.text or transcript, turn.call_end_ms
+        )
+        measured["note"] = (
+            "these were last words, which needed no reply"
+            if closing
+            else _why_unanswered(turn, main, early_replies)
+        )
     return TurnRecord(
         turn=number,
         request_id=request_id,
         merged_request_ids=merged,
         outcome="failed" if error else outcome,
+        closing=closing,
+        doubts=_doubts(turn, first_audio_ms, measured.get("last_audio_ms")),
+        keys=caller.keys,
         edges=caller.edges,
         source=caller.source,
         speech_start_ms=caller.onset_ms,
@@ -104,13 +124,14 @@ def build_record(
         early_replies=early_replies,
         services=_services(turn, main, operations),
         fallbacks=[Fallback(service=one.service, at_ms=one.at_ms, cause=one.cause) for one in handovers],
-        greeting=_greeting(turn.opening),
+        greeting=_greeting(turn.opening, caller),
         usage=turn_usage(operations, dropped, settings or {}),
         speculation=_speculation(own, answer, operations),
-        decision=release.reason if main and (release := main.first(Release)) else None,
+        decision=release.reason if release else None,
+        decision_setting=release.setting if release else None,
         reference=caller.text,
-        transcript=_transcript(own),
-        reply=_reply_text(operations),
+        transcript=transcript,
+        reply=_reply_text(operations) or (measured.get("heard_text") if caller.recorded else None),
         error=error,
         simulated=list(dict.fromkeys([*simulated, *made_up])),
         operations=operations,
@@ -132,6 +153,7 @@ def _reply_fields(
     speech_marks = every(turn.listening, SpeechStart)
     talked_over = [measure_overlaps(reply, turn.sounds, speech_marks) for reply in replies]
     ending = answer.first(SoundEnd) or SoundEnd(at_ms=first_audio_ms)
+    reported = answer.first(FrameworkLatency)
     note = None
     if answer.was_cut and talked_over[0][1] is None:
         note = "the reply was stopped by something other than the caller's speech"
@@ -142,6 +164,9 @@ def _reply_fields(
         "answer_ms": gap_ms(speech_end_ms, answer_at_ms),
         "filler": filler,
         "underrun_ms": ending.underrun_ms,
+        "dead_air_ms": ending.dead_air_ms,
+        "framework": reported.framework if reported else None,
+        "framework_latency_ms": reported.latency_ms if reported else None,
         "heard_text": ending.text,
         "heard_text_estimated": ending.estimated,
         "stages": stage_totals(waits),
@@ -152,12 +177,28 @@ def _reply_fields(
     }
 
 
-def _greeting(attempts: Sequence[Attempt]) -> FillerOrGreeting | None:
+def _doubts(turn: TurnMarks, first_audio_ms: float | None, last_audio_ms: float | None) -> list[str]:
+    """The reasons that touch the turn, from its first word to the end of its reply or the next turn."""
+    next_ms = min((sound.onset_ms for sound in turn.sounds if not sound.backchannel), default=float("inf"))
+    until_ms = last_audio_ms or first_audio_ms or next_ms
+    return list(
+        dict.fromkeys(
+            one.reason for one in turn.doubts if one.at_ms < until_ms and one.until_ms > turn.caller.onset_ms
+        )
+    )
+
+
+def _greeting(attempts: Sequence[Attempt], caller: CallerSpeech) -> FillerOrGreeting | None:
     for attempt in attempts:
         if (start_ms := attempt.at(Audible)) is not None:
             ending = attempt.first(SoundEnd) or SoundEnd(at_ms=start_ms)
+            end_ms = ending.last_audible_ms or start_ms
+            cut = attempt.was_cut and start_ms <= caller.onset_ms < end_ms
             return FillerOrGreeting(
-                start_ms=start_ms, end_ms=ending.last_audible_ms or start_ms, text=ending.text
+                start_ms=start_ms,
+                end_ms=end_ms,
+                text=ending.text,
+                stop_ms=gap_ms(caller.onset_ms, end_ms) if cut else None,
             )
     return None
 

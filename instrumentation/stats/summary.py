@@ -44,6 +44,10 @@ class Summary(Record):
     # Turns in which each service's fallback was asked.
     fallbacks: dict[str, int] = {}
     filler_turns: int = 0
+    closing_turns: int = 0
+    doubted_turns: int = 0
+    dead_air_ms: Percentiles = Percentiles(n=0)
+    framework_latency_ms: Percentiles = Percentiles(n=0)
     usage: Usage | None = None
     cost_per_turn: float | None = None
     cost_per_minute: float | None = None
@@ -54,6 +58,11 @@ class Summary(Record):
 def is_timed(record: TurnRecord) -> bool:
     """Whether a turn enters percentiles. An interrupted one that sounded does; a failed one does not."""
     return record.outcome != "failed" and record.latency_ms is not None
+
+
+def judged(records: Iterable[TurnRecord]) -> list[TurnRecord]:
+    """The turns that count for or against the agent."""
+    return [record for record in records if not record.closing]
 
 
 def slowest(records: Iterable[TurnRecord]) -> TurnRecord | None:
@@ -98,6 +107,10 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
         speculation=_speculation(records),
         fallbacks=Counter(name for record in records for name in {one.service for one in record.fallbacks}),
         filler_turns=sum(record.filler is not None for record in records),
+        closing_turns=sum(record.closing for record in records),
+        doubted_turns=sum(bool(record.doubts) for record in records),
+        dead_air_ms=percentiles(record.dead_air_ms for record in timed),
+        framework_latency_ms=percentiles(record.framework_latency_ms for record in timed),
         usage=usage,
         cost_per_turn=None if cost is None else round(cost / len(records), 10),
         cost_per_minute=None if cost is None else round(cost / sum(call_ends.values()) * 60_000, 10),

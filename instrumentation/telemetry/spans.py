@@ -22,7 +22,11 @@ _TURN_FIELDS = (
     "answer_ms",
     "early_replies",
     "underrun_ms",
+    "dead_air_ms",
+    "closing",
+    "framework_latency_ms",
     "decision",
+    "decision_setting",
     "note",
 )
 _TEXT_FIELDS = ("source", "transcript", "reply", "heard_text")
@@ -57,6 +61,7 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
     fields = _TURN_FIELDS + (_TEXT_FIELDS if context.with_text else ())
     attributes = {names.own(name): getattr(record, name) for name in fields}
     attributes[names.own("merged_request_ids")] = ",".join(record.merged_request_ids) or None
+    attributes[names.own("doubts")] = " ".join(record.doubts) or None
     attributes[names.own("fallbacks")] = ",".join(one.service for one in record.fallbacks) or None
     if usage := record.usage:
         attributes |= _own({f"usage.{name}": amount for name, amount in usage.amounts.items()})

@@ -156,7 +156,7 @@ class OutboundCall:
         while self._bookmarks and self._bookmarks[0][0] <= self._playback.position:
             reached.append(self._bookmarks.popleft()[1])
         heard = self._down.process(played)
-        self._detector.on_audio(heard, self._down.lost)
+        self._detector.on_audio(heard, self._down.lost, said)
         self._sink.audio(np.stack([said, heard], axis=1))
         return [
             framing.audio(self._up.process(said)),

@@ -12,7 +12,6 @@ from typer import Argument, Option
 from turnscope.core.errors import InputError
 
 if TYPE_CHECKING:
-    from turnscope.caller.outbound_call import Destination
     from turnscope.config.settings import Settings
 
 Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML settings file, laid over the preset.")]
@@ -85,35 +84,6 @@ class OutputFlags(BudgetFlags):
     zipkin: Zipkin = None
     jaeger_ui: JaegerUi = None
     trace_text: TraceText = False
-
-
-@dataclass(frozen=True)
-class DialFlags:
-    protocol: Annotated[
-        str, Option(metavar="NAME", help="twilio (Media Streams) or pipecat (its protobuf frames).")
-    ] = "twilio"
-    param: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=VALUE", help="For twilio: one of the stream's custom parameters."),
-    ] = None
-    sample_rate: Annotated[
-        int, Option(metavar="HZ", help="For pipecat: the rate that the agent listens at.")
-    ] = 16_000
-    api_key_env: KeyVariable = None
-
-    def destination(self, url: str) -> "Destination":
-        from turnscope.caller.outbound_call import Destination
-        from turnscope.core.validation import validate
-        from turnscope.pipeline.providers.keys import UNKNOWN, find_key
-
-        if "://" not in url:
-            raise InputError("The agent's address must be a WebSocket URL, such as ws://localhost:7860/ws.")
-        values = {"protocol": self.protocol, "sample_rate": self.sample_rate, "api_key_env": self.api_key_env}
-        destination = validate(
-            Destination, values | {"base_url": url, "parameters": pairs(self.param)}, "Bad option"
-        )
-        find_key(destination, UNKNOWN)
-        return destination
 
 
 def pairs(flags: list[str] | None) -> dict[str, str]:

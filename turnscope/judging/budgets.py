@@ -13,14 +13,14 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
 from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import is_timed
+from turnscope.instrumentation.stats.summary import is_timed, judged
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 _STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")
 _SERVICES = (
     "stt.first_partial stt.final llm.ttft llm.tpot llm.input_tokens llm.output_tokens tts.ttfb model.ttfb"
 ).split()
-_TURN_FIGURES = ("latency", *STAGES, *_SERVICES, "barge_in", "underrun", "cost")
+_TURN_FIGURES = ("latency", *STAGES, *_SERVICES, "barge_in", "underrun", "dead_air", "cost")
 _SHARES = ("failures", "early_replies", "wer")
 _ALIASES = {
     "answer": "latency",
@@ -125,7 +125,7 @@ def check_turns(
 ) -> list[BudgetVerdict]:
     verdicts = []
     for budget in budgets:
-        verdict, over = _judge(budget, records, _turn_sampler(budget.figure, language))
+        verdict, over = _judge(budget, judged(records), _turn_sampler(budget.figure, language))
         blame: dict[str, Any] = {"group": group}
         if over:
             call = f"call {over[0].call}, " if over[0].call else ""
@@ -213,7 +213,11 @@ def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]
         else:
             service, _, timing = figure.partition(".")
             timings = record.services.get(service, {})
-            others = {"underrun": record.underrun_ms, "cost": record.usage.cost if record.usage else None}
+            others = {
+                "underrun": record.underrun_ms,
+                "dead_air": record.dead_air_ms,
+                "cost": record.usage.cost if record.usage else None,
+            }
             value = (
                 timings.get(f"{timing}_ms", timings.get(timing))
                 if timing

@@ -14,7 +14,7 @@ from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import is_timed
+from turnscope.instrumentation.stats.summary import is_timed, judged
 from turnscope.judging.budgets import failing_stage
 from turnscope.results.manifest import Header
 
@@ -80,7 +80,7 @@ class Comparison(Record):
 
 def turn_groups(records: Sequence[TurnRecord]) -> dict[str, list[Sample]]:
     groups: dict[str, list[Sample]] = {}
-    for record in records:
+    for record in judged(records):
         timed = is_timed(record) and record.answer_ms is not None
         source = (record.source, record.reference, round(record.speech_end_ms - record.speech_start_ms))
         figures = {"latency": record.answer_ms or 0.0, **record.stages} if timed else {}

@@ -16,7 +16,7 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.percentiles import percentile
-from turnscope.instrumentation.stats.summary import Summary, summarize
+from turnscope.instrumentation.stats.summary import Summary, judged, summarize
 from turnscope.instrumentation.telemetry.spans import Json
 from turnscope.judging.budgets import BudgetVerdict, answer_ms, check_turns, parse_budgets
 from turnscope.results.manifest import MANIFEST, Header, Manifest
@@ -176,7 +176,7 @@ def open_sweep(folder: Path) -> Sweep:
 
 
 def _answer_percentile(records: Sequence[TurnRecord], rank: float) -> float | None:
-    found = percentile([answer_ms(record) for record in records] or [math.inf], rank)
+    found = percentile([answer_ms(record) for record in judged(records)] or [math.inf], rank)
     return None if found == math.inf else round(found, 2)
 
 

@@ -1,9 +1,10 @@
 """What a comparison found."""
 
+from turnscope.core.phrases import counted
 from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison
 from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.html.charts import Ranges
-from turnscope.views.wording import counted, figure, ms, with_interval
+from turnscope.views.wording import figure, ms, with_interval
 
 _MAX_DIFFERENCES = 40
 

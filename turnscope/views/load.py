@@ -1,12 +1,13 @@
 """What a load run found."""
 
+from turnscope.core.phrases import counted
 from turnscope.judging.capacity import Capacity, LevelResult
 from turnscope.load.folder import Load
 from turnscope.views import wording
 from turnscope.views.budgets import budget_section
 from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.html.charts import Plot, Series
-from turnscope.views.wording import counted, figure, ms
+from turnscope.views.wording import figure, ms
 
 _WHY = {
     "slow": "the agent is too slow",

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from turnscope.core.phrases import counted
 from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.probe_summary import Group, grouped
 from turnscope.results.probe import Probe
 from turnscope.views import wording
 from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.html.charts import Plot, Ranges, Series
-from turnscope.views.wording import counted, figure, ms, with_interval
+from turnscope.views.wording import figure, ms, with_interval
 
 _STATISTICS = ("mean", "p50", "p90", "p95", "p99")
 _HEADLINES = {

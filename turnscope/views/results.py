@@ -12,6 +12,7 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.judging.budgets import Budget, BudgetVerdict, check_requests, check_turns
 from turnscope.judging.compare import ComparedRun, request_groups, turn_groups
+from turnscope.judging.failures import call_failure, probe_failure, sweep_failure
 from turnscope.judging.sweep import Sweep, open_sweep
 from turnscope.load.folder import Load, open_load
 from turnscope.results.manifest import MANIFEST, REPORT, Header, Manifest
@@ -30,7 +31,6 @@ from turnscope.views.spreadsheet import requests_csv, turns_csv
 from turnscope.views.sweep import sweep_document
 from turnscope.views.terminal import Terminal
 from turnscope.views.text import plain
-from turnscope.views.wording import counted
 
 
 class ResultView(ABC):
@@ -93,7 +93,7 @@ class CallView(ResultView):
         self._audio = audio
 
     def failure(self) -> str | None:
-        return _failed_turns(self.stored.records) or self.stored.manifest.error
+        return call_failure(self.stored.manifest, self.stored.records)
 
     def judge(self, budgets: Sequence[Budget]) -> list[BudgetVerdict]:
         return check_turns(budgets, self.stored.records, self.stored.manifest.language)
@@ -128,10 +128,7 @@ class ProbeView(ResultView):
         self.probe_kind = probe.manifest.kind
 
     def failure(self) -> str | None:
-        if not (failed := self.stored.summary.failed):
-            return None
-        errors = [record.error for record in self.stored.records if record.error]
-        return f"{counted(failed, 'request')} failed: {errors[-1]}"
+        return probe_failure(self.stored)
 
     def judge(self, budgets: Sequence[Budget]) -> list[BudgetVerdict]:
         return check_requests(budgets, self.stored.records, self.stored.manifest.kind)
@@ -159,7 +156,7 @@ class LoadView(ResultView):
 
     def failure(self) -> str | None:
         errors = (call.error for call in self.stored.calls.values() if call.error)
-        return _failed_turns(self.stored.records) or next(errors, None)
+        return call_failure(self.stored.manifest, self.stored.records) or next(errors, None)
 
     def judge(self, budgets: Sequence[Budget]) -> list[BudgetVerdict]:
         """Judges each level again, since its capacity depends on the budgets."""
@@ -190,9 +187,7 @@ class SweepView(ResultView):
         self.stored = sweep
 
     def failure(self) -> str | None:
-        if failed := sum(point.summary.outcomes["failed"] for point in self.stored.points):
-            return f"{counted(failed, 'turn')} failed"
-        return None if self.stored.best else "no setting meets the limits"
+        return sweep_failure(self.stored)
 
     def judge(self, budgets: Sequence[Budget]) -> list[BudgetVerdict]:
         if budgets:
@@ -231,11 +226,6 @@ def open_result(path: Path) -> ResultView:
         folder = calls[0].parent
     opener = _OPENERS.get(read_manifest(folder, Header).command.partition(" ")[0])
     return opener(folder) if opener else CallView(open_run(folder))
-
-
-def _failed_turns(records: Sequence[TurnRecord]) -> str | None:
-    failed = [record for record in records if record.outcome == "failed"]
-    return f"{counted(len(failed), 'turn')} failed: {failed[0].error}" if failed else None
 
 
 def _doubts(manifest: Header) -> list[str]:

@@ -35,6 +35,10 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
             "cost",
             "call",
             "calls",
+            "closing",
+            "dead_air_ms",
+            "framework_latency_ms",
+            "doubts",
         ]
     )
     for record in records:
@@ -53,6 +57,10 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
                 record.usage and record.usage.cost,
                 record.call,
                 record.calls,
+                record.closing,
+                record.dead_air_ms,
+                record.framework_latency_ms,
+                _inert(" ".join(record.doubts)),
             ]
         )
     return text.getvalue()

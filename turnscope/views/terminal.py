@@ -57,7 +57,7 @@ class Terminal:
         heading = Text.assemble(
             (f"{plain(call)}: " if call else "", "bold"),
             (f"Turn {record.turn}  ", "bold"),
-            (record.outcome, _OUTCOME_COLOURS[record.outcome]),
+            ("closing", "dim") if record.closing else (record.outcome, _OUTCOME_COLOURS[record.outcome]),
         )
         if record.latency_ms is not None:
             heading.append(f"  {ms(record.latency_ms)} ms", "bold")

@@ -3,6 +3,7 @@
 from decimal import Decimal
 from pathlib import Path
 
+from turnscope.core.phrases import counted
 from turnscope.instrumentation.records.turn_record import STAGES, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles
@@ -11,6 +12,7 @@ from turnscope.results.manifest import Header
 from turnscope.results.reader import Run
 
 TOO_FEW = "* Too few samples to trust: p50 needs 3, p90 10, p95 20 and p99 100."
+_NOTICEABLE_DEAD_AIR_MS = 1000
 _AMOUNTS = {
     "audio_s": "s of audio",
     "input_tokens": "tokens in",
@@ -61,10 +63,6 @@ def waits(summary: Summary) -> list[tuple[str, Percentiles]]:
     return [*summary.stages.items(), ("latency", summary.latency_ms), *answer]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def overlap_sentence(record: TurnRecord, overlap: Overlap) -> str:
     after_s = (overlap.onset_ms - (record.first_audio_ms or 0)) / 1000
     sound = {"continue": "A backchannel", "interrupt": "A barge-in"}.get(overlap.expected or "", "The caller")
@@ -91,19 +89,33 @@ def turn_remarks(record: TurnRecord) -> list[str]:
         )
         remarks.insert(0, f"The first sound was a filler, and {answer}.")
     if record.greeting:
-        remarks.insert(0, f"The agent spoke first, {ms(record.greeting.start_ms)} ms into the call.")
+        stop_ms = record.greeting.stop_ms
+        cut = "" if stop_ms is None else f", and stopped for the caller in {ms(stop_ms)} ms"
+        remarks.insert(0, f"The agent spoke first, {ms(record.greeting.start_ms)} ms into the call{cut}.")
     if record.early_replies:
         times = "once" if record.early_replies == 1 else f"{record.early_replies} times"
         remarks.insert(0, f"Early reply: the agent spoke {times} before the caller had finished.")
     if (record.underrun_ms or 0) > 50:
         remarks.append(f"The reply ran out of audio for {ms(record.underrun_ms)} ms.")
+    if (record.dead_air_ms or 0) >= _NOTICEABLE_DEAD_AIR_MS:
+        remarks.append(f"The reply held {ms(record.dead_air_ms)} ms of dead air.")
+    if record.keys:
+        remarks.insert(0, f"The caller pressed {record.keys}.")
+    if record.decision and record.decision_setting:
+        remarks.append(f"The turn was ended by {record.decision} ({record.decision_setting}).")
+    if record.framework_latency_ms is not None:
+        remarks.append(f"{record.framework}'s own figure is {ms(record.framework_latency_ms)} ms.")
     if record.note:
         remarks.append(f"{record.note[0].upper()}{record.note[1:]}.")
-    return remarks
+    return [*remarks, *(f"In doubt: {doubt}" for doubt in record.doubts)]
 
 
 def summary_facts(summary: Summary) -> list[tuple[str, str]]:
-    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary.outcomes.items() if count)
+    counts = summary.outcomes | {
+        "unanswered": summary.outcomes["unanswered"] - summary.closing_turns,
+        "closing": summary.closing_turns,
+    }
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
     facts = [("Outcomes", outcomes or "no turns")]
     if summary.early_reply_share is not None:
         turns = counted(summary.turns, "turn")
@@ -117,6 +129,13 @@ def summary_facts(summary: Summary) -> list[tuple[str, str]]:
         results = ", ".join(f"{count} {result}" for result, count in summary.overlaps.items())
         surprises = f"; {summary.unexpected_overlaps} not as expected" if summary.unexpected_overlaps else ""
         facts.append(("Talked over", results + surprises))
+    if (reported := summary.framework_latency_ms).n:
+        facts.append(
+            (
+                "Framework says",
+                f"p50 {ms(reported.p50)} ms (n={reported.n}); the audio says {ms(summary.latency_ms.p50)} ms",
+            )
+        )
     if summary.underrun_turns:
         facts.append(("Underruns", f"over 50 ms in {counted(summary.underrun_turns, 'turn')}"))
     if wer := summary.wer:
@@ -187,6 +206,10 @@ def caveats(run: Run) -> list[str]:
         found.append(
             f"Speech edges are automatic in {summary.auto_edge_turns} of {counted(summary.turns, 'turn')}, "
             "so each of those can be off by some tens of ms. Label files override them."
+        )
+    if summary.doubted_turns:
+        found.append(
+            f"{summary.doubted_turns} of {counted(summary.turns, 'turn')} are in doubt, and each says why."
         )
     found += run.manifest.notes
     if run.manifest.status != "complete":

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from turnscope.cli import options
+from turnscope.cli.dial_options import DialFlags
 
 
 def call(
@@ -13,7 +14,7 @@ def call(
     ],
     inputs: options.Inputs = None,
     *,
-    dial: options.DialFlags,
+    dial: DialFlags,
     repeat: options.Repeat = 1,
     stack: options.SettingsFlags,
     seed: options.Seed = 0,

@@ -15,9 +15,9 @@ def export(
 ) -> None:
     """Send a stored run's traces to a collector."""
     from turnscope.cli import console
+    from turnscope.core.phrases import counted
     from turnscope.instrumentation.telemetry.export import open_collectors
     from turnscope.views.results import open_result
-    from turnscope.views.wording import counted
 
     view = open_result(folder)
     collectors = open_collectors(otlp, zipkin)

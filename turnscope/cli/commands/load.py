@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from turnscope.cli import options
+from turnscope.cli.dial_options import DialFlags
 
 _MAX_CALLS = 10_000
 
@@ -24,7 +25,7 @@ def load(
     url: Annotated[
         str | None, Option("--url", metavar="URL", help="Call this deployed agent, and not the stack.")
     ] = None,
-    dial: options.DialFlags,
+    dial: DialFlags,
     repeat: options.Repeat = 1,
     stack: options.SettingsFlags,
     seed: options.Seed = 0,
@@ -44,13 +45,13 @@ def load(
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import INTERRUPTED, Stopper
+    from turnscope.core.phrases import counted
     from turnscope.load.folder import Load, LoadManifest, LoadWriter
     from turnscope.load.host import LoadJob
     from turnscope.load.ramp import open_workers, play_levels
     from turnscope.load.workers import Worker, local_workers, ray_workers
     from turnscope.views.load import level_line
     from turnscope.views.results import LoadView
-    from turnscope.views.wording import counted
 
     settings, destination = stack.load(), dial.destination(url) if url else None
     details = dial_details(destination, settings) if destination else stack_details(settings)

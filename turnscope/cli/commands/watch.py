@@ -30,8 +30,9 @@ def watch(
     output: options.OutputFlags,
 ) -> None:
     """Run your own Pipecat bot unchanged, and time each of its calls."""
-    from turnscope.cli import console, presenting
+    from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
+    from turnscope.cli.watched_calls import present_calls
     from turnscope.config.loading import load_settings
     from turnscope.core.tables import dotted
     from turnscope.results.manifest import MANIFEST
@@ -81,7 +82,7 @@ def watch(
         console.warn(
             "No call was seen. The bot must use Pipecat 1.15, have Turnscope installed, and be sent audio."
         )
-    status = presenting.present_calls([open_run(place) for place in places], folder, outputs.budgets, output)
+    status = present_calls([open_run(place) for place in places], folder, outputs.budgets, output)
     # A bot that was told to stop has not failed.
     stopped = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT, 128 + signal.SIGTERM)
     own = 0 if bot.returncode in stopped else bot.returncode
