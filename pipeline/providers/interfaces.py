@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self, TypedDict
 
 from turnscope.core.audio_format import Audio
@@ -25,6 +25,8 @@ class Request:
     fallback: bool = False
     # The speech was made over a reply, so it may be only a cough.
     over_reply: bool = False
+    # The provider adds a sentence for each reason to doubt this request's timings.
+    doubts: list[str] = field(default_factory=list, compare=False)
 
 
 @dataclass(frozen=True)
