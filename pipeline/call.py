@@ -1,9 +1,10 @@
 """One call: the Pipecat pipeline, joined to a line and watched by the observer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 
+from loguru import logger
 from pipecat.frames.frames import InputAudioRawFrame, LLMMessagesUpdateFrame
 from pipecat.observers.base_observer import BaseObserver
 from pipecat.pipeline.pipeline import Pipeline
@@ -13,6 +14,7 @@ from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
 from turnscope.core.audio_format import RATE
+from turnscope.core.errors import InputError, own_failure
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.stats.health import HealthMonitor
 from turnscope.pipeline.direct_processor import DirectProcessor
@@ -70,6 +72,12 @@ async def _run(
     stop_is_hang_up: bool,
 ) -> None:
     ended = False
+    crashes: list[str] = []
+
+    def crash(error: BaseException) -> None:
+        """Ends the call: after an exception of ours, no figure could be trusted."""
+        logger.opt(exception=error).debug("Turnscope failed")
+        crashes.append(own_failure(error))
 
     def emit(mark: Mark) -> None:
         if not ended:
@@ -77,12 +85,14 @@ async def _run(
             transport.on_mark(mark)
 
     source = BaseInputTransport(TransportParams(audio_in_enabled=True), enable_direct_mode=True)
-    pipeline = Pipeline([source, *processors, OutputProcessor(transport.playout, transport.catch_up, emit)])
+    processors = [*processors, OutputProcessor(transport.playout, transport.catch_up, emit)]
+    for processor in processors:
+        processor.on_crash = crash
     worker = PipelineWorker(
-        pipeline,
+        Pipeline([source, *processors]),
         params=PipelineParams(audio_in_sample_rate=RATE, audio_out_sample_rate=RATE),
         clock=PushClock(),
-        observers=[MarkObserver(transport.clock, emit), *observers],
+        observers=[MarkObserver(transport.clock, emit, crash), *observers],
         enable_rtvi=False,
         enable_turn_tracking=False,
         idle_timeout_secs=None,
@@ -92,11 +102,22 @@ async def _run(
     runner = WorkerRunner(handle_sigint=False)
     await runner.add_workers(worker)
     running = asyncio.create_task(runner.run())
+    running.add_done_callback(lambda _: started.set())
     health = HealthMonitor(emit)
+
+    def must_end() -> bool:
+        if running.done():
+            crash(running.exception() or RuntimeError("the pipeline stopped by itself"))
+        return stop.is_set() or bool(crashes)
+
     hung_up = False
     try:
         await started.wait()
-        hung_up = await _carry_audio(transport, source, health, stop) or stop_is_hang_up
+        hung_up = await _carry_audio(transport, source, health, must_end) or stop_is_hang_up
+    except InputError:
+        raise
+    except Exception as error:
+        crash(error)
     finally:
         transport.playout.close(transport.hang_up())
         # The observer is a pass of the loop behind.
@@ -104,15 +125,16 @@ async def _run(
         for mark in transport.playout.take_marks():
             emit(mark)
         health.flush()
-        emit(CallEnd(at_ms=transport.stereo.length_ms, early=not hung_up))
+        end = CallEnd(at_ms=transport.stereo.length_ms, early=not hung_up, unscripted=stop_is_hang_up)
+        emit(end.replace(early=True, error=crashes[0]) if crashes else end)
         ended = True
         transport.stereo.finish()
         await worker.cancel()
-        await running
+        await asyncio.wait([running])
 
 
 async def _carry_audio(
-    transport: Transport, source: BaseInputTransport, health: HealthMonitor, stop: asyncio.Event
+    transport: Transport, source: BaseInputTransport, health: HealthMonitor, must_end: Callable[[], bool]
 ) -> bool:
     """Feeds the caller's audio to the pipeline, and says whether the caller ended the call."""
     async with aclosing(transport.frames()) as frames:
@@ -124,6 +146,6 @@ async def _carry_audio(
             pcm = frame.pcm if frame.received is None else frame.received
             await source.push_frame(InputAudioRawFrame(pcm.tobytes(), RATE, 1))
             health.frame(frame.due_ms, sent_ms, transport.clock.now_ms())
-            if stop.is_set():
+            if must_end():
                 return False
     return True

@@ -1,7 +1,7 @@
 """The base of our Pipecat processors."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from pipecat.frames.frames import Frame, InputAudioRawFrame
@@ -20,6 +20,8 @@ class DirectProcessor(FrameProcessor):
     def __init__(self) -> None:
         super().__init__(enable_direct_mode=True)
         self._spawned: set[asyncio.Task[None]] = set()
+        # Told of any exception in `handle` or in spawned work. Pipecat would only log it.
+        self.on_crash: Callable[[BaseException], None] = lambda _: None
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
         # A frame is passed on first, so that a cause always comes before its effects.
@@ -29,7 +31,10 @@ class DirectProcessor(FrameProcessor):
         elif isinstance(following := self.next, DirectProcessor):
             # Observers saw this audio enter. Telling them of every hop too would triple a call's CPU.
             await following.process_frame(frame, direction)
-        await self.handle(frame, direction)
+        try:
+            await self.handle(frame, direction)
+        except Exception as error:
+            self.on_crash(error)
 
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
         raise NotImplementedError
@@ -37,8 +42,13 @@ class DirectProcessor(FrameProcessor):
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._spawned.add(task)
-        task.add_done_callback(self._spawned.discard)
+        task.add_done_callback(self._reap)
         return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._spawned.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.on_crash(error)
 
     def abandon(self, task: asyncio.Task[None] | None) -> None:
         """Cancel on the loop's next pass, so that a task that has not begun still reports its end."""

@@ -1,6 +1,7 @@
 """The Pipecat observer: it watches frames go by and turns them into marks."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipecat.clocks.base_clock import BaseClock
@@ -9,6 +10,7 @@ from pipecat.observers.base_observer import BaseObserver, FramePushed
 
 from turnscope.core.clock import CallClock
 from turnscope.instrumentation.marks.kinds import (
+    Doubt,
     FallbackStart,
     LlmEnd,
     LlmText,
@@ -46,15 +48,26 @@ class _Progress:
 class MarkObserver(BaseObserver):
     """Writes the mark in each frame's tag, at the time of the push: callbacks run late, from a queue."""
 
-    def __init__(self, clock: CallClock, sink: MarkSink) -> None:
+    def __init__(
+        self, clock: CallClock, sink: MarkSink, on_crash: Callable[[Exception], None] | None = None
+    ) -> None:
         super().__init__(observe_every_push=False)
         self._clock = clock
         self._sink = sink
+        self._on_crash = on_crash
         self._recorders: dict[int, AttemptRecorder] = {}
         self._streams: dict[int | None, _Progress] = {}
         self._last_audio: tuple[int | None, int] | None = None
 
     async def on_push_frame(self, data: FramePushed) -> None:
+        try:
+            self._observe(data)
+        except Exception as error:
+            if self._on_crash is None:
+                raise
+            self._on_crash(error)
+
+    def _observe(self, data: FramePushed) -> None:
         frame = data.frame
         if isinstance(frame, frames.InputAudioRawFrame):
             return
@@ -69,6 +82,8 @@ class MarkObserver(BaseObserver):
         elif isinstance(mark, SttEnd):
             # A transcript can be held back to see whether more follows. That wait is not the service's.
             at_ms -= mark.held_ms
+        elif isinstance(mark, Doubt):
+            mark = mark.replace(until_ms=round(at_ms, 2))
         elif isinstance(mark, TtsAudio):
             if self._last_audio == (found.attempt, mark.chunk):
                 return

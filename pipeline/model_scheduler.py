@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 # Enough that audio pacing always wins a core from a model.
 _NICENESS = 10
+# A step that cannot be stopped is left behind after this, so that a deadline and a fallback still work.
+_STOP_WAIT_S = 1.0
 
 
 class Priority(IntEnum):
@@ -78,12 +80,7 @@ class ModelScheduler:
     async def run(self, work: Callable[[], T], priority: Priority, cancel: CancelToken | None = None) -> T:
         """Runs `work` on the thread. With `cancel`, cancelling waits for it, so that its time is true."""
         loop = asyncio.get_running_loop()
-        job = _ModelJob(priority, next(self._order), work, cancel or CancelToken(), loop.create_future())
-        heapq.heappush(self._waiting, job)
-        if self._running and priority < Priority.READ_AHEAD <= self._running.priority:
-            self._running.cancel.set()
-        # Not at once: a more urgent job that is made in this same pass of the loop should go first.
-        loop.call_soon(self._start_next)
+        job = self._queue(work, priority, cancel or CancelToken())
         try:
             result: T = await job.result
         except asyncio.CancelledError:
@@ -91,9 +88,23 @@ class ModelScheduler:
             if cancel and self._running is job:
                 job.result = loop.create_future()
                 with contextlib.suppress(Exception):
-                    await job.result
+                    await asyncio.wait_for(job.result, _STOP_WAIT_S)
             raise
         return result
+
+    def run_later(self, work: Callable[[], object], priority: Priority) -> None:
+        """Queues tidying up that nobody waits for, as the thread may be stuck."""
+        self._queue(work, priority, CancelToken())
+
+    def _queue(self, work: Callable[[], object], priority: Priority, cancel: CancelToken) -> _ModelJob:
+        loop = asyncio.get_running_loop()
+        job = _ModelJob(priority, next(self._order), work, cancel, loop.create_future())
+        heapq.heappush(self._waiting, job)
+        if self._running and priority < Priority.READ_AHEAD <= self._running.priority:
+            self._running.cancel.set()
+        # Not at once: a more urgent job that is made in this same pass of the loop should go first.
+        loop.call_soon(self._start_next)
+        return job
 
     async def stream(self, steps: Iterator[T], priority: Priority, cancel: CancelToken) -> AsyncGenerator[T]:
         """Run a generator a step at a time, so that more urgent work can come between its steps."""

@@ -13,11 +13,12 @@ from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
-from turnscope.pipeline.providers.deadlines import operation, with_deadline
+from turnscope.pipeline.providers.deadlines import operation
 from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, TtsProvider
 from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
+from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
 from turnscope.pipeline.turns.smart_turn import SmartTurn
 
@@ -168,7 +169,7 @@ async def _synthesize(stack: Stack, text: str) -> bytes:
         with operation("tts", settings.timeout_ms, settings is not tts) as ending:
             async with shared.for_call() as voice:
                 # As a later piece, it leaves a simulated voice's draws for the turns as they were.
-                blocks = with_deadline(
+                blocks = checked_audio(
                     voice.speak(text, Request(new_request_id(), chunk=1)), settings.timeout_ms
                 )
                 async with aclosing(blocks):

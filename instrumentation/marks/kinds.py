@@ -319,6 +319,8 @@ class Doubt(Mark):
     until_ms: float
     # A whole sentence.
     reason: str
+    # Our own process stood still for so long that those turns are left out of the figures.
+    stall: bool = False
 
 
 class HealthSample(Mark):
@@ -334,4 +336,6 @@ class CallEnd(Mark):
     kind = "call_end"
     # It ended before the caller had said all.
     early: bool = False
+    # A person hung up when they chose to, and may not have waited for the reply.
+    unscripted: bool = False
     error: str | None = None

@@ -22,6 +22,8 @@ from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.records.turns import TurnMarks, build_record
 
 _MAY_CLOSE_A_TURN = (CallerSpeech, TurnEnd, Done, OperationEnd)
+# An unscripted turn is marked only once it is over, so half of these must outlast the longest monologue.
+_MAX_IDLE_MARKS, _GREETING_MARKS = 20_000, 500
 
 
 class Ledger:
@@ -35,7 +37,7 @@ class Ledger:
         self._settings = settings
         self._simulated = simulated
         self._marks: list[Mark] = []
-        self._count = 0
+        self._count = self._open_turns = 0
         self._doubts: list[Doubt] = []
         self._agent_spoke = False
         self._previous_ids: list[str] = []
@@ -51,7 +53,17 @@ class Ledger:
             return []
         self._agent_spoke = self._agent_spoke or isinstance(mark, Audible)
         self._marks.append(mark)
+        if isinstance(mark, CallerSpeech) and not mark.backchannel:
+            self._open_turns += 1
+        if not self._open_turns:
+            self._forget_idle_marks()
+            return []
         return self._close(end=None) if isinstance(mark, _MAY_CLOSE_A_TURN) else []
+
+    def _forget_idle_marks(self) -> None:
+        """Bounds what is kept while nobody takes a turn. The start stays, as it holds the greeting."""
+        if len(self._marks) > _MAX_IDLE_MARKS:
+            del self._marks[_GREETING_MARKS : -_MAX_IDLE_MARKS // 2]
 
     def _close(self, end: CallEnd | None) -> list[TurnRecord]:
         records = []
@@ -74,7 +86,8 @@ class Ledger:
         known = group_attempts(self._marks)
         attempts = [one for one in known if caller.at_ms <= one.start_ms < next_ms]
         # An attempt that never ends must not hold back the rest of the call.
-        if end is None and len(turns) < 4 and not all(attempt.finished for attempt in attempts):
+        working = not all(attempt.finished for attempt in attempts)
+        if end is None and len(turns) < 4 and working:
             return None
         opening = [] if self._count else [one for one in known if one.start_ms < caller.at_ms]
         turn = TurnMarks(
@@ -82,7 +95,7 @@ class Ledger:
             attempts=attempts,
             sounds=[sound for sound in sounds if sound.at_ms > caller.at_ms],
             listening=[mark for mark in self._marks if isinstance(mark, SpeechStart | PartialTranscript)],
-            call_ended=end is not None and not closers and end.early,
+            ending=end if len(turns) == 1 and (working or not closers) else None,
             opening=opening,
             doubts=self._doubts,
             call_end_ms=end.at_ms if end and len(turns) == 1 and self._agent_spoke else None,
@@ -99,6 +112,7 @@ class Ledger:
             and mark is not caller
             and (mark.at_ms > next_ms or (isinstance(mark, CallerSpeech) and mark.at_ms == next_ms))
         ]
+        self._open_turns = sum(not sound.backchannel for sound in every(self._marks, CallerSpeech))
         self._doubts = [doubt for doubt in self._doubts if doubt.until_ms > caller.end_ms]
         return record
 

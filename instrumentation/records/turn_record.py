@@ -19,7 +19,20 @@ STAGES = {
     "other": "something that was not observed",
 }
 OUTCOMES = ("answered", "interrupted", "unanswered", "failed")
+# Each party that can leave a turn without an answer, as a sentence names it.
+PARTIES = {
+    "stt": "the STT service",
+    "llm": "the LLM",
+    "tool": "a tool",
+    "tts": "the TTS service",
+    "model": "the speech-to-speech model",
+    "agent": "the agent",
+    "input": "the input",
+    "machine": "this machine",
+    "turnscope": "Turnscope",
+}
 
+LeftOut = Literal["cut_short", "stall"]
 Outcome = Literal["answered", "interrupted", "unanswered", "failed"]
 OverlapResult = Literal["stopped", "resumed", "ignored", "finished"]
 
@@ -122,6 +135,10 @@ class TurnRecord(Record):
     outcome: Outcome
     # Last words that needed no reply. Such a turn is unanswered, but no failure.
     closing: bool = False
+    # Which of PARTIES caused it to fail, or to have no answer.
+    blame: str | None = None
+    # Why it is in no figure and no budget: the call was ended under it, or our own process stood still.
+    left_out: LeftOut | None = None
     doubts: list[str] = []
     edges: Literal["labels", "auto"]
     source: str | None = None

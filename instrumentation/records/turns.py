@@ -7,8 +7,8 @@ from typing import Any
 from turnscope.instrumentation.marks.kinds import (
     AnswerStart,
     Audible,
+    CallEnd,
     CallerSpeech,
-    Done,
     Doubt,
     FallbackStart,
     FillerStart,
@@ -27,6 +27,7 @@ from turnscope.instrumentation.marks.kinds import (
     first,
 )
 from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms, stage_totals
+from turnscope.instrumentation.records.blame import Cause, failure_cause, silence_cause
 from turnscope.instrumentation.records.closing import is_closing
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
 from turnscope.instrumentation.records.operations import operations_of
@@ -40,6 +41,8 @@ from turnscope.instrumentation.records.turn_record import (
     TurnRecord,
 )
 
+# A person who hangs up after this much silence has been left unanswered.
+_FAIR_WAIT_MS = 5000
 _UNMEASURED: dict[str, Timings] = {
     "stt": {"final_ms": None},
     "llm": dict.fromkeys(("ttft_ms", "tpot_ms", "input_tokens", "output_tokens")),
@@ -55,12 +58,18 @@ class TurnMarks:
     sounds: Sequence[CallerSpeech]
     # Speech starts and partial transcripts, reaching into the next turn's speech when that is a barge-in.
     listening: Sequence[Mark]
-    call_ended: bool = False
+    # The end of the call, if the turn was still open then.
+    ending: CallEnd | None = None
     # What the agent began before the caller's first turn.
     opening: Sequence[Attempt] = ()
     doubts: Sequence[Doubt] = ()
     # Set for a call's last turn, if the agent had spoken before it.
     call_end_ms: float | None = None
+
+    @property
+    def next_ms(self) -> float:
+        """When the caller's next turn began."""
+        return min((sound.onset_ms for sound in self.sounds if not sound.backchannel), default=float("inf"))
 
 
 def build_record(
@@ -89,33 +98,34 @@ def build_record(
     handovers = [mark for attempt in turn.attempts for mark in attempt.every(FallbackStart)]
     made_up = [mark.service for mark in handovers if mark.simulated]
     request_id, *merged = _request_ids(turn, taken_ids)
-    error = main.error if main else None
     early_replies = len(sounded) - len(replies)
     release = main.first(Release) if main else None
     transcript = _transcript(own)
     transcript = caller.transcript if transcript is None else transcript
-    closing = False
     measured: dict[str, Any] = {}
     outcome: Outcome = "unanswered"
     if answer and first_audio_ms is not None:
         outcome = "interrupted" if answer.was_cut else "answered"
         measured = _reply_fields(turn, answer, first_audio_ms, [attempt for _, attempt in replies])
-    elif not error:
-        closing = turn.call_end_ms is not None and is_closing(
-            caller, caller.text or transcript, turn.call_end_ms
-        )
-        measured["note"] = (
-            "these were last words, which needed no reply"
-            if closing
-            else _why_unanswered(turn, main, early_replies)
-        )
+    doubts = _doubts(turn, first_audio_ms, measured.get("last_audio_ms"))
+    if any(doubt.stall for doubt in doubts):
+        measured["left_out"] = "stall"
+    error = main.error if main else None
+    # A caller who talks over a filler has given up the answer.
+    if measured.get("answer_ms") is None and outcome != "interrupted" and not error:
+        error = turn.ending.error if turn.ending else None
+        if not error:
+            measured |= _silence_fields(turn, caller.text or transcript, early_replies, answer is not None)
+    if error:
+        ended_ms = main.marks[-1].at_ms if main else caller.end_ms
+        cause = failure_cause(error, turn.attempts, ended_ms - caller.end_ms, _stalled_ms(turn, ended_ms))
+        measured |= _blame_fields(cause)
     return TurnRecord(
         turn=number,
         request_id=request_id,
         merged_request_ids=merged,
         outcome="failed" if error else outcome,
-        closing=closing,
-        doubts=_doubts(turn, first_audio_ms, measured.get("last_audio_ms")),
+        doubts=list(dict.fromkeys(doubt.reason for doubt in doubts)),
         keys=caller.keys,
         edges=caller.edges,
         source=caller.source,
@@ -177,15 +187,38 @@ def _reply_fields(
     }
 
 
-def _doubts(turn: TurnMarks, first_audio_ms: float | None, last_audio_ms: float | None) -> list[str]:
-    """The reasons that touch the turn, from its first word to the end of its reply or the next turn."""
-    next_ms = min((sound.onset_ms for sound in turn.sounds if not sound.backchannel), default=float("inf"))
-    until_ms = last_audio_ms or first_audio_ms or next_ms
-    return list(
-        dict.fromkeys(
-            one.reason for one in turn.doubts if one.at_ms < until_ms and one.until_ms > turn.caller.onset_ms
-        )
-    )
+def _silence_fields(turn: TurnMarks, words: str | None, early_replies: int, filled: bool) -> dict[str, Any]:
+    """What to make of a turn with neither an answer nor an error. A `filled` one had a filler."""
+    caller, ending = turn.caller, turn.ending
+    if turn.call_end_ms is not None and not filled and is_closing(caller, words, turn.call_end_ms):
+        return {"closing": True, "note": "these were last words, which needed no reply"}
+    until_ms = min(turn.next_ms, ending.at_ms) if ending else turn.next_ms
+    waited_ms = until_ms - caller.end_ms
+    if ending and (ending.early or (ending.unscripted and waited_ms < _FAIR_WAIT_MS)):
+        return {"left_out": "cut_short", "note": "the call ended before a reply"}
+    if _stalled_ms(turn, until_ms) > waited_ms / 2 > 0:
+        return _blame_fields(Cause("machine", "Turnscope itself stood still for most of the wait"))
+    if early_replies:
+        return _blame_fields(Cause("agent", "the only reply began before the caller had finished"))
+    cause = silence_cause(caller, turn.attempts, turn.listening, ending is not None)
+    return _blame_fields(Cause(cause.party) if filled else cause)
+
+
+def _blame_fields(cause: Cause) -> dict[str, Any]:
+    """A stall excuses a missing answer only if it caused it."""
+    left_out = "stall" if cause.party == "machine" else None
+    return {"blame": cause.party, "left_out": left_out} | ({"note": cause.note} if cause.note else {})
+
+
+def _stalled_ms(turn: TurnMarks, until_ms: float) -> float:
+    stalls = (doubt for doubt in turn.doubts if doubt.stall)
+    return sum(max(min(one.until_ms, until_ms) - max(one.at_ms, turn.caller.end_ms), 0) for one in stalls)
+
+
+def _doubts(turn: TurnMarks, first_audio_ms: float | None, last_audio_ms: float | None) -> list[Doubt]:
+    """Those that touch the turn, from its first word to the end of its reply or the next turn."""
+    until_ms = last_audio_ms or first_audio_ms or turn.next_ms
+    return [one for one in turn.doubts if one.at_ms < until_ms and one.until_ms > turn.caller.onset_ms]
 
 
 def _greeting(attempts: Sequence[Attempt], caller: CallerSpeech) -> FillerOrGreeting | None:
@@ -260,24 +293,3 @@ def _speculation(
     return Speculation(
         hit=hit, saved_ms=round(saved_ms, 2), discarded=len(dropped), wasted_ms=round(wasted_ms, 2)
     )
-
-
-def _why_unanswered(turn: TurnMarks, main: Attempt | None, early_replies: int) -> str:
-    if early_replies:
-        return "the only reply began before the caller had finished"
-    if turn.caller.recorded:
-        return "no reply followed"
-    final, done = (main.first(SttEnd), main.first(Done)) if main else (None, None)
-    if final and final.text == "":
-        return "the transcript was empty"
-    if done and done.status == "backchannel":
-        return "the pipeline took it for a backchannel"
-    if done and done.status == "played":
-        return "the reply held nothing audible"
-    if turn.call_ended:
-        return "the call ended before a reply"
-    if turn.attempts:
-        return "the caller went on before a reply"
-    if first(turn.listening, SpeechStart):
-        return "the VAD never noticed the end of the speech"
-    return "the VAD heard no speech"

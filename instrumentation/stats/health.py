@@ -4,13 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from turnscope.instrumentation.marks.kinds import HealthSample, Mark, MarkSink
+from turnscope.instrumentation.marks.kinds import Doubt, HealthSample, Mark, MarkSink
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats.percentiles import percentile
 
 MAX_PACING_LAG_MS = 10.0
 MAX_FRAME_AGE_MS = 40.0
 STALL_MS = 50.0
+# A stall this long puts the turns that it touches in doubt, and one this long takes them out of the figures.
+DOUBTFUL_STALL_MS, SPOILING_STALL_MS = 200.0, 500.0
+# The share of a stall's length that it then takes to work through the audio that queued behind it.
+_CATCH_UP = 0.1
 _REPORT_EVERY_MS = 2000.0
 
 
@@ -22,6 +26,17 @@ class Health(Record):
     frame_age_p99_ms: float | None = None
     stalls: int = 0
     longest_stall_ms: float | None = None
+
+
+def stall_doubt(start_ms: float, end_ms: float) -> Doubt:
+    """The mark for a stretch in which our own process stood still."""
+    length_ms = end_ms - start_ms
+    return Doubt(
+        at_ms=start_ms,
+        until_ms=round(end_ms + length_ms * _CATCH_UP, 2),
+        reason=f"Turnscope itself stood still for {length_ms:,.0f} ms, as this machine was busy or asleep.",
+        stall=length_ms >= SPOILING_STALL_MS,
+    )
 
 
 class HealthMonitor:
@@ -41,6 +56,8 @@ class HealthMonitor:
         # Frames that queued behind a stall are late too, but they are the same stall.
         if (blocked_ms := done_ms - max(due_ms, self._done_ms)) > STALL_MS:
             self._stalls.append(round(blocked_ms, 1))
+        if blocked_ms >= DOUBTFUL_STALL_MS:
+            self._sink(stall_doubt(done_ms - blocked_ms, done_ms))
         self._done_ms = done_ms
         if done_ms - self._reported_ms >= _REPORT_EVERY_MS:
             self.flush()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from turnscope.instrumentation.records.cost import total_usage
 from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, Record, TurnRecord, Usage
+from turnscope.instrumentation.stats.cold_start import ColdStart, cold_starts
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 from turnscope.instrumentation.stats.word_errors import word_errors
 
@@ -46,6 +47,11 @@ class Summary(Record):
     filler_turns: int = 0
     closing_turns: int = 0
     doubted_turns: int = 0
+    # How many turns each party left without an answer.
+    blame: dict[str, int] = {}
+    # How many turns are out of the figures, for each reason.
+    left_out: dict[str, int] = {}
+    cold_starts: list[ColdStart] = []
     dead_air_ms: Percentiles = Percentiles(n=0)
     framework_latency_ms: Percentiles = Percentiles(n=0)
     usage: Usage | None = None
@@ -57,12 +63,19 @@ class Summary(Record):
 
 def is_timed(record: TurnRecord) -> bool:
     """Whether a turn enters percentiles. An interrupted one that sounded does; a failed one does not."""
-    return record.outcome != "failed" and record.latency_ms is not None
+    return record.outcome != "failed" and record.latency_ms is not None and not record.left_out
+
+
+def is_lost(record: TurnRecord) -> bool:
+    """Whether the caller was owed an answer and did not get it. Older records name nobody."""
+    if record.closing or record.left_out == "cut_short":
+        return False
+    return record.blame is not None or record.outcome in ("failed", "unanswered")
 
 
 def judged(records: Iterable[TurnRecord]) -> list[TurnRecord]:
     """The turns that count for or against the agent."""
-    return [record for record in records if not record.closing]
+    return [record for record in records if not (record.closing or record.left_out)]
 
 
 def slowest(records: Iterable[TurnRecord]) -> TurnRecord | None:
@@ -74,23 +87,25 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     stages = {stage: percentiles(record.stages.get(stage) for record in timed) for stage in STAGES}
     stages = {stage: values for stage, values in stages.items() if values.n}
     seen = [stage for stage in stages if stage != "other"]
-    overlaps = [overlap for record in records for overlap in record.overlaps]
-    barge_ins = [record.barge_in for record in records if record.barge_in]
-    early = sum(record.early_replies > 0 for record in records)
+    kept = [record for record in records if not record.left_out]
+    ended = [record for record in records if record.left_out != "cut_short"]
+    overlaps = [overlap for record in kept for overlap in record.overlaps]
+    barge_ins = [record.barge_in for record in kept if record.barge_in]
+    early = sum(record.early_replies > 0 for record in kept)
     usage = total_usage([record.usage for record in records if record.usage])
     cost = usage.cost if usage else None
     call_ends = {record.call: max(record.speech_end_ms, record.last_audio_ms or 0) for record in records}
     return Summary(
         turns=len(records),
-        outcomes={outcome: sum(record.outcome == outcome for record in records) for outcome in OUTCOMES},
+        outcomes={outcome: sum(record.outcome == outcome for record in ended) for outcome in OUTCOMES},
         latency_ms=percentiles(record.latency_ms for record in timed),
         answer_ms=percentiles(record.answer_ms for record in timed),
         stages=stages,
         largest_stage=max(stages, key=lambda stage: stages[stage].p50 or 0) if seen else None,
         services=_services(timed),
         early_reply_turns=early,
-        early_reply_share=round(early / len(records), 4) if records else None,
-        underrun_turns=sum((record.underrun_ms or 0) > 50 for record in records),
+        early_reply_share=round(early / len(kept), 4) if kept else None,
+        underrun_turns=sum((record.underrun_ms or 0) > 50 for record in kept),
         barge_ins=len(barge_ins),
         stop_ms=percentiles(barge_in.stop_ms for barge_in in barge_ins),
         overlaps={
@@ -103,12 +118,15 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
             in {("continue", "stopped"), ("interrupt", "resumed"), ("interrupt", "ignored")}
             for overlap in overlaps
         ),
-        wer=_word_errors(records, language),
-        speculation=_speculation(records),
+        wer=_word_errors(ended, language),
+        speculation=_speculation(kept),
         fallbacks=Counter(name for record in records for name in {one.service for one in record.fallbacks}),
         filler_turns=sum(record.filler is not None for record in records),
         closing_turns=sum(record.closing for record in records),
         doubted_turns=sum(bool(record.doubts) for record in records),
+        blame=Counter(record.blame for record in records if record.blame),
+        left_out=Counter(record.left_out for record in records if record.left_out),
+        cold_starts=cold_starts(timed),
         dead_air_ms=percentiles(record.dead_air_ms for record in timed),
         framework_latency_ms=percentiles(record.framework_latency_ms for record in timed),
         usage=usage,

@@ -21,8 +21,8 @@ from pipecat.processors.frame_processor import FrameDirection
 from turnscope.instrumentation.marks.kinds import LlmEnd, LlmStart
 from turnscope.pipeline.frames import UNTIMED, ReadAheadFrame, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
-from turnscope.pipeline.providers.deadlines import with_deadline
 from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request, TokenUsage
+from turnscope.pipeline.providers.replies import checked_text
 from turnscope.pipeline.service_settings import LlmSettings
 
 
@@ -55,7 +55,7 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
         async def stream_reply(llm: LlmProvider, request: Request, timeout_ms: float) -> None:
             nonlocal usage
             usage = TokenUsage(None, None)
-            stream = with_deadline(llm.respond(messages, request), timeout_ms)
+            stream = checked_text(llm.respond(messages, request), timeout_ms)
             async with contextlib.aclosing(stream):
                 async for item in stream:
                     if isinstance(item, TokenUsage):

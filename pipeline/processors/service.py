@@ -1,16 +1,17 @@
 """What the STT, LLM and TTS processors share: a provider, its deadline and its fallback."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from pipecat.frames.frames import Frame
 
-from turnscope.instrumentation.marks.kinds import FallbackStart, Mark
+from turnscope.instrumentation.marks.kinds import Doubt, FallbackStart, Mark
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import UNTIMED, FallbackFrame, tag
+from turnscope.pipeline.frames import UNTIMED, FallbackFrame, NoteFrame, tag
 from turnscope.pipeline.providers.deadlines import Ending, operation
-from turnscope.pipeline.providers.interfaces import Request, Service
+from turnscope.pipeline.providers.interfaces import Request, Service, ServiceError
 from turnscope.pipeline.service_settings import ServiceSettings
 
 S = TypeVar("S", bound=Service)
@@ -40,6 +41,9 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         service, settings = self._chain[request.fallback]
         with operation(self._service, settings.timeout_ms, request.fallback) as ending:
             await work(service, request, settings.timeout_ms)
+        while request.doubts:
+            doubt = Doubt(at_ms=UNTIMED, until_ms=UNTIMED, reason=request.doubts.pop(0))
+            await self.push_for(request, NoteFrame(), doubt)
         if ending.error is None or request.fallback or len(self._chain) == 1:
             return ending, request
         handover = FallbackStart(
@@ -57,4 +61,9 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         await self.push_frame(tag(frame, request.attempt, request.request_id, mark))
 
     def get_ready(self) -> None:
-        self.spawn(self._primary.get_ready())
+        self.spawn(self._get_ready())
+
+    async def _get_ready(self) -> None:
+        # Only ever a head start: the request itself reports a service that is down.
+        with suppress(ServiceError, TimeoutError):
+            await self._primary.get_ready()

@@ -23,8 +23,9 @@ from turnscope.instrumentation.marks.kinds import LlmEnd, TtsAudio, TtsEnd, TtsS
 from turnscope.pipeline.chunker import Chunker, spoken_form
 from turnscope.pipeline.frames import UNTIMED, FallbackFrame, ReplyCompleteFrame, tag, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
-from turnscope.pipeline.providers.deadlines import Ending, with_deadline
+from turnscope.pipeline.providers.deadlines import Ending
 from turnscope.pipeline.providers.interfaces import Request, TtsProvider
+from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.service_settings import TtsSettings
 
 # For the wait until the next token, and for a longer piece than the last.
@@ -113,7 +114,8 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
         async def speak(voice: TtsProvider, request: Request, timeout_ms: float) -> None:
             nonlocal first_audio_ms
             started, first_audio_ms, reply.trimming = loop.time(), None, trimming
-            blocks = with_deadline(voice.speak(spoken_form(piece), request), timeout_ms)
+            # A later piece may be one that the voice cannot say, such as a word in another script.
+            blocks = checked_audio(voice.speak(spoken_form(piece), request), timeout_ms, not request.chunk)
             async with aclosing(blocks):
                 async for audio in blocks:
                     first_audio_ms = first_audio_ms or (loop.time() - started) * 1000

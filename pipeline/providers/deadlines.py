@@ -1,16 +1,23 @@
 """Putting a deadline on a provider's work, and saying how that work ended."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from loguru import logger
+
+from turnscope.core.errors import own_failure
 from turnscope.core.secrets import hide
 from turnscope.instrumentation.marks.kinds import OperationStatus
 from turnscope.pipeline.providers.interfaces import ServiceError
 
 T = TypeVar("T")
+
+
+class NothingToSayError(ServiceError):
+    """A service went on sending until its deadline, but nothing of use. The message says what it sent."""
 
 
 @dataclass
@@ -32,21 +39,37 @@ def operation(service: str, timeout_ms: float, fallback: bool = False) -> Iterat
     except TimeoutError:
         ending.status = "failed"
         ending.error = f"{service} timed out: no output for {timeout_ms:g} ms ({service}.timeout_ms)"
+    except NothingToSayError as error:
+        ending.status = "failed"
+        ending.error = f"{service} timed out: {error} for {timeout_ms:g} ms ({service}.timeout_ms)"
+    except ServiceError as error:
+        ending.status, ending.error = "failed", hide(f"{service} failed: {error}")
     except Exception as error:
-        cause = error if isinstance(error, ServiceError) else f"{type(error).__name__}: {error}"
-        ending.status, ending.error = "failed", hide(f"{service} failed: {cause}")
+        logger.opt(exception=error).debug("Turnscope failed")
+        ending.status, ending.error = "failed", own_failure(error, service)
 
 
-async def with_deadline(stream: AsyncGenerator[T], timeout_ms: float) -> AsyncGenerator[T]:
+async def with_deadline(
+    stream: AsyncGenerator[T], timeout_ms: float, is_progress: Callable[[T], bool] = lambda _: True
+) -> AsyncGenerator[T]:
     """`stream`, raising TimeoutError when it stalls.
 
-    The deadline is on each output, since keep-alive bytes would satisfy a socket's own timeout.
+    The deadline is on each output that `is_progress`, since keep-alive bytes would satisfy a socket's own
+    timeout, and endless reasoning would satisfy one on every token.
     """
+    loop, idle = asyncio.get_running_loop(), False
     async with aclosing(stream):
+        deadline = loop.time() + timeout_ms / 1000
         while True:
             try:
-                async with asyncio.timeout(timeout_ms / 1000):
+                async with asyncio.timeout_at(deadline):
+                    if idle:
+                        # A stream that never waits would hold the loop, and never meet its deadline.
+                        await asyncio.sleep(0)
                     item = await anext(stream)
             except StopAsyncIteration:
                 return
+            idle = not is_progress(item)
             yield item
+            if not idle:
+                deadline = loop.time() + timeout_ms / 1000

@@ -10,16 +10,9 @@ from rich.console import Console
 from turnscope.views.text import plain
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """A reader that has seen enough, such as `head`, must not cost the run its folder."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
 def results() -> Console:
     piped = not sys.stdout.isatty() and "COLUMNS" not in os.environ
-    return _Console(highlight=False, markup=False, width=80 if piped else None)
+    return Console(highlight=False, markup=False, width=80 if piped else None)
 
 
 def print_json(value: Any) -> None:
@@ -27,8 +20,8 @@ def print_json(value: Any) -> None:
 
 
 def progress(message: str) -> None:
-    _Console(stderr=True).out(plain(message), style="dim", highlight=False)
+    Console(stderr=True).out(plain(message), style="dim", highlight=False)
 
 
 def warn(message: str, label: str = "Warning") -> None:
-    _Console(stderr=True).out(f"{label}: {plain(message)}", style="yellow", highlight=False)
+    Console(stderr=True).out(f"{label}: {plain(message)}", style="yellow", highlight=False)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -25,6 +25,8 @@ from turnscope.cli.commands import (
     watch,
 )
 from turnscope.cli.options import with_groups
+from turnscope.cli.streams import guard_streams, stdout_failure
+from turnscope.core import notices
 from turnscope.core.errors import InputError
 
 app = typer.Typer(
@@ -81,13 +83,26 @@ def main() -> None:
     # BLAS threads spin after each small product, and would take a core from the models.
     for variable in ("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    guard_streams()
+    notices.send_to(_warn)
     try:
         app()
-    except (InputError, OSError) as error:
-        from turnscope.cli.console import warn
+    except SystemExit:
+        if failure := stdout_failure():
+            _refuse(failure)
+        raise
+    except InputError as error:
+        _refuse(str(error))
+    except OSError as error:
+        _refuse(f"{error}. Check the path, its permissions and the free space.")
 
-        remedy = ". Check the path, its permissions and the free space." if isinstance(error, OSError) else ""
-        warn(f"{error}{remedy}", "Error")
-        sys.exit(2)
+
+def _warn(message: str, label: str = "Warning") -> None:
+    from turnscope.cli.console import warn
+
+    warn(message, label)
+
+
+def _refuse(message: str) -> NoReturn:
+    _warn(message, "Error")
+    sys.exit(2)

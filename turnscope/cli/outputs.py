@@ -8,7 +8,7 @@ from typing import Any
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.presenting import present
-from turnscope.core.errors import InputError
+from turnscope.core.errors import InputError, is_own_failure
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import (
     open_collectors,
@@ -82,7 +82,10 @@ class Outputs:
     def conclude(self, view: ResultView) -> int:
         """Shows a new result, waits a moment for its traces to leave, and gives the exit status."""
         deadline = time.monotonic() + _EXPORT_WAIT_S
-        status = present(view, self.budgets, self.flags, self.flags.as_json, view.failure())
+        failure = view.failure()
+        status = present(view, self.budgets, self.flags, self.flags.as_json, failure)
+        if is_own_failure(failure):
+            console.warn(f"{failure}. This is a bug: TURNSCOPE_LOG=DEBUG shows its traceback.", "Error")
         for collector in self.collectors:
             collector.finish(deadline)
             if missing := collector.offered - collector.delivered:

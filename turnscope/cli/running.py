@@ -9,11 +9,13 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn
 
 import typer
+from loguru import logger
 
 from turnscope.caller.agents import Agent
 from turnscope.cli import console
 from turnscope.cli.outputs import Outputs
-from turnscope.core.errors import InputError
+from turnscope.cli.streams import stdout_failure
+from turnscope.core.errors import InputError, own_failure
 from turnscope.core.process import freeze_gc
 from turnscope.results.writer import discard
 
@@ -62,15 +64,17 @@ def run_call_command(
             freeze_gc()
             try:
                 await agent.talk(writer, stopper.event, agent.details["seed"])
-            except InputError as error:
+            except Exception as error:
+                logger.opt(exception=error).debug("The call ended")
+                refused = isinstance(error, InputError)
                 run = writer.finish()
                 if run.manifest.epoch_ns:
                     outputs.conclude_call(run)
                 else:
                     discard(run.folder)
                 saved = f" The call so far is saved in {run.folder}." if run.manifest.epoch_ns else ""
-                console.warn(f"{error}{saved}", "Error")
-                _exit_now(2)
+                console.warn(f"{error}{saved}" if refused else f"{own_failure(error)}.{saved}", "Error")
+                _exit_now(2 if refused else 1)
             status = outputs.conclude_call(writer.finish())
             if stopper.signalled:
                 _exit_now(status if ends_by_signal else INTERRUPTED)
@@ -84,6 +88,8 @@ def _exit_now(status: int) -> NoReturn:
 
     All is saved, and a model's thread or a lost device could hold up an ordinary exit.
     """
-    sys.stdout.flush()
+    if failure := stdout_failure():
+        console.warn(failure, "Error")
+        status = 2
     sys.stderr.flush()
     os._exit(status)

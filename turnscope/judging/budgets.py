@@ -13,7 +13,7 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
 from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import is_timed, judged
+from turnscope.instrumentation.stats.summary import is_lost, is_timed, judged
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 _STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")
@@ -186,7 +186,7 @@ def _judge(
 
 def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]:
     def sample(record: TurnRecord) -> _Sample:
-        lost = not is_timed(record)
+        lost = not is_timed(record) or is_lost(record)
         if figure == "failures":
             return float(lost), 1
         if figure == "early_replies":
@@ -243,14 +243,13 @@ def _request_sample(figure: str, record: RequestRecord) -> _Sample:
 
 
 def failing_stage(records: Iterable[TurnRecord]) -> str | None:
-    """The service that failed most often in them."""
-    failed = Counter(
-        one.service
-        for record in records
-        if record.error
-        for one in record.operations
-        if one.status == "failed"
-    )
+    """The service that most often left them without an answer."""
+    failed: Counter[str] = Counter()
+    for record in records:
+        if record.blame in STAGES:
+            failed[record.blame] += 1
+        elif record.error and not record.blame:
+            failed.update(one.service for one in record.operations if one.status == "failed")
     return failed.most_common(1)[0][0] if failed else None
 
 

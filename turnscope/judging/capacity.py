@@ -76,21 +76,8 @@ def judge_capacity(
     summaries = {level: summarize(own, language) for level, own in turns.items()}
     given = bool(budgets)
     if summaries and not given:
-        first = next(iter(summaries.values()))
-        lost_share = 1 - first.latency_ms.n / first.turns if first.latency_ms.n else 0
-        budgets = [
-            Budget("latency", "p95", round((first.answer_ms.p95 or 0) * _DEFAULT_GROWTH)),
-            Budget("failures", None, 0),
-        ]
-        # Inputs that go unanswered even in one call would make every p95 endless.
-        budgets = (
-            [
-                Budget("latency", "p50", round((first.answer_ms.p50 or 0) * _DEFAULT_GROWTH)),
-                Budget("failures", None, round(lost_share + 5e-5, 4)),
-            ]
-            if lost_share
-            else budgets
-        )
+        p95 = next((one.answer_ms.p95 for one in summaries.values() if one.answer_ms.p95), 0)
+        budgets = [Budget("latency", "p95", round(p95 * _DEFAULT_GROWTH)), Budget("failures", None, 0)]
     levels = [
         _level(
             [call for call in calls if call.calls == level],
@@ -120,10 +107,12 @@ def _level(
 ) -> LevelResult:
     statuses = [call.status for call in calls]
     missed = [verdict for verdict in verdicts if not verdict.met]
+    stalled = summary.left_out.get("stall", 0) > summary.turns / 2
     reasons = {
-        "saturated": health is not None and not health.valid,
+        "saturated": (health is not None and not health.valid) or stalled,
         "lost calls": "lost" in statuses,
-        "fails": "failed" in statuses or any(one.endless or one.budget == "failures" for one in missed),
+        "fails": "failed" in statuses
+        or any(one.endless or (one.budget == "failures" and one.n) for one in missed),
         "unfinished": set(statuses) != {"complete"},
         "slow": bool(missed),
         "holds": True,

@@ -64,6 +64,8 @@ class Sweep:
     manifest: SweepManifest
     points: list[Point]
     best: Point | None
+    # Each run that finished or broke, with its setting's number.
+    runs: Sequence[tuple[int, Run]] = ()
 
     def traces(self, with_text: bool = False) -> Iterator[Json]:
         places = (_place(self.folder, *numbers) for numbers in _order(self.manifest))
@@ -137,10 +139,13 @@ async def play_sweep(
 def open_sweep(folder: Path) -> Sweep:
     manifest = read_manifest(folder, SweepManifest)
     limits = parse_budgets(manifest.limits)
-    points, turns = [], {}
+    points, turns, played = [], {}, []
     for number, changes in enumerate(manifest.combinations, 1):
         places = [_place(folder, round_number, number) for round_number in range(1, manifest.rounds + 1)]
-        if not (runs := [open_run(place) for place in places if _is_complete(place)]):
+        runs = [open_run(place) for place in places if _is_complete(place)]
+        broken = [open_run(place) for place in places if _has_broken(place)]
+        played += [(number, run) for run in (*runs, *broken)]
+        if not runs:
             continue
         records = turns[number] = [record for run in runs for record in run.records]
         summary, language = summarize(records, runs[0].manifest.language), runs[0].manifest.language
@@ -172,7 +177,7 @@ def open_sweep(folder: Path) -> Sweep:
     ]
     if len(points) == len(manifest.combinations) and all(point.rounds == manifest.rounds for point in points):
         manifest = manifest.model_copy(update={"status": "complete"})
-    return Sweep(folder, manifest, marked, best)
+    return Sweep(folder, manifest, marked, best, played)
 
 
 def _answer_percentile(records: Sequence[TurnRecord], rank: float) -> float | None:
@@ -204,6 +209,10 @@ def _order(manifest: SweepManifest) -> Iterator[tuple[int, int]]:
 
 def _place(folder: Path, round_number: int, number: int) -> Path:
     return folder / f"setting-{number}-round-{round_number}"
+
+
+def _has_broken(place: Path) -> bool:
+    return (place / MANIFEST).is_file() and read_manifest(place, Manifest).error is not None
 
 
 def _is_complete(place: Path) -> bool:

@@ -21,11 +21,13 @@ from turnscope.caller.outbound_call import Destination
 from turnscope.caller.script import Script
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import Pcm
+from turnscope.core.errors import InputError, own_failure
 from turnscope.core.process import prepare_process
 from turnscope.core.secrets import brief, remember_url
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.judging.capacity import Resources
 from turnscope.load.batch import Batch
+from turnscope.pipeline.providers.interfaces import ServiceError
 
 T = TypeVar("T")
 
@@ -139,9 +141,11 @@ class CallHost:
         sink = _Sink(call, self._events)
         try:
             await self._agent.talk(sink, self._stop, self._seed + call, gate)
-        except Exception as error:
+        except (InputError, ServiceError) as error:
             # An agent that is full refuses calls, and that is a result.
-            sink.mark(CallEnd(at_ms=0, early=True, error=brief(error) or type(error).__name__))
+            sink.mark(CallEnd(at_ms=0, early=True, error=brief(error)))
+        except Exception as error:
+            sink.mark(CallEnd(at_ms=0, early=True, error=own_failure(error)))
         finally:
             ready.set()
 

@@ -1,8 +1,10 @@
 """Writing a folder's JSON Lines files from a thread, so that a slow disk changes no timing."""
 
+import errno
 import json
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -12,6 +14,9 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.telemetry.export import Collector
 from turnscope.instrumentation.telemetry.spans import Json
 from turnscope.results.manifest import SPANS
+
+# A write that hangs for this long, with this many waiting behind it, has failed. Memory would grow for ever.
+MAX_STUCK_S, MAX_STUCK_JOBS = 60.0, 2000
 
 
 class JsonlWriter:
@@ -30,6 +35,8 @@ class JsonlWriter:
         self._failure: BaseException | None = None
         self._files: dict[str, IO[str]] = {}
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._moved_s = time.monotonic()
+        self._stuck = False
         self._jobs.put(lambda: self._open(names))
         self._thread = threading.Thread(target=self._work, name="turnscope-writer", daemon=True)
         self._thread.start()
@@ -38,6 +45,7 @@ class JsonlWriter:
         """Jobs run in order, and only they may `write`."""
         if self._failure is None:
             self._jobs.put(job)
+            self._give_up_if_stuck()
         elif self._on_failure is None:
             self.close()
 
@@ -55,12 +63,13 @@ class JsonlWriter:
     def drain(self) -> None:
         caught_up = threading.Event()
         self._jobs.put(caught_up.set)
-        while self._thread.is_alive() and not caught_up.wait(0.1):
+        while self._thread.is_alive() and not self._stuck and not caught_up.wait(0.1):
             pass
 
     def close(self) -> None:
         self._jobs.put(None)
-        self._thread.join()
+        if not self._stuck:
+            self._thread.join()
         if isinstance(self._failure, OSError):
             raise InputError(
                 f"Cannot write to {self._folder}: {self._failure.strerror}. Free some space, or choose "
@@ -68,6 +77,17 @@ class JsonlWriter:
             )
         if self._failure:
             raise self._failure
+
+    def _give_up_if_stuck(self) -> None:
+        if self._jobs.qsize() > MAX_STUCK_JOBS and time.monotonic() - self._moved_s > MAX_STUCK_S:
+            self._stuck = True
+            cause = f"its disk, or whatever reads standard output, took nothing for {MAX_STUCK_S:g} s"
+            self._fail(OSError(errno.ETIMEDOUT, cause))
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = error
+        if self._on_failure:
+            self._on_failure()
 
     def _open(self, names: Sequence[str]) -> None:
         for name in names:
@@ -77,8 +97,7 @@ class JsonlWriter:
         with suppress(OSError), self.closing:
             try:
                 while job := self._jobs.get():
+                    self._moved_s = time.monotonic()
                     job()
             except BaseException as error:
-                self._failure = error
-                if self._on_failure:
-                    self._on_failure()
+                self._fail(error)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
-from turnscope.instrumentation.stats.summary import is_timed, judged, slowest
+from turnscope.instrumentation.stats.summary import is_lost, is_timed, slowest
 from turnscope.results.manifest import AUDIO, REPORT
 from turnscope.results.reader import Run
 from turnscope.views import wording
@@ -55,7 +55,7 @@ def render(run: Run, audio: PageAudio, more: Sequence[Section] = ()) -> str:
         verdict=wording.largest_stage_sentence(run.summary),
         caveats=wording.caveats(run),
         overlaps=overlaps,
-        troubled=[record for record in judged(run.records) if record.outcome in ("failed", "unanswered")],
+        troubled=list(filter(is_lost, run.records)),
         waits=wording.waits(run.summary),
         more_sections=more,
         max_rows=_MAX_ROWS,

@@ -56,7 +56,11 @@ def load_document(load: Load) -> Document:
         for stage in stages
     ]
     columns = ["calls", "p50", "p90", "p95", "p99", "timed", "early", "lost calls", ""]
-    default = [Paragraph("No budget was given, so each level is held to 1.25 times the first.", "quiet")]
+    default = [
+        Paragraph(
+            "No budget was given, so each level is held to 1.25 times the first, and no failure.", "quiet"
+        )
+    ]
     budgets = budget_section([verdict for one in levels for verdict in one.budgets], manifest.jaeger_ui)
     sections = [
         Section(
@@ -73,7 +77,7 @@ def load_document(load: Load) -> Document:
             stages == ["other"],
         ),
         _machine(load),
-        Section(budgets.title, [*default * capacity.default_budget, *budgets.blocks]),
+        Section(budgets.title, [*default, *budgets.blocks] if capacity.default_budget else budgets.blocks),
     ]
     caveats = (
         [f"Simulated: {', '.join(manifest.simulated)}. These delays were set, not met."]
@@ -85,6 +89,10 @@ def load_document(load: Load) -> Document:
             caveats.append(
                 f"At {one.calls} calls the harness was saturated: {'; '.join(one.health.reasons)}. "
                 "Use more --processes, or --ray."
+            )
+        if one.summary.blame:
+            caveats.append(
+                f"At {counted(one.calls, 'call')}, no answer: {wording.blame_phrase(one.summary)}."
             )
         if one.errors:
             caveats.append(

@@ -39,6 +39,8 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
             "dead_air_ms",
             "framework_latency_ms",
             "doubts",
+            "blame",
+            "left_out",
         ]
     )
     for record in records:
@@ -61,6 +63,8 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
                 record.dead_air_ms,
                 record.framework_latency_ms,
                 _inert(" ".join(record.doubts)),
+                _inert(record.blame or ""),
+                record.left_out,
             ]
         )
     return text.getvalue()

@@ -1,11 +1,14 @@
 """What a sweep found."""
 
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES
+from turnscope.judging.failures import sweep_errors
 from turnscope.judging.sweep import BEST, Point, Sweep
 from turnscope.views import wording
 from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.html.charts import Plot, Series
 from turnscope.views.wording import ms
+
+_MAX_ERRORS = 3
 
 
 def described(changes: dict[str, object]) -> str:
@@ -62,6 +65,7 @@ def sweep_document(sweep: Sweep) -> Document:
     )
     if manifest.status != "complete":
         caveats.append(f"The sweep is not finished. To go on, repeat the command with --out {sweep.folder}")
+    caveats += [f"{error.rstrip('.')}." for error in sweep_errors(sweep)[:_MAX_ERRORS]]
     if near := [str(point.number) for point in points if point.near_best]:
         caveats.append(
             f"The best cannot be told from setting {' or '.join(near)}. More rounds or inputs would tell."

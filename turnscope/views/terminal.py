@@ -57,7 +57,7 @@ class Terminal:
         heading = Text.assemble(
             (f"{plain(call)}: " if call else "", "bold"),
             (f"Turn {record.turn}  ", "bold"),
-            ("closing", "dim") if record.closing else (record.outcome, _OUTCOME_COLOURS[record.outcome]),
+            (word := wording.outcome_word(record), _OUTCOME_COLOURS.get(word, "dim")),
         )
         if record.latency_ms is not None:
             heading.append(f"  {ms(record.latency_ms)} ms", "bold")

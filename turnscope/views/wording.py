@@ -4,7 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from turnscope.core.phrases import counted
-from turnscope.instrumentation.records.turn_record import STAGES, Overlap, TurnRecord
+from turnscope.instrumentation.records.turn_record import PARTIES, STAGES, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.summary import Summary
@@ -21,6 +21,7 @@ _AMOUNTS = {
     "audio_output_tokens": "audio tokens out",
     "characters": "characters",
 }
+_LEFT_OUT = {"cut_short": "the call was ended first", "stall": "Turnscope itself stood still"}
 _RESULTS = {
     "stopped": "stopped the reply",
     "resumed": "paused the reply, which then resumed",
@@ -51,6 +52,10 @@ def with_interval(interval: Interval | None, signed: bool = False) -> str:
     if interval.low is None or interval.high is None:
         return shown(interval.estimate)
     return f"{shown(interval.estimate)} ({shown(interval.low)} to {shown(interval.high)})"
+
+
+def outcome_word(record: TurnRecord) -> str:
+    return "closing" if record.closing else "cut short" if record.left_out == "cut_short" else record.outcome
 
 
 def title(manifest: Header, folder: Path) -> str:
@@ -107,18 +112,33 @@ def turn_remarks(record: TurnRecord) -> list[str]:
         remarks.append(f"{record.framework}'s own figure is {ms(record.framework_latency_ms)} ms.")
     if record.note:
         remarks.append(f"{record.note[0].upper()}{record.note[1:]}.")
+    if record.blame:
+        remarks.append(f"Caused by {PARTIES.get(record.blame, record.blame)}.")
+    if record.left_out:
+        remarks.append("This turn is left out of the figures.")
     return [*remarks, *(f"In doubt: {doubt}" for doubt in record.doubts)]
+
+
+def blame_phrase(summary: Summary) -> str:
+    parties = (f"{PARTIES.get(name, name)} in {counted(n, 'turn')}" for name, n in summary.blame.items())
+    return f"caused by {', '.join(parties)}"
 
 
 def summary_facts(summary: Summary) -> list[tuple[str, str]]:
     counts = summary.outcomes | {
         "unanswered": summary.outcomes["unanswered"] - summary.closing_turns,
         "closing": summary.closing_turns,
+        "cut short": summary.left_out.get("cut_short", 0),
     }
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
     facts = [("Outcomes", outcomes or "no turns")]
+    if summary.blame:
+        facts.append(("No answer", blame_phrase(summary)))
+    if summary.left_out:
+        reasons = (f"{counted(n, 'turn')}, as {_LEFT_OUT[why]}" for why, n in summary.left_out.items())
+        facts.append(("Left out", "; ".join(reasons)))
     if summary.early_reply_share is not None:
-        turns = counted(summary.turns, "turn")
+        turns = counted(summary.turns - sum(summary.left_out.values()), "turn")
         facts.append(
             ("Early replies", f"{summary.early_reply_turns} of {turns} ({summary.early_reply_share:.0%})")
         )
@@ -211,6 +231,11 @@ def caveats(run: Run) -> list[str]:
         found.append(
             f"{summary.doubted_turns} of {counted(summary.turns, 'turn')} are in doubt, and each says why."
         )
+    found += [
+        f"The first {cold.service} request looks cold: it took {ms(cold.first_ms)} ms, and later ones "
+        f"a median of {ms(cold.later_median_ms)} ms. It is in the figures, and may set their p95."
+        for cold in summary.cold_starts
+    ]
     found += run.manifest.notes
     if run.manifest.status != "complete":
         cause = f": {run.manifest.error.rstrip('.')}" if run.manifest.error else ""

@@ -168,7 +168,7 @@ class LocalLlm(LlmProvider):
                     yield Token(text)
         finally:
             if self._runtime.has_own_thread:
-                await self._scheduler.run(ids.close, Priority.SPEECH)
+                self._scheduler.run_later(ids.close, Priority.SPEECH)
         yield TokenUsage(len(prompt), count)
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:

@@ -50,9 +50,11 @@ def report(
     screen = console.results()
     if not as_json:
         view.show_details(screen)
-    status = presenting.present(
-        view, budgets, limits, as_json, view.failure() if view.judges_itself else None
-    )
+    # With no budget, JUnit's one case is that nothing failed. The exit status still follows the budgets.
+    failure = view.failure() if view.judges_itself or not budgets else None
+    status = presenting.present(view, budgets, limits, as_json, failure)
+    if not (view.judges_itself or budgets):
+        status = 0
     if not as_json:
         view.show_link(screen, view.stored.manifest.jaeger_ui)
     raise typer.Exit(status)
