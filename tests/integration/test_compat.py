@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestServer
+from aiortc import RTCConfiguration, RTCPeerConnection
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -98,3 +99,12 @@ def test_a_pools_workers_can_be_killed():
         compat.kill_workers(pool)
         with pytest.raises(BrokenExecutor):
             work.result()
+
+
+async def test_an_aiortc_receiver_takes_another_jitter_buffer():
+    peer, buffer = RTCPeerConnection(RTCConfiguration(iceServers=[])), object()
+    receiver = peer.addTransceiver("audio").receiver
+    before = set(vars(receiver))
+    compat.set_jitter_buffer(receiver, buffer)
+    assert (set(vars(receiver)), buffer in vars(receiver).values()) == (before, True)
+    await peer.close()

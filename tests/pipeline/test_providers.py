@@ -179,7 +179,7 @@ async def test_a_realtime_model_that_refuses_or_hangs_fails_the_turn(tmp_path, v
         ),
         (["stt.provider=pipecat.services.gladia.stt.GladiaSTTService"], "stt.api_key_env"),
         (["stt.provider=json.JSONDecoder"], "not a Pipecat STTService"),
-        (["llm.provider=anthropic"], r"pip install 'turnscope\[anthropic\]'"),
+        (["llm.provider=anthropic"], r"pip install 'pipecat-ai\[anthropic\]'"),
     ],
 )
 async def test_a_provider_that_is_not_ready_says_what_to_do(tmp_path, monkeypatch, overrides, message):

@@ -86,3 +86,10 @@ def kill_workers(pool: ProcessPoolExecutor) -> None:
     """Python 3.14 is the first with a public way to end a pool's processes."""
     for process in list((pool._processes or {}).values()):
         process.kill()
+
+
+def set_jitter_buffer(receiver: Any, buffer: Any) -> None:
+    """Gives an aiortc receiver another jitter buffer. Its own always holds back four audio packets."""
+    if not hasattr(receiver, "_RTCRtpReceiver__jitter_buffer"):
+        raise AttributeError("aiortc has moved its receiver's jitter buffer")
+    receiver._RTCRtpReceiver__jitter_buffer = buffer
