@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,19 +14,26 @@ from turnscope.core.text_files import read_toml
 from turnscope.core.validation import Strict, validate
 
 BUNDLED = {name: Path(__file__).parent / name / "scenario.toml" for name in ("conversation", "twelve_turns")}
+MAX_KEYS = 100
 
 
 class Entry(Strict):
     audio: Path | None = None
     text: str | None = None
+    keys: str | None = None
     speech: tuple[float, float] | None = None
     barge_in_after_ms: float | None = Field(default=None, ge=0)
     expect: Literal["interrupt", "continue"] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.audio is None and not (self.text or "").strip():
-            raise ValueError("give it `audio`, or `text` to synthesize.")
+        if self.keys is not None:
+            if not re.fullmatch(rf"[0-9*#]{{1,{MAX_KEYS}}}", self.keys):
+                raise ValueError(f'`keys` takes 1 to {MAX_KEYS} of 0 to 9, * and #, such as "42#".')
+            if self.audio or self.text:
+                raise ValueError("`keys` makes a turn by itself. Put `audio` or `text` in another turn.")
+        elif self.audio is None and not (self.text or "").strip():
+            raise ValueError("give it `audio`, `text` to synthesize, or `keys` to press.")
         if self.speech and self.audio is None:
             raise ValueError("`speech` marks times in `audio`, which is missing. Remove it or add `audio`.")
         if self.speech and not 0 <= self.speech[0] < self.speech[1]:
@@ -64,10 +72,10 @@ def read_scenario(path: Path) -> list[Entry]:
     if not isinstance(values.get("turn"), list):
         raise InputError(f"{path} has no [[turn]] entries. If it holds settings, pass it with --config.")
     entries = validate(_Scenario, values, str(path)).turn
-    if entries[0].barge_in_after_ms is not None:
-        raise InputError(f"{path}: turn 1 has no reply to barge in on. Put a plain turn before it.")
+    # Each file is looked for once, however often it is named.
+    found = {audio: _locate(audio, path) for audio in dict.fromkeys(entry.audio for entry in entries)}
     return [
-        ScenarioEntry(**entry.model_dump(exclude={"audio"}), audio=_locate(entry.audio, path), scenario=path)
+        ScenarioEntry(**entry.model_dump(exclude={"audio"}), audio=found[entry.audio], scenario=path)
         for entry in entries
     ]
 
@@ -107,6 +115,8 @@ def _locate(audio: Path | None, scenario: Path) -> Path | None:
         return None
     # The second spelling is for a scenario written on Windows.
     for spelling in (audio, Path(str(audio).replace("\\", "/"))):
-        if (found := scenario.parent / spelling.expanduser()).is_file():
-            return found
+        # An unknown user's home, or a name that no file can have, is one more file that does not exist.
+        with suppress(RuntimeError, OSError, ValueError):
+            if (found := scenario.parent / spelling.expanduser()).is_file():
+                return found
     raise InputError(f"{scenario} names {audio}, which does not exist. Paths are relative to the scenario.")

@@ -206,7 +206,6 @@ def test_bad_labels_are_refused(tmp_path, text, cause):
     [
         ("[[turn]]\ntxt = 'a'", "Did you mean text?"),
         ("[[turn]]\ntext = 'a'\n[[turn]]\naudio = 'b.wav'", "b.wav, which does not exist"),
-        ("[[turn]]\ntext = 'a'\nbarge_in_after_ms = 5", "no reply to barge in on"),
         ("[[turn]]\ntext = 'a'\n[[turn]]\naudio = 'a'\nspeech = [2, 1]", "turn 2"),
         ("[llm]\nmodel = 'a'", "--config"),
         ("[[turn]\n", "not valid TOML"),

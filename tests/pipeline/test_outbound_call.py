@@ -32,12 +32,13 @@ async def twilio_agent():
         audio = base64.b64encode(to_ulaw((np.sin(np.arange(8000) / 3) * 8000).astype(np.int16))).decode()
         async for message in socket:
             seen.append(event := json.loads(message.data))
+            stream = {"streamSid": event.get("streamSid")}
             at_ms = int(event.get("media", {}).get("timestamp", -1))
             for name in {2400: ["first", "second", "third"], 6000: ["last"]}.get(at_ms, []):
-                await socket.send_json({"event": "media", "media": {"payload": audio}})
-                await socket.send_json({"event": "mark", "mark": {"name": name}})
+                await socket.send_json({"event": "media", "media": {"payload": audio}, **stream})
+                await socket.send_json({"event": "mark", "mark": {"name": name}, **stream})
             if at_ms == 3900:
-                await socket.send_json({"event": "clear"})
+                await socket.send_json({"event": "clear", **stream})
             if at_ms == int(request.query.get("hang_up", -2)):
                 break
         return socket

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, gather_entries
+from turnscope.caller.connections.base import Callee
 from turnscope.caller.excerpts import caller_entries, is_run
 from turnscope.caller.network_simulation import noise_source
-from turnscope.caller.outbound_call import Destination, OutboundCall
+from turnscope.caller.outbound_call import OutboundCall
 from turnscope.caller.replay_transport import Gate, ReplayTransport
 from turnscope.caller.script import Script, caller_voice
 from turnscope.caller.settings import CallSettings
@@ -66,12 +67,25 @@ def stack_details(settings: AgentSettings) -> dict[str, Any]:
     return {"settings": settings.model_dump(mode="json"), "simulated": settings.simulated}
 
 
-def dial_details(destination: Destination, settings: CallSettings) -> dict[str, Any]:
+def dial_details(destination: Callee, settings: CallSettings) -> dict[str, Any]:
     if settings.output.delay_ms:
         raise InputError("output.delay_ms is for replay. For a call, set line.delay_ms or line.buffer_ms.")
     stored = settings.model_dump(mode="json", include={"line", "caller", "budget"})
-    stored["call"] = destination.model_dump(mode="json", exclude={"model"})
+    stored["call"] = destination.stored()
     return {"settings": stored, "simulated": settings.simulated_line, "notes": [_FROM_OUTSIDE]}
+
+
+def _check_playable(script: Script, settings: CallSettings, destination: Callee | None) -> None:
+    if any(cue.keys for cue in script.cues) and not (destination and destination.has_keypad):
+        raise InputError(
+            "The scenario presses keys, which only an agent that is called at a URL can take. "
+            "Call one, or remove the turns with `keys`."
+        )
+    if script.needs_greeting and not (destination or settings.greeting.text):
+        raise InputError(
+            f"{script.needs_greeting}: turn 1 has no reply to barge in on. "
+            "Set greeting.text, or put a plain turn before it."
+        )
 
 
 @asynccontextmanager
@@ -80,15 +94,24 @@ async def open_agent(
     settings: CallSettings,
     seed: int,
     repeat: int = 1,
-    destination: Destination | None = None,
+    destination: Callee | None = None,
     progress: Callable[[str], None] = lambda _: None,
+    warn: Callable[[str], None] = lambda _: None,
+    reported_stages: bool = True,
 ) -> AsyncIterator[Agent]:
-    """Our own pipeline, unless there is a `destination`."""
+    """Our own pipeline, unless there is a `destination`.
+
+    Without `reported_stages`, what that agent says of its own work is left out, and only its audio counts.
+    """
     common = {"seed": seed, "inputs": script.inputs}
+    _check_playable(script, settings, destination)
     if destination:
+        for warning in destination.warnings:
+            warn(warning)
 
         async def dial(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
-            await OutboundCall(destination, script, settings, seed, sink).run(repeat, stop, gate)
+            call = OutboundCall(destination, script, settings, seed, sink, warn, reported_stages)
+            await call.run(repeat, stop, gate)
 
         yield Agent({"command": "call", **common, **dial_details(destination, settings)}, dial)
         return

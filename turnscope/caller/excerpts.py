@@ -1,6 +1,7 @@
 """The caller's side of a stored run, as entries to play again."""
 
 from pathlib import Path
+from typing import Any
 
 from turnscope.audio_fixtures.scenario import Entry, Excerpt
 from turnscope.core.errors import InputError
@@ -24,12 +25,22 @@ def caller_entries(folder: Path) -> list[Entry]:
         for overlap in record.overlaps
         if record.first_audio_ms is not None
     }
+    for record in records:
+        if record.greeting and record.greeting.stop_ms is not None:
+            after_ms[record.speech_start_ms] = record.speech_start_ms - record.greeting.start_ms
     turns = {record.speech_start_ms for record in records}
     sounds = every(read_marks(folder), CallerSpeech)
     entries: list[Entry] = []
     for index, sound in enumerate(sounds):
         onset_ms, end_ms = sound.onset_ms, sound.end_ms
         if onset_ms not in turns and onset_ms not in after_ms:
+            continue
+        timing: dict[str, Any] = {
+            "barge_in_after_ms": after_ms.get(onset_ms),
+            "expect": "continue" if onset_ms not in turns else None,
+        }
+        if sound.keys:
+            entries.append(Entry(keys=sound.keys, **timing))
             continue
         from_ms = max(onset_ms - _MARGIN_MS, sounds[index - 1].end_ms if index else 0)
         to_ms = min([end_ms + _MARGIN_MS, *(later.onset_ms for later in sounds[index + 1 : index + 2])])
@@ -41,9 +52,8 @@ def caller_entries(folder: Path) -> list[Entry]:
                 edges=sound.edges,
                 text=sound.text,
                 source=sound.source,
-                barge_in_after_ms=after_ms.get(onset_ms),
-                expect="continue" if onset_ms not in turns else None,
                 resets_context=sound.afresh,
+                **timing,
             )
         )
     if not entries:

@@ -1,224 +1,164 @@
 """One call to a deployed agent: the scripted caller at one end, and all timing from the caller's side."""
 
 import asyncio
-from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
 
-import numpy as np
-from pydantic import Field
-
-from turnscope.caller.connections.framing import Bookmark, Clear, Framing, Payload, Protobuf, Twilio
-from turnscope.caller.network_simulation import Channel, Noise
+from turnscope.caller.caller_end import CallerEnd
+from turnscope.caller.connections.base import AgentConnection, Callee
+from turnscope.caller.destination import Destination as Destination
 from turnscope.caller.pacing import FramePacer
 from turnscope.caller.replay_transport import Gate
 from turnscope.caller.script import Script
-from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallSettings
-from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, to_pcm
+from turnscope.core.audio_format import FRAME_MS
 from turnscope.core.clock import CallClock
-from turnscope.core.errors import InputError
-from turnscope.core.playback_queue import PlaybackQueue
+from turnscope.core.errors import InputError, own_failure
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.detection.reply_detector import ReplyDetector
-from turnscope.instrumentation.marks.kinds import Audible, CallEnd, CallerSpeech, Done, Mark, TurnEnd
+from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.stats.health import HealthMonitor
-from turnscope.pipeline.providers.http import AdvisedError, Exchange, Server, Socket, receive
+from turnscope.pipeline.providers.http import AdvisedError
 from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.keys import UNKNOWN, find_key
-from turnscope.pipeline.service_settings import Endpoint
 
-_CONNECT_S, _SEND_S = 10, 5
+_SEND_S = 5
 _MAX_REPLY_MS = 180_000
 
 
-class Destination(Endpoint):
-    protocol: Literal["twilio", "pipecat"] = "twilio"
-    sample_rate: int = Field(default=RATE, ge=8000, le=384_000)
-
-    def framing(self) -> Framing:
-        return Twilio(self.parameters) if self.protocol == "twilio" else Protobuf(self.sample_rate)
-
-
 class OutboundCall:
+    """Moves audio and events between an AgentConnection and the caller's end, in real time."""
+
     def __init__(
-        self, destination: Destination, script: Script, settings: CallSettings, seed: int, sink: CallSink
+        self,
+        callee: Callee,
+        script: Script,
+        settings: CallSettings,
+        seed: int,
+        sink: CallSink,
+        warn: Callable[[str], None] = lambda _: None,
+        reported_stages: bool = True,
     ) -> None:
-        self._destination = destination
-        self._script = script
-        self._settings = settings
-        self._seed = seed
+        """Without `reported_stages`, what the agent says of its own work is left out of the marks."""
+        self._callee = callee
         self._sink = sink
         self._clock = CallClock()
-        self._playback = PlaybackQueue()
-        # Each goes back to the agent when the playback reaches its position.
-        self._bookmarks: deque[tuple[int, Bookmark]] = deque()
-        self._detector = ReplyDetector(self._on_reply_mark, settings.caller.reply_end_ms)
+        self._end = CallerEnd(script, settings, seed, sink, warn, reported_stages)
         self._health = HealthMonitor(sink.mark)
-        self._up, self._down = (Channel(settings.line, seed, direction) for direction in ("up", "down"))
-        self._noise = Noise(settings.line, script.speech_rms, seed)
-        self._caller: ScriptedCaller | None = None
-        # When the turn that still has no reply ended.
-        self._waiting_since_ms: float | None = None
+        self._started = False
+        # Why the call broke off.
         self._lost: str | None = None
-
-    @property
-    def _position_ms(self) -> float:
-        return self._playback.position / SAMPLES_PER_MS
+        # When the last frame had left, if the agent was slow to take it.
+        self._unblocked_ms = 0.0
 
     async def run(self, repeat: int, stop: asyncio.Event, gate: Gate | None = None) -> None:
-        """Plays the script to the agent.
+        """Plays the script to the agent, with a new connection for each repeat if it takes more than one.
 
-        Each repeat is a new connection. Raises InputError if the first cannot be made.
+        Raises InputError if the first cannot be made.
         """
-        key = find_key(self._destination, UNKNOWN)
-        server = Server(str(self._destination.base_url), key and f"Bearer {key}")
+        calls, times = (repeat, 1) if self._callee.takes_more_calls else (1, repeat)
+        finished = False
         try:
             if gate:
                 await gate()
-            for _ in range(repeat):
+            for _ in range(calls):
                 if not (stop.is_set() or self._lost):
-                    await self._connect(server, stop)
+                    await self._call(times, stop)
+            finished = not stop.is_set()
+        except InputError:
+            raise
+        except Exception as error:
+            self._lost = own_failure(error)
+            raise
         finally:
-            await server.close()
-            self._end(stop.is_set())
+            end_ms = self._end.hang_up(self._lost, finished)
+            self._health.flush()
+            self._sink.mark(CallEnd(at_ms=end_ms, early=not finished or bool(self._lost), error=self._lost))
 
-    async def _connect(self, server: Server, stop: asyncio.Event) -> None:
+    async def _call(self, times: int, stop: asyncio.Event) -> None:
+        connection = self._callee.connection()
         try:
-            async with (
-                asyncio.timeout(_CONNECT_S) as connecting,
-                server.socket("", {}, {}, Exchange()) as socket,
-            ):
-                connecting.reschedule(None)
-                await self._converse(socket, server.name, stop)
-        except (ServiceError, TimeoutError) as error:
-            cause = error.cause if isinstance(error, AdvisedError) else str(error)
-            self._lost = cause.rstrip(".") or f"{server.name} did not answer in {_CONNECT_S} s"
-            if self._caller is None:
-                advice = "Check that it is running, its URL, and any key that it needs."
-                raise InputError(f"Cannot call the agent: {self._lost}. {advice}") from None
+            if await _open(connection, stop):
+                await self._converse(connection, times, stop)
+        except ServiceError as error:
+            self._lost = (error.cause if isinstance(error, AdvisedError) else str(error)).rstrip(".")
+            if not self._started:
+                raise InputError(f"Cannot call the agent: {self._lost}. {connection.advice}") from None
+        finally:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(connection.close(), _SEND_S)
 
-    async def _converse(self, socket: Socket, name: str, stop: asyncio.Event) -> None:
-        framing, caller = self._destination.framing(), self._pick_up()
-        await self._send(socket, framing.opening())
-        listening = asyncio.create_task(self._listen(socket, name, framing))
+    async def _converse(self, connection: AgentConnection, times: int, stop: asyncio.Event) -> None:
+        end = self._end
+        if not self._started:
+            self._started = True
+            self._clock.start()
+            self._sink.start(self._clock.epoch_ns)
+        end.pick_up(self._clock.now_ms(), times)
+        listening = asyncio.create_task(self._listen(connection))
         # After a hang-up, what the agent had sent still plays out.
-        in_flight = self._down.delay_ms * SAMPLES_PER_MS
-        pacer = FramePacer(self._clock, self._position_ms)
+        in_flight_ms = end.downlink_ms
+        pacer = FramePacer(self._clock, end.position_ms)
         try:
-            while not (caller.finished or stop.is_set()) and (
-                not self._lost or self._playback.queued or in_flight > 0
-            ):
+            while not (end.finished or stop.is_set()) and (not self._lost or end.playing or in_flight_ms > 0):
                 due_ms = await pacer.next_frame()
-                sent_ms = self._clock.now_ms()
-                await self._send(socket, self._step(caller, framing))
-                self._health.frame(due_ms, sent_ms, self._clock.now_ms())
-                if self._lost and not self._playback.queued:
-                    in_flight -= FRAME
-                if max(self._detector.talking_ms, self._playback.queued / SAMPLES_PER_MS) > _MAX_REPLY_MS:
-                    raise ServiceError(f"{name} did not fall silent in {_MAX_REPLY_MS // 1000} s")
-            await self._send(socket, framing.closing())
+                if listening.done():
+                    listening.result()
+                await self._step(connection, due_ms)
+                if self._lost and not end.playing:
+                    in_flight_ms -= FRAME_MS
+                if end.reply_ms > _MAX_REPLY_MS:
+                    raise ServiceError(f"{connection.name} did not fall silent in {_MAX_REPLY_MS // 1000} s")
         finally:
             listening.cancel()
             await asyncio.wait([listening])
-        self._detector.finish()
-        if caller.has_said_all and self._waiting_since_ms is None:
+        if not listening.cancelled():
+            listening.result()
+        if end.end_reply():
             # An agent may hang up after its last reply.
             self._lost = None
 
-    def _pick_up(self) -> ScriptedCaller:
-        if self._caller is None:
-            self._clock.start()
-            self._sink.start(self._clock.epoch_ns)
-        else:
-            self._sink.mark(TurnEnd(at_ms=self._position_ms))
-            self._playback.clear(0)
-            self._bookmarks.clear()
-        while self._position_ms + FRAME / SAMPLES_PER_MS < self._clock.now_ms():
-            silence = self._playback.play(FRAME)
-            self._detector.on_audio(silence, lost=True)
-            self._sink.audio(np.stack([silence, silence], axis=1))
-        settings = self._settings.caller
-        self._caller = ScriptedCaller(
-            self._script,
-            self._script.repeated(1),
-            settings,
-            self._seed,
-            self._on_caller_mark,
-            self._position_ms + settings.greeting_ms,
-            self._playback.position,
-        )
-        return self._caller
-
-    def _step(self, caller: ScriptedCaller, framing: Framing) -> list[Payload]:
-        said = np.zeros(FRAME, np.int16) if self._lost else to_pcm(self._noise.under(caller.speak(FRAME)))
-        played, reached = self._playback.play(FRAME), []
-        while self._bookmarks and self._bookmarks[0][0] <= self._playback.position:
-            reached.append(self._bookmarks.popleft()[1])
-        heard = self._down.process(played)
-        self._detector.on_audio(heard, self._down.lost, said)
-        self._sink.audio(np.stack([said, heard], axis=1))
-        return [
-            framing.audio(self._up.process(said)),
-            *(one for mark in reached for one in framing.played(mark)),
-        ]
-
-    async def _send(self, socket: Socket, payloads: list[Payload]) -> None:
+    async def _step(self, connection: AgentConnection, due_ms: float) -> None:
+        began_ms = self._clock.now_ms()
+        outgoing = self._end.step(speaking=not self._lost)
+        ready_ms = self._clock.now_ms()
+        # Time spent waiting for the agent to read is no fault in our pacing.
+        self._health.frame(max(due_ms, self._unblocked_ms), began_ms, ready_ms)
+        if self._lost:
+            return
         try:
-            # The listener says why a socket closed.
-            with suppress(ConnectionError):
-                for payload in () if self._lost else payloads:
-                    async with asyncio.timeout(_SEND_S):
-                        await (
-                            socket.send_str(payload)
-                            if isinstance(payload, str)
-                            else socket.send_bytes(payload)
-                        )
+            async with asyncio.timeout(_SEND_S):
+                await connection.send_audio(outgoing.pcm)
+                for key in outgoing.keys:
+                    await connection.press(key)
+                for bookmark in outgoing.bookmarks:
+                    await connection.played(bookmark)
         except TimeoutError:
             self._lost = "the agent stopped reading its socket"
+        if (now_ms := self._clock.now_ms()) - ready_ms > FRAME_MS:
+            self._unblocked_ms = now_ms
 
-    async def _listen(self, socket: Socket, name: str, framing: Framing) -> None:
+    async def _listen(self, connection: AgentConnection) -> None:
         try:
-            while True:
-                message = await receive(socket, name)
+            while self._end.reply_ms <= _MAX_REPLY_MS:
+                events = await connection.receive()
                 now_ms = self._clock.now_ms()
-                item, now = framing.read(message), round(now_ms * SAMPLES_PER_MS)
-                if isinstance(item, Clear):
-                    self._detector.cleared(now_ms + self._down.delay_ms, self._playback.clear(now))
-                    # Twilio returns the bookmarks of cleared audio at once.
-                    self._bookmarks = deque((0, bookmark) for _, bookmark in self._bookmarks)
-                elif isinstance(item, Bookmark):
-                    self._bookmarks.append((self._playback.end, item))
-                elif item is not None:
-                    self._playback.add(now, item)
+                for event in events:
+                    self._end.on_event(now_ms, event)
         except ServiceError as error:
             self._lost = str(error)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            self._lost = (
-                f"{name} sent a message that is not in {self._destination.protocol}'s framing. "
-                "Check --protocol"
-            )
 
-    def _on_caller_mark(self, sound: CallerSpeech) -> None:
-        if not sound.backchannel:
-            self._waiting_since_ms = sound.end_ms
-        self._detector.caller_spoke(sound)
-        self._sink.mark(sound.replace(recorded=True))
 
-    def _on_reply_mark(self, mark: Mark) -> None:
-        if isinstance(mark, Audible) and mark.at_ms >= (self._waiting_since_ms or 0):
-            self._waiting_since_ms = None
-        self._sink.mark(mark)
-        if self._caller:
-            self._caller.on_mark(mark)
-
-    def _end(self, stopped: bool) -> None:
-        self._detector.finish()
-        end_ms = self._position_ms
-        if self._lost and self._waiting_since_ms is not None:
-            end_ms = max(end_ms, self._waiting_since_ms)
-            self._sink.mark(
-                Done(at_ms=end_ms, attempt=next(self._detector.numbers), status="failed", error=self._lost)
-            )
-        self._health.flush()
-        self._sink.mark(CallEnd(at_ms=end_ms, early=stopped or bool(self._lost), error=self._lost))
+async def _open(connection: AgentConnection, stop: asyncio.Event) -> bool:
+    """Opens a connection, unless `stop` comes first."""
+    opening, stopping = asyncio.create_task(connection.open()), asyncio.create_task(stop.wait())
+    both = [opening, stopping]
+    try:
+        await asyncio.wait(both, timeout=connection.open_timeout_s, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        opening.cancel()
+        stopping.cancel()
+        await asyncio.wait(both)
+    if not opening.cancelled():
+        opening.result()
+    elif not stop.is_set():
+        raise ServiceError(f"{connection.name} did not answer in {connection.open_timeout_s:g} s")
+    return not stop.is_set()

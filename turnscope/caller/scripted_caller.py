@@ -40,6 +40,7 @@ class ScriptedCaller:
     ) -> None:
         """It is silent until `first_wait_ms` into the call, so that the agent can speak first."""
         self._first_wait_ms = first_wait_ms
+        self._greeting_due_ms = 0.0
         self.finished = False
         # Set when a repeat begins, for the transport to pass on and clear.
         self.wants_context_reset = False
@@ -60,12 +61,22 @@ class ScriptedCaller:
         self._activity_ms = 0.0
 
     @property
+    def _now_ms(self) -> float:
+        return self._position / SAMPLES_PER_MS
+
+    @property
     def has_said_all(self) -> bool:
         return self._next is None
+
+    def await_greeting(self) -> None:
+        """Waits for a greeting as long as for a reply, if neither side has spoken yet."""
+        if self._playing is None and self._first_audible_ms is None:
+            self._greeting_due_ms = self._greeting_due_ms or self._now_ms + self._settings.patience_ms
 
     def on_mark(self, mark: Mark) -> None:
         if isinstance(mark, Audible):
             self._sounding.add(mark.attempt)
+            self._greeting_due_ms = 0.0
             if mark.at_ms >= self._turn_end_ms:
                 self._answers.add(mark.attempt)
                 self._first_audible_ms = self._first_audible_ms or mark.at_ms
@@ -99,9 +110,10 @@ class ScriptedCaller:
     def _advance(self, position: int) -> None:
         now_ms = position / SAMPLES_PER_MS
         spoke_ms = self._playing.speech_end_ms if self._playing else 0.0
-        if now_ms < max(spoke_ms, self._first_wait_ms):
-            return
         cue = self._next
+        barges_in = cue and cue.barge_in_after_ms is not None and self._first_audible_ms is not None
+        if now_ms < max(spoke_ms, 0 if barges_in else self._first_wait_ms, self._greeting_due_ms):
+            return
         if cue is None:
             due_ms = self._due_ms(spoke_ms, _END_QUIET_MS)
             self.finished = due_ms is not None and now_ms >= due_ms
@@ -126,12 +138,13 @@ class ScriptedCaller:
         if self._answered_ms is not None:
             return max(quiet_since_ms, self._answered_ms) + gap_ms
         waited_until_ms = quiet_since_ms + self._settings.patience_ms
-        return waited_until_ms if self._position / SAMPLES_PER_MS >= waited_until_ms else None
+        return waited_until_ms if self._now_ms >= waited_until_ms else None
 
     def _begin(self, placed: _Placed, position: int) -> None:
         cue = placed.cue
         self._playing, self._next = placed, next(self._cues, None)
         self.wants_context_reset = cue.resets_context
+        self._first_wait_ms = 0
         if cue.expect != "continue":
             self._turn_end_ms = placed.speech_end_ms
             self._first_audible_ms = self._answered_ms = None
@@ -145,6 +158,7 @@ class ScriptedCaller:
                 edges=cue.edges,
                 source=cue.source,
                 text=cue.text,
+                keys=cue.keys,
                 expect=cue.expect,
                 backchannel=cue.expect == "continue",
                 afresh=cue.resets_context,

@@ -1,5 +1,6 @@
 """The flags that say how to reach a deployed agent."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,7 @@ from turnscope.cli.options import KeyVariable, pairs
 from turnscope.core.errors import InputError
 
 if TYPE_CHECKING:
-    from turnscope.caller.outbound_call import Destination
+    from turnscope.caller.destination import Destination
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,47 @@ class DialFlags:
         int, Option(metavar="HZ", help="For pipecat: the rate that the agent listens at.")
     ] = 16_000
     api_key_env: KeyVariable = None
+    header: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="An HTTP header to send. Its value is not stored."),
+    ] = None
+    twilio_token_env: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For twilio: sign the handshake with the auth token in this variable."),
+    ] = None
+    signed_url: Annotated[
+        str | None, Option(metavar="URL", help="For twilio: sign this public URL, and not the one called.")
+    ] = None
+    account_sid: Annotated[str | None, Option(metavar="SID", help="For twilio: the account's ID.")] = None
+    call_sid: Annotated[str | None, Option(metavar="SID", help="For twilio: the call's ID.")] = None
+    stream_sid: Annotated[str | None, Option(metavar="SID", help="For twilio: the stream's ID.")] = None
 
     def destination(self, url: str) -> "Destination":
-        from turnscope.caller.outbound_call import Destination
+        from turnscope.caller.destination import Destination
         from turnscope.core.validation import validate
-        from turnscope.pipeline.providers.keys import UNKNOWN, find_key
 
         if "://" not in url:
-            raise InputError("The agent's address must be a WebSocket URL, such as ws://localhost:7860/ws.")
-        values = {"protocol": self.protocol, "sample_rate": self.sample_rate, "api_key_env": self.api_key_env}
-        destination = validate(
-            Destination, values | {"base_url": url, "parameters": pairs(self.param)}, "Bad option"
-        )
-        find_key(destination, UNKNOWN)
+            raise InputError("The agent's address must be a URL, such as ws://localhost:7860/ws.")
+        values = {
+            "base_url": url,
+            "protocol": self.protocol,
+            "parameters": pairs(self.param),
+            "sample_rate": self.sample_rate,
+            "api_key_env": self.api_key_env,
+            "headers": dict(_header(flag) for flag in self.header or ()),
+            "twilio_token_env": self.twilio_token_env,
+            "signed_url": self.signed_url,
+            "account_sid": self.account_sid,
+            "call_sid": self.call_sid,
+            "stream_sid": self.stream_sid,
+        }
+        destination = validate(Destination, values, "Bad option")
+        destination.check()
         return destination
+
+
+def _header(flag: str) -> tuple[str, str]:
+    """A header's name and value, given as NAME=VALUE or as curl takes it."""
+    if not (parts := re.fullmatch(r"([^=:]+)[=:](.*)", flag, re.DOTALL)):
+        raise InputError("--header takes NAME=VALUE, such as --header X-Tenant=42.")
+    return parts[1].strip(), parts[2].strip()

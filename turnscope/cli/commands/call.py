@@ -34,4 +34,4 @@ def call(
     entries = gather_inputs(inputs or ())
     outputs = Outputs(output, settings.budget)
     with scripted(entries, settings, console.warn) as script:
-        run_call_command(open_agent(script, settings, seed, repeat, destination), outputs)
+        run_call_command(open_agent(script, settings, seed, repeat, destination, warn=console.warn), outputs)

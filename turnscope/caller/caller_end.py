@@ -1,0 +1,179 @@
+"""The caller's end of a call to a deployed agent: what it says, what it hears, and the marks that follow.
+
+No clock and no I/O.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from turnscope.caller import keypad
+from turnscope.caller.connections.base import (
+    AgentEvent,
+    Bookmark,
+    Clear,
+    Hold,
+    Preparing,
+    ReceivedAudio,
+    Trouble,
+)
+from turnscope.caller.earpiece import Earpiece
+from turnscope.caller.network_simulation import Channel, Noise
+from turnscope.caller.script import Script
+from turnscope.caller.scripted_caller import ScriptedCaller
+from turnscope.caller.settings import CallSettings
+from turnscope.caller.turn_outcomes import TurnOutcomes
+from turnscope.core.audio_format import FRAME, FRAME_MS, SAMPLES_PER_MS, Pcm, to_audio, to_pcm
+from turnscope.core.playback_queue import PlaybackQueue
+from turnscope.instrumentation.call_sink import CallSink
+from turnscope.instrumentation.detection.reply_detector import ReplyDetector
+from turnscope.instrumentation.marks.kinds import Audible, CallerSpeech, Mark, TurnEnd
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """What goes to the agent at the end of a frame."""
+
+    pcm: Pcm
+    keys: list[str]
+    bookmarks: list[Bookmark]
+
+
+class CallerEnd:
+    def __init__(
+        self,
+        script: Script,
+        settings: CallSettings,
+        seed: int,
+        sink: CallSink,
+        warn: Callable[[str], None],
+        reported_stages: bool = True,
+    ) -> None:
+        self._script = script
+        self._settings = settings.caller
+        self._seed = seed
+        self._sink = sink
+        self._warn = warn
+        self._reported_stages = reported_stages
+        self._earpiece = Earpiece()
+        self._detector = ReplyDetector(self._on_reply_mark, settings.caller.reply_end_ms)
+        self._up, self._down = (Channel(settings.line, seed, direction) for direction in ("up", "down"))
+        self._noise = Noise(settings.line, script.speech_rms, seed)
+        self._caller: ScriptedCaller | None = None
+        self._outcomes = self._new_outcomes()
+        # A key reaches the agent as an event. Its tone is only in the caller's recording.
+        self._keys: deque[tuple[float, str]] = deque()
+        self._tones = PlaybackQueue()
+
+    @property
+    def position_ms(self) -> float:
+        return self._earpiece.position / SAMPLES_PER_MS
+
+    @property
+    def downlink_ms(self) -> float:
+        return self._down.delay_ms
+
+    @property
+    def finished(self) -> bool:
+        return self._caller is not None and self._caller.finished
+
+    @property
+    def playing(self) -> bool:
+        return self._earpiece.queued > 0
+
+    @property
+    def reply_ms(self) -> float:
+        """How long the agent has talked for, or has sent audio for."""
+        return max(self._detector.talking_ms, (self._earpiece.queued + self._earpiece.kept) / SAMPLES_PER_MS)
+
+    def pick_up(self, now_ms: float, times: int = 1) -> None:
+        """Begins a connection, in which the script is played `times` times."""
+        if self._caller:
+            self._outcomes.give_up(self.position_ms - 1)
+            self._sink.mark(TurnEnd(at_ms=self.position_ms))
+            self._earpiece = Earpiece(self._earpiece.position)
+            self._outcomes = self._new_outcomes()
+        while self.position_ms + FRAME_MS < now_ms:
+            silence, _ = self._earpiece.play(FRAME)
+            self._detector.on_audio(silence, lost=True)
+            self._sink.audio(np.stack([silence, silence], axis=1))
+        self._tones = PlaybackQueue(self._earpiece.position)
+        self._caller = ScriptedCaller(
+            self._script,
+            self._script.repeated(times, resets_context=False),
+            self._settings,
+            self._seed,
+            self._on_caller_mark,
+            self.position_ms + self._settings.greeting_ms,
+            self._earpiece.position,
+        )
+        if self._script.cues[0].barge_in_after_ms is not None:
+            self._caller.await_greeting()
+
+    def step(self, speaking: bool = True) -> Outgoing:
+        """Says and hears one frame."""
+        assert self._caller is not None
+        voice = self._noise.under(self._caller.speak(FRAME)) if speaking else np.zeros(FRAME, np.float32)
+        said = to_pcm(voice)
+        played, bookmarks = self._earpiece.play(FRAME)
+        heard = self._down.process(played)
+        self._detector.on_audio(heard, self._down.lost, said)
+        self._outcomes.advance(self.position_ms)
+        self._sink.audio(np.stack([to_pcm(voice + to_audio(self._tones.play(FRAME))), heard], axis=1))
+        keys = []
+        while self._keys and self._keys[0][0] <= self.position_ms:
+            keys.append(self._keys.popleft()[1])
+        return Outgoing(self._up.process(said), keys, bookmarks)
+
+    def on_event(self, now_ms: float, event: AgentEvent) -> None:
+        now = round(now_ms * SAMPLES_PER_MS)
+        match event:
+            case ReceivedAudio():
+                self._earpiece.add(now, event.pcm)
+            case Bookmark():
+                self._earpiece.add(now, event)
+            case Hold(held=True):
+                self._earpiece.hold(now)
+            case Hold():
+                self._earpiece.release(now)
+            case Clear():
+                silenced_ms = (self._earpiece.held_since or now) / SAMPLES_PER_MS
+                self._detector.cleared(silenced_ms + self.downlink_ms, self._earpiece.clear(now))
+            case Preparing() if self._caller:
+                self._caller.await_greeting()
+            case Trouble():
+                self._outcomes.trouble(now_ms, event)
+
+    def end_reply(self) -> bool:
+        """Ends the reply that is still open, and says whether the whole script has been answered."""
+        self._detector.finish()
+        return self._caller is not None and self._caller.has_said_all and not self._outcomes.waiting
+
+    def hang_up(self, lost: str | None, finished: bool) -> float:
+        """Ends the call, and gives the time of its end. `lost` is why it broke off, if it did."""
+        self._detector.finish()
+        return self._outcomes.give_up(self.position_ms, lost) if lost or finished else self.position_ms
+
+    def _new_outcomes(self) -> TurnOutcomes:
+        return TurnOutcomes(self._tell, self._detector.numbers, self._settings.reply_end_ms, self._warn)
+
+    def _on_caller_mark(self, sound: CallerSpeech) -> None:
+        self._outcomes.caller_spoke(sound)
+        self._detector.caller_spoke(sound)
+        if sound.keys:
+            self._tones.add(round(sound.onset_ms * SAMPLES_PER_MS), to_pcm(keypad.tones(sound.keys)))
+            for key, release_ms in zip(sound.keys, keypad.releases_ms(sound.keys), strict=True):
+                self._keys.append((sound.onset_ms + release_ms + self._up.delay_ms, key))
+        self._sink.mark(sound.replace(recorded=True))
+
+    def _on_reply_mark(self, mark: Mark) -> None:
+        if isinstance(mark, Audible):
+            self._outcomes.agent_spoke(mark.at_ms)
+        self._tell(mark)
+
+    def _tell(self, mark: Mark) -> None:
+        self._sink.mark(mark)
+        if self._caller:
+            self._caller.on_mark(mark)

@@ -1,0 +1,132 @@
+"""What every way of reaching an agent has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from turnscope.core.audio_format import FRAME_MS, RATE, Pcm
+from turnscope.core.resampling import Resampler
+
+
+@dataclass(frozen=True)
+class ReceivedAudio:
+    """The agent's audio, at the call's rate."""
+
+    pcm: Pcm
+    # Its place in the sender's stream, in samples, if it came in a packet that may be late or lost.
+    timestamp: int | None = None
+
+
+@dataclass(frozen=True)
+class Clear:
+    """Drop the audio that has not been played."""
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Stop playing, but keep what is queued; or, if not `held`, go on."""
+
+    held: bool
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """To be handed back once the audio before it has played, or has been cleared."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Preparing:
+    """The agent says that it is working on something to say."""
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Something that does not end the call, but may be why a turn gets no reply."""
+
+    reason: str
+    # The caller heard less, or more, than the agent meant it to.
+    changes_audio: bool = False
+
+
+@dataclass(frozen=True)
+class RtviMessage:
+    """One of the events that a Pipecat bot sends to its client."""
+
+    type: str
+    data: Mapping[str, Any]
+
+
+AgentEvent = ReceivedAudio | Clear | Hold | Bookmark | Preparing | Trouble | RtviMessage
+
+
+class AgentConnection(ABC):
+    """One call's link to an agent. It reads no clock and plays nothing: OutboundCall does both.
+
+    A fault of the agent or the network is a ServiceError. Any other exception is Turnscope's own.
+    """
+
+    # The agent, as messages may name it.
+    name: str
+    open_timeout_s: float = 10
+    # What to do if it does not open.
+    advice = "Check that it is running, its URL and --protocol, and any key or signature that it needs."
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Returns when audio can flow."""
+
+    @abstractmethod
+    async def send_audio(self, pcm: Pcm) -> None:
+        """Sends one frame of the caller's audio. If the link is down, it is `receive` that says why."""
+
+    @abstractmethod
+    async def receive(self) -> Sequence[AgentEvent]:
+        """Waits for the agent's next message, and gives what it means."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Hangs up. It is also called after an `open` that failed."""
+
+    async def press(self, key: str) -> None:
+        raise NotImplementedError(f"{self.name} has no keypad")
+
+    async def played(self, bookmark: Bookmark) -> None:
+        raise NotImplementedError(f"{self.name} sends no bookmarks")
+
+
+class Callee(Protocol):
+    """An agent that can be called."""
+
+    @property
+    def takes_more_calls(self) -> bool:
+        """Whether each repeat can have a connection of its own."""
+
+    @property
+    def has_keypad(self) -> bool: ...
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    def stored(self) -> dict[str, Any]:
+        """For run.json, with no secret in it."""
+
+    def connection(self) -> AgentConnection: ...
+
+
+class FrameResampler:
+    """Brings the caller's frames to an agent's rate."""
+
+    def __init__(self, rate: int) -> None:
+        self._resampler = Resampler(RATE, rate)
+        self._size = rate * FRAME_MS // 1000
+
+    def feed(self, pcm: Pcm) -> Pcm:
+        converted = self._resampler.feed(pcm)
+        # The resampler gives the first frame short, and agents may count on whole ones.
+        missing = self._size - len(converted)
+        return np.pad(converted, (missing, 0)) if missing > 1 else converted

@@ -1,0 +1,41 @@
+"""RTVI, the JSON messages between a Pipecat bot and its client, whatever carries them. No I/O."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from turnscope.caller.connections.base import AgentEvent, Preparing, RtviMessage, Trouble
+from turnscope.core.secrets import brief
+
+_LABEL = "rtvi-ai"
+
+
+def client_ready() -> str:
+    """Bots made for Pipecat's clients wait for this before they greet. Others ignore it."""
+    return _message("client-ready", {"version": "2.0.0", "about": {"library": "turnscope"}})
+
+
+def key_press(key: str) -> str:
+    # RTVI 2.1 replaced the first field with the second.
+    return _message("dtmf", {"button": key, "buttons": [key]})
+
+
+def read_rtvi(text: str | bytes) -> Sequence[AgentEvent]:
+    """What a message means. A bot may send its own on the same channel, and those mean nothing here."""
+    try:
+        message = json.loads(text)
+    except (ValueError, RecursionError):
+        return []
+    if not isinstance(message, dict) or message.get("label") != _LABEL:
+        return []
+    kind, data = str(message.get("type")), message.get("data")
+    event = RtviMessage(kind, data if isinstance(data, dict) else {})
+    if kind in ("error", "error-response"):
+        cause = brief(event.data.get("error") or "no details").encode(errors="replace").decode()
+        return [Trouble(f"the agent reported an error: {cause}")]
+    return [Preparing(), event] if kind in ("bot-llm-started", "bot-tts-started") else [event]
+
+
+def _message(kind: str, data: dict[str, Any]) -> str:
+    return json.dumps({"label": _LABEL, "type": kind, "id": secrets.token_hex(4), "data": data})

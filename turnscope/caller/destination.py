@@ -1,0 +1,139 @@
+"""An agent at a URL: how to reach it, and what to tell it."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from turnscope.caller.connections.base import AgentConnection
+from turnscope.caller.connections.twilio import Twilio, signature
+from turnscope.caller.connections.websocket import Framing, WebSocketConnection
+from turnscope.core import secrets
+from turnscope.core.audio_format import RATE
+from turnscope.core.errors import InputError
+from turnscope.pipeline.providers.http import Server
+from turnscope.pipeline.providers.keys import UNKNOWN, find_key
+from turnscope.pipeline.service_settings import Endpoint, check_url
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_TWILIO_ONLY = ("account_sid", "call_sid", "stream_sid", "twilio_token_env", "signed_url")
+_KNOCK_S = 2
+
+
+class Destination(Endpoint):
+    protocol: Literal["twilio", "pipecat"] = "twilio"
+    sample_rate: int = Field(default=RATE, ge=8000, le=384_000)
+    headers: dict[str, str] = {}
+    account_sid: str | None = None
+    call_sid: str | None = None
+    stream_sid: str | None = None
+    twilio_token_env: str | None = None
+    signed_url: str | None = None
+
+    @property
+    def takes_more_calls(self) -> bool:
+        return True
+
+    @property
+    def has_keypad(self) -> bool:
+        return True
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        if self.protocol == "twilio" and urlsplit(str(self.base_url)).query:
+            return ["Twilio does not support a query in a stream's URL. Pass those values with --param."]
+        return []
+
+    def stored(self) -> dict[str, Any]:
+        unused = {name for name in ("headers", *_TWILIO_ONLY) if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude={"model", *unused})
+
+    def check(self) -> None:
+        """Raises InputError for what would stop any call: a key that is not set."""
+        self._authorization()
+        self._all_headers()
+
+    def connection(self) -> AgentConnection:
+        authorization, headers, framing = self._authorization(), self._all_headers(), self._framing()
+        return WebSocketConnection(Server(str(self.base_url), authorization), headers, framing)
+
+    async def is_listening(self) -> bool:
+        """Whether the server takes connections yet. Nothing is sent, so this starts no call."""
+        parts = urlsplit(str(self.base_url))
+        port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+        try:
+            async with asyncio.timeout(_KNOCK_S):
+                _, writer = await asyncio.open_connection(parts.hostname, port)
+        except OSError:
+            return False
+        writer.close()
+        return True
+
+    def _framing(self) -> Framing:
+        if self.protocol == "twilio":
+            return Twilio(self.parameters, self.account_sid, self.call_sid, self.stream_sid)
+        from turnscope.caller.connections.pipecat_frames import Protobuf
+
+        return Protobuf(self.sample_rate)
+
+    def _authorization(self) -> str | None:
+        key = find_key(self, UNKNOWN)
+        return key and f"Bearer {key}"
+
+    def _all_headers(self) -> dict[str, str]:
+        for name, value in self.headers.items():
+            if secrets.is_secret_name(name) or name.lower() == "cookie":
+                # A server may quote the token without the scheme before it.
+                secrets.remember(value.rpartition(" ")[2])
+        if not self.twilio_token_env:
+            return self.headers
+        try:
+            token = find_key(Endpoint(api_key_env=self.twilio_token_env), UNKNOWN)
+        except InputError:
+            raise InputError(
+                "The variable that --twilio-token-env names holds no auth token. "
+                "Set it in the environment or in .env."
+            ) from None
+        signed = signature(self.signed_url or str(self.base_url), str(token))
+        return self.headers | {"X-Twilio-Signature": signed}
+
+    @field_validator("headers")
+    @classmethod
+    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                raise ValueError("a header needs a name with no spaces, and one line of ASCII as its value.")
+        return headers
+
+    @field_validator("twilio_token_env")
+    @classmethod
+    def _check_token_variable(cls, name: str | None) -> str | None:
+        # An auth token is 32 hexadecimal digits, which can pass for a name.
+        if name and (not name.isidentifier() or re.fullmatch(r"[\da-f]{32}", name)):
+            raise ValueError("give the name of the environment variable that holds the token, not the token.")
+        return name
+
+    @field_validator("signed_url")
+    @classmethod
+    def _check_signed_url(cls, url: str | None) -> str | None:
+        return url and check_url(url)
+
+    @model_validator(mode="after")
+    def _check_protocol(self) -> Self:
+        for name in _TWILIO_ONLY:
+            if getattr(self, name) and self.protocol != "twilio":
+                raise ValueError(f"--{name.replace('_', '-')} is only for --protocol twilio. Remove it.")
+        if self.signed_url and not self.twilio_token_env:
+            raise ValueError("--signed-url needs a token to sign with. Add --twilio-token-env.")
+        return self
+
+    @field_serializer("headers")
+    def _names_only(self, headers: dict[str, str]) -> dict[str, str]:
+        return dict.fromkeys(headers, secrets.HIDDEN)
+
+    @field_serializer("signed_url")
+    def _public_signed_url(self, url: str | None) -> str | None:
+        return url and secrets.public_url(url)

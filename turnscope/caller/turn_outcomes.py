@@ -1,0 +1,96 @@
+"""What a caller can say of a turn besides its times: why it had no reply, and what casts doubt on it."""
+
+from collections.abc import Callable, Iterator
+
+from turnscope.caller.connections.base import Trouble
+from turnscope.instrumentation.marks.kinds import CallerSpeech, Done, Doubt, MarkSink
+
+# No agent answers this soon after the last word, so a sound that starts then was already on its way.
+_MIN_REPLY_MS = 150
+_MAX_WARNINGS = 5
+_RAISE_THE_WAIT = "If it greets, raise caller.greeting_ms."
+_TALKED_OVER = f"The caller may have talked over a slow greeting. {_RAISE_THE_WAIT}"
+_TWO_REPLIES = (
+    f"The agent spoke twice after the caller's first words, so a slow greeting may have been timed as "
+    f"the reply. {_RAISE_THE_WAIT}"
+)
+
+
+class TurnOutcomes:
+    """Follows one connection's turns. No clock and no I/O."""
+
+    def __init__(
+        self, sink: MarkSink, numbers: Iterator[int], reply_end_ms: float, warn: Callable[[str], None]
+    ) -> None:
+        self._sink = sink
+        self._numbers = numbers
+        self._reply_end_ms = reply_end_ms
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._turn: CallerSpeech | None = None
+        self._turns = self._replies = 0
+        self._greeted = False
+        # Whether the latest turn has had neither a reply nor a failure.
+        self.waiting = False
+        # The first that came during this turn, unless a later one cost audio, and when the last such came.
+        self._trouble: Trouble | None = None
+        self._audio_dropped_ms: float | None = None
+        self._doubted = False
+
+    def caller_spoke(self, sound: CallerSpeech) -> None:
+        if sound.backchannel:
+            return
+        self.give_up(sound.at_ms - 1)
+        self._turn, self.waiting, self._doubted = sound, True, False
+        self._turns += 1
+        self._audio_dropped_ms = None
+        # What went wrong before the first turn may be why it gets no reply.
+        if self._turns > 1:
+            self._trouble = None
+
+    def agent_spoke(self, at_ms: float) -> None:
+        turn = self._turn
+        if turn is None or (self._turns == 1 and at_ms < turn.onset_ms):
+            self._greeted = True
+            return
+        self._replies += 1
+        if at_ms >= turn.end_ms:
+            self.waiting = False
+        if self._turns == 1 and not self._greeted:
+            if self._replies == 1 and at_ms < turn.end_ms + _MIN_REPLY_MS:
+                self._doubt_greeting(turn, _TALKED_OVER)
+            elif self._replies == 2:
+                self._doubt_greeting(turn, _TWO_REPLIES)
+
+    def trouble(self, at_ms: float, trouble: Trouble) -> None:
+        sentence = f"{trouble.reason[0].upper()}{trouble.reason[1:]}."
+        if sentence not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(sentence)
+            self._warn(sentence)
+        if self._trouble is None or (trouble.changes_audio and not self._trouble.changes_audio):
+            self._trouble = trouble
+        if trouble.changes_audio:
+            self._audio_dropped_ms = at_ms
+            if self._turn and not self._doubted:
+                self._doubted = True
+                onset_ms = self._turn.onset_ms
+                self._sink(Doubt(at_ms=min(onset_ms, at_ms), until_ms=self._turn.end_ms, reason=sentence))
+
+    def advance(self, now_ms: float) -> None:
+        """Fails a turn whose reply has come and gone, all of it dropped."""
+        dropped_ms, turn = self._audio_dropped_ms, self._turn
+        if turn and dropped_ms is not None and turn.end_ms <= dropped_ms <= now_ms - self._reply_end_ms:
+            self.give_up(now_ms)
+
+    def give_up(self, at_ms: float, lost: str | None = None) -> float:
+        """Fails the turn that still waits, if a cause is known. Gives the time by which it is over."""
+        cause = lost or (self._trouble.reason if self._trouble else None)
+        if not (self.waiting and self._turn and cause):
+            return at_ms
+        self.waiting, at_ms = False, max(at_ms, self._turn.end_ms)
+        self._sink(Done(at_ms=at_ms, attempt=next(self._numbers), status="failed", error=cause))
+        return at_ms
+
+    def _doubt_greeting(self, turn: CallerSpeech, reason: str) -> None:
+        self._greeted = True
+        self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=reason))
