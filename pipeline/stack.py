@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from turnscope.core import notices
 from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.recorder import new_request_id
@@ -16,6 +17,7 @@ from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.deadlines import operation
 from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, TtsProvider
 from turnscope.pipeline.providers.keys import OPENAI, find_key
+from turnscope.pipeline.providers.local import cuda
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.pipeline.providers.replies import checked_audio
@@ -33,6 +35,8 @@ class Stack:
     smart_turn: SmartTurn | None = None
     # The audio of the greeting and the filler, by their text.
     prepared: Mapping[str, bytes] = field(default_factory=dict)
+    # For run.json: where each local model runs, and why if that is not where it was meant to.
+    details: Mapping[str, Any] = field(default_factory=dict)
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator["Stack"]:
@@ -51,6 +55,7 @@ class Stack:
 class RealtimeStack:
     settings: AgentSettings
     client: RealtimeClient
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 def check_stack(settings: AgentSettings) -> None:
@@ -90,6 +95,7 @@ async def open_stack(
         stt, llm, tts = services[False].values()
         settings = settings.model_copy(update={"compute": loader.compute})
         stack = Stack(settings, stt, llm, tts, services[True], await loader.smart_turn(settings))
+        stack = replace(stack, details={"devices": loader.devices, "notes": loader.notes})
         texts = [settings.greeting.text, None if settings.filler.after_ms is None else settings.filler.text]
         yield replace(stack, prepared={text: await _synthesize(stack, text) for text in texts if text})
 
@@ -120,26 +126,53 @@ class _Loader:
         self, settings: AgentSettings, seed: int, progress: Callable[[str], None], closing: AsyncExitStack
     ) -> None:
         self.compute = settings.compute
+        self.devices: dict[str, str] = {}
+        self.notes: list[str] = []
         self._seed = seed
         self._progress = progress
         self._closing = closing
         self._scheduler: ModelScheduler | None = None
 
     async def load(self, name: str, settings: AgentSettings, is_fallback: bool) -> Any:
-        chosen, setup = settings.services[name], self._setup(settings, is_fallback)
+        chosen = settings.services[name]
+        if chosen.provider == "local" and name != "tts":
+            self._check_cuda()
+        setup = self._setup(settings, is_fallback)
         build = partial(provider_for(name, chosen.provider).build, setup)
         if chosen.provider != "local":
             return await self._warmed(build())
         self._progress(f"Loading {chosen.model}")
         try:
-            return await self._warmed(await setup.scheduler.run(build, Priority.SPEECH))
+            service = await self._warmed(await setup.scheduler.run(build, Priority.SPEECH))
         except (RuntimeError, ValueError, KeyError, OSError) as error:
-            if setup.device != "cuda" or self.compute.device == "cuda":
+            cause = cuda.explain(error) if setup.device == "cuda" else None
+            if cause is None:
                 raise InputError(f"Cannot load {chosen.model}: {error}. Check {name}.model.") from error
-            # A driver without CUDA's libraries shows a device that cannot be used.
-            self._progress(f"CUDA cannot be used ({error}), so the models run on the CPU")
-            self.compute = self.compute.model_copy(update={"device": "cpu"})
-        return await self.load(name, settings, is_fallback)
+            if self.compute.device == "cuda":
+                raise InputError(f"CUDA cannot be used: {cause}. Or set compute.device=cpu.") from error
+            self._leave_cuda(cause)
+            return await self.load(name, settings, is_fallback)
+        name += ".fallback" if is_fallback else ""
+        self.devices[name] = service.device
+        if self.compute.device == "cuda" and service.device != "cuda":
+            remedy = "Piper needs onnxruntime-gpu" if name.startswith("tts") else "its runtime is onnx"
+            self._note(f"compute.device is cuda, but {name} runs on the CPU, as {remedy}.")
+        return service
+
+    def _check_cuda(self) -> None:
+        """A driver without cuBLAS shows a device that cannot be used. Knowing now saves a conversion."""
+        if self.compute.device == "cpu" or not cuda.has_device() or cuda.load_cublas():
+            return
+        if self.compute.device == "auto":
+            self._leave_cuda(str(cuda.explain(f"{cuda.CUBLAS} was not found")))
+
+    def _leave_cuda(self, cause: str) -> None:
+        self._note(f"A GPU was found, but CUDA cannot be used, so the CPU takes over: {cause}.")
+        self.compute = self.compute.model_copy(update={"device": "cpu"})
+
+    def _note(self, sentence: str) -> None:
+        self.notes.append(sentence)
+        notices.notify(sentence)
 
     async def smart_turn(self, settings: AgentSettings) -> SmartTurn | None:
         if settings.turn.provider != "smart":

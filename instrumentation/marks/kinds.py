@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from turnscope.core.unicode import well_formed
+
 OperationStatus = Literal["ok", "cancelled", "failed"]
 AttemptStatus = Literal["played", "interrupted", "withdrawn", "backchannel", "empty", "failed"]
 Edges = Literal["labels", "auto"]
@@ -32,6 +34,11 @@ class Mark(BaseModel):
     def _round(cls, at_ms: float) -> float:
         # Rounded here, so that records rebuilt from marks.jsonl equal those made during the call.
         return round(at_ms, 2)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _mend_text(cls, value: Any) -> Any:
+        return well_formed(value) if isinstance(value, str) else value
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with other values."""

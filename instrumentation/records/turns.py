@@ -223,6 +223,9 @@ def _doubts(turn: TurnMarks, first_audio_ms: float | None, last_audio_ms: float 
 
 def _greeting(attempts: Sequence[Attempt], caller: CallerSpeech) -> FillerOrGreeting | None:
     for attempt in attempts:
+        # A ring tone is no greeting.
+        if attempt.first(FillerStart) and not attempt.first(AnswerStart):
+            continue
         if (start_ms := attempt.at(Audible)) is not None:
             ending = attempt.first(SoundEnd) or SoundEnd(at_ms=start_ms)
             end_ms = ending.last_audible_ms or start_ms

@@ -18,6 +18,7 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
+from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.marks.kinds import LlmEnd, LlmStart
 from turnscope.pipeline.frames import UNTIMED, ReadAheadFrame, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
@@ -62,7 +63,7 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
                         usage = item
                     else:
                         kind = LLMThoughtTextFrame if item.reasoning else LLMTextFrame
-                        await self.push_for(request, kind(item.text))
+                        await self.push_for(request, kind(well_formed(item.text)))
 
         ending, _ = await self.ask(request, stream_reply)
         end = LlmEnd(at_ms=UNTIMED, status=ending.status, error=ending.error, **asdict(usage))

@@ -17,6 +17,7 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio, window_dbfs
+from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.marks.kinds import PartialTranscript, SttEnd
 from turnscope.pipeline.frames import UNTIMED, ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
@@ -149,7 +150,7 @@ class SttProcessor(ServiceProcessor[SttProvider]):
         if len(earlier) == len(utterance.earlier):
             utterance.draft = last.text
         text = " ".join(filter(None, [*(piece.text for piece in earlier), last.text]))
-        return replace(last, text=text)
+        return replace(last, text=well_formed(text))
 
     async def _interim(self, utterance: _UtteranceAudio) -> None:
         # A partial is a courtesy. Whatever is wrong with the service will show in the final.
@@ -160,7 +161,7 @@ class SttProcessor(ServiceProcessor[SttProvider]):
                 self._on_partial(text)
 
     def _on_partial(self, text: str) -> None:
-        if text:
+        if text := well_formed(text):
             frame = tag(
                 InterimTranscriptionFrame(text, "", ""),
                 None,

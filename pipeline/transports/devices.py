@@ -6,6 +6,8 @@ from typing import Any, Literal
 from turnscope.core.errors import InputError
 
 Direction = Literal["input", "output"]
+# Windows lists each device once for each host API. Its default, MME, adds some 90 ms each way.
+_QUICK_HOST_API = "Windows WASAPI"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ def portaudio() -> Any:
 def list_devices() -> list[Device]:
     library = portaudio()
     defaults: dict[Direction, int] = {"input": library.default.device[0], "output": library.default.device[1]}
+    for api in library.query_hostapis():
+        for direction in defaults:
+            if api["name"] == _QUICK_HOST_API and api[f"default_{direction}_device"] >= 0:
+                defaults[direction] = api[f"default_{direction}_device"]
     devices = [
         Device(
             index=index,
@@ -66,10 +72,11 @@ def choose_device(direction: Direction, wanted: str | None) -> Device:
         matches = [device for device in usable if wanted in (str(device.index), device.name)]
         if not wanted.isdigit():
             matches = matches or [device for device in usable if wanted.lower() in device.name.lower()]
+    matches = [device for device in matches if device.host_api == _QUICK_HOST_API] or matches
     if len(matches) == 1:
         return matches[0]
     if not usable:
         raise InputError(f"No {direction} device was found. Connect one, then see `turnscope devices`.")
     problem = "There is no default" if wanted is None else f"{wanted!r} does not name one"
-    choices = ", ".join(f"{device.index} ({device.name})" for device in matches or usable)
+    choices = ", ".join(f"{device.index} ({device.name}, {device.host_api})" for device in matches or usable)
     raise InputError(f"{problem} {direction} device. Choose with --{direction} from: {choices}.")

@@ -19,7 +19,7 @@ from turnscope.pipeline.transports.devices import Device, Direction, portaudio
 
 # A stream's first timestamps are wild.
 _SETTLE_S = 0.5
-_LOST_AFTER_S = 2.0
+_LOST_AFTER_S, _WAITS = 2.0, 4
 _CLOSE_S = 0.5
 # A timestamp is believed only as the median of this many.
 _TIMESTAMPS = 15
@@ -124,18 +124,20 @@ class Microphone(_DeviceStream):
         self.begin()
         resample = _FloatResampler(self.device.rate, RATE)
         while True:
-            try:
-                async with asyncio.timeout(_LOST_AFTER_S):
-                    data, captured_ns, arrived_ns = await self._blocks.get()
-            except TimeoutError:
-                raise DeviceLostError(
-                    f"The input device {self.device.name!r} stopped giving audio."
-                ) from None
+            data, captured_ns, arrived_ns = await self._next_block()
             if not self._captured:
                 self._clock.start(captured_ns - round(lead_ms * 1e6))
             lost = self._keep_step(self._clock.ms_at(captured_ns) - lead_ms)
             self._captured += lost + len(data)
             yield resample(np.pad(self._mono(data), (lost, 0))), self._clock.ms_at(arrived_ns)
+
+    async def _next_block(self) -> tuple[Audio, int, int]:
+        # In several waits, so that a stall of our own process cannot use them all up.
+        for _ in range(_WAITS):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOST_AFTER_S / _WAITS):
+                    return await self._blocks.get()
+        raise DeviceLostError(f"The input device {self.device.name!r} stopped giving audio.")
 
     def _keep_step(self, captured_ms: float) -> int:
         """How many samples the device has lost."""
@@ -170,6 +172,7 @@ class Speaker(_DeviceStream):
         self._origins_ms: deque[float] = deque(maxlen=_TIMESTAMPS)
         self._origin: int | None = None
         self._silent = True
+        self._checked_s = time.monotonic()
         super().__init__(device, "output", clock)
 
     @property
@@ -205,5 +208,10 @@ class Speaker(_DeviceStream):
             self._origin = round(origin_ms / WINDOW_MS)
 
     def check(self) -> None:
-        if time.monotonic() - self.last_callback_s > _LOST_AFTER_S:
+        """Called often. A long gap between two calls is our own stall, and does not count against it."""
+        now_s = time.monotonic()
+        if now_s - self._checked_s > _LOST_AFTER_S / 2:
+            self.last_callback_s = now_s
+        self._checked_s = now_s
+        if now_s - self.last_callback_s > _LOST_AFTER_S:
             raise DeviceLostError(f"The output device {self.device.name!r} stopped taking audio.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from turnscope.core.errors import InputError
+from turnscope.core.secrets import public_link
 
 if TYPE_CHECKING:
     from turnscope.config.settings import Settings
@@ -27,7 +28,11 @@ Zipkin = Annotated[
 ]
 JaegerUi = Annotated[
     str | None,
-    Option(metavar="URL", help="Jaeger's address, for links. Default: the collector's host, port 16686."),
+    Option(
+        metavar="URL",
+        callback=lambda url: url and public_link(url),
+        help="Jaeger's address, for links. Default: the collector's host, port 16686.",
+    ),
 ]
 TraceText = Annotated[bool, Option("--trace-text", help="Put transcripts and replies in the spans.")]
 Markdown = Annotated[Path | None, Option(metavar="FILE", help="Also write the result as Markdown.")]

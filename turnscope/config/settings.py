@@ -15,4 +15,7 @@ class Settings(CallSettings):
     @field_validator("budget", mode="before")
     @classmethod
     def _flatten(cls, table: Any) -> Any:
-        return dotted(table) if isinstance(table, dict) else table
+        if not isinstance(table, dict):
+            return table
+        # As text, true is refused as a limit. It would pass for the number 1.
+        return {name: str(one) if isinstance(one, bool) else one for name, one in dotted(table).items()}

@@ -1,12 +1,17 @@
 """Setting up a process that is all ours."""
 
+import ctypes
 import gc
 import os
 import sys
+import time
 
 from loguru import logger
 
+from turnscope.core import notices
 from turnscope.core.secrets import hide
+
+_COARSE_CLOCK_S = 0.005
 
 
 def prepare_process() -> None:
@@ -21,6 +26,21 @@ def prepare_process() -> None:
     )
     # By default another thread may hold the interpreter for 5 ms while an audio frame is due.
     sys.setswitchinterval(0.001)
+    if sys.platform == "win32":
+        # Without this, Windows wakes a sleeping thread only every 15.6 ms.
+        ctypes.windll.winmm.timeBeginPeriod(1)
+    if warning := coarse_clock_warning(time.get_clock_info("monotonic").resolution):
+        notices.notify(warning)
+
+
+def coarse_clock_warning(resolution_s: float) -> str | None:
+    """For the clock that asyncio's timers read. On Windows before Python 3.13 it steps by 15.6 ms."""
+    if resolution_s < _COARSE_CLOCK_S:
+        return None
+    return (
+        f"This Python's timers step by {resolution_s * 1000:.1f} ms, so audio and simulated delays can be "
+        "off by that much, and runs may be put in doubt. On Windows, use Python 3.13 or later."
+    )
 
 
 def usable_cores() -> int:

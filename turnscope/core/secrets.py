@@ -1,11 +1,25 @@
 """Keeping keys out of messages and files. Servers quote the key that they refuse, and libraries the URL."""
 
+import json
 import re
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from turnscope.core.unicode import well_formed
 
 HIDDEN = "[hidden]"
-_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|sig", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"key|token|secret|passw|passcode|\bpin$|_pin$|auth|credential|sig", re.IGNORECASE)
+# Stricter, for what is seldom a key: numbers, as in stop_token, and whole tables.
+_SECRET_ENDING = (
+    r"(?:(?<![a-z])(?:(?:api|access|secret)?key|pin)|(?:^-*|api|access|auth|bearer|session|refresh)[_-]?token"
+    r"|secret|passw(?:or)?d|passcode|credential|auth(?:orization)?|signature)"
+)
+_HOLDS_SECRET = re.compile(rf"(?:{_SECRET_ENDING}|credentials|secrets|keys|passwords)$", re.IGNORECASE)
+_LABEL = re.compile(rf"[\w-]*{_SECRET_ENDING}", re.IGNORECASE)
+_LABELLED = re.compile(rf"({_LABEL.pattern})(\s*[:=]\s*)(.+)", re.IGNORECASE)
+_LOGIN = re.compile(r"^(\w+://|).*@", re.DOTALL)
+# Not a word, a region or a date: long, or letters and digits run together.
+_MAY_BE_KEY = re.compile(r".{16}|(?=[^\W_]*\d)[^\W_]{8}")
 # A long run of letters with a digit in it, or a UUID.
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|[\da-f]{8}(-[\da-f]{4}){3}-")
 _URL = re.compile(r"\b(?:https?|wss?)://[^\s'\"<>]+")
@@ -20,7 +34,8 @@ _known: set[str] = set()
 
 def remember(secret: str | None) -> None:
     if secret and len(secret) >= _MIN_LENGTH:
-        _known.add(secret)
+        # A server may quote it as it came in a URL, or in JSON.
+        _known.update((secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1]))
 
 
 def remember_url(url: str) -> None:
@@ -28,7 +43,7 @@ def remember_url(url: str) -> None:
     query = [
         value
         for name, value in parse_qsl(parts.query)
-        if is_secret_name(name) or (len(value) >= _LONG and name not in _PLAIN_NAMES)
+        if is_secret_name(name) or (_MAY_BE_KEY.search(value) and name not in _PLAIN_NAMES)
     ]
     path = [segment for segment in parts.path.split("/") if _RANDOM.search(segment)]
     for secret in (parts.password or parts.username or "", *query, *path):
@@ -47,24 +62,48 @@ def public_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
 
 
+def public_link(url: str) -> str:
+    """An address for people to open, without its password or query. It need not be a valid URL."""
+    return _LOGIN.sub(r"\1", url).partition("?")[0]
+
+
 def public_table(table: dict[str, Any]) -> dict[str, Any]:
     """Parameters as they may be stored."""
+    # A header or an argument is often given as {name = "Authorization", value = "..."}.
+    label = table.get("name", table.get("key")) if "value" in table else None
+    names = {"value": label, "key": "name"} if isinstance(label, str) else {}
+    return {name: _public_value(names.get(name, name), value) for name, value in table.items()}
 
-    def shown(name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return public_table(value)
-        if isinstance(value, str) and is_secret_name(name):
-            remember(value)
-            return HIDDEN
-        return hide(value) if isinstance(value, str) else value
 
-    return {name: shown(name, value) for name, value in table.items()}
+def _public_value(name: str, value: Any) -> Any:
+    if isinstance(value, dict) and _HOLDS_SECRET.search(name):
+        return {inner: _public_value(name, one) for inner, one in value.items()}
+    if isinstance(value, dict):
+        return public_table(value)
+    if isinstance(value, list | tuple):
+        # So that ["x-api-key", "..."] and ["--password", "..."] hide their second half.
+        labels = [one if isinstance(one, str) and _LABEL.fullmatch(one) else name for one in (None, *value)]
+        own = [name if is_secret_name(name) else label for label in labels]
+        return [_public_value(label, one) for label, one in zip(own, value, strict=False)]
+    if isinstance(value, str) and is_secret_name(name):
+        remember(value)
+        # A server quotes the key without its "Bearer".
+        if len(words := value.split()) == 2 and len(words[1]) >= _LONG:
+            remember(words[1])
+        return HIDDEN
+    if isinstance(value, str):
+        label, separator, rest = found.groups() if (found := _LABELLED.fullmatch(value)) else ("", "", "")
+        return f"{label}{separator}{_public_value(label, rest)}" if found else hide(value)
+    if isinstance(value, int | float) and not isinstance(value, bool) and _HOLDS_SECRET.search(name):
+        remember(str(value))
+        return HIDDEN
+    return value
 
 
 def hide(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return _QUERY.sub("", _URL.sub(lambda url: re.sub(r"(?<=://)[^/]*@", "", url[0]), text))
+    return well_formed(_QUERY.sub("", _URL.sub(lambda url: re.sub(r"(?<=://)[^/]*@", "", url[0]), text)))
 
 
 def brief(message: object) -> str:

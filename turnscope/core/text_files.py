@@ -10,6 +10,9 @@ import chardet
 from turnscope.core.errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
+MAX_DEPTH, _MAX_DIGITS = 64, 100
+_TOO_DEEP = f"nests its tables or lists over {MAX_DEPTH} deep. Flatten them."
+_TOO_LONG = f"holds a number of over {_MAX_DIGITS} digits. Shorten it, or put it in quotes."
 
 # charset_normalizer, given the same list, misreads short UTF-8 files such as `reply = "5€ hello"`.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -40,9 +43,34 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text in straight quotes, "
             "use a decimal point, and write paths with forward slashes."
         ) from error
+    except RecursionError:
+        raise InputError(f"{path} {_TOO_DEEP}") from None
+    except ValueError:
+        raise InputError(f"{path} {_TOO_LONG}") from None
+    check_size(table, str(path))
+    return table
+
+
+def check_size(value: Any, source: str, depth: int = 0) -> None:
+    """Refuses what a parser lets through but later code could not copy or print."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{source} {_TOO_DEEP}")
+    if isinstance(value, int) and abs(value) >= 10**_MAX_DIGITS:
+        raise InputError(f"{source} {_TOO_LONG}")
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            check_size(inner, source, depth + 1)
+
+
+def user_path(text: str | Path) -> Path:
+    """A path with its `~` expanded. One that names no user stays as it is, and so is simply not found."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        return Path(text)

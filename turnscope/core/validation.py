@@ -2,16 +2,35 @@
 
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from turnscope.core.errors import InputError, suggest
+from turnscope.core.unicode import is_well_formed
 
 M = TypeVar("M", bound=BaseModel)
 
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_misreadings(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, str) and not is_well_formed(value):
+            raise ValueError("it holds bytes that are not UTF-8. Type or save it as UTF-8.")
+        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        # Pydantic would read true as 1.
+        if any(isinstance(one, bool) for one in inner) and _wants_numbers(
+            cls.model_fields[str(info.field_name)].annotation
+        ):
+            raise ValueError("it takes a number, not true or false.")
+        return value
+
+
+def _wants_numbers(annotation: Any) -> bool:
+    kinds = get_args(annotation)
+    return annotation in (int, float) or (bool not in kinds and any(map(_wants_numbers, kinds)))
 
 
 def key(default: Any, description: str, **limits: Any) -> Any:

@@ -229,7 +229,12 @@ def _differences(a: Header, b: Header) -> dict[str, tuple[Any, Any]]:
         for one in manifest.inputs:
             name = Path(one["path"]).name
             inputs[name] = f"{inputs.get(name, '')} {one['sha256'][:12]}".strip()
-        others = {"hardware": manifest.hardware, "versions": manifest.versions, "inputs": inputs}
+        others = {
+            "hardware": manifest.hardware,
+            "devices": manifest.devices,
+            "versions": manifest.versions,
+            "inputs": inputs,
+        }
         return dotted(
             {**manifest.settings, **about, **others, "command": manifest.command, "seed": manifest.seed}
         )

@@ -6,6 +6,13 @@ from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.judging.capacity import Resources
 
 
+@dataclass(frozen=True)
+class Loaded:
+    # Where each local model runs.
+    devices: dict[str, str]
+    warnings: list[str]
+
+
 @dataclass
 class Batch:
     # By call: when it started, as nanoseconds from the epoch.

@@ -17,16 +17,17 @@ from typing import Any, TypeVar
 import psutil
 
 from turnscope.caller.agents import open_agent
-from turnscope.caller.outbound_call import Destination
+from turnscope.caller.destination import Destination
 from turnscope.caller.script import Script
 from turnscope.config.settings import Settings
+from turnscope.core import notices
 from turnscope.core.audio_format import Pcm
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.process import prepare_process
 from turnscope.core.secrets import brief, remember_url
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.judging.capacity import Resources
-from turnscope.load.batch import Batch
+from turnscope.load.batch import Batch, Loaded
 from turnscope.pipeline.providers.interfaces import ServiceError
 
 T = TypeVar("T")
@@ -79,7 +80,9 @@ class CallHost:
         self._sampled = 0.0
         threading.Thread(target=self._loop.run_forever, name="turnscope-calls", daemon=True).start()
 
-    def open(self, job: LoadJob, number: int) -> None:
+    def open(self, job: LoadJob, number: int) -> Loaded:
+        warnings: list[str] = []
+        notices.send_to(warnings.append)
         endpoints = [job.destination, job.settings.realtime, *job.settings.services.values()]
         for endpoint in [*endpoints, *(one.backup for one in job.settings.services.values())]:
             if endpoint and endpoint.base_url:
@@ -88,6 +91,7 @@ class CallHost:
         # Each worker's simulated services draw their own delays.
         opening = open_agent(job.script, job.settings, job.seed + number, job.repeat, job.destination)
         self._agent = self._wait(self._closing.enter_async_context(opening))
+        return Loaded(self._agent.details.get("devices", {}), warnings)
 
     def prepare(self, delays_s: dict[int, float]) -> None:
         """Set every call up, so that none is disturbed by the next. Each starts its delay after `go`."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from turnscope.core.errors import InputError
 from turnscope.judging.capacity import LoadCall
-from turnscope.load.batch import Batch
+from turnscope.load.batch import Batch, Loaded
 from turnscope.load.folder import LoadWriter
 from turnscope.load.host import LoadJob
 from turnscope.load.workers import LostError, Worker
@@ -21,13 +21,18 @@ _PREPARE_S = 300.0
 _FRAME_S = 0.02
 
 
-async def open_workers(workers: Sequence[Worker], job: LoadJob) -> None:
+async def open_workers(workers: Sequence[Worker], job: LoadJob) -> Loaded:
+    """Loads the stack on each. A model that runs on different devices is given as "cpu+cuda"."""
     try:
-        await asyncio.gather(*(worker.ask("open", job, number) for number, worker in enumerate(workers)))
+        each: list[Loaded] = await asyncio.gather(
+            *(worker.ask("open", job, number) for number, worker in enumerate(workers))
+        )
     except LostError as error:
         raise InputError(
             f"While loading, {error}. Check its memory, and that Turnscope is installed there."
         ) from None
+    devices = {name: "+".join(sorted({one.devices[name] for one in each})) for name in each[0].devices}
+    return Loaded(devices, list(dict.fromkeys(warning for one in each for warning in one.warnings)))
 
 
 async def play_levels(

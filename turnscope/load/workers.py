@@ -107,7 +107,7 @@ def local_workers(job: LoadJob, max_calls: int, processes: int | None) -> Iterat
 
 @contextmanager
 def ray_workers(job: LoadJob, max_calls: int, processes: int | None, address: str) -> Iterator[list[Worker]]:
-    ray = _join_cluster(address)
+    ray = join_cluster(address)
     try:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -133,7 +133,7 @@ def ray_workers(job: LoadJob, max_calls: int, processes: int | None, address: st
         ray.shutdown()
 
 
-def _join_cluster(address: str) -> Any:
+def join_cluster(address: str) -> Any:
     if address == "local":
         raise InputError(
             "--ray takes the address of a running cluster. For this machine alone, leave it out."

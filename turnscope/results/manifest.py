@@ -9,9 +9,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from turnscope import __version__
+from turnscope.core.secrets import public_link
+from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.stats.summary import Summary
@@ -54,6 +56,8 @@ class Header(Record):
     seed: int | None = None
     versions: dict[str, str] = Field(default_factory=versions)
     hardware: dict[str, Any] = Field(default_factory=hardware)
+    # Where each local model really ran: cpu or cuda.
+    devices: dict[str, str] = Field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     simulated: list[str] = Field(default_factory=list)
     inputs: list[dict[str, str]] = Field(default_factory=list)
@@ -62,6 +66,11 @@ class Header(Record):
     jaeger_ui: str | None = None
     # What a reader must know of how it was measured.
     notes: list[str] = Field(default_factory=list)
+
+    @field_validator("jaeger_ui")
+    @classmethod
+    def _hide_password(cls, url: str | None) -> str | None:
+        return url and public_link(url)
 
     def save(self, folder: Path) -> None:
         write_whole(folder / MANIFEST, json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
@@ -100,7 +109,7 @@ def write_whole(path: Path, text: str) -> None:
     """The old file stays until the new one is complete."""
     draft = path.with_name(f".{path.name}.draft")
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(well_formed(text), encoding="utf-8")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

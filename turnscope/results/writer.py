@@ -11,6 +11,7 @@ import numpy as np
 
 from turnscope.core.audio_format import Pcm
 from turnscope.core.errors import InputError
+from turnscope.core.unicode import is_well_formed
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
@@ -28,6 +29,8 @@ _FRAMES_PER_WRITE = 10
 
 def check_folder(out: Path | None) -> None:
     """Refuse a folder that cannot be used, before any model loads."""
+    if out and not is_well_formed(str(out)):
+        raise InputError(f"The name {out} is not UTF-8, so no report could link to it. Choose another --out.")
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already holds files. Give --out a new or empty folder.")
     parent = next(path for path in (out or Path("runs", "x")).absolute().parents if path.exists())

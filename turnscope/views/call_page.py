@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
+from turnscope.instrumentation.records.turn_record import PARTIES, STAGES, TurnRecord
 from turnscope.instrumentation.stats.summary import is_lost, is_timed, slowest
 from turnscope.results.manifest import AUDIO, REPORT
 from turnscope.results.reader import Run
@@ -56,6 +56,7 @@ def render(run: Run, audio: PageAudio, more: Sequence[Section] = ()) -> str:
         caveats=wording.caveats(run),
         overlaps=overlaps,
         troubled=list(filter(is_lost, run.records)),
+        parties=PARTIES,
         waits=wording.waits(run.summary),
         more_sections=more,
         max_rows=_MAX_ROWS,
@@ -66,6 +67,7 @@ def _turn(record: TurnRecord, jaeger_ui: str) -> dict[str, Any]:
     linkable = jaeger_ui.startswith(("http://", "https://"))
     return {
         **{name: getattr(record, name) for name in _SHOWN},
+        "word": wording.outcome_word(record),
         "timed": is_timed(record),
         "waits": [
             (wait.stage, wait.start_ms, wait.end_ms) for wait in record.waits if wait.end_ms > wait.start_ms

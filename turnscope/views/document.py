@@ -32,6 +32,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     # The columns that hold words. The rest hold figures.
     words: Sequence[int] = (0,)
+    # For each row, where its first cell leads on a page.
+    links: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ class Terminal:
         lines += self._labelled(
             "  file    " if record.source else "  spoke   ", record.source or spoke, "dim"
         )
-        lines += self._labelled("  caller  ", record.transcript)
+        said = "  caller  " if record.transcript else "  script  "
+        lines += self._labelled(said, record.transcript or record.reference)
         cut = record.heard_text is not None and record.outcome == "interrupted"
         lines += self._labelled("  agent   ", f"{record.heard_text} [cut off]" if cut else record.reply)
         if record.stages.keys() != {"other"}:

@@ -55,7 +55,9 @@ def with_interval(interval: Interval | None, signed: bool = False) -> str:
 
 
 def outcome_word(record: TurnRecord) -> str:
-    return "closing" if record.closing else "cut short" if record.left_out == "cut_short" else record.outcome
+    if record.left_out:
+        return "cut short" if record.left_out == "cut_short" else "stalled"
+    return "closing" if record.closing else record.outcome
 
 
 def title(manifest: Header, folder: Path) -> str:

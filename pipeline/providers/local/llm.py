@@ -26,6 +26,7 @@ _CT2_CONTEXT = 2048
 
 
 class LlmRuntime(Protocol):
+    device: str
     capacity: int
     # Then closing its generator waits for that thread, and so must not happen on the event loop.
     has_own_thread: bool
@@ -42,6 +43,7 @@ class LlmRuntime(Protocol):
 class OnnxRuntime:
     """Keeps the last prompt's cache, and reuses as much of it as the next prompt begins with."""
 
+    device = "cpu"
     has_own_thread = False
 
     def __init__(self, folder: Path, chat: ChatFormat, threads: int, reuse: bool) -> None:
@@ -96,6 +98,7 @@ class CTranslate2Runtime:
         self._generator = ctranslate2.Generator(
             str(folder), device, compute_type="auto", intra_threads=threads
         )
+        self.device: str = self._generator.device
         self._chat = chat
 
     def generate(self, prompt: list[int], max_tokens: int, cancel: CancelToken) -> Generator[int]:
@@ -117,6 +120,7 @@ class LocalLlm(LlmProvider):
     def __init__(
         self, runtime: LlmRuntime, chat: ChatFormat, settings: LlmSettings, scheduler: ModelScheduler
     ) -> None:
+        self.device = runtime.device
         self._runtime = runtime
         self._chat = chat
         self._settings = settings

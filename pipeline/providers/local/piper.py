@@ -27,6 +27,8 @@ class PiperSynthesizer:
         self._voice = PiperVoice(open_session(folder / "encoder.onnx", threads, cuda), config)
         split = (folder / "decoder.onnx").exists()
         self._decoder = open_session(folder / "decoder.onnx", threads, cuda) if split else None
+        # ONNX Runtime takes the CPU, and says nothing, when CUDA's provider cannot start.
+        self.device = "cuda" if "CUDAExecutionProvider" in self._voice.session.get_providers() else "cpu"
 
     def blocks(self, text: str, cancel: CancelToken, stream: bool = True) -> Iterator[Audio]:
         options = run_options(cancel)
@@ -66,6 +68,7 @@ class PiperSynthesizer:
 
 class PiperTts(TtsProvider):
     def __init__(self, synthesizer: PiperSynthesizer, stream: bool, scheduler: ModelScheduler) -> None:
+        self.device = synthesizer.device
         self._synthesizer = synthesizer
         self._stream = stream
         self._scheduler = scheduler

@@ -36,6 +36,8 @@ class Decoded:
 
 
 class WhisperRuntime(Protocol):
+    device: str
+
     def decode(
         self, audio: Audio, short: bool, draft: str, max_tokens: int, cancel: CancelToken
     ) -> Decoded: ...
@@ -73,6 +75,7 @@ class WhisperStt(SttProvider):
     gives_partials = True
 
     def __init__(self, runtime: WhisperRuntime, settings: SttSettings, scheduler: ModelScheduler) -> None:
+        self.device = runtime.device
         self._runtime = runtime
         self._settings = settings
         self._scheduler = scheduler

@@ -18,6 +18,7 @@ _HOP = 160
 class FasterWhisper:
     def __init__(self, folder: Path, language: str, threads: int, device: str) -> None:
         self._model = WhisperModel(str(folder), device, compute_type="auto", cpu_threads=threads)
+        self.device: str = self._model.model.device
         self._languages = Languages(self._model.hf_tokenizer, language)
 
     def decode(self, audio: Audio, short: bool, draft: str, max_tokens: int, cancel: CancelToken) -> Decoded:

@@ -16,6 +16,8 @@ _GUESSES_AFTER_A_MISS = 6
 
 
 class OnnxWhisper:
+    device = "cpu"
+
     def __init__(self, folder: Path, language: str, threads: int) -> None:
         self._encoder = Encoder(folder, threads)
         self._decoder = CachedDecoder(folder / "decoder.onnx", threads)

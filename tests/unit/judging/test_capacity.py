@@ -39,3 +39,10 @@ def test_gpu_figures_are_read_from_what_nvidia_smi_prints():
         "gpu_percent": 80,
         "gpu_memory_mb": 1073.7,
     }
+
+
+def test_with_no_budget_a_level_whose_turns_fail_never_holds():
+    turns = [one.model_copy(update={"calls": 1}) for one in records(*marks_of({}, None, {}))]
+    calls = [LoadCall(call=1, calls=1, worker="w", status="complete")]
+    found = judge_capacity(turns, calls, [], {}, [], "en")
+    assert (found.most_calls, found.levels[0].result) == (None, "fails")

@@ -76,6 +76,8 @@ def live(
                     await run_call(stack, transport, stop, stop_is_hang_up=True)
 
         async with open_stack(settings, seed, console.progress) as stack:
-            yield Agent({"command": "live", "seed": seed, **stack_details(stack.settings)}, talk)
+            yield Agent(
+                {"command": "live", "seed": seed, **stack_details(stack.settings), **stack.details}, talk
+            )
 
     run_call_command(open_live(), outputs, ends_by_signal=True)

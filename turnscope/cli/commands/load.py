@@ -23,7 +23,8 @@ def load(
     ] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the calls on this Ray cluster.")] = None,
     url: Annotated[
-        str | None, Option("--url", metavar="URL", help="Call this deployed agent, and not the stack.")
+        str | None,
+        Option("--url", metavar="URL", help="Call this deployed agent, as `call` does, and not the stack."),
     ] = None,
     dial: DialFlags,
     repeat: options.Repeat = 1,
@@ -45,6 +46,7 @@ def load(
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import INTERRUPTED, Stopper
+    from turnscope.core import notices
     from turnscope.core.phrases import counted
     from turnscope.load.folder import Load, LoadManifest, LoadWriter
     from turnscope.load.host import LoadJob
@@ -55,12 +57,17 @@ def load(
 
     settings, destination = stack.load(), dial.destination(url) if url else None
     details = dial_details(destination, settings) if destination else stack_details(settings)
+    for warning in destination.warnings if destination else ():
+        console.warn(warning)
     entries = gather_inputs(inputs or ())
     outputs = Outputs(output, settings.budget)
 
     async def play(workers: list[Worker], job: LoadJob) -> tuple[Load, bool]:
         console.progress(f"Starting {counted(len(workers), 'worker')}")
-        await open_workers(workers, job)
+        loaded = await open_workers(workers, job)
+        for warning in loaded.warnings:
+            notices.notify(warning)
+        details.update(devices=loaded.devices, notes=[*details.get("notes", ()), *loaded.warnings])
         stopper = Stopper()
         manifest = LoadManifest(
             **outputs.described({"command": "load", "seed": seed, "inputs": script.inputs, **details}),

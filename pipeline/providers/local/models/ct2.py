@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ctranslate2 import specs
 
+from turnscope.core.text_files import user_path
 from turnscope.pipeline.providers.local.models import store
 from turnscope.pipeline.providers.local.models.weights import CHAT_FILES, WHISPER_FILES, Checkpoint
 
@@ -20,8 +21,8 @@ def llama_folder(model: str) -> Path:
 
 
 def _folder(model: str, model_type: str, convert: Callable[[Checkpoint, Path], None]) -> Path:
-    if (Path(model).expanduser() / "model.bin").exists():
-        return Path(model).expanduser()
+    if (user_path(model) / "model.bin").exists():
+        return user_path(model)
 
     def fill(target: Path) -> None:
         source = store.source_folder(model)

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from turnscope.core.errors import InputError
+from turnscope.core.text_files import user_path
 from turnscope.pipeline.providers.local.models import store
 
 _REPOSITORY = "rhasspy/piper-voices"
@@ -39,7 +40,7 @@ def voice_folder(voice: str) -> Path:
 
 
 def _own_file(voice: str) -> Path | None:
-    path = Path(voice).expanduser()
+    path = user_path(voice)
     files = sorted(path.glob("*.onnx")) if path.is_dir() else [path]
     return next((file for file in files if file.is_file() and Path(f"{file}.json").is_file()), None)
 

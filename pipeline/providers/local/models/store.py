@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from turnscope.core.errors import InputError
+from turnscope.core.text_files import user_path
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # Left in the cached copy of a repository that held a CTranslate2 model already.
@@ -20,13 +21,13 @@ _MODEL_FILES = ("*.json", "*.jinja", "model*.safetensors", "model.bin", "vocabul
 
 def cache_root() -> Path:
     if chosen := os.environ.get("TURNSCOPE_CACHE"):
-        return Path(chosen).expanduser()
+        return user_path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "turnscope"
 
 
 def check_name(model: str, setting: str) -> None:
     """Refuse at once what can be neither a folder nor a repository."""
-    if not Path(model).expanduser().is_dir() and not _REPOSITORY.fullmatch(model):
+    if not user_path(model).is_dir() and not _REPOSITORY.fullmatch(model):
         raise InputError(
             f"{setting} is {model!r}, which is neither a folder nor a Hugging Face name "
             "such as openai/whisper-base. Check the spelling."
@@ -35,7 +36,7 @@ def check_name(model: str, setting: str) -> None:
 
 def is_ctranslate2(model: str) -> bool:
     """Whether `model` comes ready for CTranslate2, with no checkpoint to convert for another runtime."""
-    if not Path(model).expanduser().is_dir() and any(cache_root().glob(f"{_cache_key(model)}.*-onnx-?")):
+    if not user_path(model).is_dir() and any(cache_root().glob(f"{_cache_key(model)}.*-onnx-?")):
         return False
     came_ready = any(cache_root().glob(f"{_cache_key(model)}.*-ct2-?/{READY_FLAG}"))
     return came_ready or (source_folder(model) / "model.bin").exists()
@@ -43,7 +44,7 @@ def is_ctranslate2(model: str) -> bool:
 
 def source_folder(model: str) -> Path:
     """The model's own files: the user's folder, or a download."""
-    folder = Path(model).expanduser()
+    folder = user_path(model)
     return folder if folder.is_dir() else download(model, _MODEL_FILES)
 
 
@@ -98,7 +99,7 @@ def copy_files(source: Path, target: Path, *names: str) -> None:
 
 
 def _cache_key(model: str) -> str:
-    path = Path(model).expanduser()
+    path = user_path(model)
     if not path.exists():
         return model.replace("/", "--")
     # A user's own files can change under the same name.

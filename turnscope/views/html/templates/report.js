@@ -53,7 +53,7 @@ function stageBox(svg, stage, x, y, width, height, lengthMs) {
 }
 
 function title(turn) {
-  return `Turn ${turn.turn}: ${turn.outcome}` + (turn.latency_ms === null ? "" : `, ${ms(turn.latency_ms)} ms`);
+  return `Turn ${turn.turn}: ${turn.word}` + (turn.latency_ms === null ? "" : `, ${ms(turn.latency_ms)} ms`);
 }
 
 function target(svg, turn, x, width, height) {
@@ -194,7 +194,7 @@ function drawByTurn() {
       stageBox(svg, stage, middle - slot * 0.35, y(total), slot * 0.7, height);
       if (height > 15 && slot > 56) label(svg, middle, y(total) + height / 2 + 4, stage, "middle", "on-stage");
     }
-    if (!turn.timed) label(svg, middle, y(total) - 5, slot > 80 ? turn.outcome : "×", "middle", "strong");
+    if (!turn.timed) label(svg, middle, y(total) - 5, slot > 80 ? turn.word : "×", "middle", "strong");
     else if (slot > 36) label(svg, middle, y(total) - 5, ms(total), "middle", "strong");
     if (index % Math.ceil(36 / slot) === 0) label(svg, middle, 244, turn.turn, "middle");
     target(svg, turn, middle - slot / 2, slot, 249);
