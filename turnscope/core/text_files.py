@@ -7,6 +7,7 @@ from typing import Any
 
 import chardet
 
+from turnscope.core import notices
 from turnscope.core.errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
@@ -36,9 +37,15 @@ def read_text(path: Path) -> str:
     if found is None or (found == "Windows-1252" and _ANOTHER_SCRIPT.search(raw)):
         raise refusal
     try:
-        return raw.decode(found).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+        text = raw.decode(found)
     except UnicodeDecodeError as error:
         raise refusal from error
+    if found == "Windows-1252" and not text.isascii():
+        # Nothing tells it for sure from Windows-1250, or from one short word in another script.
+        notices.notify(
+            f"{path} was read as Windows-1252. If it is not in a Western language, save it as UTF-8."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -47,7 +54,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text in straight quotes, "
-            "use a decimal point, and write paths with forward slashes."
+            "use plain spaces and a decimal point, and write paths with forward slashes."
         ) from error
     except RecursionError:
         raise InputError(f"{path} {_TOO_DEEP}") from None

@@ -32,7 +32,16 @@ from turnscope.pipeline.stack import Stack, open_stack
 from turnscope.results.reader import Run, open_run, read_marks
 
 # What a simulated service in a stored run was set to has been recorded, and must not be applied again.
-_FORGOTTEN = ("model", "base_url", "api_key_env", "parameters", "fallback", "p95_ms", "failure_rate")
+_FORGOTTEN = (
+    "model",
+    "base_url",
+    "api_key_env",
+    "parameters",
+    "headers",
+    "fallback",
+    "p95_ms",
+    "failure_rate",
+)
 
 
 class WhatIf:

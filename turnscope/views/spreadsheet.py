@@ -78,10 +78,14 @@ def requests_csv(kind: str, records: Sequence[RequestRecord]) -> str:
     ]
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(rows[:1])
-    writer.writerows(
-        [_inert(value) if isinstance(value, str) else value for value in row.values()] for row in rows
-    )
+    writer.writerows(map(_cell, row.values()) for row in rows)
     return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return _inert(" ".join(value))
+    return _inert(value) if isinstance(value, str) else value
 
 
 def _inert(text: str) -> str:
