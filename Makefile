@@ -1,6 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 LINKS := turnscope/audio_fixtures turnscope/instrumentation turnscope/pipeline
 
 .PHONY: demo test lint install constraints

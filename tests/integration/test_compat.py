@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestServer
+from aioice import Connection
 from aiortc import RTCConfiguration, RTCPeerConnection
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -48,9 +49,9 @@ def test_a_services_client_and_model_are_found():
 
 def test_anthropics_stop_reason_is_seen():
     service, seen = AnthropicLLMService(api_key="none"), []
-    compat.on_stop_reason(service, lambda: seen.append(True))
+    compat.on_stop_reason(service, seen.append)
     service._handle_stop_reason(SimpleNamespace(stop_reason="end_turn"))
-    assert seen == [True]
+    assert seen == ["end_turn"]
 
 
 async def test_a_websockets_headers_and_a_responses_connection_are_found():
@@ -107,4 +108,11 @@ async def test_an_aiortc_receiver_takes_another_jitter_buffer():
     before = set(vars(receiver))
     compat.set_jitter_buffer(receiver, buffer)
     assert (set(vars(receiver)), buffer in vars(receiver).values()) == (before, True)
+    await peer.close()
+
+
+async def test_an_aiortc_transports_ice_connection_is_found():
+    peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))
+    transport = peer.addTransceiver("audio").sender.transport.transport
+    assert isinstance(compat.ice_connection(transport), Connection)
     await peer.close()

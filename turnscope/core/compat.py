@@ -28,12 +28,12 @@ def sdk_client(service: Any) -> Any:
     return client if hasattr(client, "max_retries") else None
 
 
-def on_stop_reason(service: Any, callback: Callable[[], None]) -> None:
-    """Calls back when Anthropic's stream ends properly. Pipecat takes one that just stops for a whole one."""
+def on_stop_reason(service: Any, callback: Callable[[str | None], None]) -> None:
+    """Calls back with why Anthropic's stream ended. Pipecat takes one that just stops for a whole one."""
     handle = service._handle_stop_reason
 
     def noting(delta: Any) -> None:
-        callback()
+        callback(getattr(delta, "stop_reason", None))
         handle(delta)
 
     service._handle_stop_reason = noting
@@ -93,3 +93,8 @@ def set_jitter_buffer(receiver: Any, buffer: Any) -> None:
     if not hasattr(receiver, "_RTCRtpReceiver__jitter_buffer"):
         raise AttributeError("aiortc has moved its receiver's jitter buffer")
     receiver._RTCRtpReceiver__jitter_buffer = buffer
+
+
+def ice_connection(ice_transport: Any) -> Any:
+    """The aioice connection under an aiortc ICE transport. aiortc has no way to choose local addresses."""
+    return ice_transport._connection

@@ -125,7 +125,7 @@ class ServiceFactory:
         closing.push_async_callback(client.close)
         service = self._class(**arguments, client=client)
         service.saw_ending = False
-        compat.on_stop_reason(service, lambda: setattr(service, "saw_ending", True))
+        compat.on_stop_reason(service, lambda *_: setattr(service, "saw_ending", True))
         return service
 
     def _url(self) -> str:
