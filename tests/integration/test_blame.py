@@ -1,5 +1,6 @@
 """Exit statuses and messages when the agent, the machine or the user spoils a run."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -8,9 +9,21 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from tests.support.marks import caller, changed, reply, until
-from tests.support.running import TURNSCOPE, cli, files_holding, lines_of, need, replay_arguments, wait_until
+from tests.support.running import (
+    QUESTION,
+    TURNSCOPE,
+    cli,
+    files_holding,
+    lines_of,
+    need,
+    replay_arguments,
+    set_flags,
+    wait_until,
+)
 from tests.support.runs import stored_run
 from turnscope.instrumentation.marks.kinds import LlmEnd
 
@@ -63,6 +76,25 @@ def test_an_unanswered_turn_is_never_green(tmp_path):
     assert ("secret-word" in again.stdout, files_holding("secret-word", tmp_path)) == (False, [])
 
 
+async def test_a_call_to_an_agent_that_never_speaks_is_never_green(tmp_path):
+    async def listen(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        async for _ in socket:
+            pass
+        return socket
+
+    app = web.Application()
+    app.router.add_get("/", listen)
+    flags = [*set_flags(["caller.greeting_ms=0", "caller.patience_ms=2500"]), "--junit", tmp_path / "a.xml"]
+    async with TestServer(app, host="127.0.0.1") as server:
+        result = await asyncio.to_thread(
+            cli, "call", server.make_url("/"), QUESTION.audio, "--out", tmp_path / "run", *flags
+        )
+    assert result.returncode == 1
+    assert "1 turn got no answer" in ElementTree.parse(tmp_path / "a.xml").find(".//failure").text
+
+
 def test_a_full_stdout_is_named_and_costs_the_call_nothing(tmp_path):
     need(Path("/dev/full").exists(), "there is no /dev/full")
     for arguments in (replay_arguments(tmp_path, turns=2), ["report", tmp_path, "--csv"], ["config"]):
@@ -86,3 +118,9 @@ def test_text_that_utf8_or_xml_cannot_hold_still_gives_a_report(tmp_path):
         assert cli("report", tmp_path, *flags).returncode == 0
     assert ElementTree.parse(tmp_path / "a.xml").find(".//failure").text.endswith("\ufffd \ufffd")
     assert "llm failed" in (tmp_path / "report.html").read_text()
+
+
+def test_a_page_lists_only_the_first_of_very_many_unanswered_turns(tmp_path):
+    stored_run(tmp_path, [caller(start, start + 20, recorded=True) for start in range(200, 12_800, 60)])
+    assert cli("report", tmp_path).returncode == 0
+    assert "The first 200 of 210" in (tmp_path / "report.html").read_text()

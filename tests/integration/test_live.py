@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import sys
 import time
 from contextlib import aclosing
@@ -12,7 +13,7 @@ import pytest
 import soundfile
 
 from tests.support.pulse import open_room
-from tests.support.running import INTERRUPTION, QUESTION, agent_sounds, cli, play
+from tests.support.running import INTERRUPTION, QUESTION, agent_sounds, cli, lines_of, play, wait_until
 from turnscope.caller.excerpts import caller_entries
 from turnscope.core.audio_format import window_dbfs
 from turnscope.core.clock import CallClock
@@ -95,6 +96,19 @@ def test_a_lost_device_ends_the_run_with_all_of_it_saved(room, tmp_path):
     assert (call.process.returncode, "Traceback" in complaint, "is saved" in complaint) == (2, False, True)
     assert [record.outcome for record in open_run(tmp_path).records] == ["answered"]
     assert (tmp_path / "report.html").exists()
+
+
+def test_a_stalled_process_is_not_taken_for_a_lost_device(room, tmp_path):
+    call = room.live(tmp_path, "sim", ["llm.reply=Fine."])
+    call.process.send_signal(signal.SIGSTOP)
+    time.sleep(3)
+    call.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: call.count("doubt", stall=True))
+    room.say(QUESTION.audio)
+    call.wait_for("sound_end")
+    call.hang_up()
+    (end,) = [mark for mark in lines_of(tmp_path / "marks.jsonl") if mark["kind"] == "call_end"]
+    assert (end["early"], end["unscripted"]) == (False, True)
 
 
 def test_devices_are_listed_and_a_chirp_times_the_round_trip(room):

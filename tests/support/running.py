@@ -1,11 +1,13 @@
 """Ways to run the product, and to read a recording without its help."""
 
 import asyncio
+import gc
 import json
 import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,10 +44,20 @@ def barge_in(after_ms, entry=QUESTION, expect="interrupt"):
     return entry.model_copy(update={"barge_in_after_ms": after_ms, "expect": expect})
 
 
+@contextmanager
+def _frozen_heap():
+    """A full collection of all that earlier tests imported would stall the call, and cost it a turn."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 async def play(folder, entries, overrides=(), *, preset="sim", repeat=1, observers=(), **services):
     """One replay in this process. `services` stand in for the stack's own."""
     settings = load_settings(preset, None, [*BRIEF, *overrides])
-    with scripted(entries, settings, print) as script:
+    with scripted(entries, settings, print) as script, _frozen_heap():
         async with open_stack(settings) as stack, asyncio.timeout(600):
 
             async def talk(sink, stop, seed):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from turnscope.instrumentation.records.turn_record import PARTIES, STAGES, TurnRecord
-from turnscope.instrumentation.stats.summary import is_lost, is_timed, slowest
+from turnscope.instrumentation.stats.summary import is_lost, is_timed, judged, slowest
 from turnscope.results.manifest import AUDIO, REPORT
 from turnscope.results.reader import Run
 from turnscope.views import wording
@@ -38,6 +38,7 @@ def render(run: Run, audio: PageAudio, more: Sequence[Section] = ()) -> str:
     data = {
         "turns": [_turn(record, ui) for record in run.records],
         "stages": {stage: STAGES[stage] for stage in STAGES if stage in run.summary.stages},
+        "judged": len(judged(run.records)),
         "simulated": run.summary.simulated,
         "first": worst.turn if worst else 1,
         "length_ms": max([audio.length_ms, 1000, *(record.speech_end_ms for record in run.records[-1:])]),

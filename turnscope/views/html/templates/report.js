@@ -222,7 +222,7 @@ function drawDistribution() {
     label(svg, x(limit), top - 4, ms(limit), "middle", "strong");
   });
   const within = (limit) => `${timed.filter((latency) => latency <= limit).length} within ${ms(limit)} ms`;
-  byId("shares").textContent = `Of ${run.turns.length} turns: ${LIMITS_MS.map(within).join(", ")}.`;
+  byId("shares").textContent = `Of ${run.judged} turns: ${LIMITS_MS.map(within).join(", ")}.`;
 }
 
 function play() {
