@@ -22,8 +22,8 @@ def call_failure(manifest: Manifest, records: Sequence[TurnRecord]) -> str | Non
         party = PARTIES.get(silent[0].blame or "", PARTIES["agent"])
         why = silent[0].note or "only a filler sounded"
         found.append(f"{counted(len(silent), 'turn')} got no answer, first because of {party}: {why}")
-    # A fallback may have saved the turn, but a fault of ours is never green.
-    causes = (fallback.cause for record in records for fallback in record.fallbacks)
+    # A fallback or a later attempt may have saved the turn, but a fault of ours is never green.
+    causes = (operation.error for record in records for operation in record.operations)
     return "; ".join(found) or manifest.error or next(filter(is_own_failure, causes), None)
 
 
