@@ -8,6 +8,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from turnscope.core import secrets
 from turnscope.core.errors import suggest
+from turnscope.core.json_values import check_json
 from turnscope.core.validation import Strict, key
 
 Milliseconds = Annotated[float, Field(ge=0, le=600_000)]
@@ -20,6 +21,10 @@ SYSTEM_PROMPT = (
     "Answer the caller in one or two short sentences."
 )
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
+# Room to think about a spoken reply, which still leaves half of a 4,096-token context for the prompt.
+REASONING_TOKENS = 2000
+_MAX_TOKENS = 10_000_000
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SIM_DELAY = "For sim: the median wait for the first output."
 
 
@@ -37,6 +42,19 @@ def check_url(url: str) -> str:
         )
     secrets.remember_url(url)
     return url
+
+
+def check_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError("a header's name may hold only letters, digits and hyphens.")
+        if value == secrets.HIDDEN:
+            raise ValueError(f"{name} was stored as {secrets.HIDDEN}, as it may be a key. Give its value.")
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError(f"{name} must be one line of ASCII text.")
+        if secrets.is_secret_name(name) or len(value) >= 16:
+            secrets.remember(value.strip().removeprefix("Bearer "))
+    return {name: value.strip() for name, value in headers.items()}
 
 
 class Endpoint(Strict):
@@ -59,6 +77,15 @@ class Endpoint(Strict):
             raise ValueError("give the name of the environment variable that holds the key, not the key.")
         return name
 
+    @field_validator("parameters")
+    @classmethod
+    def _check_parameters(cls, parameters: dict[str, Any]) -> dict[str, Any]:
+        try:
+            check_json(parameters)
+        except ValueError as error:
+            raise ValueError(f"{error}.") from None
+        return parameters
+
     @field_serializer("base_url")
     def _public_url(self, url: str | None) -> str | None:
         return url and secrets.public_url(url)
@@ -68,7 +95,22 @@ class Endpoint(Strict):
         return secrets.public_table(parameters)
 
 
-class ServiceSettings(Endpoint):
+class ApiEndpoint(Endpoint):
+    """An endpoint that may sit behind a gateway with headers of its own."""
+
+    headers: dict[str, str] = key({}, "For openai: sent with each request. Their values are never stored.")
+
+    @field_validator("headers")
+    @classmethod
+    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        return check_headers(headers)
+
+    @field_serializer("headers")
+    def _public_headers(self, headers: dict[str, str]) -> dict[str, str]:
+        return dict.fromkeys(headers, secrets.HIDDEN)
+
+
+class ServiceSettings(ApiEndpoint):
     providers: ClassVar[tuple[str, ...]]
     # What a fallback takes from its primary unless it sets its own.
     inherited: ClassVar[tuple[str, ...]]
@@ -128,12 +170,21 @@ class SttSettings(ServiceSettings):
 
 class LlmSettings(ServiceSettings):
     providers = ("local", "sim", "openai", "anthropic")
-    inherited = ("max_tokens", "max_sentences")
+    inherited = ("max_tokens", "reasoning_tokens", "max_sentences")
 
     provider: str = key("local", f"{', '.join(providers)}, or a Pipecat service's import path.")
     latency_ms: Milliseconds = key(300, _SIM_DELAY)
     system_prompt: str = key(SYSTEM_PROMPT, "What the agent is told.")
-    max_tokens: int = key(60, "The limit on a reply.", ge=1)
+    max_tokens: int = key(60, "The limit on a reply.", ge=1, le=_MAX_TOKENS)
+    reasoning_tokens: int = key(
+        REASONING_TOKENS,
+        "What a hosted model may spend on reasoning, besides max_tokens. It is 0 if only max_tokens is set.",
+        ge=0,
+        le=_MAX_TOKENS,
+    )
+    protocol: Literal["auto", "chat", "responses"] = key(
+        "auto", "For openai: chat or responses. auto is chat, unless base_url ends in /responses."
+    )
     max_sentences: int = key(2, "For local: where a reply is stopped; 0 for no limit.", ge=0)
     history_turns: int = key(12, "The exchanges kept in the context.", ge=0)
     runtime: RuntimeName = key("auto", "For local: auto, onnx or ctranslate2.")
@@ -152,7 +203,12 @@ class TtsSettings(ServiceSettings):
     provider: str = key("local", f"{', '.join(providers)}, or a Pipecat service's import path.")
     latency_ms: Milliseconds = key(100, _SIM_DELAY)
     voice: str | None = key(None, "A hosted voice's name or ID. A local voice is named by model.")
-    sample_rate: int = key(24_000, "For openai: the rate of the server's PCM.", ge=8000, le=384_000)
+    protocol: Literal["auto", "http", "openai-realtime"] = key(
+        "auto", "For openai: http or openai-realtime. auto is http, except for a gpt-realtime model."
+    )
+    sample_rate: int = key(
+        24_000, "For openai: the rate of PCM whose server does not state one.", ge=8000, le=384_000
+    )
     first_clause_words: int = key(3, "Speak this many words at once; 0 waits for whole sentences.", ge=0)
     whole_reply: bool = key(False, "Wait for the whole reply, as an unstreamed cascade does.")
     stream: bool = key(True, "For local: decode Piper in blocks.")
@@ -162,7 +218,7 @@ class TtsSettings(ServiceSettings):
     fallback: "TtsSettings | None" = None
 
 
-class RealtimeSettings(Endpoint):
+class RealtimeSettings(ApiEndpoint):
     provider: Literal["off", "openai"] = key(
         "off", "openai puts a Realtime model in place of stt, llm and tts."
     )

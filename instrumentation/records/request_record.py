@@ -1,9 +1,12 @@
 """A probe's record of one request. What was not measured is None, never 0."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from turnscope.instrumentation.records.turn_record import Record
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,15 @@ KINDS = {
             "input_tokens",
             "output_tokens",
         ),
-        ("cached_tokens", "tokens_estimated", "chunks", "buffered"),
+        (
+            "cached_tokens",
+            "tokens_estimated",
+            "chunks",
+            "buffered",
+            "max_tokens",
+            "over_limit",
+            "untagged_reasoning",
+        ),
     ),
     "stt": ProbeKind(
         "final_ms",
@@ -75,10 +86,15 @@ class RequestRecord(LoadLevel):
     queue_ms: float = 0.0
     in_flight: int = 1
     connect_ms: float | None = None
+    # Lost on a kept connection that the server had closed. It is in none of the figures.
+    stale_ms: float | None = None
     total_ms: float | None = None
     elapsed_ms: float
     text: str | None = None
     server: dict[str, Any] = {}
+    # A sentence for each reason to doubt its figures, and the reason, if any, that it counts for nothing.
+    doubts: list[str] = []
+    left_out: Literal["stall"] | None = None
 
     ttft_ms: float | None = None
     first_text_ms: float | None = None
@@ -90,6 +106,11 @@ class RequestRecord(LoadLevel):
     tokens_estimated: bool = False
     chunks: int | None = None
     buffered: bool = False
+    # The limit that was sent, and whether the server went past it.
+    max_tokens: int | None = None
+    over_limit: bool = False
+    # Its reasoning had only a closing tag.
+    untagged_reasoning: bool = False
 
     first_partial_ms: float | None = None
     final_ms: float | None = None
@@ -111,7 +132,7 @@ class RequestRecord(LoadLevel):
 
     @property
     def measured(self) -> bool:
-        return not self.warmup and self.attempt == 1
+        return not self.warmup and self.attempt == 1 and self.left_out is None
 
     @property
     def timed(self) -> bool:
@@ -122,3 +143,12 @@ class RequestRecord(LoadLevel):
         return self.model_dump(
             mode="json", exclude=_OWN_FIELDS - {*KINDS[kind].figures, *KINDS[kind].details}
         )
+
+
+def grouped(
+    records: Iterable[RequestRecord], key: Callable[[RequestRecord], K]
+) -> dict[K, list[RequestRecord]]:
+    groups: dict[K, list[RequestRecord]] = {}
+    for record in sorted(records, key=lambda record: (record.request, record.attempt)):
+        groups.setdefault(key(record), []).append(record)
+    return groups

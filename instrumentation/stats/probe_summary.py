@@ -1,19 +1,17 @@
-"""Statistics over a probe's requests, the ranking of its targets, and reasons for doubt."""
+"""Statistics over a probe's requests, and the ranking of its targets."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
-from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
+from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, grouped
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentile, percentiles
+from turnscope.instrumentation.stats.probe_warnings import client_warnings, server_warnings, stall_warnings
 
-K = TypeVar("K")
+__all__ = ["Group", "Place", "ProbeSummary", "grouped", "summarize_probe"]
 
-MAX_CLIENT_LAG_MS = 10.0
-_COLD_RATIO, _COLD_MS = 1.5, 50
 _SIGNIFICANT = 0.05
 
 
@@ -53,19 +51,12 @@ class ProbeSummary(Record):
     failed: int
     warmup: int
     retries: int
+    # Requests that a stall of the probe itself spoiled. They are in no other count.
+    left_out: int = 0
     errors: dict[str, int]
     groups: list[Group]
     ranking: list[Place]
     warnings: list[str]
-
-
-def grouped(
-    records: Iterable[RequestRecord], key: Callable[[RequestRecord], K]
-) -> dict[K, list[RequestRecord]]:
-    groups: dict[K, list[RequestRecord]] = {}
-    for record in sorted(records, key=lambda record: (record.request, record.attempt)):
-        groups.setdefault(key(record), []).append(record)
-    return groups
 
 
 def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[str, float]) -> ProbeSummary:
@@ -76,21 +67,28 @@ def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[s
     headline = KINDS[kind].headline
     measured = [record for record in records if record.measured]
     groups = grouped(measured, lambda record: (record.target, record.name))
-    attempts = grouped((record for record in records if not record.warmup), lambda record: record.request)
+    first_tries = [record for record in records if not record.warmup and record.attempt == 1]
+    counted = [record for record in records if not record.left_out]
+    attempts = grouped((record for record in counted if not record.warmup), lambda record: record.request)
     return ProbeSummary(
         headline=headline,
         requests=len(measured),
         failed=sum(not tries[-1].ok for tries in attempts.values()),
         warmup=sum(record.warmup and record.attempt == 1 for record in records),
         retries=sum(record.attempt > 1 for record in records),
-        errors=dict(Counter(record.error for record in records if record.error).most_common(10)),
+        left_out=len(first_tries) - len(measured),
+        errors=dict(Counter(record.error for record in counted if record.error).most_common(10)),
         groups=[_group(kind, own) for own in groups.values()],
         ranking=[
             place
-            for own in grouped(measured, lambda one: one.name).values()
+            for own in grouped(first_tries, lambda one: one.name).values()
             for place in _rank(own, headline)
         ],
-        warnings=[*_client_warnings(groups, lags), *_server_warnings(records, headline)],
+        warnings=[
+            *stall_warnings(first_tries),
+            *client_warnings(groups, lags),
+            *server_warnings(counted, headline),
+        ],
     )
 
 
@@ -151,11 +149,15 @@ def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
 
     Each target was sent the same cases in the same order, so its nth request pairs with the others'.
     """
+    by_target = grouped(records, lambda record: record.target)
+    spoiled = {place for own in by_target.values() for place, record in enumerate(own) if record.left_out}
     samples: dict[str, list[float | None]] = {
-        target: [getattr(record, headline) if record.ok else None for record in own]
-        for target, own in grouped(records, lambda record: record.target).items()
+        target: [
+            getattr(one, headline) if one.ok else None for at, one in enumerate(own) if at not in spoiled
+        ]
+        for target, own in by_target.items()
     }
-    if len(samples) < 2:
+    if len(samples) < 2 or not all(samples.values()):
         return []
 
     def median_with_failures(target: str) -> float:
@@ -190,55 +192,3 @@ def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
         (one.verdict for one in places if one.verdict in ("no clear difference", "too few samples")), None
     )
     return [places[0].model_copy(update={"verdict": unclear}), *places[1:]] if unclear else places
-
-
-def _client_warnings(
-    groups: Mapping[tuple[str, str], Sequence[RequestRecord]], lags: Mapping[str, float]
-) -> Iterable[str]:
-    for level, lag_ms in lags.items():
-        if lag_ms > MAX_CLIENT_LAG_MS:
-            yield (
-                f"The client is the bottleneck at {level}: it ran {lag_ms:.0f} ms late (p95), "
-                "and that is in the "
-                "figures. Lower the load, or probe from a machine that is less busy."
-            )
-    for (target, level), records in groups.items():
-        peak = max(record.in_flight for record in records)
-        if peak < (records[0].concurrency or 0):
-            yield f"{target} never had more than {peak} in flight at {level}. Raise --requests or --duration."
-
-
-def _server_warnings(records: Sequence[RequestRecord], headline: str) -> Iterable[str]:
-    for target, own in grouped(records, lambda record: record.target).items():
-        timed = [record for record in own if record.timed]
-        if sum(record.buffered for record in timed) * 2 >= len(timed) > 0:
-            yield (
-                f"{target}'s stream came in bursts or all at once. The server, or a proxy, "
-                "seems to buffer it."
-            )
-        first = own[0]
-        like = [one for one in own[1:] if one.ok and (one.prompt, one.name) == (first.prompt, first.name)]
-        usual = percentiles(getattr(one, headline) for one in like or own[1:] if one.ok).p50
-        first_ms = getattr(first, headline) if first.ok else None
-        if first_ms and usual is not None and first_ms > max(usual * _COLD_RATIO, usual + _COLD_MS):
-            place = (
-                "It was a warm-up, so it is left out"
-                if first.warmup
-                else "It is in the figures: add --warmup"
-            )
-            yield (
-                f"{target}'s first request was cold: {first_ms:,.0f} ms against {usual:,.0f} later. {place}."
-            )
-        if sum(one.cached_tokens or 0 for one in timed) * 2 > sum(one.input_tokens or 0 for one in timed):
-            yield f"{target} read most of its input from a prefix cache. --input-tokens measures without one."
-        if any(record.tokens_estimated for record in timed):
-            yield f"{target} gave no usage, so its chunks are counted as tokens, and tpot_ms is an estimate."
-        if silent := sum(getattr(record, headline) is None for record in timed):
-            yield (
-                f"{silent} of {target}'s replies had nothing to say aloud. If it reasons, raise --max-tokens."
-            )
-        if forced := sum(record.forced for record in timed):
-            yield (
-                f"{target} did not end {forced} of the utterances within 3 s, and was told to. "
-                "Try --finalize."
-            )

@@ -4,17 +4,18 @@ Pipecat 1.15's service truncates by the clock, and not by what was played, so th
 """
 
 import asyncio
-import base64
 import itertools
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from pipecat.frames import frames
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.core.audio_format import RATE
+from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, WINDOW, audible_windows, to_audio
+from turnscope.core.notices import notify
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.kinds import (
     Cancel,
@@ -36,9 +37,18 @@ from turnscope.pipeline.frames import UNTIMED, NoteFrame, PlaybackEndedFrame, ta
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.providers.deadlines import operation
-from turnscope.pipeline.providers.http import Exchange
+from turnscope.pipeline.providers.exchange import Exchange
 from turnscope.pipeline.providers.interfaces import Request
-from turnscope.pipeline.providers.openai.realtime import WIRE_RATE, RealtimeSession, conversation, failure_of
+from turnscope.pipeline.providers.openai.realtime import RealtimeSession
+from turnscope.pipeline.providers.openai.realtime_events import (
+    AUDIO,
+    AUDIO_TRANSCRIPT,
+    WIRE_RATE,
+    RealtimeEvent,
+    conversation,
+)
+from turnscope.pipeline.providers.openai.spoken_items import SpokenItems
+from turnscope.pipeline.providers.replies import MAX_SILENCE_MS
 from turnscope.pipeline.stack import RealtimeStack
 
 _RECONNECT_S = 1.0
@@ -51,10 +61,13 @@ class _Response:
     request_id: str
     heard_item: str | None
     server_id: str | None = None
-    spoken_item: str | None = None
+    spoken: SpokenItems = field(default_factory=SpokenItems)
     text: str = ""
     resampler: Resampler = field(default_factory=lambda: Resampler(WIRE_RATE, RATE))
     generating: bool = True
+    sounded: bool = False
+    # Since its last audible sample.
+    silent_ms: float = 0.0
 
 
 class RealtimeProcessor(DirectProcessor):
@@ -76,6 +89,8 @@ class RealtimeProcessor(DirectProcessor):
         self._down: str | None = None
         self._reply: _Response | None = None
         self._recent: list[_Response] = []
+        # By response: the items that came too late to be played, or that nobody asked for.
+        self._unplayed: dict[str | None, dict[str, None]] = {}
         self._talking = self._missed_one = False
         self._limit: asyncio.Timeout | None = None
         self._deadline: asyncio.Task[None] | None = None
@@ -98,7 +113,7 @@ class RealtimeProcessor(DirectProcessor):
         elif isinstance(frame, PlaybackEndedFrame):
             await self._on_played(frame.ending)
         elif isinstance(frame, frames.LLMMessagesUpdateFrame):
-            for item in (item for one in self._recent for item in (one.heard_item, one.spoken_item) if item):
+            for item in (item for one in self._recent for item in (one.heard_item, *one.spoken.ids) if item):
                 self._send("conversation.item.delete", {"item_id": item})
             self._recent = []
 
@@ -110,18 +125,19 @@ class RealtimeProcessor(DirectProcessor):
         realtime = self._settings.realtime
         wanted = conversation(self._settings.llm.system_prompt, realtime.voice, realtime.transcription_model)
         while True:
+            exchange = Exchange()
             with operation("realtime", realtime.timeout_ms) as ending:
                 async with (
                     asyncio.timeout(realtime.timeout_ms / 1000) as limit,
-                    self._client.session(
-                        self._client.model_query, wanted, Request(self._request_id), Exchange(), "model"
-                    ) as session,
+                    self._client.session(wanted, Request(self._request_id), exchange, "model") as session,
                 ):
                     self._limit = limit
                     limit.reschedule(None)
                     await self._converse(session)
             if ending.error is None:
                 return
+            if exchange.last_error and exchange.last_error not in ending.error:
+                ending.error += f". Before that, {exchange.last_error}"
             self._down = ending.error
             waiting = self._deadline is not None and not self._deadline.done()
             self.abandon(self._deadline)
@@ -136,14 +152,14 @@ class RealtimeProcessor(DirectProcessor):
 
     async def _converse(self, session: RealtimeSession) -> None:
         async def send_queued() -> None:
-            with suppress(ConnectionError):
-                while True:
-                    kind, content = await self._outbox.get()
-                    await (session.send_audio(content) if kind == "audio" else session.send(kind, **content))
+            while True:
+                kind, content = await self._outbox.get()
+                await (session.send_audio(content) if kind == "audio" else session.send(kind, **content))
 
         self._session, self._down, self._outbox, self._recent = session, None, asyncio.Queue(), []
+        self._unplayed = {}
         self._tried.set()
-        sending = asyncio.create_task(send_queued())
+        sending = self.spawn(send_queued())
         try:
             while True:
                 await self._on_event(await session.next_event())
@@ -178,46 +194,78 @@ class RealtimeProcessor(DirectProcessor):
         self.abandon(self._deadline)
         self._deadline = self.spawn(expire())
 
-    async def _on_event(self, event: dict[str, Any]) -> None:
-        kind, reply = event["type"], self._reply
-        server_id = event.get("response_id") or event.get("response", {}).get("id")
-        if kind == "input_audio_buffer.speech_started":
+    async def _on_event(self, event: RealtimeEvent) -> None:
+        reply = self._reply
+        if event.type == "input_audio_buffer.speech_started":
             self._request_id = new_request_id()
             await self.push_frame(tag(NoteFrame(), None, self._request_id, SpeechStart(at_ms=UNTIMED)))
             await self._interrupt()
-        elif kind == "input_audio_buffer.speech_stopped":
+        elif event.type == "input_audio_buffer.speech_stopped":
             self._missed_one = False
             await self._interrupt()
-            await self._open(event.get("item_id"))
-        elif kind == "conversation.item.input_audio_transcription.completed":
-            for asked in (one for one in self._recent if one.heard_item == event["item_id"]):
-                await self._note(asked, SttEnd(at_ms=UNTIMED, status="ok", text=event["transcript"].strip()))
-        elif reply is None or not reply.generating:
-            return
-        elif kind == "response.created":
-            reply.server_id = server_id
-        elif server_id != reply.server_id:
-            return
-        elif kind == "response.output_audio.delta":
-            if reply.spoken_item is None:
-                reply.spoken_item = event["item_id"]
-                await self._note(reply, ModelAudio(at_ms=UNTIMED))
-            self._catch_up()
-            self._playout.add(reply.number, reply.resampler.feed(base64.b64decode(event["delta"])).tobytes())
-            self._set_deadline()
-        elif kind == "response.output_audio_transcript.delta":
-            reply.text += event["delta"]
-            self._playout.extend_piece(reply.number, event["delta"])
-        elif kind == "response.done":
-            failure = failure_of(event["response"])
-            error = failure and f"realtime failed: {self._client.server.reported(failure)}"
-            await self._end(
-                reply, "failed" if error else "ok", error, **_tokens(event["response"].get("usage"))
+            await self._open(event.item_id)
+        elif event.type == "conversation.item.input_audio_transcription.completed":
+            for asked in (one for one in self._recent if one.heard_item == event.item_id):
+                text = (event.transcript or "").strip()
+                await self._note(asked, SttEnd(at_ms=UNTIMED, status="ok", text=text))
+        elif event.type == "conversation.item.input_audio_transcription.failed":
+            cause = self._client.server.reported(event.error)
+            notify(f"A turn has no transcript, though the model heard it: {cause}")
+        elif event.type == "input_audio_buffer.timeout_triggered":
+            notify("The server prompts an idle caller (idle_timeout_ms). Its prompts are dropped, unplayed.")
+        elif event.type == "error":
+            notify(
+                f"The Realtime session goes on after an error: {self._client.server.reported(event.error)}"
             )
+        elif reply and reply.generating and event.type == "response.created" and reply.server_id is None:
+            reply.server_id = event.of_response
+        elif reply and reply.generating and event.of_response == reply.server_id:
+            await self._on_reply_event(reply, event)
+        else:
+            self._drop(event)
+
+    async def _on_reply_event(self, reply: _Response, event: RealtimeEvent) -> None:
+        if event.type == AUDIO:
+            if not reply.spoken.began:
+                await self._note(reply, ModelAudio(at_ms=UNTIMED))
+            reply.spoken.add(event.item_id, len(event.audio))
+            pcm = reply.resampler.feed(event.audio)
+            self._catch_up()
+            self._playout.add(reply.number, pcm.tobytes())
+            self._set_deadline()
+            audible = len(audible_windows(to_audio(np.resize(pcm, max(len(pcm), WINDOW))))) > 0
+            reply.sounded = reply.sounded or audible
+            reply.silent_ms = 0 if audible else reply.silent_ms + len(pcm) / SAMPLES_PER_MS
+            if reply.silent_ms > MAX_SILENCE_MS:
+                self._send("response.cancel", {})
+                await self._end(
+                    reply, "failed", f"realtime failed: it sent over {MAX_SILENCE_MS} ms of silence"
+                )
+        elif event.type == AUDIO_TRANSCRIPT:
+            reply.text += event.delta
+            self._playout.extend_piece(reply.number, event.delta)
+        elif event.type == "response.done":
+            silent = not reply.sounded and event.response.status != "cancelled"
+            failure = event.response.failure or (silent and "a response with nothing audible")
+            error = f"realtime failed: {self._client.server.reported(failure)}" if failure else None
+            await self._end(reply, "failed" if error else "ok", error, **event.response.tokens)
+
+    def _drop(self, event: RealtimeEvent) -> None:
+        """Keeps what the caller will never hear out of the conversation."""
+        if event.type == "response.created" and event.of_response:
+            self._send("response.cancel", {"response_id": event.of_response})
+        elif event.type == AUDIO and event.item_id:
+            if not any(one.spoken.holds(event.item_id) for one in self._recent[-2:]):
+                self._unplayed.setdefault(event.of_response, {})[event.item_id] = None
+        elif event.type == "response.done":
+            for item in self._unplayed.pop(event.of_response, ()):
+                self._send("conversation.item.delete", {"item_id": item})
 
     async def _open(self, heard_item: str | None) -> _Response:
         reply = self._reply = _Response(next(self._numbers), self._request_id, heard_item)
         self._request_id = new_request_id()
+        if self._session:
+            self._session.exchange.last_error = None
         self._recent = [*self._recent[-1000:], reply]
         await self._note(reply, Silence(at_ms=UNTIMED, utterance=reply.number))
         await self._note(reply, ModelStart(at_ms=UNTIMED))
@@ -266,21 +314,8 @@ class RealtimeProcessor(DirectProcessor):
                 self._truncate(reply, int(ending.played_ms or 0))
 
     def _truncate(self, reply: _Response, played_ms: int) -> None:
-        if reply.spoken_item:
-            place = {"item_id": reply.spoken_item, "content_index": 0, "audio_end_ms": played_ms}
-            self._send("conversation.item.truncate", place)
+        for kind, fields in reply.spoken.cut_at(played_ms):
+            self._send(kind, fields)
 
     async def _note(self, reply: _Response, mark: Mark) -> None:
         await self.push_frame(tag(NoteFrame(), reply.number, reply.request_id, mark))
-
-
-def _tokens(usage: dict[str, Any] | None) -> dict[str, int]:
-    """A response's token counts, with audio and text apart, since they are priced apart."""
-    if not usage:
-        return {}
-    counts = {}
-    for side in ("input", "output"):
-        audio = (usage.get(f"{side}_token_details") or {}).get("audio_tokens") or 0
-        counts[f"audio_{side}_tokens"] = audio
-        counts[f"{side}_tokens"] = (usage.get(f"{side}_tokens") or audio) - audio
-    return counts

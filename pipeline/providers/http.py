@@ -1,136 +1,104 @@
-"""HTTP and WebSocket requests that are never retried, never queued, and explain their failures."""
+"""A bare HTTP and WebSocket client on aiohttp, for the probes and for protocols that are not OpenAI's.
+
+The probes need it: benchmarks/probe.py shows what the official client would add to their figures.
+"""
 
 import asyncio
 import base64
-import functools
-import json
-import re
-import ssl
 import time
-import urllib.request
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import aiohttp
-import certifi
+from aiohttp.http import HttpProcessingError
 
 from turnscope.core import compat, secrets
-from turnscope.pipeline.providers.interfaces import Request, ServiceError
+from turnscope.pipeline.providers.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
+from turnscope.pipeline.providers.failures import AdvisedError
+from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.pipeline.providers.network import is_secure, proxy_for, trusted_certificates
 from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE
+
+__all__ = ["AdvisedError", "Exchange", "Server", "Socket", "basic_authorization", "receive"]
 
 Socket = aiohttp.ClientWebSocketResponse[Any]
 
-_CONNECT_AHEAD_S = 2.0
 _CLOSE_S = 0.5
-_HANG_UP_S = 0.1
-_SERVERS_OWN = re.compile(r"request-?id|timing|processing|latency|(?:-time|-ms|duration)$|^cf-ray$")
-_BAD_KEY = re.compile(r"api.?key", re.IGNORECASE)
-_BAD_MODEL = re.compile(
-    r"model.{0,80}(not.found|not.exist|not.valid|not.supported|invalid|unknown)"
-    r"|(invalid|unknown|no such|not a valid|unsupported).model",
-    re.IGNORECASE,
-)
 
 
-class AdvisedError(ServiceError):
-    def __init__(self, cause: str, advice: str) -> None:
-        super().__init__(f"{cause} {advice}")
-        self.cause = cause
+class Server(HttpClient):
+    """Make it inside a running loop."""
 
-
-class SetupError(AdvisedError):
-    """A refusal that every request would meet: a bad key, model name or address."""
-
-
-class UnreachableError(AdvisedError):
-    pass
-
-
-@dataclass
-class Exchange:
-    """What a request met on its way. Times are time.perf_counter() values."""
-
-    # None on a connection that was already open.
-    connect_ms: float | None = None
-    status: int | None = None
-    # The server's own timings and request IDs.
-    server: dict[str, Any] = field(default_factory=dict)
-    # When the last bytes were read, and how many reads there have been.
-    read_at: float = 0.0
-    reads: int = 0
-
-
-class Server:
-    """The connections to one server. Make it inside a running loop."""
-
-    def __init__(self, url: str, authorization: str | None, keep_alive: bool = True) -> None:
-        self._parts = urlsplit(url)
-        self.name = secrets.public_url(url)
-        # Whether it hangs up after each response without saying so, as llama-server does after a stream.
-        self.hangs_up = False
-        self._learning: asyncio.Future[None] | None = None
-        secrets.remember_url(url)
-        if self._parts.username and not authorization:
-            login = unquote(f"{self._parts.username}:{self._parts.password or ''}")
-            secrets.remember(token := base64.b64encode(login.encode()).decode())
-            authorization = f"Basic {token}"
+    def __init__(
+        self,
+        url: str,
+        authorization: str | None,
+        keep_alive: bool = True,
+        headers: Mapping[str, str] | None = None,
+        model: str | None = None,
+    ) -> None:
+        super().__init__(url, model)
+        self._parts, self._secure = urlsplit(url), is_secure(url)
+        authorization = authorization or basic_authorization(url)
+        certificates, proxy = self._secure and trusted_certificates(), proxy_for(url)
         tracing = aiohttp.TraceConfig()
         tracing.on_connection_create_start.append(_on_connecting)
         tracing.on_connection_create_end.append(_on_connected)
-        # The defaults would queue the 101st request, and drop a connection that is idle for 15 s.
-        reuse: dict[str, Any] = {"keepalive_timeout": 3600} if keep_alive else {"force_close": True}
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._secure and _trusted(), **reuse),
-            # A compressor holds a stream back until it has a block.
-            headers={"Accept-Encoding": "identity"}
-            | ({"Authorization": authorization} if authorization else {}),
-            timeout=aiohttp.ClientTimeout(total=None),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=_proxy_for(str(self._parts.hostname), self._secure),
-            trace_configs=[tracing],
-        )
+        # A compressor holds a stream back until it has a block.
+        always = {"Accept-Encoding": "identity"} | ({"Authorization": authorization} if authorization else {})
 
-    @property
-    def _secure(self) -> bool:
-        return self._parts.scheme in ("https", "wss")
+        def session(**reuse: Any) -> aiohttp.ClientSession:
+            # The defaults would queue the 101st request, and drop a connection that is idle for 15 s.
+            return aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, ssl=certificates, **reuse),
+                headers=always | dict(headers or {}),
+                timeout=aiohttp.ClientTimeout(total=None),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                proxy=proxy,
+                trace_configs=[tracing],
+            )
+
+        self._fresh = session(force_close=True)
+        self._session = session(keepalive_timeout=3600) if keep_alive else self._fresh
 
     async def close(self) -> None:
         await self._session.close()
-
-    async def settled(self) -> None:
-        """Waits until it is known whether the server hangs up.
-
-        A request sent straight after the first response could meet a connection that is closing.
-        """
-        if self._learning:
-            await asyncio.shield(self._learning)
+        await self._fresh.close()
 
     async def connect_ahead(self) -> None:
-        """Leave a connection open, without a request that costs or counts."""
-        with suppress(aiohttp.ClientError, TimeoutError, OSError):
-            async with asyncio.timeout(_CONNECT_AHEAD_S), self._session.get(self._url("/models")) as response:
+        with suppress(ServiceError, TimeoutError), self._explained():
+            async with (
+                asyncio.timeout(CONNECT_AHEAD_S),
+                self._session.get(self._url("/models"), allow_redirects=False) as response,
+            ):
                 while await response.content.readany():
                     pass
 
     @asynccontextmanager
-    async def post(
-        self, path: str, headers: Mapping[str, str], exchange: Exchange, **body: Any
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {**headers, "Connection": "close"} if self.hangs_up else headers
+    async def _send(self, post: Post, exchange: Exchange, fresh: bool) -> AsyncIterator[Body]:
+        content: dict[str, Any] = {"json": post.body} if post.wav is None else {"data": _form(post)}
         with self._explained():
-            async with self._session.post(
-                self._url(path), headers=headers, allow_redirects=False, trace_request_ctx=exchange, **body
-            ) as response:
-                self._note(exchange, response.status, response.headers)
-                if response.status >= 300:
-                    raise self._refusal(response.status, await read_whole(response, exchange))
-                yield response
-                if self._learning is None and response.content.at_eof():
-                    self._learn_from(response)
+            response = await (self._fresh if fresh else self._session).post(
+                self._url(post.path),
+                headers=post.headers,
+                allow_redirects=False,
+                trace_request_ctx=exchange,
+                **content,
+            )
+
+        async def read() -> bytes:
+            with self._explained():
+                return await response.content.readany()
+
+        async with response:
+            exchange.note_reply(response.status, response.headers)
+            body = Body(response.headers.get("Content-Type", ""), read, exchange)
+            if response.status >= 300:
+                raise self.refused(response.status, response.headers, await body.whole())
+            yield body
 
     @asynccontextmanager
     async def socket(
@@ -150,54 +118,13 @@ class Server:
             except aiohttp.WSServerHandshakeError as error:
                 exchange.status = error.status
                 detail = (error.headers and error.headers.get("dg-error")) or "it did not accept a WebSocket"
-                raise self._refusal(error.status, detail.encode()) from None
-            exchange.connect_ms = round((time.perf_counter() - start) * 1000, 2)
-            self._note(exchange, 101, compat.handshake_headers(socket))
+                raise self.reported(detail, error.status) from None
+            exchange.note_connected(start)
+            exchange.note_reply(101, compat.handshake_headers(socket))
             try:
                 yield socket
             finally:
                 await socket.close()
-
-    def reported(self, error: Any, status: int | None = None) -> ServiceError:
-        """The exception for an error that the server put in a message, whatever its HTTP status."""
-        code = error.get("code") if isinstance(error, dict) else None
-        text = secrets.brief(_message_of(error) or "no details")
-        cause = f"HTTP {status} from {self.name}: {text}." if status else f"{self.name} reported: {text}."
-        status = status or (code if isinstance(code, int) else 400)
-        if status in (401, 403) or (status == 400 and _BAD_KEY.search(f"{text} {code}")):
-            return SetupError(cause, "Check the key, and that api_key_env names its variable.")
-        if status in (404, 405) or status < 400 or (status < 429 and _BAD_MODEL.search(f"{text} {code}")):
-            return SetupError(cause, "Check the model's name and the URL; a base URL usually ends in /v1.")
-        return ServiceError(cause)
-
-    def parsed(self, text: str | bytes) -> dict[str, Any]:
-        """One JSON message, unless it reports an error."""
-        try:
-            message = json.loads(text)
-        except ValueError:
-            message = None
-        if not isinstance(message, dict):
-            shown = text.decode(errors="replace") if isinstance(text, bytes) else text
-            raise ServiceError(f"bad stream from {self.name}: not a JSON object: {secrets.brief(shown)[:80]}")
-        if message.get("error") or message.get("object") == "error":
-            raise self.reported(message.get("error") or message)
-        return message
-
-    def _learn_from(self, response: aiohttp.ClientResponse) -> None:
-        protocol, loop = compat.response_protocol(response), asyncio.get_running_loop()
-        learning = self._learning = loop.create_future()
-
-        def look() -> None:
-            self.hangs_up = protocol is None or not protocol.is_connected()
-            learning.set_result(None)
-
-        loop.call_later(_HANG_UP_S, look)
-
-    def _refusal(self, status: int, body: bytes) -> ServiceError:
-        try:
-            return self.reported(json.loads(body), status)
-        except ValueError:
-            return self.reported(body.decode(errors="replace"), status)
 
     def _url(self, path: str, query: Mapping[str, Any] | None = None) -> str:
         added = {k: str(v).lower() if isinstance(v, bool) else v for k, v in (query or {}).items()}
@@ -209,47 +136,26 @@ class Server:
             query=urlencode([*own, *((k, v) for k, v in added.items() if k not in dict(own))], doseq=True),
         ).geturl()
 
-    def _note(self, exchange: Exchange, status: int, headers: Mapping[str, str]) -> None:
-        exchange.status = status
-        for name, value in headers.items():
-            if _SERVERS_OWN.search(name.lower()):
-                exchange.server[name.lower()] = secrets.brief(value)
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except aiohttp.ClientConnectorError as error:
-            cause = secrets.brief(error.__cause__ or error)
-            raise UnreachableError(
-                f"the connection to {self.name} failed: {cause}.", "Is the server running?"
-            ) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError) as error:
+            raise self.unreachable(error) from None
+        except (aiohttp.ClientResponseError, HttpProcessingError) as error:
+            raise self.malformed(error.message) from None
         except (aiohttp.ClientError, ConnectionError) as error:
-            cause = secrets.brief(error) or type(error).__name__
-            raise ServiceError(f"the stream from {self.name} was cut short: {cause}") from None
-        except (AttributeError, TypeError, KeyError, IndexError, ValueError) as error:
-            cause = f"{type(error).__name__}: {secrets.brief(error)}"
-            raise ServiceError(f"bad stream from {self.name}: an unexpected message ({cause})") from None
+            raise self.cut_short(error) from None
 
 
-def trace_headers(request: Request, parent_span_id: str) -> dict[str, str]:
-    return {"traceparent": f"00-{request.request_id}-{parent_span_id}-01", "X-Request-Id": request.request_id}
-
-
-async def read_some(response: aiohttp.ClientResponse, exchange: Exchange) -> bytes:
-    if block := await response.content.readany():
-        exchange.read_at = time.perf_counter()
-        exchange.reads += 1
-    return block
-
-
-async def read_whole(response: aiohttp.ClientResponse, exchange: Exchange, start: bytes = b"") -> bytes:
-    body = bytearray(start)
-    while block := await read_some(response, exchange):
-        body += block
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise ServiceError(TOO_LARGE)
-    return bytes(body)
+def basic_authorization(url: str) -> str | None:
+    """The Authorization header for the user and password in a URL."""
+    parts = urlsplit(url)
+    if not parts.username:
+        return None
+    token = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    secrets.remember(token)
+    return f"Basic {token}"
 
 
 async def receive(socket: Socket, name: str) -> str | bytes:
@@ -264,35 +170,24 @@ async def receive(socket: Socket, name: str) -> str | bytes:
     raise ServiceError(f"{name} closed the connection (code {socket.close_code}{reason})")
 
 
-def _message_of(error: Any) -> Any:
-    while isinstance(error, dict | list) and error:
-        if isinstance(error, list):
-            error = error[0]
-        elif name := next(
-            (n for n in ("error", "message", "err_msg", "description", "detail") if error.get(n)), None
-        ):
-            error = error[name]
-        else:
-            break
-    return error
+def _form(post: Post) -> aiohttp.FormData:
+    """Lists and tables go in brackets, as the official client sends them."""
+    form = aiohttp.FormData()
 
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, dict):
+            for inner, one in value.items():
+                add(f"{name}[{inner}]", one)
+        elif isinstance(value, list):
+            for one in value:
+                add(f"{name}[]", one)
+        elif value is not None:
+            form.add_field(name, str(value).lower() if isinstance(value, bool) else str(value))
 
-@functools.cache
-def _trusted() -> ssl.SSLContext:
-    """Python on macOS has no certificates of its own."""
-    context = ssl.create_default_context()
-    context.load_verify_locations(certifi.where())
-    return context
-
-
-def _proxy_for(host: str, secure: bool) -> str | None:
-    """The proxy that the environment names for a host.
-
-    aiohttp's `trust_env` would read these for each request, on a thread, and send .netrc's passwords.
-    """
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get("https" if secure else "http")
+    for name, value in post.body.items():
+        add(name, value)
+    form.add_field("file", post.wav, filename="speech.wav", content_type="audio/wav")
+    return form
 
 
 async def _on_connecting(_session: object, context: SimpleNamespace, _details: object) -> None:
@@ -301,4 +196,4 @@ async def _on_connecting(_session: object, context: SimpleNamespace, _details: o
 
 async def _on_connected(_session: object, context: SimpleNamespace, _details: object) -> None:
     if isinstance(exchange := context.trace_request_ctx, Exchange):
-        exchange.connect_ms = round((time.perf_counter() - context.start) * 1000, 2)
+        exchange.note_connected(context.start)

@@ -9,8 +9,8 @@ from turnscope.core.process import usable_cores
 from turnscope.pipeline.model_scheduler import ModelScheduler
 from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, TtsProvider
-from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.local.models import piper_voices, store
+from turnscope.pipeline.providers.openai.address import address_of
 from turnscope.pipeline.service_settings import LlmSettings, SttSettings
 from turnscope.pipeline.settings import AgentSettings
 
@@ -103,13 +103,15 @@ def _openai(service: str) -> ProviderEntry:
             raise InputError(
                 f"{service}.provider is openai, which needs a model. Add --set {service}.model=NAME."
             )
-        find_key(settings.services[service], OPENAI)
+        address_of(settings.services[service])
 
     def build(setup: Setup) -> Any:
-        from turnscope.pipeline.providers.openai import audio, chat
+        from turnscope.pipeline.providers.openai import chat, realtime_speech, speech, transcription
 
-        kinds = {"stt": audio.OpenAIStt, "llm": chat.OpenAILlm, "tts": audio.OpenAITts}
-        return kinds[service](setup.settings.services[service])
+        own = setup.settings.services[service]
+        if service == "tts" and realtime_speech.speaks_realtime(own):
+            return realtime_speech.RealtimeTts(setup.settings.tts)
+        return {"stt": transcription.OpenAIStt, "llm": chat.OpenAILlm, "tts": speech.OpenAITts}[service](own)
 
     return ProviderEntry(build, check)
 

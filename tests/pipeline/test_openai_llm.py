@@ -38,7 +38,7 @@ async def test_reasoning_starts_the_token_clock_but_is_never_spoken(tmp_path, ch
     spoken, silent = (await play(tmp_path, [QUESTION, QUESTION], chat_server.settings)).records
     assert spoken.services["llm"]["ttft_ms"] < spoken.stages["llm"]
     assert (spoken.stages["llm"] >= 900, spoken.heard_text) == (True, "Yes.")
-    assert (silent.outcome, silent.latency_ms) == ("unanswered", None)
+    assert (silent.outcome, silent.latency_ms) == ("failed", None)
 
 
 @pytest.mark.parametrize(

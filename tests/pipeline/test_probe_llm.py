@@ -48,12 +48,7 @@ async def test_reasoning_is_a_token_but_not_text(chat_server):
     chat_server.scripts = [[*events, (600, FINISH)], [events[0], (10, FINISH)]]
     spoken, silent = await probe(chat_server, requests=2)
     assert spoken.first_text_ms >= 600
-    assert (silent.ok, silent.first_text_ms, silent.tpot_ms, silent.tokens_estimated) == (
-        True,
-        None,
-        None,
-        True,
-    )
+    assert (silent.ok, silent.first_text_ms, "only reasoning" in silent.error) == (False, None, True)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -19,6 +20,23 @@ def tone(seconds, rate, silence_s=0):
 
 def encoded(audio):
     return base64.b64encode(audio).decode()
+
+
+_FLUX_QUERY = set(
+    "model encoding sample_rate eager_eot_threshold eot_threshold eot_timeout_ms keyterm language_hint "
+    "mip_opt_out numerals profanity_filter redact tag version".split()
+)
+
+
+def _deepgram_refusal(reason):
+    return web.json_response({"err_msg": reason}, status=400, headers={"dg-error": reason})
+
+
+def _only(*kinds):
+    def check(data, _hearing):
+        return None if isinstance(data, bytes) or data["type"] in kinds else (1008, "Unknown message")
+
+    return check
 
 
 class Hearing:
@@ -45,6 +63,7 @@ class SocketProtocols:
     async def _converse(self, request, on_message, hello=None):
         """`on_message` may give work to do meanwhile, as a server goes on reading while it answers."""
         socket, tasks = web.WebSocketResponse(), []
+        self._sockets.add(socket)
         socket.headers["dg-request-id"] = "stand-in"
         await socket.prepare(request)
 
@@ -53,6 +72,9 @@ class SocketProtocols:
                 await work
 
         try:
+            if self.fault == "garbage":
+                await socket.send_str(self.garbage)
+                await socket.close(code=1011)
             if hello:
                 await socket.send_json(hello)
             async for message in socket:
@@ -62,15 +84,19 @@ class SocketProtocols:
                 if work := on_message(socket, data):
                     tasks.append(asyncio.create_task(quietly(work)))
         finally:
+            self._sockets.discard(socket)
             for task in tasks:
                 task.cancel()
         return socket
 
-    async def _transcribing(self, request, *, hello=None, silence_s, partial, final, flush, close):
+    async def _transcribing(
+        self, request, *, hello=None, silence_s, partial, final, flush, close, check=None
+    ):
+        """`check` gives a close code and reason for a message that the vendor would not take."""
         hearing, unfinished = Hearing(16_000, silence_s), False
 
         async def begin(socket):
-            if self.fault != "hang":
+            if self.fault not in ("hang", "empty"):
                 for message in partial:
                     await socket.send_json(message)
             await asyncio.sleep(0.4)
@@ -78,7 +104,7 @@ class SocketProtocols:
 
         async def finish(socket, text, asked):
             await self._work()
-            await socket.send_json(final(text, asked))
+            await socket.send_json(final("" if self.fault == "empty" else text, asked))
 
         async def end(socket):
             await socket.send_json(close[1])
@@ -86,6 +112,8 @@ class SocketProtocols:
 
         def on_message(socket, data):
             nonlocal unfinished
+            if check and (refusal := check(data, hearing)):
+                return socket.close(code=refusal[0], message=refusal[1].encode())
             event = hearing.feed(data) if isinstance(data, bytes) else data["type"]
             if event == "start" and not unfinished:
                 unfinished = True
@@ -98,6 +126,10 @@ class SocketProtocols:
         return await self._converse(request, on_message, hello)
 
     async def _nova(self, request):
+        query = request.query
+        if query.get("model", "").startswith("flux") or ("encoding" in query) != ("sample_rate" in query):
+            return _deepgram_refusal("Flux is served at /v2/listen, and raw audio needs its rate.")
+
         def result(text, asked, final=True):
             model = {"name": "general", "version": "1", "arch": "nova-3"}
             return {
@@ -128,9 +160,16 @@ class SocketProtocols:
             final=result,
             flush="Finalize",
             close=("CloseStream", metadata),
+            check=_only("Finalize", "CloseStream", "KeepAlive"),
         )
 
     async def _flux(self, request):
+        model = request.query.get("model", "nova")
+        if model.startswith("nova") or not _FLUX_QUERY.issuperset(request.query):
+            return _deepgram_refusal("Unknown model or query parameter for /v2/listen.")
+        if "language_hint" in request.query and model != "flux-general-multi":
+            return _deepgram_refusal("language_hint needs flux-general-multi.")
+
         def info(event, text):
             return {"type": "TurnInfo", "event": event, "turn_index": 0, "transcript": text, "words": []}
 
@@ -142,6 +181,7 @@ class SocketProtocols:
             final=lambda text, _: info("EndOfTurn", text),
             flush="ForceEndTurn",
             close=("CloseStream", info("Update", "")),
+            check=_only("Configure", "CloseStream", "ForceEndTurn"),
         )
 
     async def _assemblyai(self, request):
@@ -153,6 +193,15 @@ class SocketProtocols:
             }
             return {"type": "Turn", "turn_order": 0, "transcript": text, "words": [], **ending}
 
+        start = time.monotonic()
+
+        def check(data, hearing):
+            if isinstance(data, bytes) and not 50 <= len(data) / 32 <= 1000:
+                return 3007, "Input duration violation"
+            if hearing.seconds > time.monotonic() - start + 1:
+                return 3007, "Audio transmission rate exceeded"
+            return None
+
         termination = {"type": "Termination", "audio_duration_seconds": 1, "session_duration_seconds": 1}
         return await self._transcribing(
             request,
@@ -162,12 +211,16 @@ class SocketProtocols:
             final=turn,
             flush="ForceEndpoint",
             close=("Terminate", termination),
+            check=check,
         )
 
     async def _say(self, request, text, rate, send):
         """Ten times as fast as it is spoken, so that it can be cancelled midway."""
         await self._work()
-        audio, size = tone(len(text) / 15, rate, self.silence_s), rate // 5 + 1
+        audio, size = (
+            tone(0 if self.fault == "empty" else len(text) / 15, rate, self.silence_s),
+            rate // 5 + 1,
+        )
         for start in range(0, len(audio), size * 2):
             await send(audio[start : start + size * 2])
             await self._midway(request)
@@ -215,63 +268,3 @@ class SocketProtocols:
             )
 
         return await self._converse(request, on_message)
-
-    async def _realtime(self, request):
-        hearing, count, cancelled, session = Hearing(24_000, 0.4), 0, set(), {}
-
-        async def answer(socket, number, stopped):
-            def send(kind, **fields):
-                return socket.send_json({"type": kind, **fields})
-
-            item, own = (
-                {"item_id": f"heard-{number}"},
-                {"response_id": f"r{number}", "item_id": f"said-{number}"},
-            )
-            if stopped:
-                await send(
-                    "input_audio_buffer.speech_stopped", audio_end_ms=round(hearing.seconds * 1000), **item
-                )
-            await send("input_audio_buffer.committed", **item)
-            if session["type"] == "transcription":
-                await self._work()
-                await send("conversation.item.input_audio_transcription.delta", delta="What", **item)
-                await self._midway(request)
-            await send("conversation.item.input_audio_transcription.completed", transcript=WORDS, **item)
-            if session["type"] == "realtime":
-                await send("response.created", response={"id": own["response_id"]})
-                await send("response.output_audio_transcript.delta", delta=REPLY[:40], **own)
-                await self._say(
-                    request,
-                    REPLY[:40],
-                    24_000,
-                    lambda audio: send("response.output_audio.delta", delta=encoded(audio), **own),
-                )
-                usage = {
-                    "input_tokens": 30,
-                    "output_tokens": 50,
-                    "output_token_details": {"audio_tokens": 40},
-                }
-                status = "cancelled" if number in cancelled else "completed"
-                await send(
-                    "response.done", response={"id": own["response_id"], "status": status, "usage": usage}
-                )
-
-        def on_message(socket, data):
-            nonlocal count
-            event = data["type"]
-            if event == "session.update":
-                session.update(data["session"])
-                return socket.send_json({"type": "session.updated", "session": session})
-            if event == "input_audio_buffer.append" and session["audio"]["input"].get("turn_detection", True):
-                event = hearing.feed(base64.b64decode(data["audio"]))
-            if event == "start":
-                cancelled.add(count)
-                return socket.send_json(
-                    {"type": "input_audio_buffer.speech_started", "item_id": f"heard-{count + 1}"}
-                )
-            if event in ("stop", "input_audio_buffer.commit"):
-                count += 1
-                return answer(socket, count, event == "stop")
-            return None
-
-        return await self._converse(request, on_message, {"type": "session.created", "session": {}})

@@ -1,20 +1,34 @@
-"""Stand-ins for the vendors' wire protocols, on one loopback server. None of them is the vendor."""
+"""Stand-ins for the vendors' wire protocols, on one loopback server. None of them is the vendor.
+
+Each refuses what its vendor's documents say is refused, so that a client that is out of line fails.
+"""
 
 import asyncio
 import json
 import threading
-import time
 
 import psutil
 from aiohttp import web
 
-from tests.support.vendor_sockets import REPLY, WORDS, SocketProtocols
+from tests.support.vendor_openai import OpenAIRoutes, refusal
+from tests.support.vendor_realtime import RealtimeRoute
+from tests.support.vendor_sockets import REPLY, SocketProtocols
 
 
-class Vendors(SocketProtocols):
+class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute):
     def __init__(self):
-        # None, "refuse", "hang" or "die". The last two strike once a request is under way.
+        # None, "refuse", "garbage", or one that strikes once a request is under way: "hang", "die", "empty".
         self.fault = None
+        self.garbage = "<html>Bad gateway</html>"
+        # What a reasoning model spends, unseen, before its reply.
+        self.reasoning_tokens = 300
+        # Whether the models whose end OpenAI has announced are gone.
+        self.after_shutdowns = False
+        self.anthropic_stop_reason, self.anthropic_cached_tokens = "end_turn", 0
+        # A Realtime response's audio items, its status, and events to send before it.
+        self.realtime_items, self.realtime_status, self.realtime_preface = 1, "completed", []
+        self.realtime_errors = []
+        self._sockets = set()
         self.delay_s = 0.05
         self.token_s = 0.01
         self.silence_s = 0
@@ -36,6 +50,9 @@ class Vendors(SocketProtocols):
             "/v1/realtime": self._realtime,
             "/v1/messages": self._anthropic,
             "/v1/chat/completions": self._chat,
+            "/v1/responses": self._responses,
+            "/openai/deployments/{name}/chat/completions": self._azure_chat,
+            "/openai/realtime": self._azure_realtime,
             "/v1/audio/transcriptions": self._transcription,
             "/v1/audio/speech": self._speech,
         }.items():
@@ -59,6 +76,14 @@ class Vendors(SocketProtocols):
         address = self._runner.addresses[0]
         return [one for one in psutil.Process().net_connections("tcp") if one.raddr == address]
 
+    def close_sockets(self):
+        """Ends each WebSocket, as a server does with one that is idle or too old."""
+
+        async def close():
+            await asyncio.gather(*(socket.close() for socket in list(self._sockets)))
+
+        self._wait(close())
+
     def _wait(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(10)
 
@@ -70,6 +95,9 @@ class Vendors(SocketProtocols):
         if self.fault == "refuse":
             quoted = f"Invalid key in {dict(request.headers)} at {request.path_qs}"
             return web.json_response({"error": {"message": quoted}}, status=401)
+        if self.fault == "garbage" and "Upgrade" not in request.headers:
+            await request.read()
+            return web.Response(text=self.garbage)
         self.open += 1
         self.most_open = max(self.most_open, self.open)
         try:
@@ -88,6 +116,13 @@ class Vendors(SocketProtocols):
     async def _work(self):
         await asyncio.sleep(3600 if self.fault == "hang" else self.delay_s)
 
+    async def _between_tokens(self, request):
+        await self._midway(request)
+        await asyncio.sleep(self.token_s)
+
+    def _words(self):
+        return [] if self.fault == "empty" else self.reply.split()
+
     async def _events(self, request):
         self.messages.append(await request.json())
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Request-Id": "theirs"})
@@ -95,83 +130,35 @@ class Vendors(SocketProtocols):
         return response
 
     async def _anthropic(self, request):
+        body = await request.json()
+        if "anthropic-version" not in request.headers or not {"model", "max_tokens"} <= body.keys():
+            return refusal("anthropic-version, model and max_tokens are required")
+        if any(message["role"] not in ("user", "assistant") for message in body["messages"]):
+            return refusal("messages: Unexpected role")
+        if body.get("thinking", {}).get("budget_tokens", 0) >= body["max_tokens"]:
+            return refusal("max_tokens must be greater than thinking.budget_tokens")
         response = await self._events(request)
 
         async def send(kind, **fields):
             await response.write(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode())
 
         message = {"id": "m", "type": "message", "role": "assistant", "content": [], "model": "stand-in"}
-        await send("message_start", message={**message, "usage": {"input_tokens": 40, "output_tokens": 1}})
+        usage = {
+            "input_tokens": 40,
+            "output_tokens": 1,
+            "cache_read_input_tokens": self.anthropic_cached_tokens,
+        }
+        await send("message_start", message={**message, "usage": usage})
         await send("content_block_start", index=0, content_block={"type": "text", "text": ""})
         await self._work()
-        for word in REPLY.split():
+        for word in self._words():
             await send("content_block_delta", index=0, delta={"type": "text_delta", "text": f" {word}"})
             if self.fault == "die":
                 return response
             await asyncio.sleep(self.token_s)
         await send("content_block_stop", index=0)
-        await send("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": 17})
-        await send("message_stop")
-        return response
-
-    async def _chat(self, request):
-        """It notes when it really sent each first token. Offered a tool, it says a word and calls it."""
-        start, response = time.perf_counter(), await self._events(request)
-        body = await request.json()
-
-        async def send(delta=None, finish=None, **more):
-            choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-            chunk = {
-                "id": "c",
-                "object": "chat.completion.chunk",
-                "created": 0,
-                "model": "m",
-                "choices": choices,
-            }
-            await response.write(f"data: {json.dumps(chunk | more)}\n\n".encode())
-
-        await send({"role": "assistant", "content": ""})
-        await self._work()
-        self.first_token_ms[request.headers.get("X-Request-Id")] = (time.perf_counter() - start) * 1000
-        words = self.reply.split()
-        if body.get("tools") and body["messages"][-1]["role"] == "user":
-            words, tool = [], {"name": body["tools"][0]["function"]["name"], "arguments": "{}"}
-            if "preamble" in tool["name"]:
-                await send({"content": "Let me check. "})
-            await send(
-                {
-                    "tool_calls": [
-                        {"index": 0, "id": f"t{len(self.messages)}", "type": "function", "function": tool}
-                    ]
-                }
-            )
-        for word in words:
-            await send({"content": f" {word}"})
-            await self._midway(request)
-            await asyncio.sleep(self.token_s)
-        await send({}, "stop")
         await send(
-            usage={"prompt_tokens": 40, "completion_tokens": len(words), "total_tokens": 40 + len(words)}
+            "message_delta", delta={"stop_reason": self.anthropic_stop_reason}, usage={"output_tokens": 17}
         )
-        await response.write(b"data: [DONE]\n\n")
-        return response
-
-    async def _transcription(self, request):
-        form = await request.post()
-        self.messages.append({name: value for name, value in form.items() if name != "file"})
-        assert form["file"].file.read(4) == b"RIFF"
-        await self._work()
-        await self._midway(request)
-        return web.json_response({"text": WORDS})
-
-    async def _speech(self, request):
-        self.messages.append(body := await request.json())
-        response = web.StreamResponse(headers={"Content-Type": "audio/pcm"})
-        await response.prepare(request)
-
-        async def in_odd_pieces(audio):
-            await response.write(audio[:1001])
-            await response.write(audio[1001:])
-
-        await self._say(request, body["input"], self.speech_rate, in_odd_pieces)
+        await send("message_stop")
         return response

@@ -1,9 +1,9 @@
 """Settings from a preset, a file and --set, with later ones winning."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import date, time
 from pathlib import Path
 from typing import Any, get_args
@@ -11,16 +11,18 @@ from typing import Any, get_args
 from turnscope.config.presets import PRESETS
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError, suggest
+from turnscope.core.json_values import MAX_DEPTH, check_json
+from turnscope.core.notices import notify
 from turnscope.core.tables import merged, nested
 from turnscope.core.text_files import read_toml
 from turnscope.core.validation import validate
+from turnscope.pipeline.providers.openai.address import default_model
 from turnscope.pipeline.service_settings import ServiceSettings
 from turnscope.pipeline.settings import LOCAL_MODELS
 
-# The names that compatible servers take for whatever they have loaded.
-_COMPATIBLE_MODELS = {"stt": "whisper-1", "tts": "tts-1"}
-# Speech has no default, as OpenAI's Speech API models end on 2027-01-06.
-_OPENAI_MODELS = {"stt": "gpt-transcribe"}
+# A setting's description begins so if only that provider reads it.
+_ONLY_FOR = re.compile(r"For (sim|local|openai)\b")
+_HOSTED_ONLY = ("base_url", "api_key_env", "parameters")
 
 
 def load_settings(
@@ -31,7 +33,24 @@ def load_settings(
     source = (
         "Bad setting" if config is None else f"Bad setting in {config}" + (" or --set" if overrides else "")
     )
-    return changed_settings(PRESETS[preset], user_values(config, overrides), source)
+    values = user_values(config, overrides)
+    settings = changed_settings(PRESETS[preset], values, source)
+    for name, service in settings.services.items():
+        _warn_of_unread(name, service, values.get(name, {}))
+        if service.backup:
+            _warn_of_unread(f"{name}.fallback", service.backup, values[name].get("fallback", {}))
+    return settings
+
+
+def _warn_of_unread(section: str, service: ServiceSettings, given: Mapping[str, Any]) -> None:
+    """A file from `turnscope config` holds every key, so only one that is not at its default counts."""
+    for name, field in type(service).model_fields.items():
+        only_for = _ONLY_FOR.match(field.description or "")
+        # A local model's tuning is in some presets, and a saved copy of one may get another provider.
+        unread = only_for and only_for[1] not in ("local", service.provider)
+        unread = unread or (name in _HOSTED_ONLY and service.provider in ("local", "sim"))
+        if unread and name in given and getattr(service, name) != field.default:
+            notify(f"{section}.{name} has no effect, as {section}.provider is {service.provider}.")
 
 
 def user_values(config: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
@@ -52,7 +71,7 @@ def budgets_in(config: Path, only_beside: str | None = None) -> dict[str, float 
 
 
 def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source: str) -> Settings:
-    values = merged(base, changes)
+    values = merged(base, _with_whole_limits(changes))
     settings = validate(Settings, values, source)
     for name, service in settings.services.items():
         implied: dict[str, Any] = {}
@@ -68,9 +87,21 @@ def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source
     return validate(Settings, values, source)
 
 
+def _with_whole_limits(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A `max_tokens` that the user gives with no `reasoning_tokens` is the whole limit."""
+
+    def whole(llm: Any) -> Any:
+        if not isinstance(llm, Mapping):
+            return llm
+        fallback = {"fallback": whole(llm["fallback"])} if "fallback" in llm else {}
+        return ({"reasoning_tokens": 0} if "max_tokens" in llm else {}) | dict(llm) | fallback
+
+    return {name: whole(table) if name == "llm" else table for name, table in changes.items()}
+
+
 def _default_model(name: str, service: ServiceSettings) -> str | None:
     if service.provider == "openai":
-        return (_COMPATIBLE_MODELS if service.base_url else _OPENAI_MODELS).get(name)
+        return default_model(name, service)
     return LOCAL_MODELS[name] if service.provider == "local" else None
 
 
@@ -79,26 +110,48 @@ def _parse_override(override: str) -> dict[str, Any]:
     path = name.strip().split(".")
     if not equals or len(path) < 2:
         raise InputError("--set takes section.key=value, such as --set turn.silence_ms=400.")
-    value = typed_value(text)
-    if _takes_text(path) and not isinstance(value, str):
-        value = text
-    return nested({".".join(path): value})
+    if _takes_text(path) and not text.lstrip().startswith(("'", '"')):
+        return typed_table({".".join(path): json.dumps(text)}, "--set")
+    return typed_table({".".join(path): text}, "--set")
 
 
-def typed_value(text: str) -> Any:
+def typed_table(texts: Mapping[str, str], flag: str) -> dict[str, Any]:
+    """The values of a flag such as --param, with dots in their names as tables."""
+    values = {}
+    for name, text in texts.items():
+        try:
+            if name.count(".") > MAX_DEPTH:
+                raise RecursionError
+            check_json(value := _typed_value(text))
+        except RecursionError:
+            raise InputError(
+                f"{flag} {name[:40]} is nested more than {MAX_DEPTH} deep. Flatten it."
+            ) from None
+        except ValueError as error:
+            raise InputError(f"{flag} {name[:80]} cannot be used: {error}.") from None
+        values[name] = value
+    return nested(values)
+
+
+def _typed_value(text: str) -> Any:
     """A number, list or table if it reads as one in JSON or TOML, and otherwise the text itself."""
-    with suppress(ValueError):
-        return json.loads(text)
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError:
+            value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
+    except ValueError:
+        raise ValueError("it holds a number that is too large") from None
     return text if isinstance(value, date | time) else value
 
 
 def _takes_text(path: Sequence[str]) -> bool:
     """Whether a setting holds text, so that llm.reply=42 stays text."""
     kind: Any = Settings
+    if path[-2] == "headers":
+        return True
     for key in (key for key in path if key != "fallback"):
         if key not in getattr(kind, "model_fields", {}):
             return False

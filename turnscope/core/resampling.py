@@ -1,9 +1,15 @@
 """Changing the rate of audio as it streams."""
 
+import struct
+
 import av
 import numpy as np
 
 from turnscope.core.audio_format import Pcm
+
+MIN_RATE, MAX_RATE = 4000, 384_000
+_MAX_HEADER_BYTES = 1_000_000
+_PCM, _EXTENSIBLE = 1, 0xFFFE
 
 
 class Resampler:
@@ -40,19 +46,38 @@ def _joined(frames: list[av.AudioFrame]) -> Pcm:
 
 
 def split_wav_header(data: bytes) -> tuple[int, bytes] | None:
-    """The rate and the samples of a mono 16-bit WAV stream, or None until its header is whole."""
-    position, rate = 12, 0
+    """The rate and the samples of a WAV stream, or None until its header is whole.
+
+    Raises ValueError unless it is mono 16-bit PCM. The stated lengths of a stream mean nothing.
+    """
+    if len(data) >= 12 and data[8:12] != b"WAVE":
+        raise ValueError("the RIFF stream is not WAV audio")
+    position, rate = 12, None
     while position + 8 <= len(data):
-        name, size = (
-            data[position : position + 4],
-            int.from_bytes(data[position + 4 : position + 8], "little"),
-        )
-        body = data[position + 8 :]
+        name, size = struct.unpack_from("<4sI", data, position)
+        position += 8
         if name == b"data":
-            return rate, body
-        if name == b"fmt " and len(body) >= 16:
-            if (body[2], body[14]) != (1, 16):
-                raise ValueError("the WAV audio is not 16-bit mono")
-            rate = int.from_bytes(body[4:8], "little")
-        position += 8 + size + size % 2
+            if rate is None:
+                raise ValueError("the WAV audio does not give its format")
+            return rate, data[position:]
+        if position + size > _MAX_HEADER_BYTES:
+            raise ValueError("the WAV audio's header is over 1 MB")
+        if name == b"fmt " and size >= 16 and position + size <= len(data):
+            rate = _wav_rate(data[position : position + size])
+        position += size + size % 2
     return None
+
+
+def _wav_rate(format_chunk: bytes) -> int:
+    codec, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", format_chunk)
+    if codec == _EXTENSIBLE:
+        codec = int.from_bytes(format_chunk[24:26], "little")
+    if (codec, channels, bits) != (_PCM, 1, 16):
+        raise ValueError("the WAV audio is not 16-bit mono")
+    return checked_rate(rate)
+
+
+def checked_rate(rate: int) -> int:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise ValueError(f"a sample rate of {rate:,} Hz is outside {MIN_RATE:,} to {MAX_RATE:,}")
+    return rate

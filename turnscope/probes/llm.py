@@ -2,11 +2,16 @@
 
 from contextlib import aclosing
 from itertools import pairwise
+from typing import Self
 
 from turnscope.instrumentation.records.attempts import time_per_token
 from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.providers.interfaces import ServiceError, Token, TokenUsage
-from turnscope.pipeline.providers.openai.chat import ChatClient
+from turnscope.pipeline.providers.openai.chat import ChatClient, is_over_limit
+from turnscope.pipeline.providers.openai.client import bare
+from turnscope.pipeline.providers.openai.completions import Completion
+from turnscope.pipeline.providers.stop_reasons import TokenLimitError
+from turnscope.pipeline.service_settings import REASONING_TOKENS
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.targets import Target
@@ -19,26 +24,48 @@ _CHUNKS_TOGETHER, _TOKENS_TOGETHER = 4, 16
 class LlmProber(Prober[Prompt]):
     def __init__(self, target: Target, keep_alive: bool) -> None:
         self._target = target
-        self._client = ChatClient(target, keep_alive)
+        self._client = ChatClient(target, keep_alive, bare)
         self.server = self._client.server
+        # Room for reasoning is added to the default limit, once the target has shown that it reasons.
+        self._may_add_room = "max_tokens" not in target.model_fields_set and not self._client.own_limit
+        self._room = 0
+
+    def learn_from(self, earlier: Self) -> None:
+        self._room = earlier._room
 
     async def ask(self, case: Prompt, attempt: ProbeAttempt) -> None:
-        target, usage = self._target, TokenUsage(None, None)
+        target, usage, room = self._target, TokenUsage(None, None), self._room
+        completion = Completion(max_tokens=target.max_tokens + room)
         tokens: list[tuple[float, Token]] = []
         stream = self._client.complete(
-            case.for_request(), attempt.request, attempt.exchange, target.max_tokens, target.stream
+            case.for_request(), attempt.request, attempt.exchange, completion, target.stream
         )
-        async with aclosing(stream):
-            async for item in stream:
-                if isinstance(item, TokenUsage):
-                    usage = item
-                else:
-                    tokens.append((attempt.ms(attempt.exchange.read_at), item))
-                    attempt.figures.setdefault("ttft_ms", tokens[0][0])
-        if not tokens:
-            raise ServiceError(f"{self.server.name} finished without generating anything")
+        try:
+            async with aclosing(stream):
+                async for item in stream:
+                    if isinstance(item, TokenUsage):
+                        usage = item
+                    else:
+                        attempt.note_output()
+                        tokens.append((attempt.ms(attempt.exchange.read_at), item))
+                        attempt.figures.setdefault("ttft_ms", tokens[0][0])
+        except TokenLimitError:
+            if self._may_add_room and not room:
+                self._room, attempt.was_trial = REASONING_TOKENS, True
+            raise
+        finally:
+            attempt.figures["max_tokens"] = completion.max_tokens or None
         times = [ms for ms, _ in tokens]
-        spoken = [(ms, token.text) for ms, token in tokens if not token.reasoning]
+        spoken = [(ms, one.text) for ms, one in tokens[completion.reasoning_until :] if not one.reasoning]
+        text = "".join(text for _, text in spoken).strip()
+        if not any(map(str.isalnum, text)):
+            raise ServiceError(f"{self.server.name} replied with only signs, and nothing to say")
+        if (
+            self._may_add_room
+            and completion.finish_reason == "length"
+            and (usage.unseen_tokens or len(spoken) < len(tokens))
+        ):
+            self._room = REASONING_TOKENS
         count = usage.output_tokens or len(tokens)
         seen = count - usage.unseen_tokens
         arrivals = 1 + sum(later - earlier > _TOGETHER_MS for earlier, later in pairwise(times))
@@ -54,7 +81,9 @@ class LlmProber(Prober[Prompt]):
             tokens_estimated=target.stream and not usage.output_tokens,
             chunks=len(tokens),
             buffered=target.stream and buffered,
-            text="".join(text for _, text in spoken).strip(),
+            untagged_reasoning=completion.reasoning_until is not None,
+            over_limit=is_over_limit(completion, usage, text),
+            text=text,
         )
 
 

@@ -4,16 +4,20 @@ import json
 import random
 import secrets
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from turnscope.core.errors import InputError
+from turnscope.core.json_values import parse_json
+from turnscope.core.notices import notify
 from turnscope.core.text_files import read_text
 
 BUNDLED = {name: Path(__file__).with_name(f"{name}_prompts.json") for name in ("llm", "tts")}
 MAX_INPUT_TOKENS = 2_000_000
 _MAX_NAME = 32
+_SYSTEM_KEYS = ("system", "system_prompt")
 # Each is one token, after a space, in the common vocabularies.
 _WORDS = (
     "time year people way day man thing woman life child world school state family student group country "
@@ -51,7 +55,12 @@ def of_length(tokens: int, cacheable: bool, seed: int) -> Prompt:
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    prompts = [_prompt(item, f"{path}, prompt {number}") for number, item in enumerate(_items(path), 1)]
+    ignored: set[str] = set()
+    prompts = [
+        _prompt(_as_table(item), f"{path}, prompt {number}", ignored)
+        for number, item in enumerate(_items(path), 1)
+    ]
+    _warn_of_ignored(ignored, path)
     if not prompts:
         raise InputError(f"{path} holds no prompts. Put one on each line, or give a JSON list.")
     shared = Counter(prompt.name for prompt in prompts)
@@ -68,18 +77,21 @@ def _items(path: Path) -> list[Any]:
     if not text or not (named_json or text.startswith(("{", "["))):
         return [line for _, line in lines]
     try:
-        whole = json.loads(text)
-    except ValueError as error:
+        whole = parse_json(text)
+    except json.JSONDecodeError as error:
         fault = error
+    except ValueError as error:
+        raise InputError(f"{path} cannot be used: {error}. Mend it.") from error
     else:
-        whole = whole.get("prompts", whole) if isinstance(whole, dict) else whole
+        if isinstance(whole, dict) and "prompts" in whole:
+            return _listed(whole, path)
         return whole if isinstance(whole, list) and not _is_conversation(whole) else [whole]
     items = []
     for number, line in lines:
         try:
-            items.append(json.loads(line))
+            items.append(parse_json(line))
         except ValueError as error:
-            if items:
+            if items or not isinstance(error, json.JSONDecodeError):
                 raise InputError(f"{path}, line {number} is not JSON: {error}. Mend or remove it.") from error
             if named_json or text.startswith(("{", '["', "[\n", "[{")):
                 raise InputError(
@@ -89,22 +101,46 @@ def _items(path: Path) -> list[Any]:
     return items
 
 
+def _listed(whole: dict[str, Any], path: Path) -> list[Any]:
+    """The items of a file's `prompts`. A system prompt beside them goes to each that has none."""
+    _warn_of_ignored(whole.keys() - {"prompts", *_SYSTEM_KEYS}, path)
+    shared = {name: whole[name] for name in _SYSTEM_KEYS if name in whole}
+    listed = whole["prompts"]
+    tables = map(_as_table, listed if isinstance(listed, list) and not _is_conversation(listed) else [listed])
+    return [table if any(name in table for name in _SYSTEM_KEYS) else shared | table for table in tables]
+
+
+def _warn_of_ignored(keys: Collection[str], path: Path) -> None:
+    if keys:
+        names = ", ".join(sorted(name[:40] for name in keys)[:10])
+        notify(f"{path} has keys that are ignored: {names}. Give a request's parameters with --param.")
+
+
+def _as_table(item: Any) -> dict[str, Any]:
+    return item if isinstance(item, dict) else {"messages" if isinstance(item, list) else "prompt": item}
+
+
 def _is_conversation(item: Any) -> bool:
     return (
         isinstance(item, list) and bool(item) and all(isinstance(one, dict) and "role" in one for one in item)
     )
 
 
-def _prompt(item: Any, source: str) -> Prompt:
-    table = item if isinstance(item, dict) else {"messages" if isinstance(item, list) else "prompt": item}
-    said = table.get("prompt", table.get("text"))
-    if isinstance(said, str) and said.strip() and "messages" not in table:
-        messages = [{"role": "system", "content": table["system"]}] if table.get("system") else []
-        messages.append({"role": "user", "content": said})
-    elif _is_conversation(table.get("messages")):
+def _prompt(table: dict[str, Any], source: str, ignored: set[str]) -> Prompt:
+    """Adds the keys that it does not read to `ignored`."""
+    source_key = next((name for name in ("messages", "prompt", "text") if name in table), "prompt")
+    said = table.get(source_key)
+    if source_key == "messages" and _is_conversation(said):
         messages = table["messages"]
+    elif source_key != "messages" and isinstance(said, str) and said.strip():
+        messages = [{"role": "user", "content": said}]
     else:
         raise InputError(f"{source} needs `prompt`, as text, or `messages`, each with a role and content.")
+    messages = [
+        *({"role": "system", "content": table[name]} for name in _SYSTEM_KEYS if table.get(name)),
+        *messages,
+    ]
+    ignored |= table.keys() - {source_key, "name", "id", *_SYSTEM_KEYS}
     name = " ".join(str(table.get("name") or table.get("id") or messages[-1].get("content")).split())
     named = table.get("name") or len(name) <= _MAX_NAME
     return Prompt(name if named else name[: _MAX_NAME - 3] + "...", messages)

@@ -1,18 +1,16 @@
 """Timing a speech-to-speech model, from the end of the speech to the first audible sample."""
 
-import base64
 import time
-from typing import Any
 
 from turnscope.core.audio_format import RATE, to_audio
 from turnscope.core.resampling import Resampler
 from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.openai.realtime import (
+from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession
+from turnscope.pipeline.providers.openai.realtime_events import (
+    AUDIO,
+    AUDIO_TRANSCRIPT,
     WIRE_RATE,
-    RealtimeClient,
-    RealtimeSession,
     conversation,
-    failure_of,
 )
 from turnscope.pipeline.service_settings import SYSTEM_PROMPT
 from turnscope.probes.player import Player
@@ -35,33 +33,29 @@ class RealtimeProber(Prober[SpeechCase]):
         return case.seconds
 
     async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
-        query = self._client.model_query
-        async with self._client.session(
-            query, self._wanted, attempt.request, attempt.exchange, "model"
-        ) as session:
+        async with self._client.session(self._wanted, attempt.request, attempt.exchange, "model") as session:
             speaking = Speaking(case)
             async with background_tasks(speaking.send_all(session.send_audio)):
-                await self._listen(session, speaking, attempt.figures)
+                await self._listen(session, speaking, attempt)
 
-    async def _listen(self, session: RealtimeSession, speaking: Speaking, figures: dict[str, Any]) -> None:
+    async def _listen(self, session: RealtimeSession, speaking: Speaking, attempt: ProbeAttempt) -> None:
+        figures = attempt.figures
         player, resampler, text = Player(), Resampler(WIRE_RATE, RATE), ""
         figures["early_replies"] = 0
         while True:
             event = await session.next_event()
             now_ms = speaking.ms_since_end(time.perf_counter())
-            if event["type"] == "input_audio_buffer.speech_stopped":
+            if event.type == "input_audio_buffer.speech_stopped":
                 figures["vad_ms"] = now_ms
-            elif event["type"] == "response.output_audio.delta":
-                player.add(now_ms, to_audio(resampler.feed(base64.b64decode(event["delta"]))))
-            elif event["type"] == "response.output_audio_transcript.delta":
-                text += event["delta"]
-            elif event["type"] == "response.done":
-                if failure := failure_of(event["response"]):
+            elif event.type == AUDIO:
+                attempt.note_output()
+                player.add(now_ms, to_audio(resampler.feed(event.audio)))
+            elif event.type == AUDIO_TRANSCRIPT:
+                text += event.delta
+            elif event.type == "response.done":
+                if failure := event.response.failure:
                     raise self.server.reported(failure)
-                audible_ms, cancelled = (
-                    player.first_audible_ms,
-                    event["response"].get("status") == "cancelled",
-                )
+                audible_ms, cancelled = player.first_audible_ms, event.response.status == "cancelled"
                 if audible_ms is not None and audible_ms >= 0 and not cancelled:
                     figures.update(
                         player.figures, ttfb_ms=player.first_block_ms, latency_ms=audible_ms, text=text

@@ -9,13 +9,15 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnscope.core.errors import InputError
+from turnscope.core.errors import InputError, own_failure
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.instrumentation.records.request_record import LoadLevel, RequestRecord
 from turnscope.instrumentation.records.turn_record import Record
-from turnscope.pipeline.providers.http import SetupError, UnreachableError
+from turnscope.instrumentation.stats.health import SPOILING_STALL_MS
+from turnscope.pipeline.providers.failures import SetupError, UnreachableError
 from turnscope.pipeline.providers.interfaces import Request, ServiceError
 from turnscope.probes.prober import Named, ProbeAttempt, Prober
+from turnscope.probes.stalls import LoopWatch
 from turnscope.probes.targets import Target
 
 _DEFAULT_REQUESTS, _DEFAULT_WAVES = 20, 5
@@ -24,7 +26,6 @@ _WAVES_A_ROUND, _SECONDS_A_ROUND = 4, 2
 # Workers that started together would queue behind each other in this process.
 _STAGGER_S = 0.001
 _RETRY_WAIT_S, _MAX_RETRY_WAIT_S = 0.25, 4.0
-_TICK_S = 0.01
 
 
 class Plan(Record):
@@ -67,38 +68,46 @@ class Runner:
     origin: float = field(default_factory=time.perf_counter)
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     _has_worked: set[str] = field(default_factory=set)
+    _probers: dict[str, Prober[Any]] = field(default_factory=dict)
+    _watch: LoopWatch = field(default_factory=LoopWatch)
 
     async def run(self) -> None:
+        watching = asyncio.create_task(self._watch.run())
         try:
             for index, level in enumerate(self.plan.levels):
                 await self._run_level(level, 0 if index else self.plan.warmup)
         except* InputError as refusals:
             raise refusals.exceptions[0] from None
+        finally:
+            watching.cancel()
 
     async def _run_level(self, level: LoadLevel, warmup: int) -> None:
         async with AsyncExitStack() as closing:
             tracks = []
             for target in self.targets:
                 prober = self.make_prober(target, level.connection == "warm")
-                closing.push_async_callback(prober.server.close)
+                closing.push_async_callback(prober.close)
+                prober.learn_from(self._probers.get(target.name, prober))
+                self._probers[target.name] = prober
                 count = self.plan.requests_at(level, len(self.cases)) or math.inf
                 seconds = self.plan.duration_s or math.inf
                 tracks.append(_Track(target, level, prober, itertools.cycle(self.cases), count, seconds))
+            # Making a client can take long, and no request is to be doubted for that.
+            await self._watch.caught_up()
             for case in itertools.islice(itertools.cycle(self.cases), warmup):
                 for track in tracks:
                     await self._request(track, case, warmup=True)
             for track in tracks:
                 if self.plan.warmup and level.connection == "warm" and track.prober.reuses_connections:
                     wanted = int(min(level.concurrency or math.ceil(level.rate or 1), track.left))
-                    await asyncio.gather(*(track.prober.server.connect_ahead() for _ in range(wanted)))
-                await track.prober.server.settled()
-            watching = asyncio.create_task(self._watch_loop(self.lags.setdefault(level.name, [])))
-            closing.callback(watching.cancel)
+                    await asyncio.gather(*(track.prober.connect_ahead() for _ in range(wanted)))
+            self._watch.lags = self.lags.setdefault(level.name, [])
             while tracks := [track for track in tracks if track.left > 0 and track.left_s > 0]:
                 for track in tracks:
                     await self._run_block(track)
                 # So that no target always follows the same one.
                 tracks = tracks[1:] + tracks[:1]
+            self._watch.lags = []
 
     async def _run_block(self, track: _Track) -> None:
         rate, workers, limit = track.level.rate, track.level.concurrency or 1, math.inf
@@ -133,8 +142,6 @@ class Runner:
     ) -> None:
         number = next(self._numbers)
         for try_number in itertools.count(1):
-            if due is None:
-                await track.prober.server.settled()
             begun = time.perf_counter()
             attempt = ProbeAttempt(Request(new_request_id()), due or begun)
             track.in_flight += 1
@@ -142,6 +149,8 @@ class Runner:
             failure = await self._send(track.prober, case, attempt)
             track.in_flight -= 1
             figures: dict[str, Any] = {"total_ms": None if failure else attempt.ms()} | attempt.figures
+            figures |= self._doubts(attempt)
+            stale_ms = attempt.exchange.stale_ms
             self.on_record(
                 RequestRecord(
                     **track.level.model_dump(),
@@ -151,12 +160,13 @@ class Runner:
                     target=track.target.name,
                     prompt=case.name,
                     ok=failure is None,
-                    warmup=warmup,
+                    warmup=warmup or attempt.was_trial,
                     attempt=try_number,
                     error=str(failure) if failure else None,
                     status=attempt.exchange.status,
-                    start_ms=round((attempt.start - self.origin) * 1000, 2),
-                    queue_ms=attempt.ms(begun),
+                    start_ms=round((attempt.start - self.origin) * 1000 + (stale_ms or 0), 2),
+                    queue_ms=round((begun - attempt.start) * 1000, 2),
+                    stale_ms=stale_ms,
                     in_flight=in_flight,
                     connect_ms=attempt.exchange.connect_ms,
                     elapsed_ms=attempt.ms(),
@@ -165,6 +175,9 @@ class Runner:
             )
             if failure is None:
                 self._has_worked.add(track.target.name)
+                return
+            if attempt.was_trial:
+                await self._request(track, case, warmup)
                 return
             last = try_number > self.plan.retries
             hopeless = isinstance(failure, SetupError) or (last and isinstance(failure, UnreachableError))
@@ -182,14 +195,20 @@ class Runner:
         except ServiceError as error:
             return error
         except TimeoutError:
-            state = "gave no response" if attempt.exchange.status is None else "stalled"
-            return ServiceError(f"timed out after {self.plan.timeout_s:g} s: {prober.server.name} {state}")
+            said = f". Before that, {attempt.exchange.last_error}" if attempt.exchange.last_error else ""
+            return ServiceError(
+                f"timed out after {self.plan.timeout_s:g} s: {prober.server.name} {attempt.state}{said}"
+            )
+        except Exception as error:
+            return ServiceError(own_failure(error, "the probe"))
         return None
 
-    async def _watch_loop(self, lags: list[float]) -> None:
-        for tick in itertools.count():
-            start = time.perf_counter()
-            await asyncio.sleep(_TICK_S)
-            lag_ms = (time.perf_counter() - start - _TICK_S) * 1000
-            # The last ten minutes, so that memory does not grow with the duration.
-            lags[tick % 60_000 : tick % 60_000 + 1] = [lag_ms]
+    def _doubts(self, attempt: ProbeAttempt) -> dict[str, Any]:
+        """A record's fields for a stall of this process. A refusal is the server's all the same."""
+        stall_ms = self._watch.stall_ms_since(attempt.start)
+        if stall_ms is None or (attempt.exchange.status or 0) >= 400:
+            return {}
+        return {
+            "doubts": [f"Turnscope's own process stalled for {stall_ms:,.0f} ms during this request."],
+            "left_out": "stall" if stall_ms >= SPOILING_STALL_MS else None,
+        }

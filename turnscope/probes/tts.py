@@ -3,7 +3,9 @@
 from contextlib import aclosing
 
 from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.openai.audio import SpeechClient
+from turnscope.pipeline.providers.openai.client import bare
+from turnscope.pipeline.providers.openai.realtime_speech import RealtimeSpeechClient, speaks_realtime
+from turnscope.pipeline.providers.openai.speech import SpeechClient
 from turnscope.probes.player import Player
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.prompts import Prompt
@@ -18,16 +20,30 @@ _MAX_MS = 3_600_000
 class TtsProber(Prober[Prompt]):
     def __init__(self, target: Target, keep_alive: bool) -> None:
         self._target = target
-        self._client = SpeechClient(target, keep_alive)
+        self._client: RealtimeSpeechClient | SpeechClient
+        if speaks_realtime(target):
+            self._client = RealtimeSpeechClient(target, target.voice, keep_alive)
+        else:
+            self._client = SpeechClient(target, keep_alive, bare)
         self.server = self._client.server
 
+    async def connect_ahead(self) -> None:
+        await self._client.connect_ahead()
+
+    async def close(self) -> None:
+        await self._client.close()
+
     async def ask(self, case: Prompt, attempt: ProbeAttempt) -> None:
-        player, exchange = Player(), attempt.exchange
-        blocks = self._client.synthesize(
-            case.text, attempt.request, exchange, self._target.voice, self._target.sample_rate
-        )
+        player, exchange, target = Player(), attempt.exchange, self._target
+        if isinstance(self._client, SpeechClient):
+            blocks = self._client.synthesize(
+                case.text, attempt.request, exchange, target.voice, target.sample_rate
+            )
+        else:
+            blocks = self._client.synthesize(case.text, attempt.request, exchange)
         async with aclosing(blocks):
             async for audio in blocks:
+                attempt.note_output()
                 player.add(attempt.ms(exchange.read_at), audio)
                 attempt.figures["ttfb_ms"] = player.first_block_ms
                 if player.audio_ms > _MAX_MS:

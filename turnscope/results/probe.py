@@ -30,7 +30,7 @@ class ProbeManifest(Header):
     def trace_context(self, with_text: bool = False) -> TraceContext:
         services = {
             target["name"]: (
-                "deepgram" if target.get("protocol") == "deepgram" else "openai",
+                "deepgram" if str(target.get("protocol")).startswith("deepgram") else "openai",
                 target["model"],
             )
             for target in self.targets
@@ -63,7 +63,18 @@ class Probe:
 def open_probe(folder: Path) -> Probe:
     manifest = read_manifest(folder, ProbeManifest)
     records = list(read_lines(folder / REQUESTS, RequestRecord.model_validate))
-    return Probe(folder, manifest, records, summarize_probe(manifest.kind, records, manifest.client_lag_ms))
+    summary = summarize_probe(manifest.kind, records, manifest.client_lag_ms)
+    if manifest.summary and (missing := _lines_in(manifest.summary) - _lines_in(summary)) > 0:
+        warning = (
+            f"{REQUESTS} is missing {missing} of the {_lines_in(manifest.summary)} records that were made. "
+            "These figures are from the rest."
+        )
+        summary = summary.model_copy(update={"warnings": [warning, *summary.warnings]})
+    return Probe(folder, manifest, records, summary)
+
+
+def _lines_in(summary: ProbeSummary) -> int:
+    return summary.requests + summary.warmup + summary.retries + summary.left_out
 
 
 class ProbeWriter:

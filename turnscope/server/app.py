@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from turnscope.core.errors import InputError
+from turnscope.core.errors import InputError, own_failure
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.stack import Stack
@@ -75,6 +75,10 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         status, message = 500, str(error)
     except TimeoutError:
         status, message = 504, "The service gave no output within its timeout_ms."
+    except ConnectionError:
+        raise
+    except Exception as error:
+        status, message = 500, own_failure(error)
     return web.json_response(error_body(message, status), status=status)
 
 

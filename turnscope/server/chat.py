@@ -3,13 +3,15 @@
 import time
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, model_validator
 
+from turnscope.core.errors import InputError
 from turnscope.pipeline.providers.deadlines import with_deadline
 from turnscope.pipeline.providers.interfaces import Message, Request, ServiceError, TokenUsage
+from turnscope.pipeline.providers.stop_reasons import TokenLimitError
 from turnscope.pipeline.stack import Stack
 from turnscope.server.protocol import REQUEST_ID, EventStream, error_body, model_name, read_body
 
@@ -17,15 +19,26 @@ _DEFAULT_MAX_TOKENS = 256
 
 
 class _Part(BaseModel):
-    text: str
+    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
 
 
 class _ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    # An assistant's message that only called a tool has none.
+    content: str | list[_Part] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.content is None and self.role not in ("assistant", "function"):
+            raise ValueError(f"a {self.role} message needs content.")
+        return self
 
     def plain(self) -> Message:
-        text = self.content if isinstance(self.content, str) else "".join(part.text for part in self.content)
+        """The stack's models know of no tools, so a tool's result is given to them as the user's words."""
+        content = self.content or ""
+        text = content if isinstance(content, str) else "".join(part.text for part in content)
+        if self.role in ("tool", "function"):
+            return {"role": "user", "content": f"Tool result: {text}"}
         return {"role": "system" if self.role == "developer" else self.role, "content": text}
 
 
@@ -46,7 +59,9 @@ async def complete(stack: Stack, request: web.Request) -> web.StreamResponse:
 
 async def _answer(stack: Stack, request: web.Request, body: _ChatBody) -> web.StreamResponse:
     max_tokens = body.max_completion_tokens or body.max_tokens or _DEFAULT_MAX_TOKENS
-    messages = [message.plain() for message in body.messages]
+    messages = [message.plain() for message in body.messages if message.content is not None]
+    if not messages:
+        raise InputError("No message has any content.")
     items = stack.llm.respond(messages, Request(request[REQUEST_ID], max_tokens=max_tokens))
     head = {
         "id": f"chatcmpl-{request[REQUEST_ID]}",
@@ -70,6 +85,9 @@ async def _answer(stack: Stack, request: web.Request, body: _ChatBody) -> web.St
                 text += "" if item.reasoning else item.text
                 if body.stream and item.text:
                     await send({"reasoning" if item.reasoning else "content": item.text})
+    except TokenLimitError:
+        # To a client of the API, this is a reply that ended with `length`.
+        usage = replace(usage, output_tokens=max(usage.output_tokens or 0, max_tokens))
     except (ServiceError, TimeoutError) as error:
         if not events.response.prepared:
             raise

@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from turnscope.core.errors import InputError
+from turnscope.core.json_values import parse_json
 from turnscope.core.validation import M, validate
 from turnscope.pipeline.stack import Stack
 
@@ -24,9 +25,9 @@ def error_body(message: str, status: int) -> dict[str, Any]:
 
 async def read_body(request: web.Request, model: type[M]) -> M:
     try:
-        body = await request.json()
+        body = parse_json(await request.read())
     except ValueError as error:
-        raise InputError(f"The body is not JSON: {error}.") from error
+        raise InputError(f"The body is not JSON that can be used: {error}.") from error
     if not isinstance(body, dict):
         raise InputError("The body must be a JSON object.")
     return validate(model, body, "Bad request")

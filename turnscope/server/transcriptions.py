@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.core.audio_format import RATE, Audio
@@ -17,7 +18,10 @@ from turnscope.server.protocol import REQUEST_ID, EventStream
 
 
 async def transcribe(stack: Stack, request: web.Request) -> web.StreamResponse:
-    form = await request.post()
+    try:
+        form = await request.post()
+    except (ValueError, LookupError, AssertionError, HttpProcessingError) as error:
+        raise InputError(f"The form cannot be read: {error}.") from error
     upload, layout = form.get("file"), form.get("response_format", "json")
     if not isinstance(upload, web.FileField):
         raise InputError("Send the audio as a multipart field named `file`.")

@@ -32,7 +32,7 @@ def probe_document(probe: Probe) -> Document:
         sections += _group(group, summary.headline)
     counts = (
         f"{summary.requests} measured, {summary.failed} failed, {summary.warmup} warm-up, "
-        f"{summary.retries} retries"
+        f"{summary.retries} retries" + (f", {summary.left_out} left out" if summary.left_out else "")
     )
     errors = [Paragraph(f"{count} x {error}", "caveat") for error, count in summary.errors.items()]
     sections.append(Section("Requests", [Paragraph(counts), *errors, Paragraph(wording.TOO_FEW, "quiet")]))

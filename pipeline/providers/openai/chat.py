@@ -1,13 +1,12 @@
-"""Any OpenAI-compatible chat endpoint."""
+"""An LLM behind Chat Completions or the Responses API, at OpenAI or any compatible server."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing, suppress
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import Any
 
-import aiohttp
-
-from turnscope.pipeline.providers.http import Exchange, read_some, read_whole
+from turnscope.core.notices import notify
+from turnscope.pipeline.providers.exchange import Exchange
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
@@ -16,120 +15,170 @@ from turnscope.pipeline.providers.interfaces import (
     Token,
     TokenUsage,
 )
-from turnscope.pipeline.providers.openai.client import OpenAIClient
+from turnscope.pipeline.providers.keys import KeyFilter
+from turnscope.pipeline.providers.openai.client import OpenAIClient, drain
+from turnscope.pipeline.providers.openai.completions import (
+    Completion,
+    Messages,
+    read_chat_chunk,
+    read_response_event,
+    response_input,
+)
+from turnscope.pipeline.providers.openai.models import refuses_max_tokens
 from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
-from turnscope.pipeline.providers.server_sent_events import EventParser
+from turnscope.pipeline.providers.stop_reasons import min_tokens_in, unspoken_reply
 from turnscope.pipeline.service_settings import LlmSettings
 
-# A server that ignores max_tokens must not keep the agent talking for ever.
+# A server that ignores the limit must not keep the agent talking for ever.
 _MAX_CHARACTERS_PER_TOKEN = 100
-_LIMITS = ("max_tokens", "max_completion_tokens")
-# The wait for the body to end after [DONE], so that the connection can be used again.
-_DRAIN_S = 0.1
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# The Responses API refuses a lower limit.
+_MIN_OUTPUT_TOKENS = 16
+# Some servers count an end-of-text token or two beyond the limit.
+_SPARE_TOKENS = 2
 
 
 class ChatClient(OpenAIClient):
+    @property
+    def own_limit(self) -> int | None:
+        """The token limit among the user's parameters, which is then the only one sent."""
+        own = self.endpoint.parameters
+        return next((own[name] for name in _LIMITS if isinstance(own.get(name), int)), None)
+
     async def complete(
         self,
-        messages: Sequence[Mapping[str, Any]],
+        messages: Messages,
         request: Request,
         exchange: Exchange,
-        max_tokens: int,
+        completion: Completion,
         stream: bool = True,
+        opens_in_reasoning: bool = False,
     ) -> AsyncGenerator[Token | TokenUsage]:
-        body: dict[str, Any] = {"model": self.endpoint.model, "messages": messages, "stream": stream}
-        if stream:
-            body["stream_options"] = {"include_usage": True}
-        own = self.endpoint.parameters
-        if given := next((own[name] for name in _LIMITS if isinstance(own.get(name), int)), None):
-            max_tokens = given
-        else:
-            # OpenAI's reasoning models refuse the old name, and several other servers ignore the new one.
-            body[_LIMITS[self.at_openai]] = max_tokens
-        thinking = ThinkingFilter()
-        finish, saw_reasoning, usage, characters = None, False, None, 0
-        headers = self.headers("llm", request)
-        async with (
-            self.server.post("/chat/completions", headers, exchange, json=body | own) as response,
-            aclosing(self._messages(response, exchange)) as chunks,
-        ):
-            async for chunk in chunks:
-                usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or usage
-                for name, value in (chunk.get("timings") or {}).items():
-                    if isinstance(value, int | float):
-                        exchange.server[f"timings.{name}"] = value
-                for choice in chunk.get("choices") or []:
-                    if choice.get("index"):
-                        continue
-                    finish = choice.get("finish_reason") or finish
-                    if choice.get("error") or finish in ("error", "abort"):
-                        raise self.server.reported(choice.get("error") or f"finish_reason is {finish}")
-                    if token := _token(choice.get("delta") or choice.get("message") or {}, thinking):
-                        saw_reasoning = saw_reasoning or token.reasoning
-                        characters += len(token.text)
-                        yield token
-                if 0 < max_tokens * _MAX_CHARACTERS_PER_TOKEN < characters:
-                    raise ServiceError("the reply ran far past max_tokens")
-            if usage:
-                hidden = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-                cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-                counts = [
-                    None if (n := usage.get(k)) is None else int(n)
-                    for k in ("prompt_tokens", "completion_tokens")
-                ]
-                yield TokenUsage(counts[0], counts[1], 0 if saw_reasoning else hidden or 0, cached)
-        if not finish:
-            raise ServiceError(f"the stream from {self.server.name} was cut short: it has no finish_reason")
-        self.note_open()
+        """The reply, within `completion.max_tokens`. One with nothing to say is a ServiceError."""
+        protocol = getattr(self.endpoint, "protocol", None)
+        responses = protocol == "responses" or (protocol != "chat" and self.address.route == "/responses")
+        path, read = (
+            ("/responses", read_response_event) if responses else ("/chat/completions", read_chat_chunk)
+        )
+        body = self._body(messages, completion, stream, responses)
+        thinking, keys = ThinkingFilter(opens_in_reasoning), KeyFilter(self.keys)
+        spoke = reasoned = False
+        count = characters = 0
+        async with self.post("llm", path, body, request, exchange) as reply:
+            async with aclosing(self.messages(reply)) as chunks:
+                async for chunk in chunks:
+                    for token in read(chunk, completion, self.server):
+                        text = keys.feed(token.text)
+                        spoken = "" if token.reasoning else thinking.feed(text)
+                        if thinking.closed_unopened and completion.reasoning_until is None:
+                            completion.reasoning_until, spoke = count, False
+                        spoke, reasoned = spoke or bool(spoken.strip()), reasoned or not spoken
+                        count, characters = count + 1, characters + len(token.text)
+                        yield Token(spoken) if spoken else Token(text, reasoning=True)
+                    if 0 < completion.max_tokens * _MAX_CHARACTERS_PER_TOKEN < characters:
+                        raise ServiceError(f"the reply from {self.server.name} ran far past max_tokens")
+                    if completion.done:
+                        break
+            if not completion.finish_reason:
+                raise self.server.cut_short("it has no " + ("final event" if responses else "finish_reason"))
+            if completion.finish_reason != "length" and (rest := thinking.flush()):
+                spoke = spoke or bool(rest.strip())
+                yield Token(rest)
+            await drain(reply, exchange)
+        exchange.server |= {f"timings.{name}": value for name, value in completion.timings.items()}
+        usage = completion.usage and completion.usage.counted(reasoned)
+        if usage:
+            yield usage
+        if not spoke:
+            called = completion.called_tool and completion.finish_reason != "length"
+            reasoned = reasoned or bool(usage and usage.unseen_tokens)
+            reason = "tool_calls" if called else completion.finish_reason
+            raise unspoken_reply(self.server.name, reason, completion.max_tokens, reasoned)
 
-    async def _messages(
-        self, response: aiohttp.ClientResponse, exchange: Exchange
-    ) -> AsyncGenerator[dict[str, Any]]:
-        """The body's JSON messages. Its form is read from the body, since servers mislabel it."""
-        block = await read_some(response, exchange)
-        while block.isspace() and (more := await read_some(response, exchange)):
-            block = more
-        if block.lstrip().startswith((b"{", b"<")):
-            yield self.server.parsed(await read_whole(response, exchange, block))
-            return
-        parser = EventParser()
-        while True:
-            for event in parser.feed(block) if block else parser.finish():
-                if event.name == "error":
-                    raise self.server.reported(event.data)
-                if event.data.strip() == "[DONE]":
-                    with suppress(TimeoutError, aiohttp.ClientError):
-                        async with asyncio.timeout(_DRAIN_S):
-                            await response.content.readany()
-                    return
-                if event.name not in ("ping", "keepalive", "keep-alive", "heartbeat"):
-                    yield self.server.parsed(event.data)
-            if not block:
-                return
-            block = await read_some(response, exchange)
+    def _body(
+        self, messages: Messages, completion: Completion, stream: bool, responses: bool
+    ) -> dict[str, Any]:
+        model = str(self.endpoint.model)
+        body: dict[str, Any] = {"model": model, "stream": stream}
+        if responses:
+            # It would keep each response for 30 days.
+            body |= {"input": response_input(messages), "store": False}
+            limit_name = "max_output_tokens"
+            completion.max_tokens = completion.max_tokens and max(completion.max_tokens, _MIN_OUTPUT_TOKENS)
+        else:
+            body |= {"messages": messages} | ({"stream_options": {"include_usage": True}} if stream else {})
+            # OpenAI's reasoning models refuse the old name, and several other servers ignore the new one.
+            new = self.address.at_openai or self.address.at_azure or refuses_max_tokens(model)
+            limit_name = "max_completion_tokens" if new else "max_tokens"
+        if self.own_limit:
+            completion.max_tokens = self.own_limit
+        elif completion.max_tokens:
+            body[limit_name] = completion.max_tokens
+        body = self.with_parameters(body)
+        # TOML has no null.
+        if body.get("stream_options") is False:
+            del body["stream_options"]
+        return body
+
+
+def is_over_limit(completion: Completion, usage: TokenUsage | None, text: str) -> bool:
+    """Whether the server ignored the limit. Some leave reasoning out of it, so that is not counted."""
+    details = completion.usage and completion.usage.output_details
+    reasoning = max(int((details and details.reasoning_tokens) or 0), usage.unseen_tokens if usage else 0)
+    written = usage.output_tokens - reasoning if usage and usage.output_tokens else min_tokens_in(text)
+    return 0 < completion.max_tokens < written - _SPARE_TOKENS
 
 
 class OpenAILlm(ChatClient, LlmProvider):
     def __init__(self, settings: LlmSettings) -> None:
         super().__init__(settings)
-        self._max_tokens = settings.max_tokens
+        self._settings = settings
+        # Whether replies start inside a think tag that the prompt opened. None until one has shown it.
+        self._opens_in_reasoning: bool | None = None
 
-    def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[Token | TokenUsage]:
-        return self.complete(messages, request, Exchange(), request.max_tokens or self._max_tokens)
+    async def respond(
+        self, messages: Sequence[Message], request: Request
+    ) -> AsyncGenerator[Token | TokenUsage]:
+        """With room for reasoning in the server's limit, the spoken part is held to `max_tokens` here."""
+        max_spoken = request.max_tokens or self._settings.max_tokens
+        room = 0 if request.max_tokens or self.own_limit else self._settings.reasoning_tokens
+        completion, said, usage = Completion(max_tokens=max_spoken + room), "", None
+        read_until = 0.0
+        items = self.complete(messages, request, Exchange(), completion, True, bool(self._opens_in_reasoning))
+        async with aclosing(items):
+            async for item in items:
+                if completion.reasoning_until is not None and not self._opens_in_reasoning:
+                    self._note_untagged_reasoning(request, said)
+                    said, read_until = "", 0.0
+                if isinstance(item, TokenUsage):
+                    usage = item
+                elif room and min_tokens_in(said) >= max_spoken:
+                    # A first reply may yet prove to be reasoning, so it is read on for a while, unspoken.
+                    read_until = read_until or time.monotonic() + self._settings.timeout_ms / 2000
+                    if self._opens_in_reasoning is not None or time.monotonic() > read_until:
+                        break
+                    item = Token(item.text, reasoning=True)
+                elif not item.reasoning:
+                    said += item.text
+                yield item
+        self._opens_in_reasoning = bool(self._opens_in_reasoning)
+        if is_over_limit(completion, usage, said):
+            notify(
+                f"{self.server.name} ignores the limit of {completion.max_tokens:,} tokens. "
+                "Try it as llm.parameters.max_tokens or llm.parameters.max_completion_tokens."
+            )
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         await self.get_ready()
 
-
-def _token(delta: dict[str, Any], thinking: ThinkingFilter) -> Token | None:
-    """A chunk's one token. Tokens are counted by chunk when the server gives no usage."""
-    content = delta.get("content") or delta.get("refusal")
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    if content:
-        spoken = thinking.feed(content)
-        return Token(spoken) if spoken else Token(content, reasoning=True)
-    calls = [call.get("function") or {} for call in delta.get("tool_calls") or []]
-    unspoken = delta.get("reasoning") or delta.get("reasoning_content")
-    unspoken = unspoken or "".join(call.get("name") or call.get("arguments") or "" for call in calls)
-    return Token(str(unspoken), reasoning=True) if unspoken else None
+    def _note_untagged_reasoning(self, request: Request, said: str) -> None:
+        self._opens_in_reasoning = True
+        if said.strip():
+            request.doubts.append(
+                "The LLM's reasoning had only a closing </think>, so it was taken for the reply, "
+                "and the wait is too short."
+            )
+        notify(
+            f"{self.server.name} sends reasoning with only a closing </think>. Its later replies are held "
+            "until that tag. Turn on the server's reasoning parser."
+        )

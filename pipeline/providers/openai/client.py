@@ -1,51 +1,131 @@
 """What the clients for OpenAI's routes share."""
 
-import os
+import asyncio
 import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
 
+from turnscope.core.notices import notify
 from turnscope.instrumentation.telemetry.spans import operation_key, span_id
-from turnscope.pipeline.providers.http import Server, trace_headers
-from turnscope.pipeline.providers.interfaces import Request, Service
-from turnscope.pipeline.providers.keys import OPENAI, find_key
-from turnscope.pipeline.service_settings import Endpoint
+from turnscope.pipeline.providers.exchange import Body, Exchange, HttpClient, Post, trace_headers
+from turnscope.pipeline.providers.http import Server
+from turnscope.pipeline.providers.interfaces import Request, Service, ServiceError
+from turnscope.pipeline.providers.openai.address import Address, address_of
+from turnscope.pipeline.providers.openai.models import end_of
+from turnscope.pipeline.service_settings import ApiEndpoint
+
+# Makes the client that carries requests, from an address, a model's name and whether to keep connections.
+Carrier = Callable[[Address, str | None, bool], HttpClient]
 
 # Many servers drop a connection that has been idle for 5 s.
 _IDLE_S = 4.0
-_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+# The wait for the body to end after its last event, so that the connection can be used again.
+_DRAIN_S = 0.1
+_MAX_UNREMARKED_STALE_MS = 20
+_KEEP_ALIVE_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
+
+
+def official(address: Address, model: str | None, keep_alive: bool) -> HttpClient:
+    # It takes most of a second to import.
+    from turnscope.pipeline.providers.openai.official import OfficialClient
+
+    return OfficialClient(address, model, keep_alive)
+
+
+def bare(address: Address, model: str | None, keep_alive: bool) -> HttpClient:
+    others = {name: value for name, value in address.headers.items() if name != "authorization"}
+    return Server(address.url, address.headers.get("authorization"), keep_alive, others, model)
 
 
 class OpenAIClient(Service):
-    """The official client adds milliseconds to each request, and far more with a hundred in flight."""
-
-    def __init__(self, endpoint: Endpoint, keep_alive: bool = True) -> None:
-        key = find_key(endpoint, OPENAI)
+    def __init__(self, endpoint: ApiEndpoint, keep_alive: bool = True, carrier: Carrier = official) -> None:
         self.endpoint = endpoint
-        self.server = Server(endpoint.base_url or OPENAI.url, key and f"Bearer {key}", keep_alive)
-        self.at_openai = OPENAI.hosts(endpoint)
-        self._account = {
-            header: os.environ[name]
-            for header, name in _ACCOUNT_HEADERS.items()
-            if self.at_openai and os.environ.get(name)
-        }
+        self.address = address_of(endpoint)
+        self.keys = self.address.keys
+        self.server = carrier(self.address, endpoint.model, keep_alive)
         self._open_until = 0.0
+        if self.address.at_openai and (ending := end_of(str(endpoint.model))):
+            notify(ending)
 
     async def warm_up(self) -> None:
+        await self.server.rehearse()
         await self.get_ready()
 
     async def get_ready(self) -> None:
         """Cancelling a stream closes its connection, and so does idling."""
         if time.monotonic() > self._open_until:
             self._open_until = time.monotonic() + _IDLE_S
-            await self.server.connect_ahead()
+            await self.connect_ahead()
+
+    async def connect_ahead(self) -> None:
+        await self.server.connect_ahead()
 
     async def close(self) -> None:
         await self.server.close()
 
-    def note_open(self) -> None:
-        self._open_until = 0.0 if self.server.hangs_up else time.monotonic() + _IDLE_S
+    def with_parameters(self, body: Mapping[str, Any]) -> dict[str, Any]:
+        """`body` under the user's parameters. A null one removes a field of ours."""
+        own = self.endpoint.parameters
+        return {
+            name: value for name, value in {**body, **own}.items() if value is not None or name not in body
+        }
 
-    def headers(self, service: str, request: Request) -> dict[str, str]:
-        """The headers of a request that is about to take the connection."""
+    @asynccontextmanager
+    async def post(
+        self,
+        service: str,
+        path: str,
+        body: Mapping[str, Any],
+        request: Request,
+        exchange: Exchange,
+        wav: bytes | None = None,
+    ) -> AsyncIterator[Body]:
         self._open_until = 0.0
-        key = operation_key(service, request.attempt, request.chunk, request.fallback)
-        return self._account | trace_headers(request, span_id(request.request_id, key))
+        async with self.server.post(Post(path, span_headers(service, request), body, wav), exchange) as reply:
+            # A probe has it in its records.
+            if not isinstance(self.server, Server):
+                note_stale(self.server.name, request, exchange)
+            yield reply
+        if exchange.stale_ms is None:
+            self._open_until = time.monotonic() + _IDLE_S
+
+    async def messages(self, reply: Body) -> AsyncGenerator[dict[str, Any]]:
+        """A reply's JSON messages, up to [DONE]. One that reports an error is raised."""
+        async with aclosing(reply.events()) as events:
+            async for event in events:
+                if event.name == "error":
+                    with suppress(ServiceError):
+                        error: Any = event.data
+                        error = self.server.decoded(event.data)
+                    raise self.server.reported(error)
+                if event.data.strip() == "[DONE]":
+                    return
+                if event.name not in _KEEP_ALIVE_EVENTS:
+                    yield self.server.parsed(event.data)
+
+
+async def drain(reply: Body, exchange: Exchange) -> None:
+    """Reads what follows a complete reply, which is no part of its time."""
+    read_at = exchange.read_at
+    with suppress(TimeoutError, ServiceError):
+        async with asyncio.timeout(_DRAIN_S):
+            while await reply.some():
+                pass
+    exchange.read_at = read_at
+
+
+def span_headers(service: str, request: Request) -> dict[str, str]:
+    key = operation_key(service, request.attempt, request.chunk, request.fallback)
+    return trace_headers(request, span_id(request.request_id, key))
+
+
+def note_stale(server: str, request: Request, exchange: Exchange) -> None:
+    if exchange.stale_ms is None:
+        return
+    notify(f"{server} closes kept connections unannounced. A request that meets one is sent on a new one.")
+    if exchange.stale_ms > _MAX_UNREMARKED_STALE_MS:
+        request.doubts.append(
+            f"{exchange.stale_ms:.0f} ms of the wait went on a kept connection that {server} had closed, "
+            "before the request was sent on a new one."
+        )

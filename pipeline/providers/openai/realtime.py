@@ -1,94 +1,126 @@
-"""OpenAI's Realtime protocol, by its GA names."""
+"""Sessions of OpenAI's Realtime protocol, through the official client."""
 
 import base64
 import json
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 
 from turnscope.core.audio_format import RATE, Pcm
 from turnscope.core.resampling import Resampler
+from turnscope.core.secrets import brief
 from turnscope.core.tables import merged
-from turnscope.pipeline.providers.http import Exchange, Server, Socket, receive
-from turnscope.pipeline.providers.interfaces import Request
-from turnscope.pipeline.providers.openai.client import OpenAIClient
+from turnscope.pipeline.providers.exchange import Exchange
+from turnscope.pipeline.providers.failures import DroppedError, Peer
+from turnscope.pipeline.providers.interfaces import Request, ServiceError
+from turnscope.pipeline.providers.keys import KeyFilter
+from turnscope.pipeline.providers.openai.client import OpenAIClient, span_headers
+from turnscope.pipeline.providers.openai.models import DEFAULT_MODELS
+from turnscope.pipeline.providers.openai.realtime_events import WIRE_RATE, RealtimeEvent
+from turnscope.pipeline.providers.server_sent_events import TOO_LARGE
 
-WIRE_RATE = 24_000
-DEFAULT_MODEL = "gpt-realtime-2.1"
-_FORMAT = {"type": "audio/pcm", "rate": WIRE_RATE}
+if TYPE_CHECKING:
+    from openai.resources.realtime.realtime import AsyncRealtimeConnection
+
+    from turnscope.pipeline.providers.openai.official import OfficialClient
+
 # The response ended by itself just as it was cancelled.
 _HARMLESS = "response_cancel_not_active"
+_FATAL = ("session_expired", "invalid_api_key", "insufficient_quota", "model_not_found")
 
 
 class RealtimeSession:
-    def __init__(self, socket: Socket, server: Server) -> None:
-        self._socket = socket
+    def __init__(
+        self, connection: "AsyncRealtimeConnection", server: Peer, exchange: Exchange, keys: list[str]
+    ) -> None:
         self.server = server
+        # That of the request now using the session.
+        self.exchange = exchange
+        self._connection = connection
+        self._keys = keys
+        self._spoken = KeyFilter(keys)
         self._resampler = Resampler(RATE, WIRE_RATE)
 
     async def send(self, kind: str, **fields: Any) -> None:
-        await self._socket.send_str(json.dumps({"type": kind, **fields}))
+        """Sends an event. On a closed socket it does nothing, and `next_event` says why."""
+        with suppress(ConnectionClosed):
+            # The typed `send` would walk each 20 ms of audio through the client's schema.
+            await self._connection.send_raw(json.dumps({"type": kind, **fields}))
 
     async def send_audio(self, pcm: bytes | Pcm) -> None:
         audio = base64.b64encode(self._resampler.feed(pcm).tobytes()).decode()
         await self.send("input_audio_buffer.append", audio=audio)
 
-    async def next_event(self) -> dict[str, Any]:
+    async def next_event(self) -> RealtimeEvent:
         """The server's next event.
 
-        Raises for an event that reports an error, except a transcript's: the model hears the audio.
+        Most errors leave the session usable. Those are events like any other, and are kept as
+        `exchange.last_error` to explain a later time-out or close.
         """
         while True:
-            event: dict[str, Any] = json.loads(await receive(self._socket, self.server.name))
-            if event["type"] != "error":
+            event = self.server.shaped(RealtimeEvent, self.server.decoded(await self._receive()))
+            if event.type != "error":
+                event.delta = self._spoken.feed(event.delta)
+                event.transcript = KeyFilter(self._keys).feed(event.transcript or "")
                 return event
-            if event["error"].get("code") != _HARMLESS:
-                raise self.server.reported(event["error"])
+            if event.error_field("code") in _FATAL:
+                raise self.server.reported(event.error)
+            if event.error_field("code") != _HARMLESS:
+                self.exchange.last_error = str(self.server.reported(event.error))
+                return event
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _receive(self) -> bytes:
+        try:
+            message = await self._connection.recv_bytes()
+        except ConnectionClosed as closed:
+            if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+                raise ServiceError(TOO_LARGE) from None
+            code, reason = (closed.rcvd.code, brief(closed.rcvd.reason)) if closed.rcvd else (1006, "")
+            cause = f"{self.server.name} closed the connection (code {code}{reason and ': '}{reason})"
+            raise DroppedError(". ".join(filter(None, [cause, self.exchange.last_error]))) from None
+        self.exchange.read_at = time.perf_counter()
+        return message
 
 
 class RealtimeClient(OpenAIClient):
+    async def open_session(
+        self, wanted: dict[str, Any], request: Request, exchange: Exchange, service: str
+    ) -> RealtimeSession:
+        """A session that has taken `wanted`, with the user's parameters over it. The caller closes it."""
+        server = cast("OfficialClient", self.server)
+        connection = await server.open_socket(self._query(wanted), span_headers(service, request), exchange)
+        session = RealtimeSession(connection, server, exchange, self.keys)
+        try:
+            await session.send("session.update", session=merged(wanted, self.endpoint.parameters))
+            while (event := await session.next_event()).type != "session.updated":
+                if event.type == "error":
+                    raise server.reported(event.error)
+        except BaseException:
+            await session.close()
+            raise
+        return session
+
     @asynccontextmanager
     async def session(
-        self,
-        query: dict[str, str],
-        wanted: dict[str, Any],
-        request: Request,
-        exchange: Exchange,
-        service: str,
+        self, wanted: dict[str, Any], request: Request, exchange: Exchange, service: str
     ) -> AsyncIterator[RealtimeSession]:
-        """Entered once the server has taken the session's settings, with the user's parameters over them."""
-        async with self.server.socket("/realtime", query, self.headers(service, request), exchange) as socket:
-            session = RealtimeSession(socket, self.server)
-            await session.send("session.update", session=merged(wanted, self.endpoint.parameters))
-            while (await session.next_event())["type"] != "session.updated":
-                pass
+        session = await self.open_session(wanted, request, exchange, service)
+        try:
             yield session
+        finally:
+            await session.close()
 
-    @property
-    def model_query(self) -> dict[str, str]:
-        return {"model": self.endpoint.model or DEFAULT_MODEL}
-
-
-def conversation(instructions: str, voice: str | None, transcription_model: str) -> dict[str, Any]:
-    """The server's own turn detection is left on, as deployed agents have it."""
-    heard = {"transcription": {"model": transcription_model}} if transcription_model else {}
-    return {
-        "type": "realtime",
-        "instructions": instructions,
-        "output_modalities": ["audio"],
-        "audio": {
-            "input": {"format": _FORMAT, **heard},
-            "output": {"format": _FORMAT, **({"voice": voice} if voice else {})},
-        },
-    }
-
-
-def transcription(model: str, language: str) -> dict[str, Any]:
-    wanted = {"model": model} | ({} if language == "auto" else {"language": language})
-    return {"type": "transcription", "audio": {"input": {"format": _FORMAT, "transcription": wanted}}}
-
-
-def failure_of(response: dict[str, Any]) -> Any:
-    """Why a finished response failed, if it did."""
-    failed = response.get("status") == "failed"
-    return (response.get("status_details") or "the response failed") if failed else None
+    def _query(self, wanted: dict[str, Any]) -> dict[str, str]:
+        model = self.endpoint.model or DEFAULT_MODELS["realtime"]
+        if wanted["type"] != "transcription":
+            return {"model": model}
+        # OpenAI takes a transcription's model only in the session, and Speaches needs it in the URL too.
+        openais = self.address.at_openai or self.address.at_azure or model.startswith("gpt-")
+        return {"intent": "transcription"} | ({} if openais else {"model": model})

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from pipecat.frames import frames
-from pipecat.metrics.metrics import LLMUsageMetricsData
+from pipecat.metrics.metrics import LLMTokenUsage, LLMUsageMetricsData
 from pipecat.processors.aggregators.llm_context import LLMContext
 
 from turnscope.pipeline.providers.interfaces import (
@@ -16,7 +16,10 @@ from turnscope.pipeline.providers.interfaces import (
     Token,
     TokenUsage,
 )
+from turnscope.pipeline.providers.keys import KeyFilter
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
+from turnscope.pipeline.providers.stop_reasons import min_tokens_in, unspoken_reply
+from turnscope.pipeline.service_settings import LlmSettings
 
 
 @dataclass
@@ -28,19 +31,47 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
     async def respond(
         self, messages: Sequence[Message], request: Request
     ) -> AsyncGenerator[Token | TokenUsage]:
+        """With room for reasoning in the server's limit, the spoken part is held to `max_tokens` here."""
+        settings = cast(LlmSettings, self._factory.settings)
         copies: list[Any] = [dict(message) for message in messages]
+        keys, said, reasoned, ran_out = KeyFilter([self._factory.key]), "", False, False
+        limit = settings.max_tokens + settings.reasoning_tokens
         async with self._request(frames.LLMContextFrame(LLMContext(copies)), _AfterFrame()) as connection:
             service = connection.service
-            if reports_ending := hasattr(service, "saw_ending"):
-                service.saw_ending = False
+            if reports_ending := hasattr(service, "stop_reason"):
+                service.stop_reason = None
             while not isinstance(frame := await self._next_frame(), _AfterFrame):
-                if isinstance(frame, frames.LLMTextFrame | frames.LLMThoughtTextFrame) and frame.text:
-                    yield Token(frame.text, reasoning=isinstance(frame, frames.LLMThoughtTextFrame))
+                if isinstance(frame, frames.LLMThoughtTextFrame) and frame.text:
+                    reasoned = True
+                    yield Token(keys.feed(frame.text), reasoning=True)
+                elif isinstance(frame, frames.LLMTextFrame) and frame.text:
+                    if settings.reasoning_tokens and min_tokens_in(said) >= settings.max_tokens:
+                        await connection.interrupt()
+                        return
+                    said += frame.text
+                    yield Token(keys.feed(frame.text))
                 for metric in frame.data if isinstance(frame, frames.MetricsFrame) else ():
                     if isinstance(metric, LLMUsageMetricsData):
-                        yield TokenUsage(metric.value.prompt_tokens, metric.value.completion_tokens)
-        if connection.error or (reports_ending and not service.saw_ending):
+                        yield (usage := _usage(metric.value, reasoned))
+                        reasoned = reasoned or bool(usage.unseen_tokens)
+                        ran_out = metric.value.completion_tokens >= limit
+        if connection.error or (reports_ending and not service.stop_reason):
             raise ServiceError(connection.error or "the stream was cut short: it has no stop reason")
+        if not said.strip():
+            reason = service.stop_reason if reports_ending else "length" if ran_out else None
+            raise unspoken_reply("it", reason, limit, reasoned)
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         await self.get_ready()
+
+
+def _usage(reported: LLMTokenUsage, saw_reasoning: bool) -> TokenUsage:
+    """Anthropic and Bedrock leave cached input out of `prompt_tokens`, but not out of the total."""
+    cached = (reported.cache_read_input_tokens or 0) + (reported.cache_creation_input_tokens or 0)
+    apart = reported.total_tokens - reported.completion_tokens - reported.prompt_tokens
+    return TokenUsage(
+        reported.prompt_tokens + min(max(apart, 0), cached),
+        reported.completion_tokens,
+        0 if saw_reasoning else reported.reasoning_tokens or 0,
+        reported.cache_read_input_tokens,
+    )

@@ -10,12 +10,16 @@ from pipecat.frames import frames
 from turnscope.core.audio_format import RATE, Audio, to_pcm
 from turnscope.instrumentation.detection.silero import holds_speech
 from turnscope.pipeline.providers.interfaces import Request, ServiceError, SttProvider, Transcript
+from turnscope.pipeline.providers.keys import KeyFilter
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter, ServiceRunner
 from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
 
 # Most services say nothing at all about a sound with no words, so after this long it is taken to have none.
 _WORDLESS_S = 1.0
-_BLOCK = RATE // 10 * 2
+_BLOCK_S = 0.1
+_BLOCK = round(RATE * _BLOCK_S) * 2
+# These close a stream that comes much faster than it was spoken.
+_PACED = ("assemblyai",)
 _POLL_S = 0.01
 
 
@@ -52,9 +56,13 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
     async def transcribe(
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
-        asked_at, self._missing = time.perf_counter(), False
         self._heard_at = time.monotonic()
-        connection = self._hearing or await self._send_whole(audio)
+        # The call's own audio must not be mixed into the utterance while that is sent.
+        try:
+            connection = self._hearing or await self._send_whole(audio)
+        finally:
+            self._missing = False
+        asked_at = time.perf_counter()
         try:
             await self._await_words(connection, audio, request, asked_at)
         except asyncio.CancelledError:
@@ -63,7 +71,7 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
         if connection.error:
             raise ServiceError(connection.error)
         held_s = time.perf_counter() - max(self._final_at, asked_at) if self._finals else 0
-        return Transcript(" ".join(self._finals), held_ms=held_s * 1000)
+        return Transcript(KeyFilter([self._factory.key]).feed(" ".join(self._finals)), held_ms=held_s * 1000)
 
     async def _await_words(
         self, connection: ServiceRunner, audio: Audio, request: Request, asked_at: float
@@ -89,15 +97,21 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
                     await self._changed.wait()
 
     async def _send_whole(self, audio: Audio) -> ServiceRunner:
-        """Sends the utterance at once, to a fallback or a primary that was not connected for it."""
+        """Sends the whole utterance, to a fallback or a primary that was not connected for it."""
         connection = await self._ready()
+        self._missing = True
         self._finals, self._interim, self._ended = [], "", False
         # A service that ends turns itself needs to hear the silence.
         pcm = to_pcm(audio).tobytes() + bytes(0 if connection.service.supports_ttfs else 2 * RATE * 2)
         blocks = [
             frames.InputAudioRawFrame(pcm[at : at + _BLOCK], RATE, 1) for at in range(0, len(pcm), _BLOCK)
         ]
-        await connection.send(frames.VADUserStartedSpeakingFrame(), *blocks)
+        await connection.send(frames.VADUserStartedSpeakingFrame())
+        start = time.monotonic()
+        for number, block in enumerate(blocks):
+            if self._factory.settings.provider in _PACED:
+                await asyncio.sleep(start + number * _BLOCK_S - time.monotonic())
+            await connection.send(block)
         return connection
 
     def _on_frame(self, frame: frames.Frame) -> None:
@@ -106,7 +120,7 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
             self._interim, self._ended, self._final_at = "", frame.finalized, time.perf_counter()
         elif isinstance(frame, frames.InterimTranscriptionFrame):
             self._interim, self._ended = frame.text, False
-            self._on_partial(" ".join([*self._finals, frame.text]))
+            self._on_partial(KeyFilter([self._factory.key]).feed(" ".join([*self._finals, frame.text])))
         else:
             return
         self._changed.set()

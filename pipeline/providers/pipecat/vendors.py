@@ -6,6 +6,7 @@ import inspect
 import sys
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -17,8 +18,11 @@ from pipecat.services.tts_service import TTSService
 
 from turnscope.core import compat
 from turnscope.core.errors import InputError, suggest
+from turnscope.core.notices import notify
 from turnscope.core.secrets import brief, public_table
-from turnscope.pipeline.providers.keys import DEEPGRAM, UNKNOWN, Vendor, find_key
+from turnscope.pipeline.providers.keys import DEEPGRAM, OPENAI, UNKNOWN, Vendor, find_key
+from turnscope.pipeline.providers.openai.models import end_of
+from turnscope.pipeline.providers.pipecat.options import service_options
 from turnscope.pipeline.service_settings import ServiceSettings
 
 _BASES: dict[str, type] = {"stt": STTService, "llm": LLMService, "tts": TTSService}
@@ -72,7 +76,7 @@ class ServiceFactory:
         self._service = service
         self._known = _KNOWN.get((service, settings.provider))
         self._class = self._import()
-        self._key = find_key(settings, self._known.vendor if self._known else UNKNOWN)
+        self.key = find_key(settings, self._vendor())
         self._arguments = _arguments_of(self._class)
         own = getattr(self._class, "Settings", None)
         self._fields = {field.name for field in dataclasses.fields(own)} if own else set()
@@ -80,25 +84,21 @@ class ServiceFactory:
 
     def build(self, closing: AsyncExitStack) -> Any:
         settings = self.settings
-        language = getattr(settings, "language", "auto")
-        wanted = {
-            "model": settings.model,
-            "voice": getattr(settings, "voice", None),
-            "language": None if language == "auto" else language,
-            "max_tokens": getattr(settings, "max_tokens", None),
-        }
-        given = {name: value for name, value in wanted.items() if value is not None} | settings.parameters
+        given = service_options(self._service, settings, self._class)
         fields = {name: value for name, value in given.items() if name in self._fields}
         arguments = {name: value for name, value in given.items() if name in self._arguments - self._fields}
         if self._fields:
             arguments["settings"] = self._class.Settings(**fields)
         if "api_key" in self._arguments:
-            arguments.setdefault("api_key", self._key or "none")
+            arguments.setdefault("api_key", self.key or "none")
         if "aiohttp_session" in self._arguments:
             arguments["aiohttp_session"] = session = aiohttp.ClientSession()
             closing.push_async_callback(session.close)
         if settings.provider == "anthropic":
             return self._anthropic(arguments, closing)
+        if self._vendor() is OPENAI and "base_url" in self._arguments:
+            # The official client would otherwise choose the URL, and it does not read .env.
+            arguments.setdefault("base_url", OPENAI.gateway or OPENAI.url)
         if settings.base_url:
             arguments[next(name for name in _URL_ARGUMENTS if name in self._arguments)] = self._url()
         if self._known and self._service == "tts":
@@ -106,11 +106,21 @@ class ServiceFactory:
             arguments.setdefault("stop_frame_timeout_s", settings.timeout_ms / 1000 + 1)
         service = self._class(**arguments)
         compat.stop_reconnecting(service)
+        at_openai = self._vendor() is OPENAI and OPENAI.hosts(settings.base_url or OPENAI.gateway)
+        if at_openai and (ending := end_of(str(compat.service_model(service)))):
+            notify(ending)
         # OpenAI's SDK and its kin retry unseen, and Pipecat never closes them.
         if client := compat.sdk_client(service):
             client.max_retries = 0
             closing.push_async_callback(client.close)
         return service
+
+    def _vendor(self) -> Vendor:
+        if self._known:
+            return self._known.vendor
+        at_openai = self._class.__module__.startswith("pipecat.services.openai.")
+        elsewhere = any(name.endswith("url") or name == "api_key" for name in self.settings.parameters)
+        return OPENAI if at_openai and not elsewhere else UNKNOWN
 
     def _anthropic(self, arguments: dict[str, Any], closing: AsyncExitStack) -> Any:
         from anthropic import AsyncAnthropic
@@ -124,8 +134,8 @@ class ServiceFactory:
         )
         closing.push_async_callback(client.close)
         service = self._class(**arguments, client=client)
-        service.saw_ending = False
-        compat.on_stop_reason(service, lambda *_: setattr(service, "saw_ending", True))
+        service.stop_reason = None
+        compat.on_stop_reason(service, partial(setattr, service, "stop_reason"))
         return service
 
     def _url(self) -> str:
@@ -171,6 +181,7 @@ class ServiceFactory:
                 raise InputError(
                     f"{name} does not take {service}.parameters.{parameter}. {suggest(parameter, known)}"
                 )
+        service_options(service, settings, self._class)
         if (
             settings.base_url
             and settings.provider != "anthropic"
@@ -183,7 +194,7 @@ class ServiceFactory:
         if (
             key
             and key.default is key.empty
-            and not (self._key or settings.base_url or "api_key" in settings.parameters)
+            and not (self.key or settings.base_url or "api_key" in settings.parameters)
         ):
             raise InputError(
                 f"{name} needs a key. Put it in the environment, "

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.servers import FINISH, delta, usage
-from turnscope.pipeline.providers import http
+from turnscope.pipeline.providers import exchange
 from turnscope.pipeline.providers.interfaces import Request
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prober import ProbeAttempt
@@ -20,7 +20,7 @@ def figures(monkeypatch):
     async def of(*events):
         now, waiting = SimpleNamespace(s=0), list(events)
 
-        async def readany():
+        async def read():
             if not waiting:
                 return b""
             at_ms, event = waiting.pop(0)
@@ -28,10 +28,10 @@ def figures(monkeypatch):
             return f"data: {dumps(event)}\n\n".encode()
 
         @asynccontextmanager
-        async def post(*_, **__):
-            yield SimpleNamespace(content=SimpleNamespace(readany=readany))
+        async def post(_post, own):
+            yield exchange.Body("text/event-stream", read, own)
 
-        monkeypatch.setattr(http, "time", SimpleNamespace(perf_counter=lambda: now.s))
+        monkeypatch.setattr(exchange, "time", SimpleNamespace(perf_counter=lambda: now.s))
         prober = LlmProber(Target(model="m", base_url="http://127.0.0.1:1/v1"), True)
         monkeypatch.setattr(prober.server, "post", post)
         attempt = ProbeAttempt(Request("a" * 32), 0)

@@ -33,19 +33,23 @@ class TargetFlags:
     param: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="A request parameter, such as temperature=0.")
     ] = None
+    header: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A header to send. Its value is never stored.")
+    ] = None
     config: Annotated[
         Path | None,
         Option(metavar="FILE", help="A TOML file of [[target]] tables, to run interleaved and rank."),
     ] = None
 
     def given(self, **own: Any) -> dict[str, Any]:
-        from turnscope.config.loading import typed_value
-        from turnscope.core.tables import nested
+        from turnscope.config.loading import typed_table
 
-        parameters = nested({name: typed_value(value) for name, value in options.pairs(self.param).items()})
+        if not all("=" in header for header in self.header or ()):
+            raise InputError("--header takes NAME=VALUE, such as --header X-Team=voice.")
         values = {"base_url": self.base_url, "model": self.model, "api_key_env": self.api_key_env, **own}
         return {name: value for name, value in values.items() if value is not None} | {
-            "parameters": parameters
+            "parameters": typed_table(options.pairs(self.param), "--param"),
+            "headers": options.pairs(self.header),
         }
 
 
@@ -114,13 +118,15 @@ def llm(
     ] = False,
     stream: Annotated[bool | None, Option("--stream/--no-stream", help="Default: stream.")] = None,
     max_tokens: Annotated[
-        int | None, Option(metavar="N", min=1, help="The limit on a reply. Default: 128.")
+        int | None,
+        Option(metavar="N", min=1, help="The limit on a reply. Default: 128, and more if it reasons."),
     ] = None,
+    protocol: Annotated[str | None, Option(metavar="NAME", help="chat or responses. Default: chat.")] = None,
     plan: PlanFlags,
     seed: Annotated[int, Option(metavar="N", help="Seeds the made-up prompts.")] = 0,
     output: options.OutputFlags,
 ) -> None:
-    """Time an OpenAI-compatible chat endpoint."""
+    """Time an LLM behind Chat Completions or the Responses API."""
     from turnscope.audio_fixtures.audio import file_details
     from turnscope.cli.probe_progress import run_probe
     from turnscope.probes import prompts as texts
@@ -136,7 +142,7 @@ def llm(
         LlmProber,
         cases,
         target.config,
-        target.given(stream=stream, max_tokens=max_tokens),
+        target.given(stream=stream, max_tokens=max_tokens, protocol=protocol),
         plan.as_plan() | {"input_tokens": sizes, "cache_prefix": cache_prefix},
         output,
         {"seed": seed, "inputs": [] if sizes else [file_details(path)]},
@@ -149,18 +155,22 @@ def tts(
     prompts: Prompts = None,
     voice: Voice = None,
     sample_rate: Annotated[
-        int | None, Option(metavar="HZ", help="The rate of the server's PCM. Default: 24000.")
+        int | None, Option(metavar="HZ", help="The rate of PCM that states none. Default: 24000.")
+    ] = None,
+    protocol: Annotated[
+        str | None, Option(metavar="NAME", help="http or openai-realtime. Default: by the model.")
     ] = None,
     plan: PlanFlags,
     output: options.OutputFlags,
 ) -> None:
-    """Time an OpenAI-compatible speech endpoint."""
+    """Time an OpenAI-compatible speech endpoint, or a Realtime model as a voice."""
     from turnscope.audio_fixtures.audio import file_details
     from turnscope.cli.probe_progress import run_probe
     from turnscope.probes.prompts import BUNDLED, read_prompts
     from turnscope.probes.tts import TtsProber
 
-    path, given = prompts or BUNDLED["tts"], target.given(voice=voice, sample_rate=sample_rate)
+    path = prompts or BUNDLED["tts"]
+    given = target.given(voice=voice, sample_rate=sample_rate, protocol=protocol)
     run_probe(
         "tts",
         TtsProber,
@@ -178,7 +188,11 @@ def stt(
     *,
     target: TargetFlags,
     protocol: Annotated[
-        str | None, Option(metavar="NAME", help="http, deepgram or openai-realtime. Default: by the URL.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="http, deepgram, deepgram-flux or openai-realtime. Default: by the URL and model.",
+        ),
     ] = None,
     language: Annotated[str | None, Option(metavar="CODE", help="Or auto. Default: en.")] = None,
     finalize: Annotated[

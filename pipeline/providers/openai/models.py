@@ -1,0 +1,50 @@
+"""What OpenAI documents of its models, as of openai 3.76."""
+
+import re
+from typing import Any
+
+DEFAULT_MODELS = {"stt": "gpt-transcribe", "tts": "gpt-realtime-2.1-mini", "realtime": "gpt-realtime-2.1"}
+LIVE_TRANSCRIPTION_MODEL = "gpt-live-transcribe"
+# The names that compatible servers take for whatever they have loaded.
+COMPATIBLE_MODELS = {"stt": "whisper-1", "tts": "tts-1"}
+
+# A pattern, the day on which OpenAI ends those models, and what to use.
+_ENDING = (
+    (r"tts-1(-hd)?|gpt-4o-mini-tts.*", "2027-01-06", DEFAULT_MODELS["tts"]),
+    (r"whisper-1|gpt-4o(-mini)?-transcribe.*", "2027-02-26", DEFAULT_MODELS["stt"]),
+    (r"gpt-realtime(-mini)?(-2025.*)?", "2027-01-20", DEFAULT_MODELS["realtime"]),
+    (r"gpt-4(\.1|o)(-mini)?(-20.*)?", "2027-01-14", "a newer model"),
+)
+
+
+def end_of(model: str) -> str | None:
+    """A warning, if OpenAI has announced the model's end."""
+    for pattern, day, successor in _ENDING:
+        if re.fullmatch(pattern, model):
+            return f"OpenAI's last day for {model} is {day}. Use {successor}."
+    return None
+
+
+def refuses_max_tokens(model: str) -> bool:
+    """The reasoning models take only `max_completion_tokens`, also through a gateway."""
+    return re.match(r"(\w+/)?(gpt-[5-9]|o[1-9](-|$))", model) is not None
+
+
+def is_realtime(model: str) -> bool:
+    return "gpt-realtime" in model
+
+
+def takes_realtime_reasoning(model: str) -> bool:
+    return re.search(r"gpt-realtime-[2-9]([.-]|$)", model) is not None
+
+
+def lacks_turn_detection(model: str) -> bool:
+    return any(name in model for name in (LIVE_TRANSCRIPTION_MODEL, "gpt-realtime-whisper"))
+
+
+def language_hint(model: str, language: str, own: dict[str, Any]) -> dict[str, Any]:
+    """The field that gives a transcription's language, unless `own` has one: both together are refused."""
+    if language == "auto" or any(name.startswith("language") for name in own):
+        return {}
+    takes_list = any(name in model for name in (DEFAULT_MODELS["stt"], LIVE_TRANSCRIPTION_MODEL))
+    return {"languages": [language]} if takes_list else {"language": language}

@@ -1,0 +1,93 @@
+"""Transcription by upload, at OpenAI or any compatible server."""
+
+import io
+import wave
+from collections.abc import Callable
+from contextlib import aclosing
+
+from pydantic import BaseModel
+
+from turnscope.core.audio_format import RATE, Audio, to_pcm
+from turnscope.pipeline.providers.exchange import Body, Exchange
+from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
+from turnscope.pipeline.providers.keys import KeyFilter
+from turnscope.pipeline.providers.openai.client import OpenAIClient, drain
+from turnscope.pipeline.providers.openai.completions import Completion, read_chat_chunk
+from turnscope.pipeline.providers.openai.models import language_hint
+from turnscope.pipeline.service_settings import SttSettings
+
+
+class _Transcription(BaseModel):
+    text: str
+
+
+class _TranscriptDelta(BaseModel):
+    delta: str
+
+
+class TranscriptionClient(OpenAIClient):
+    async def upload(
+        self,
+        audio: Audio,
+        request: Request,
+        exchange: Exchange,
+        language: str,
+        on_partial: Callable[[], None] = lambda: None,
+    ) -> str:
+        model = str(self.endpoint.model)
+        hint = language_hint(model, language, self.endpoint.parameters)
+        form = self.with_parameters({"model": model, "response_format": "json", **hint})
+        # A list is given its brackets as it is sent.
+        form = {name.removesuffix("[]") if isinstance(one, list) else name: one for name, one in form.items()}
+        async with self.post(
+            "stt", "/audio/transcriptions", form, request, exchange, _as_wav(audio)
+        ) as reply:
+            if "text/event-stream" in reply.content_type:
+                text = await self._streamed(reply, on_partial)
+                await drain(reply, exchange)
+            elif form.get("response_format") == "text":
+                text = (await reply.whole()).decode(errors="replace")
+            else:
+                text = self.server.shaped(_Transcription, self.server.parsed(await reply.whole())).text
+        return KeyFilter(self.keys).feed(text.strip())
+
+    async def _streamed(self, reply: Body, on_partial: Callable[[], None]) -> str:
+        """Reads OpenAI's events, or vLLM's, which are chunks of a chat."""
+        completion, so_far, final = Completion(), "", None
+        async with aclosing(self.messages(reply)) as messages:
+            async for message in messages:
+                if message.get("type") == "transcript.text.done":
+                    final = self.server.shaped(_Transcription, message).text
+                    continue
+                if message.get("type") == "transcript.text.delta":
+                    added = self.server.shaped(_TranscriptDelta, message).delta
+                elif "choices" in message:
+                    added = "".join(one.text for one in read_chat_chunk(message, completion, self.server))
+                else:
+                    continue
+                so_far += added
+                if added.strip():
+                    on_partial()
+        if final is None and not completion.finish_reason:
+            raise self.server.cut_short("it has no final transcript")
+        # Speaches leaves the last event's text empty.
+        return final if final and final.strip() else so_far
+
+
+class OpenAIStt(TranscriptionClient, SttProvider):
+    def __init__(self, settings: SttSettings) -> None:
+        super().__init__(settings)
+        self._language = settings.language
+
+    async def transcribe(
+        self, audio: Audio, request: Request, draft: str = "", final: bool = True
+    ) -> Transcript:
+        return Transcript(await self.upload(audio, request, Exchange(), self._language))
+
+
+def _as_wav(audio: Audio) -> bytes:
+    file = io.BytesIO()
+    with wave.open(file, "wb") as wav:
+        wav.setparams((1, 2, RATE, len(audio), "NONE", ""))
+        wav.writeframes(to_pcm(audio).tobytes())
+    return file.getvalue()
