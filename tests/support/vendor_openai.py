@@ -24,9 +24,10 @@ def refusal(message, code=None, status=400):
 def language_fault(model, names):
     if {"language", "languages"} <= names:
         return "Give language or languages, not both."
-    takes_list = model in ("gpt-transcribe", "gpt-live-transcribe")
-    wrong = "language" if takes_list else "languages"
-    return f"Unsupported parameter: '{wrong}' is not supported with this model." if wrong in names else None
+    # A lone `language` is let through for any model, as Pipecat's own service sends one to gpt-transcribe.
+    if "languages" in names and model not in ("gpt-transcribe", "gpt-live-transcribe"):
+        return "Unsupported parameter: 'languages' is not supported with this model."
+    return None
 
 
 class OpenAIRoutes:
