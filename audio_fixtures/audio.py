@@ -23,6 +23,11 @@ MAX_HOURS = 4
 MAX_CHANNELS = 32
 MAX_RATE = 384_000
 _BLOCK = 65_536
+# Containers round their timestamps, and some take them from the packets' arrival.
+_TIMESTAMP_SLACK_S = 0.015
+_MAX_LATE_START_S = 60
+# The samples that the usual encoders put before the audio, in formats that need not say so.
+_ENCODER_DELAYS = {"mp3": 1105, "aac": 1024}
 
 
 @dataclass(frozen=True)
@@ -154,15 +159,39 @@ def _open_with_ffmpeg(file: BinaryIO, path: Path) -> _DecodedAudio:
         raise refusal("it has no audio track in a supported encoding")
     rate, channels = track.rate, track.channels
 
+    def decoded(converter: av.AudioResampler) -> Iterator[tuple[float | None, Audio]]:
+        for frame in container.decode(track):
+            for index, converted in enumerate(converter.resample(frame)):
+                audio = np.asarray(converted.to_ndarray(), np.float32).reshape(-1, channels)
+                yield (None if index or frame.pts is None else frame.time), audio
+
     def blocks() -> Iterator[Audio]:
         converter = av.AudioResampler(format="flt", rate=rate)
         with container:
             try:
-                for frame in container.decode(track):
-                    for converted in converter.resample(frame):
-                        yield np.asarray(converted.to_ndarray(), np.float32).reshape(-1, channels)
+                yield from _on_time(decoded(converter), rate, container.format.name)
             except (av.FFmpegError, ValueError) as error:
                 raise refusal("its audio data is damaged") from error
 
     seconds = container.duration / av.time_base if container.duration else None
     return _DecodedAudio(rate, channels, seconds, blocks())
+
+
+def _on_time(frames: Iterable[tuple[float | None, Audio]], rate: int, container: str) -> Iterator[Audio]:
+    """Places each frame at its timestamp, with silence for the packets that were lost or never sent."""
+    position, origin_s = 0, None
+    for time_s, audio in frames:
+        if origin_s is None:
+            # These count from the start of the recording, unless they were cut from a longer stream.
+            from_zero = container.startswith(("matroska", "ogg")) and 0 < (time_s or 0) <= _MAX_LATE_START_S
+            origin_s = 0.0 if from_zero else time_s or 0.0
+            # With a header that gives the encoder's delay, FFmpeg has dropped it, and starts after zero.
+            position = 0 if time_s else -_ENCODER_DELAYS.get(container, 0)
+            origin_s -= position / rate
+        missing = 0 if time_s is None else round((time_s - origin_s) * rate) - position
+        if missing > _TIMESTAMP_SLACK_S * rate:
+            for start in range(0, missing, _BLOCK):
+                yield np.zeros((min(_BLOCK, missing - start), audio.shape[1]), np.float32)
+            position += missing
+        yield audio[max(-position, 0) :]
+        position += len(audio)

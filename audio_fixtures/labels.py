@@ -1,6 +1,5 @@
 """Audacity label files: start, end and text, between tabs, in seconds."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +10,13 @@ from turnscope.core.text_files import read_text
 
 # What `turnscope label` writes where it has no words. It is no transcript.
 PLACEHOLDER = "speech"
-_ROW = re.compile(r'\d"?\t|\t"?\d|^"?\d+([.,]\d+)?"?[;,]"?\d+[.,]\d+"?([;,]|$)')
+_PASSED_OVER = re.compile(r"\s*(#|\\(\s|$))")
+_SECONDS = re.compile(r"[-+]?(\d{1,6}([.,]\d*)?|[.,]\d+)([eE]-\d+|[eE]\+?0+\d)?", re.ASCII)
+# Two rows that have lost the line break between them.
+_HIDDEN_ROW = re.compile(r"\d[.,]\d+\t\d+[.,]\d")
+_ROW = re.compile(r'^[-+\\]?\d.*\t|\d"?\t|\t"?\d|^"?\d+([.,]\d+)?"?[;,]"?\d+[.,]\d+"?([;,]|$)')
+# What a spreadsheet writes for a cell that it could not work out or fit. It looks like a comment.
+_SPREADSHEET_ERROR = re.compile(r'\s*"?(#(N/A|[A-Z][A-Z/0_]{2,11}[!?])"?([\t;, ]|\s*$)|#{3,}"?\t"?(\d|#))')
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,13 @@ def read_labels(path: Path) -> list[Label]:
     labels: list[Label] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         # Audacity puts a label's frequency range on a second line, after a backslash.
-        if not line.strip() or line.lstrip().startswith(("\\", "#")):
+        spoiled = _SPREADSHEET_ERROR.match(line)
+        if not line.strip() or (_PASSED_OVER.match(line) and not spoiled):
             continue
         label = _parse(line)
         if label is None:
             # A heading or a transcript is passed over. A row that was meant as a label is not.
-            if labels or _ROW.search(line):
+            if labels or spoiled or _ROW.search(line):
                 raise InputError(
                     f"{path}, line {number}: {line[:60]!r} is not a label. "
                     "Write start, end and text with tabs between them, in seconds."
@@ -63,15 +69,13 @@ def format_labels(labels: Iterable[Label]) -> str:
 
 
 def _parse(line: str) -> Label | None:
-    fields = line.split(None, 2)
     # Without tabs or decimals it is more likely a transcript of digits.
-    if "\t" not in line and not re.search(r"[.,]\d", " ".join(fields[:2])):
+    if "\t" not in line and not re.search(r"[.,]\d", " ".join(line.split()[:2])):
         return None
-    try:
-        start, end = (float(field.strip('"').replace(",", ".")) for field in fields[:2])
-    except ValueError:
-        return None
+    fields = re.split(r"\t+", line.strip(), maxsplit=2) if line.count("\t") > 1 else line.split(None, 2)
+    times = [field.strip().strip('"') for field in fields[:2]]
     text = fields[2].strip().strip('"') if len(fields) > 2 else ""
-    if not math.isfinite(start + end):
+    if len(times) < 2 or not all(map(_SECONDS.fullmatch, times)) or _HIDDEN_ROW.search(text):
         return None
+    start, end = (float(time.replace(",", ".")) for time in times)
     return Label(start, end, "" if text == PLACEHOLDER else text)

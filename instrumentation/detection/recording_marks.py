@@ -1,116 +1,128 @@
-"""Marks for a call that was recorded elsewhere, from its two channels alone."""
+"""Marks for a call that was recorded elsewhere, from the sounds on its two sides alone."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
+from statistics import median
 
-import numpy as np
-from numpy.typing import NDArray
-
-from turnscope.core.audio_format import AUDIBLE_DBFS, WINDOW_MS, Audio
+from turnscope.instrumentation.detection.reply_tracker import MAX_STOP_MS, STOP_AFTER_SOUND_MS, ReplyTracker
+from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
-from turnscope.instrumentation.detection.turn_grouping import ReplySpan, find_sounds
-from turnscope.instrumentation.marks.kinds import CallEnd, Edges, Mark
-from turnscope.instrumentation.marks.recorder import AttemptRecorder
+from turnscope.instrumentation.detection.turn_grouping import CallerSound, ReplySpan, find_sounds
+from turnscope.instrumentation.marks.kinds import CallEnd, Doubt, Edges, Mark
 
-OVER_FLOOR_DB = 10
-HELD_WINDOWS = 30 // WINDOW_MS
-# Shorter gaps are within a phrase.
-PHRASE_GAP_MS = 300
-_MAX_NOISE_MS = 1000
-# An agent that is back within the first, around a sound no longer than the second, was not answering it.
-_RESUME_MS, _ASIDE_MS = 1100, 700
-# An agent that falls silent later than this after the caller's onset was not stopped by it.
-MAX_STOP_MS = 2000
-# A sound can be over before even a quick agent has stopped for it.
-STOP_AFTER_SOUND_MS = 300
-_ECHO_TAIL_WINDOWS = 300 // WINDOW_MS
+# An agent that is back this soon after a short sound that silenced it had only paused. So had one that is
+# back well within its usual wait.
+_RESUME_MS, _RESUME_SHARE = 1100, 0.6
+_ASIDE_MS = 800
+# A caller's pause that is shorter than the agent's usual wait gave it no chance to answer, up to this.
+_MAX_PAUSE_MS = 4000
+_LAST_WORDS_PAUSE_MS = 5000
+_REPLY_END_MS = 1500
 
-
-def noise_floor(levels: Audio) -> float:
-    """The usual level of the quiet stretches. Digital silence counts only if there is no steady noise."""
-    spans = levels[: len(levels) // 20 * 20].reshape(-1, 20) if len(levels) >= 20 else levels[None]
-    spans = np.median(spans, axis=1)
-    live = spans[spans > -100]
-    if len(live) and np.ptp(np.percentile(live, [5, 35])) < 3 and np.percentile(live, 5) < live.max() - 15:
-        return float(np.percentile(live, 20))
-    return float(np.percentile(spans, 5))
-
-
-def audible_stretches(levels: Audio) -> list[Segment]:
-    """Where a channel is audible, from the `levels` of its 5 ms windows."""
-    loud = levels > max(AUDIBLE_DBFS, noise_floor(levels) + OVER_FLOOR_DB)
-    starts, ends = np.flatnonzero(np.diff(loud, prepend=False, append=False)).reshape(-1, 2).T
-    held = ends - starts >= HELD_WINDOWS
-    runs = zip((starts[held] * WINDOW_MS).tolist(), (ends[held] * WINDOW_MS).tolist(), strict=True)
-    return group_turns((Segment(start, end) for start, end in runs), PHRASE_GAP_MS)
-
-
-def without_noises(stretches: Sequence[Segment], is_speech: Callable[[Segment], bool]) -> list[Segment]:
-    """Drops short sounds that are no speech, such as a key press, unless the agent is only a test tone."""
-    long = [one for one in stretches if one.end_ms - one.start_ms > _MAX_NOISE_MS]
-    if not all(map(is_speech, long[:1])) or not any(map(is_speech, stretches[:20])):
-        return list(stretches)
-    return [one for one in stretches if one.end_ms - one.start_ms > _MAX_NOISE_MS or is_speech(one)]
-
-
-def bleed(own: Audio, other: Audio) -> NDArray[np.bool_]:
-    """The windows in which a channel holds only the other one's echo or crosstalk."""
-    loud = other > np.percentile(other, 99) - 15
-    floor = max(noise_floor(own), AUDIBLE_DBFS - 30)
-    if not loud.any() or np.percentile(other, 99) < AUDIBLE_DBFS or np.percentile(own[loud], 30) < floor + 6:
-        return np.zeros(len(own), bool)
-    # Two people talking at once would be about as loud as each other.
-    coupling = float(np.median(own[loud] - other[loud]))
-    if coupling > -6:
-        return np.zeros(len(own), bool)
-    padded = np.pad(other, (_ECHO_TAIL_WINDOWS, 2), "edge")
-    recent = np.lib.stride_tricks.sliding_window_view(padded, _ECHO_TAIL_WINDOWS + 3).max(axis=1)
-    masked: NDArray[np.bool_] = (own < recent + coupling + 5) & (recent + coupling > floor)
-    return masked
+UNSURE_RESUME = (
+    "The agent fell silent for a short sound and spoke again, and a recording does not show "
+    "whether it resumed its reply or began another."
+)
 
 
 def call_marks(
-    speech: Sequence[Segment], agent: Sequence[Segment], edges: Edges, length_ms: float
+    speech: Sequence[Segment],
+    agent: Sequence[Sound],
+    edges: Edges,
+    length_ms: float,
+    keys: Sequence[Segment] = (),
+    doubts: Sequence[Doubt] = (),
 ) -> list[Mark]:
-    replies = _replies(agent, speech)
-    sounds = find_sounds(speech, replies)
+    """`speech` and `keys` are the caller's, and `agent` is every sound on the other side."""
+    speaks = any(sound.kind == "speech" for sound in agent)
+    phrases = phrases_of(agent)
+    presses = [replace(press, text="") for press in keys]
+    speech = sorted([*speech, *presses], key=lambda one: one.start_ms)
+    sounds, unsure = _caller_sounds(speech, phrases)
     ends = [0.0, *(sound.speech.end_ms for sound in sounds)]
-    marks: list[Mark] = [
-        sound.mark(edges, after_ms).replace(recorded=True)
+    callers = [
+        sound.mark(edges, after_ms).replace(recorded=True, **_keys_in(sound.speech, keys))
         for sound, after_ms in zip(sounds, ends, strict=False)
     ]
-    turns = [sound.speech for sound in sounds if not sound.backchannel]
-    for number, reply in enumerate(replies, 1):
-        index = bisect_left(turns, reply.end_ms, key=lambda turn: turn.start_ms) - 1
-        over = turns[index] if index >= 0 and turns[index].start_ms >= reply.start_ms else None
-        stopped = over is not None and reply.end_ms <= min(
-            over.start_ms + MAX_STOP_MS, over.end_ms + STOP_AFTER_SOUND_MS
-        )
-        recorder = AttemptRecorder(marks.append, number)
-        recorder.sounded(reply.start_ms)
-        for start_ms, end_ms in reply.pauses:
-            recorder.paused(start_ms, end_ms)
-        recorder.fell_silent(reply.end_ms, reply.end_ms if stopped else None)
+    marks: list[Mark] = [*doubts, *unsure, *callers]
+    tracker = ReplyTracker(marks.append, _REPLY_END_MS, speaks)
+    events: list[CallerSpeech | Sound] = [*callers, *agent]
+    for event in sorted(events, key=lambda one: one.start_ms if isinstance(one, Sound) else one.onset_ms):
+        if isinstance(event, Sound):
+            tracker.hear(event)
+        else:
+            tracker.caller_spoke(event)
+    tracker.finish()
     return [*sorted(marks, key=lambda mark: mark.at_ms), CallEnd(at_ms=length_ms)]
 
 
-def _replies(agent: Sequence[Segment], speech: Sequence[Segment]) -> list[ReplySpan]:
-    replies = [ReplySpan(one.start_ms, one.end_ms) for one in agent[:1]]
+def phrases_of(agent: Sequence[Sound]) -> list[Segment]:
+    """Where the agent talks: in words if it has any, and else in test tones or the simulated voice."""
+    spoken = [one for one in agent if one.kind == "speech"]
+    spoken = spoken or [one for one in agent if one.kind in ("tone", "voice")]
+    return group_turns((Segment(one.start_ms, one.end_ms) for one in spoken), PHRASE_GAP_MS)
+
+
+def waits_ms(first: Sequence[Segment], second: Sequence[Segment]) -> list[float]:
+    """The silences after which `second` took over from `first`."""
+    both = sorted([(one.start_ms, one.end_ms, side) for side in (0, 1) for one in (first, second)[side]])
+    return [b[0] - a[1] for a, b in pairwise(both) if (a[2], b[2]) == (0, 1) and b[0] >= a[1]]
+
+
+def _keys_in(sound: Segment, keys: Sequence[Segment]) -> dict[str, str]:
+    pressed = "".join(press.text for press in keys if sound.start_ms <= press.start_ms < sound.end_ms)
+    return {"keys": pressed} if pressed else {}
+
+
+def _caller_sounds(
+    speech: Sequence[Segment], agent: Sequence[Segment]
+) -> tuple[list[CallerSound], list[Doubt]]:
+    """Does what a script does for a live call: says which of the caller's sounds are turns."""
     phrases = group_turns(speech, PHRASE_GAP_MS)
+    usual_ms = median(waits_ms(phrases, agent) or [0])
+    replies, doubts = _reply_spans(agent, phrases, usual_ms)
+    sounds = find_sounds(speech, replies, min(max(usual_ms, TURN_PAUSE_MS), _MAX_PAUSE_MS))
+    # "Thank you" and, a little later, "bye" are one set of last words.
+    while agent and len(sounds) > 1 and not sounds[-2].backchannel:
+        before, last = sounds[-2].speech, sounds[-1].speech
+        if before.end_ms < agent[-1].start_ms or last.start_ms - before.end_ms > _LAST_WORDS_PAUSE_MS:
+            break
+        sounds[-2:] = [CallerSound(replace(before, end_ms=last.end_ms))]
+    return sounds, doubts
+
+
+def _reply_spans(
+    agent: Sequence[Segment], phrases: Sequence[Segment], usual_ms: float
+) -> tuple[list[ReplySpan], list[Doubt]]:
+    """The agent's phrases, joined across the gaps in which the caller did not take the floor."""
+    replies, doubts = [ReplySpan(one.start_ms, one.end_ms) for one in agent[:1]], []
     for before, after in pairwise(agent):
-        gap_ms = after.start_ms - before.end_ms
-        first = bisect_left(phrases, before.end_ms, key=lambda one: one.end_ms)
+        first = bisect_left(phrases, before.end_ms - STOP_AFTER_SOUND_MS, key=lambda one: one.end_ms)
         last = bisect_left(phrases, after.start_ms, key=lambda one: one.start_ms)
-        between = phrases[first:last]
-        aside = gap_ms < _RESUME_MS and all(one.end_ms - one.start_ms <= _ASIDE_MS for one in between)
-        # Nor was one that came back while the caller was still talking.
-        unfinished = gap_ms < _RESUME_MS and all(one.end_ms > after.start_ms for one in between)
-        if aside or unfinished or (not between and gap_ms < TURN_PAUSE_MS):
+        between, gap_ms = phrases[first:last], after.start_ms - before.end_ms
+        pauses: tuple[tuple[float, float], ...] = ()
+        # An agent that came back while the caller was still talking was not answering.
+        joins = gap_ms < (_RESUME_MS if between else _REPLY_END_MS) and all(
+            one.end_ms > after.start_ms for one in between
+        )
+        if not joins and len(between) == 1 and _silenced(before, aside := between[0]):
+            back_ms = after.start_ms - aside.end_ms
+            joins = back_ms < max(_RESUME_MS, min(_RESUME_SHARE * usual_ms, 2 * _RESUME_MS))
+            pauses = ((min(before.end_ms, aside.end_ms - 1), after.start_ms),)
+            if joins and back_ms > usual_ms:
+                doubts.append(Doubt(at_ms=aside.start_ms, until_ms=aside.end_ms, reason=UNSURE_RESUME))
+        if joins:
             reply = replies.pop()
-            waited = any(one.start_ms < before.end_ms and one.end_ms <= after.start_ms for one in between)
-            pauses = reply.pauses + ((before.end_ms, after.start_ms),) * waited
-            replies.append(ReplySpan(reply.start_ms, after.end_ms, pauses))
+            replies.append(ReplySpan(reply.start_ms, after.end_ms, reply.pauses + pauses))
         else:
             replies.append(ReplySpan(after.start_ms, after.end_ms))
-    return replies
+    return replies, doubts
+
+
+def _silenced(phrase: Segment, sound: Segment) -> bool:
+    """Whether a short sound began while the agent was talking, and the agent stopped for it."""
+    short = sound.end_ms - sound.start_ms <= _ASIDE_MS
+    # A reply that is paused between two words seems to have ended just before the sound.
+    return short and -60 < phrase.end_ms - sound.start_ms <= MAX_STOP_MS

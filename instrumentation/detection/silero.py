@@ -45,18 +45,27 @@ def load_silero() -> Any:
     return onnxruntime.InferenceSession(compat.batched_silero_path(), options, ["CPUExecutionProvider"])
 
 
-def probabilities(blocks: Iterable[Audio], gain: float = 1.0) -> Audio:
-    session = load_silero()
-    state = {name: np.zeros((1, 1, 128), np.float32) for name in "hc"}
-    context = np.zeros(_CONTEXT, np.float32)
-    found = [np.zeros(0, np.float32)]
-    for block in in_whole(blocks, WINDOW):
-        audio = np.concatenate([context, np.clip(block * np.float32(gain), -1, 1)])
+class SileroStream:
+    """Silero with its state, for audio that comes in whole windows."""
+
+    def __init__(self) -> None:
+        self._state = {name: np.zeros((1, 1, 128), np.float32) for name in "hc"}
+        self._context = np.zeros(_CONTEXT, np.float32)
+
+    def probabilities(self, block: Audio) -> Audio:
+        audio = np.concatenate([self._context, np.clip(block, -1, 1)])
         windows = np.lib.stride_tricks.sliding_window_view(audio, _CONTEXT + WINDOW)[::WINDOW]
-        output, state["h"], state["c"] = session.run(None, {"input": np.ascontiguousarray(windows), **state})
-        found.append(output.ravel())
-        context = audio[-_CONTEXT:]
-    return np.concatenate(found)
+        output, self._state["h"], self._state["c"] = load_silero().run(
+            None, {"input": np.ascontiguousarray(windows), **self._state}
+        )
+        self._context = audio[-_CONTEXT:]
+        return np.asarray(output.ravel())
+
+
+def probabilities(blocks: Iterable[Audio], gain: float = 1.0) -> Audio:
+    stream = SileroStream()
+    found = [stream.probabilities(block * np.float32(gain)) for block in in_whole(blocks, WINDOW)]
+    return np.concatenate([np.zeros(0, np.float32), *found])
 
 
 def holds_speech(audio: Audio) -> bool:

@@ -51,19 +51,23 @@ def sounded_ms(replies: Sequence[ReplySpan], since_ms: float, until_ms: float) -
     return sum(min(reply.end_ms, until_ms) - reply.start_ms for reply in replies[first:last])
 
 
-def continues(turn: Segment, onset_ms: float, replies: Sequence[ReplySpan]) -> bool:
+def continues(
+    turn: Segment, onset_ms: float, replies: Sequence[ReplySpan], pause_ms: float = TURN_PAUSE_MS
+) -> bool:
     # Only since the last words: an early reply that has been talked over is no longer in the way.
-    return onset_ms - turn.end_ms < TURN_PAUSE_MS and sounded_ms(replies, turn.end_ms, onset_ms) < SOUNDED_MS
+    return onset_ms - turn.end_ms < pause_ms and sounded_ms(replies, turn.end_ms, onset_ms) < SOUNDED_MS
 
 
-def find_sounds(segments: Sequence[Segment], replies: Sequence[ReplySpan]) -> list[CallerSound]:
+def find_sounds(
+    segments: Sequence[Segment], replies: Sequence[ReplySpan], pause_ms: float = TURN_PAUSE_MS
+) -> list[CallerSound]:
     sounds: list[CallerSound] = []
     for segment in segments:
         last = sounds[-1] if sounds else None
         if last and last.backchannel:
             joins = segment.start_ms - last.speech.end_ms < _OUTLAST_MS
         else:
-            joins = bool(last and continues(last.speech, segment.start_ms, replies))
+            joins = bool(last and continues(last.speech, segment.start_ms, replies, pause_ms))
             joins = joins and not _paused_for(segment, _playing(replies, segment.start_ms))
         if last and joins:
             sounds.pop()

@@ -3,28 +3,57 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from turnscope.analyze.speakers import Speakers, SpeakerSeparator
+from turnscope.analyze.swapped_sides import signs_of_swapping
+from turnscope.analyze.words import Transcriber, with_words, words_by_side
 from turnscope.audio_fixtures.spool import Spool
-from turnscope.core.audio_format import AUDIBLE_DBFS, SAMPLES_PER_MS, WINDOW, Audio, Pcm, to_pcm, window_dbfs
+from turnscope.core.audio_format import AUDIBLE_DBFS, SAMPLES_PER_MS, Audio, Pcm, to_pcm
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.detection import recording_marks, silero
-from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, rough_segments
+from turnscope.instrumentation.detection import silero
+from turnscope.instrumentation.detection.caller_side import (
+    CallerSide,
+    audible_level,
+    find_caller_side,
+    frame_levels,
+    share_within,
+)
+from turnscope.instrumentation.detection.echo import EchoSuppressor
+from turnscope.instrumentation.detection.frame_features import STEP
+from turnscope.instrumentation.detection.recording_marks import call_marks, phrases_of
+from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, sounds_in
+from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
 from turnscope.instrumentation.marks.kinds import Mark
 
 # Lossy coding and unequal gain leave two copies of one signal at least this alike.
 _SAME_SIGNAL = 0.9
-_MARGIN = 200 * SAMPLES_PER_MS
+_SILENT_DBFS = AUDIBLE_DBFS - 30
+# An agent whose side is quieter than this was recorded low, and is not held to the usual audible level.
+_QUIET_DBFS = -28
+MONO_LIMITS = (
+    "One channel cannot show both sides at once, so talking over, early replies and the time to stop "
+    "for a barge-in are missing or rough."
+)
 
 
 class RecordedCall:
+    """Load it with `load` or `load_mono`, then ask for its `marks`."""
+
     def __init__(self) -> None:
+        # What the user may need to act on, and what a reader of the figures must know.
         self.warnings: list[str] = []
+        self.notes: list[str] = []
         self._caller, self._agent = Spool(), Spool()
+        self._spools = [self._caller, self._agent]
+        self._speakers: Speakers | None = None
+
+    @property
+    def length_ms(self) -> float:
+        return self._caller.length / SAMPLES_PER_MS
 
     def close(self) -> None:
-        self._caller.close()
-        self._agent.close()
+        for spool in self._spools:
+            spool.close()
 
     def load(self, blocks: Iterable[Audio]) -> None:
         products = np.zeros((2, 2))
@@ -35,57 +64,130 @@ class RecordedCall:
             products += centred.T @ centred
         if abs(products[0, 1]) > _SAME_SIGNAL * np.sqrt(products[0, 0] * products[1, 1]):
             raise InputError(
-                "Both sides hold the same audio: the voices were mixed, so they cannot be told apart. "
-                "Export the call with the caller and the agent on separate channels, or as two files."
+                "Both sides hold the same audio: the voices were mixed. Add --mono to tell them apart by "
+                "their sound, or export the call with a side on each channel, or as two files."
             )
+
+    def load_mono(
+        self, blocks: Iterable[Audio], separator: SpeakerSeparator, agent_first: bool = True
+    ) -> None:
+        """Gives each side the stretches that hold its voice. The agent gets the rest too."""
+        mixed = self._new_spool()
+        for block in blocks:
+            mixed.append(block)
+        speakers = self._speakers = separator.separate(mixed, agent_first)
+        position = 0
+        for block in mixed.blocks():
+            own = speakers.is_callers(position, len(block))
+            self._caller.append(np.where(own, block, np.float32(0)))
+            self._agent.append(np.where(own, np.float32(0), block))
+            position += len(block)
+        which, other = ("first", "caller") if agent_first else ("second", "agent")
+        self.notes += [
+            f"The {which} voice, heard from {speakers.agent[0].start_ms / 1000:.1f} s, was taken for the "
+            f"agent's. To swap the two, give --first-voice {other}.",
+            MONO_LIMITS,
+        ]
 
     def stereo(self) -> Iterator[Pcm]:
         for sides in zip(self._caller.blocks(), self._agent.blocks(), strict=True):
             yield to_pcm(np.stack(sides, axis=1))
 
-    def marks(self, labelled: Sequence[Segment] = ()) -> list[Mark]:
-        caller, agent = _levels(self._caller), _levels(self._agent)
-        for side, levels in (("caller", caller), ("agent", agent)):
-            if levels.max(initial=-200) < AUDIBLE_DBFS - (30 if side == "caller" else 0):
-                raise InputError(
-                    f"The {side}'s side is silent, so there is nothing to time. If it is only quiet, "
-                    "raise its level; otherwise choose with --caller-channel and --agent-channel."
-                )
-        echo, crosstalk = recording_marks.bleed(caller, agent), recording_marks.bleed(agent, caller)
-        if echo.any() or crosstalk.any():
-            self.warnings.append(
-                "One side can be heard on the other. Quiet speech under that echo is missed."
-            )
-        speech = labelled or find_speech(lambda: self._caller_without(echo))
-        if not speech:
-            speech = recording_marks.audible_stretches(caller)
-            self.warnings.append("The caller's side holds no speech, so its edges come from loudness alone.")
-        stretches = recording_marks.audible_stretches(
-            np.where(crosstalk, recording_marks.noise_floor(agent), agent)
-        )
-        replies = recording_marks.without_noises(stretches, self._agent_speaks)
-        length_ms = self._caller.length / SAMPLES_PER_MS
-        if labelled and labelled[-1].end_ms > length_ms + 50:
+    def marks(self, labelled: Sequence[Segment] = (), transcribe: Transcriber | None = None) -> list[Mark]:
+        if labelled and labelled[-1].end_ms > self.length_ms + 50:
             raise InputError(
                 "The label file runs past the end of the recording. Give times in seconds, for this file."
             )
-        end_ms = max([length_ms, *(one.end_ms for one in speech)])
-        return recording_marks.call_marks(speech, replies, "labels" if labelled else "auto", end_ms)
+        caller_levels, agent_levels = _levels(self._caller, "caller"), _levels(self._agent, "agent")
+        caller_audio, agent_audio = self._caller, self._agent
+        if self._speakers is None:
+            caller_audio = self._without_echo(self._caller, self._agent, "agent", "caller")
+            agent_audio = self._without_echo(self._agent, self._caller, "caller", "agent")
+        quiet = agent_levels.max() < _QUIET_DBFS
+        sounds = sounds_in(agent_audio.blocks(), audible_level(agent_levels) if quiet else AUDIBLE_DBFS)
+        if self._speakers:
+            sounds = self._speakers.agents_sounds(sounds)
+        agent = phrases_of(sounds)
+        caller = CallerSide(labelled) if labelled else self._caller_side(caller_audio, caller_levels)
+        doubts = [*caller.doubts(agent), *(self._speakers.doubts if self._speakers else ())]
+        end_ms = max([self.length_ms, *(one.end_ms for one in caller.speech)])
+        marks = call_marks(
+            caller.speech, sounds, "labels" if labelled else "auto", end_ms, caller.keys, doubts
+        )
+        if transcribe:
+            marks = with_words(marks, transcribe, (caller_audio, caller.speech), (agent_audio, agent))
+        if not agent:
+            self.warnings.append("No speech was found on the agent's side. Check the channels.")
+        elif labelled:
+            self._check_labels(labelled, agent)
+        elif any(sound.kind == "speech" for sound in sounds) and not caller.keys:
+            self._check_sides(caller.speech, agent, marks)
+        return marks
 
-    def _caller_without(self, echo: NDArray[np.bool_]) -> Iterator[Audio]:
-        position = 0
-        for block in silero.in_whole(self._caller.blocks(), WINDOW):
-            count = len(block) // WINDOW
-            yield np.where(np.repeat(echo[position : position + count], WINDOW), np.float32(0), block)
-            position += count
+    def _new_spool(self) -> Spool:
+        self._spools.append(Spool())
+        return self._spools[-1]
 
-    def _agent_speaks(self, stretch: Segment) -> bool:
-        start = max(round(stretch.start_ms) * SAMPLES_PER_MS - _MARGIN, 0)
-        end = round(min(stretch.end_ms, stretch.start_ms + 3000)) * SAMPLES_PER_MS + _MARGIN
-        return bool(rough_segments(silero.probabilities([self._agent.read(start, end)])))
+    def _caller_side(self, audio: Spool, levels: Audio) -> CallerSide:
+        if self._speakers:
+            return CallerSide(self._speakers.caller)
+        side = find_caller_side(audio.blocks, audio.read, levels)
+        if side.speech or side.keys:
+            return side
+        self.warnings.append("The caller's side holds no speech, so its edges come from loudness alone.")
+        sounds = sounds_in(audio.blocks(), audible_level(levels))
+        return CallerSide([Segment(sound.start_ms, sound.end_ms) for sound in sounds])
+
+    def _without_echo(self, own: Spool, other: Spool, source: str, side: str) -> Spool:
+        suppressor = EchoSuppressor()
+
+        def cleaned() -> Iterator[Audio]:
+            blocks = (silero.in_whole(spool.blocks(), STEP) for spool in (own, other))
+            for mine, theirs in zip(*blocks, strict=True):
+                yield np.concatenate(
+                    list(map(suppressor.process, mine.reshape(-1, STEP), theirs.reshape(-1, STEP)))
+                )
+
+        for _ in cleaned():
+            pass
+        if suppressor.delay_ms is None:
+            return own
+        self.warnings.append(
+            f"The {source}'s echo is on the {side}'s side, {suppressor.delay_ms:.0f} ms late, and was taken "
+            "out. Quiet speech under that echo is missed."
+        )
+        clean = self._new_spool()
+        for block in cleaned():
+            clean.append(block)
+        return clean
+
+    def _check_labels(self, labelled: Sequence[Segment], agent: Sequence[Segment]) -> None:
+        covered = [share_within(phrase, group_turns(labelled, PHRASE_GAP_MS)) > 0.7 for phrase in agent]
+        if sum(covered) > len(covered) / 2:
+            self.warnings.append(
+                "The label file covers the agent's speech too, and every label is taken for the caller's. "
+                "Label the caller's side alone, as `turnscope label --channel` does."
+            )
+
+    def _check_sides(
+        self, caller: Sequence[Segment], agent: Sequence[Segment], marks: Sequence[Mark]
+    ) -> None:
+        phrases = group_turns(caller, PHRASE_GAP_MS)
+        if signs := signs_of_swapping(phrases, agent, *words_by_side(marks)):
+            remedy = (
+                "change --first-voice" if self._speakers else "give --caller-channel, or swap the two files"
+            )
+            self.warnings.append(
+                f"The sides look swapped: the one taken for the caller {', '.join(signs)}. If so, {remedy}."
+            )
 
 
-def _levels(side: Spool) -> Audio:
-    """Each window's level, less any constant offset, which some recorders add and nobody hears."""
-    blocks = silero.in_whole((block - np.median(block[::16]) for block in side.blocks()), WINDOW)
-    return np.concatenate([np.zeros(0, np.float32), *map(window_dbfs, blocks)])
+def _levels(side: Spool, name: str) -> Audio:
+    levels = frame_levels(side.blocks())
+    if levels.max(initial=-200) < _SILENT_DBFS:
+        raise InputError(
+            f"The {name}'s side is silent, so there is nothing to time. If it is only quiet, raise its "
+            "level. Otherwise choose with --caller-channel and --agent-channel, or add --mono if one channel "
+            "holds both sides."
+        )
+    return levels

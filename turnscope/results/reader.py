@@ -87,13 +87,15 @@ def read_manifest(folder: Path, model: type[H]) -> H:
             )
         if model is Manifest and (kind := stored["command"].split()[0]) in ("probe", "load", "sweep"):
             raise InputError(f"{folder} holds a {kind}, not one call. Name the folder of a single call.")
+        if model is Manifest and "recordings" in stored:
+            raise InputError(f"{folder} holds many calls. Name the folder of one, under {folder / 'calls'}.")
         return model.model_validate(stored)
     except OSError as error:
         raise InputError(
             f"{folder} is not a run folder: its {MANIFEST} cannot be read ({error.strerror}). "
             "Name a folder that a run wrote, such as one under runs/."
         ) from error
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged. Restore it from a copy.") from error
 
 
@@ -104,7 +106,7 @@ def read_lines(path: Path, parse: Callable[[Any], T]) -> Iterator[T]:
                 try:
                     if line.strip():
                         yield parse(json.loads(line))
-                except (ValueError, KeyError, TypeError) as error:
+                except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
                     # Only a last line can be one that was cut off while it was written.
                     if line.endswith(b"\n"):
                         raise InputError(

@@ -9,12 +9,14 @@ from typing import Any
 from rich.console import Console
 
 from turnscope.core.errors import InputError
+from turnscope.core.phrases import counted
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.judging.budgets import Budget, BudgetVerdict, check_requests, check_turns
 from turnscope.judging.compare import ComparedRun, request_groups, turn_groups
 from turnscope.judging.failures import call_failure, probe_failure, sweep_failure
 from turnscope.judging.sweep import Sweep, open_sweep
 from turnscope.load.folder import Load, open_load
+from turnscope.results.call_set import RECORDINGS, CallSet, open_call_set
 from turnscope.results.manifest import MANIFEST, REPORT, Header, Manifest
 from turnscope.results.probe import Probe, open_probe
 from turnscope.results.protocol import StoredResult
@@ -22,7 +24,9 @@ from turnscope.results.reader import Run, open_run, read_manifest
 from turnscope.views import document as documents
 from turnscope.views.budgets import budget_section
 from turnscope.views.call_page import write_report
+from turnscope.views.call_set import call_set_document
 from turnscope.views.document import Document, Section
+from turnscope.views.html.linked_audio import LinkedAudio
 from turnscope.views.html.page_audio import PageAudio
 from turnscope.views.load import load_document
 from turnscope.views.probe import probe_document
@@ -179,6 +183,29 @@ class LoadView(ResultView):
         return _compared_turns(self.stored.folder, self.stored.manifest, self.stored.records)
 
 
+class CallSetView(ResultView):
+    stored: CallSet
+
+    def __init__(self, result: CallSet) -> None:
+        self.stored = result
+
+    def failure(self) -> str | None:
+        bad = self.stored.unreadable
+        return f"{counted(len(bad), 'file')} could not be measured, such as {bad[0].source}" if bad else None
+
+    def judge(self, budgets: Sequence[Budget]) -> list[BudgetVerdict]:
+        return check_turns(budgets, self.stored.records, self.stored.manifest.language)
+
+    def document(self) -> Document:
+        return call_set_document(self.stored)
+
+    def csv(self) -> str:
+        return turns_csv(self.stored.records)
+
+    def for_comparison(self) -> ComparedRun:
+        return _compared_turns(self.stored.folder, self.stored.manifest, self.stored.records)
+
+
 class SweepView(ResultView):
     stored: Sweep
     judges_itself = True
@@ -224,8 +251,10 @@ def open_result(path: Path) -> ResultView:
         if len(calls) > 1:
             raise InputError(f"{path} holds {len(calls)} calls. Name one, such as {calls[0].parent}.")
         folder = calls[0].parent
+    if (folder / RECORDINGS).exists():
+        return CallSetView(open_call_set(folder))
     opener = _OPENERS.get(read_manifest(folder, Header).command.partition(" ")[0])
-    return opener(folder) if opener else CallView(open_run(folder))
+    return opener(folder) if opener else CallView(open_run(folder), LinkedAudio.stored_in(folder))
 
 
 def _doubts(manifest: Header) -> list[str]:

@@ -1,15 +1,31 @@
 """turnscope analyze"""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from turnscope.cli import options
+from turnscope.core.errors import InputError
+
+if TYPE_CHECKING:
+    from turnscope.analyze.job import AnalysisOptions, RecordingJob
+
+_FIRST_VOICE = "In each mono call, the first voice was taken for the {}'s. --first-voice swaps the two."
+# A folder's calls are all dated this long ago, so that their traces are among Jaeger's recent ones.
+_TRACE_AGE_S = 1800
+
+
+class Party(StrEnum):
+    agent = "agent"
+    caller = "caller"
 
 
 def analyze(
-    file: Annotated[Path, Argument(metavar="FILE", help="A stereo call, or the caller's side of one.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A stereo call, the caller's side of one, or a folder of calls.")
+    ],
     agent_file: Annotated[Path | None, Argument(metavar="[AGENT_FILE]", help="The agent's side.")] = None,
     caller_channel: Annotated[
         str | None, Option(metavar="CHANNEL", help="left, right or a number from 1. Default: left.")
@@ -21,36 +37,80 @@ def analyze(
         float, Option(metavar="SECONDS", help="How much later the agent's side starts; negative if earlier.")
     ] = 0.0,
     *,
+    mono: Annotated[
+        bool, Option("--mono", help="Both sides are in one channel: tell the voices apart.")
+    ] = False,
+    first_voice: Annotated[
+        Party | None, Option(help="With --mono: who speaks first. Default: agent.")
+    ] = None,
+    transcribe: Annotated[bool, Option("--transcribe", help="Add both sides' words, from Whisper.")] = False,
+    language: Annotated[str, Option(metavar="CODE", help="With --transcribe: the language, or auto.")] = "en",
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="With --transcribe: a Whisper model's name or folder.")
+    ] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Analyze a folder on this Ray cluster.")
+    ] = None,
     output: options.OutputFlags,
 ) -> None:
-    """Time the gaps and barge-ins in a call recorded anywhere."""
-    import time
-    from contextlib import closing
+    """Time the gaps and barge-ins in a call recorded anywhere, or in a folder of them."""
+    many = file.is_dir()
+    for wrong, message in (
+        (
+            mono and (agent_file or caller_channel or agent_channel or offset),
+            "--mono takes one file with both sides mixed. Leave out a second file, channels and --offset.",
+        ),
+        (first_voice and not mono, "--first-voice is for --mono. For two channels, give --caller-channel."),
+        (
+            (model or language != "en") and not transcribe,
+            "--language and --model are for --transcribe. Add it.",
+        ),
+        (many and agent_file, f"{file} is a folder, so it takes no second argument. Name it alone."),
+        (ray and not many, "--ray shares out the calls of a folder. Name one, or leave it out."),
+    ):
+        if wrong:
+            raise InputError(message)
 
-    from turnscope.analyze.recorded_call import RecordedCall
-    from turnscope.audio_fixtures.audio import file_details
-    from turnscope.audio_fixtures.labels import label_file, labels_for
-    from turnscope.audio_fixtures.two_sides import read_sides
+    from functools import partial
+
+    from turnscope.analyze.job import AnalysisOptions, RecordingJob
+    from turnscope.cli.analysis_models import load_separator, load_transcriber
+    from turnscope.core.process import usable_cores
+
+    chosen = AnalysisOptions(
+        caller_channel,
+        agent_channel,
+        offset,
+        first_voice != Party.caller,
+        load_separator if mono else None,
+        partial(load_transcriber, model, language, 1 if many else usable_cores()) if transcribe else None,
+    )
+    settings: dict[str, Any] = {
+        "caller_channel": caller_channel,
+        "agent_channel": agent_channel,
+        "offset_s": offset,
+    }
+    if mono:
+        settings |= {"mono": True, "first_voice": (first_voice or Party.agent).value}
+    if transcribe:
+        settings |= {"transcribe": True, "language": language, "model": model}
+    if many:
+        raise Exit(_analyze_folder(file, chosen, settings, ray, output))
+    raise Exit(_analyze_call(RecordingJob(file, agent_file, chosen), settings, output))
+
+
+def _analyze_call(job: "RecordingJob", settings: dict[str, Any], output: options.OutputFlags) -> int:
+    import time
+
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
-    from turnscope.core.audio_format import RATE
-    from turnscope.instrumentation.detection.speech_edges import Segment
 
     outputs = Outputs(output, {})
-    shift_ms = max(-offset, 0) * 1000
-    labelled = [
-        Segment(one.start_s * 1000 + shift_ms, one.end_s * 1000 + shift_ms) for one in labels_for(file)
-    ]
-    with closing(RecordedCall()) as call:
-        call.load(read_sides(file, agent_file, RATE, caller_channel, agent_channel, offset))
-        marks = call.marks(labelled)
+    with job.opened() as (call, marks):
         for warning in call.warnings:
             console.warn(warning)
-        chosen = {"caller_channel": caller_channel, "agent_channel": agent_channel, "offset_s": offset}
-        read = filter(None, (file, agent_file, label_file(file) if labelled else None))
-        inputs = [file_details(path) for path in read]
-        details = {"command": "analyze", "settings": {"analyze": chosen}, "inputs": inputs}
-        writer = outputs.open(details, length_ms=marks[-1].at_ms)
+        details = {"command": "analyze", "settings": {"analyze": settings}, "inputs": job.inputs()}
+        writer = outputs.open(details | {"notes": [*call.warnings, *call.notes]}, length_ms=marks[-1].at_ms)
         # The call is dated as if it had just ended, so that its traces are among Jaeger's recent ones.
         writer.start(time.time_ns() - round(marks[-1].at_ms * 1e6))
         for block in call.stereo():
@@ -58,4 +118,73 @@ def analyze(
             writer.drain()
         for mark in marks:
             writer.mark(mark)
-        raise Exit(outputs.conclude_call(writer.finish()))
+        return outputs.conclude_call(writer.finish())
+
+
+def _analyze_folder(
+    recordings: Path,
+    chosen: "AnalysisOptions",
+    settings: dict[str, Any],
+    ray: str | None,
+    output: options.OutputFlags,
+) -> int:
+    import signal
+    import sys
+    import time
+    from contextlib import closing, redirect_stdout, suppress
+    from dataclasses import replace
+
+    from turnscope.analyze.batch import FolderAnalysis, resumable
+    from turnscope.analyze.folder import find_calls
+    from turnscope.analyze.job import RecordingJob
+    from turnscope.analyze.pools import CallPool, LocalPool, RayPool
+    from turnscope.analyze.recorded_call import MONO_LIMITS
+    from turnscope.audio_fixtures.two_sides import check_choices
+    from turnscope.cli import console
+    from turnscope.cli.outputs import Outputs
+    from turnscope.core.phrases import counted
+    from turnscope.core.process import usable_cores
+    from turnscope.core.unicode import well_formed
+    from turnscope.results.call_set import CallSetManifest, RecordingEntry
+    from turnscope.views.results import CallSetView
+
+    check_choices(chosen.caller_channel, chosen.agent_channel, chosen.offset_s)
+    earlier = resumable(output.out, recordings, settings)
+    outputs = Outputs(replace(output, out=None) if earlier else output, {})
+    jobs = [RecordingJob(file, agent_file, chosen) for file, agent_file in find_calls(recordings)]
+    # A model that cannot be had is one error, and not one for each call.
+    for load in filter(None, (chosen.separator, chosen.transcriber)):
+        load()
+    pool: CallPool
+    if ray:
+        from turnscope.load.workers import join_cluster
+
+        pool = RayPool(join_cluster(ray))
+    else:
+        pool = LocalPool(min(usable_cores(), len(jobs)))
+    manifest = CallSetManifest(
+        **outputs.described({"command": "analyze", "settings": {"analyze": settings}}),
+        epoch_ns=time.time_ns() - _TRACE_AGE_S * 10**9,
+        recordings=well_formed(str(recordings.resolve())),
+        recording_count=len(jobs),
+        notes=[_FIRST_VOICE.format(settings["first_voice"]), MONO_LIMITS] if chosen.separator else [],
+    )
+
+    def on_call(entry: RecordingEntry) -> None:
+        if entry.error:
+            console.warn(f"Passed over {entry.source}: {entry.error}")
+        if entry.call % max(len(jobs) // 20, 1) == 0:
+            console.progress(f"{entry.call} of {counted(len(jobs), 'call')}")
+
+    # Ray prints its own news of a lost node, which would spoil --json.
+    with closing(pool), redirect_stdout(sys.stderr):
+        folder = earlier or outputs.make_folder()
+        analysis = FolderAnalysis(folder, manifest, recordings, outputs.collectors)
+        if earlier:
+            console.progress(f"Resuming {folder}: {sum(map(analysis.is_done, jobs))} of {len(jobs)} are done")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            analysis.run(jobs, pool, on_call)
+    result = analysis.finish()
+    status = outputs.conclude(CallSetView(result))
+    return status if result.manifest.status == "complete" else 128 + signal.SIGINT

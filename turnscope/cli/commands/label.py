@@ -3,26 +3,39 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from turnscope.cli import options
 
 
 def label(
-    file: Annotated[Path, Argument(metavar="FILE", help="An audio file.")], as_json: options.AsJson = False
+    file: Annotated[Path, Argument(metavar="FILE", help="An audio file.")],
+    as_json: options.AsJson = False,
+    channel: Annotated[
+        str | None,
+        Option(
+            "--channel", metavar="CHANNEL", help="left, right or a number. Default: left in a call, else all."
+        ),
+    ] = None,
 ) -> None:
     """Print a recording's speech as Audacity labels.
 
     Save them beside the file under the same name with .txt, and correct them: replay and analyze then use
     them in place of automatic edges. This command itself always looks at the audio.
     """
-    from turnscope.audio_fixtures.audio import read_mono_blocks
     from turnscope.audio_fixtures.labels import Label, format_labels
+    from turnscope.audio_fixtures.two_sides import holds_two_sides, read_channel
     from turnscope.cli import console
     from turnscope.core.audio_format import RATE
     from turnscope.instrumentation.detection.speech_edges import find_speech
 
-    segments = find_speech(lambda: read_mono_blocks(file, RATE))
+    if channel is None and holds_two_sides(file):
+        channel = "left"
+        console.warn(
+            f"{file} holds two sides, and labels are the caller's, so only the left one is labelled. "
+            "If the caller is on another, give --channel."
+        )
+    segments = find_speech(lambda: read_channel(file, channel, RATE))
     labels = [Label(segment.start_ms / 1000, segment.end_ms / 1000) for segment in segments]
     if as_json:
         console.print_json([{"start": one.start_s, "end": one.end_s} for one in labels])

@@ -1,0 +1,147 @@
+"""The caller's side of a recording: their speech, their key presses, and where either is uncertain."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from turnscope.core.audio_format import AUDIBLE_DBFS, SAMPLES_PER_MS, Audio, window_dbfs
+from turnscope.instrumentation.detection import silero
+from turnscope.instrumentation.detection.key_presses import key_presses
+from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, sounds_in
+from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
+from turnscope.instrumentation.marks.kinds import Doubt
+
+_LEVEL_MS = 20
+# Speech this far under the caller's usual level is someone else's, or what is left of an echo.
+_FAINT_DB = 15
+# Sounds are looked for down to this far under the side's loud level.
+_RANGE_DB = 30
+# With less than this between the last word and the noise after it, the word's end is lost in the noise.
+_MIN_SNR_DB = 9
+# The two detectors' edges differ by less than this unless one has missed a word.
+_MISSED_MS = 75
+# A last syllable is no further than this under its phrase's peak. A room's echo and a breath are.
+_TAIL_DB = 24
+_MAX_KEYS_MS = 60_000
+
+UNSURE_WORD = "A sound in the wait may be a word of the caller's. If it is, the wait was shorter."
+NOISY_END = "The caller's last word is hardly louder than the noise, so its end is hard to place."
+
+
+@dataclass(frozen=True)
+class CallerSide:
+    speech: Sequence[Segment]
+    keys: Sequence[Segment] = ()
+    # Sounds that were not counted, but may be words.
+    unsure: Sequence[Segment] = ()
+    # Speech whose end is lost in noise.
+    noisy: Sequence[Segment] = ()
+
+    def doubts(self, agent: Sequence[Segment]) -> list[Doubt]:
+        """The uncertainties that would move the start of a wait."""
+        found = []
+        for one, reason in [
+            *((one, UNSURE_WORD) for one in self.unsure),
+            *((one, NOISY_END) for one in self.noisy),
+        ]:
+            (spoke, speaks), (replied, replies) = (_around(side, one.end_ms) for side in (self.speech, agent))
+            if replies < speaks and spoke > replied:
+                found.append(Doubt(at_ms=one.end_ms - 1, until_ms=one.end_ms, reason=reason))
+        return found
+
+
+def frame_levels(blocks: Iterable[Audio]) -> Audio:
+    """The level of each 20 ms, less any constant offset, which some recorders add and nobody hears."""
+    size = _LEVEL_MS * SAMPLES_PER_MS
+    frames = (block.reshape(-1, size) for block in silero.in_whole(blocks, size))
+    levels = [window_dbfs((one - one.mean(axis=1, keepdims=True)).ravel(), size) for one in frames]
+    return np.concatenate([np.zeros(0, np.float32), *levels])
+
+
+def audible_level(levels: Audio) -> float:
+    """The level from which a side counts as audible: the usual one, or lower in a quiet recording."""
+    return min(AUDIBLE_DBFS, float(np.sort(levels)[-10:][0]) - _RANGE_DB)
+
+
+def find_caller_side(
+    blocks: Callable[[], Iterable[Audio]],
+    read: Callable[[int, int], Audio],
+    levels: Audio,
+    one_voice: bool = True,
+) -> CallerSide:
+    """`blocks` gives the whole side, `read` the samples between two positions, and `levels` its frames'."""
+    sounds = sounds_in(blocks(), audible_level(levels))
+    keys = [press for sound in sounds if sound.kind != "speech" for press in _presses(sound, read)]
+    spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
+    found = [one for one in find_speech(blocks) if share_within(one, group_turns(keys, PHRASE_GAP_MS)) < 0.3]
+    speech = _with_missed_words(found, spoken, levels)
+    if not speech:
+        return CallerSide([], keys)
+    phrases = group_turns(speech, PHRASE_GAP_MS)
+    faint_dbfs = float(np.percentile([_peak(levels, one) for one in phrases], 75)) - (
+        _FAINT_DB if one_voice else _RANGE_DB
+    )
+    faint = [one for one in phrases if _peak(levels, one) < faint_dbfs]
+    speech = [one for one in speech if not share_within(one, faint)]
+    voices = [
+        Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "voice" and one.dbfs > faint_dbfs
+    ]
+    unsure = [one for one in (*faint, *voices) if share_within(one, speech) < 0.3]
+    noisy = [
+        one
+        for one in speech
+        if len(after := levels[int(one.end_ms) // _LEVEL_MS + 5 :][:15])
+        and _peak(levels, Segment(max(one.start_ms, one.end_ms - 500), one.end_ms)) - np.median(after)
+        < _MIN_SNR_DB
+    ]
+    return CallerSide(speech, keys, unsure, noisy)
+
+
+def _peak(levels: Audio, one: Segment) -> float:
+    return float(levels[int(one.start_ms) // _LEVEL_MS : int(one.end_ms) // _LEVEL_MS + 1].max(initial=-120))
+
+
+def _presses(sound: Sound, read: Callable[[int, int], Audio]) -> list[Segment]:
+    start_ms = max(round(sound.start_ms) - 30, 0)
+    end_ms = round(min(sound.end_ms + 30, start_ms + _MAX_KEYS_MS))
+    return key_presses(read(start_ms * SAMPLES_PER_MS, end_ms * SAMPLES_PER_MS), start_ms)
+
+
+def _with_missed_words(found: Sequence[Segment], spoken: Sequence[Segment], levels: Audio) -> list[Segment]:
+    """`found` has the finer edges, but Silero, run over a whole call, sleeps through some short words."""
+    added = []
+    for one in spoken:
+        near = _touching(one, found)
+        if not near:
+            added.append(one)
+            continue
+        if near[0].start_ms - one.start_ms > _MISSED_MS:
+            added.append(Segment(one.start_ms, near[0].start_ms))
+        added += [Segment(a.end_ms, b.start_ms) for a, b in pairwise(near)]
+        tail = Segment(near[-1].end_ms + 40, one.end_ms)
+        if tail.end_ms - tail.start_ms > _MISSED_MS and _peak(levels, tail) > _peak(levels, one) - _TAIL_DB:
+            added.append(Segment(near[-1].end_ms, one.end_ms))
+    return group_turns(sorted([*found, *added], key=lambda one: one.start_ms), 1)
+
+
+def _touching(one: Segment, others: Sequence[Segment]) -> Sequence[Segment]:
+    first = bisect_left(others, one.start_ms, key=lambda other: other.end_ms)
+    return others[first : bisect_left(others, one.end_ms, key=lambda other: other.start_ms)]
+
+
+def share_within(one: Segment, others: Sequence[Segment]) -> float:
+    """How much of a segment the others cover. They are in order, and apart."""
+    parts = (
+        min(one.end_ms, part.end_ms) - max(one.start_ms, part.start_ms) for part in _touching(one, others)
+    )
+    return sum(parts) / max(one.end_ms - one.start_ms, 1)
+
+
+def _around(segments: Sequence[Segment], at_ms: float) -> tuple[float, float]:
+    """The end of the last segment to start before this time, and the start of the next."""
+    index = bisect_left(segments, at_ms, key=lambda one: one.start_ms)
+    before = segments[index - 1].end_ms if index else -1.0
+    return before, segments[index].start_ms if index < len(segments) else float("inf")

@@ -1,0 +1,105 @@
+"""One recording, with all that is needed to measure it here or on another machine."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from turnscope.analyze.recorded_call import RecordedCall
+from turnscope.analyze.speakers import SpeakerSeparator
+from turnscope.analyze.words import Transcriber
+from turnscope.audio_fixtures.audio import file_details, read_mono_blocks
+from turnscope.audio_fixtures.labels import label_file, labels_for
+from turnscope.audio_fixtures.two_sides import holds_two_sides, read_sides
+from turnscope.core.audio_format import RATE
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.detection.speech_edges import Segment
+from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.results.call_set import Outline
+from turnscope.views.html.page_audio import MAX_EMBEDDED_S, PageAudio
+
+_BROWSER_SUFFIXES = frozenset(".wav .flac .mp3 .ogg .oga .opus .m4a .mp4 .webm".split())
+
+
+@dataclass(frozen=True)
+class AnalysisOptions:
+    caller_channel: str | None = None
+    agent_channel: str | None = None
+    offset_s: float = 0.0
+    agent_first: bool = True
+    # Each loads its model in the process that uses it. Without the first, mono audio is refused.
+    separator: Callable[[], SpeakerSeparator] | None = None
+    transcriber: Callable[[], Transcriber] | None = None
+
+
+@dataclass(frozen=True)
+class MeasuredCall:
+    """What a folder's result keeps of a call."""
+
+    marks: list[Mark]
+    outline: Outline
+    notes: list[str]
+    # A small copy to listen to, as a data URL, if a browser cannot play the call from one file.
+    copy: str | None
+
+
+@dataclass(frozen=True)
+class RecordingJob:
+    file: Path
+    agent_file: Path | None
+    options: AnalysisOptions
+
+    @property
+    def files(self) -> list[Path]:
+        return list(filter(None, (self.file, self.agent_file, label_file(self.file))))
+
+    def inputs(self) -> list[dict[str, Any]]:
+        return [file_details(path) for path in self.files]
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[RecordedCall, list[Mark]]]:
+        options = self.options
+        shift_ms = max(-options.offset_s, 0) * 1000
+        labelled = [
+            Segment(one.start_s * 1000 + shift_ms, one.end_s * 1000 + shift_ms)
+            for one in labels_for(self.file)
+        ]
+        with closing(RecordedCall()) as call:
+            # Two real sides are more exact than any guess at them, so a folder may mix both kinds.
+            if options.separator and not self.agent_file and not holds_two_sides(self.file):
+                call.load_mono(read_mono_blocks(self.file, RATE), options.separator(), options.agent_first)
+            else:
+                channels = options.caller_channel, options.agent_channel
+                call.load(read_sides(self.file, self.agent_file, RATE, *channels, options.offset_s))
+            yield call, call.marks(labelled, options.transcriber() if options.transcriber else None)
+
+
+def measure(job: RecordingJob) -> MeasuredCall | str:
+    """A call of a folder, or why it could not be measured."""
+    try:
+        with job.opened() as (call, marks):
+            playable = job.file.suffix.lower() in _BROWSER_SUFFIXES and not (
+                job.agent_file or job.options.offset_s
+            )
+            audio = PageAudio(embed=not playable and call.length_ms <= MAX_EMBEDDED_S * 1000)
+            for block in call.stereo():
+                audio.add(block)
+            peaks, peak_ms = audio.outline()
+            outline = Outline(
+                url="", peaks=peaks, peak_ms=peak_ms, length_ms=call.length_ms, warnings=call.warnings
+            )
+            return MeasuredCall(marks, outline, call.notes, audio.data_url())
+    except (InputError, OSError) as error:
+        return str(error)
+
+
+def measure_sent(job: RecordingJob, contents: Mapping[Path, bytes]) -> MeasuredCall | str:
+    """`measure`, on a machine that may not have the files."""
+    with tempfile.TemporaryDirectory() as name:
+        for path, content in contents.items():
+            Path(name, path.name).write_bytes(content)
+        agent_file = Path(name, job.agent_file.name) if job.agent_file else None
+        measured = measure(replace(job, file=Path(name, job.file.name), agent_file=agent_file))
+    return measured.replace(name, str(job.file.parent)) if isinstance(measured, str) else measured

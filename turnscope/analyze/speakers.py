@@ -1,0 +1,224 @@
+"""Telling the two voices of a mono recording apart.
+
+pyannote's segmentation model says which of up to three voices talks in each 17 ms of a 10 s window, but
+its numbering holds only within that window. So phrases from all over the call are put side by side in
+windows, and split in two by who was heard as the same. The surest of each then stand beside every phrase.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from turnscope.audio_fixtures.spool import Spool
+from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.detection.caller_side import find_caller_side, frame_levels, share_within
+from turnscope.instrumentation.detection.sound_finder import Sound
+from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
+from turnscope.instrumentation.marks.kinds import Doubt
+
+SEGMENTATION_MODEL = ("onnx-community/pyannote-segmentation-3.0", "onnx/model.onnx")
+_FRAME, _FIRST_CENTRE = 270, 495
+# The voices that each of the model's classes stands for: none, each one alone, and each pair.
+_CLASSES = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]], np.float32)
+_PAUSE = np.zeros(RATE // 4, np.float32)
+_PHRASE_PAUSE_MS = 180
+_MAX_PIECE_MS, _SAMPLE_MS, _ANCHOR_MS = 4000, 2200, 2600
+# So many of the longest pieces are compared, four to a window, in so many shuffles.
+_MAX_COMPARED, _PER_WINDOW, _SHUFFLES = 24, 4, 5
+_ANCHOR_SETS = 3
+_SURE = 0.45
+_MIN_RUN_MS = 400
+_OVERLAP_MS = 150
+_MARGIN_MS = 120
+
+UNSURE_VOICE = "The two voices are hard to tell apart here, so a phrase may be given to the wrong side."
+BOTH_VOICES = (
+    "Both voices may sound here with no gap, and one channel cannot show where each starts and ends."
+)
+
+
+@dataclass(frozen=True)
+class Speakers:
+    caller: Sequence[Segment]
+    agent: Sequence[Segment]
+    doubts: Sequence[Doubt]
+
+    def is_callers(self, position: int, count: int) -> NDArray[np.bool_]:
+        """Which of these samples are the caller's: their speech, and a margin short of the agent's."""
+        own = np.zeros(count, bool)
+        for segments, margin_ms, value in ((self.caller, _MARGIN_MS, True), (self.agent, 0, False)):
+            for one in segments:
+                start, end = (
+                    round(ms * SAMPLES_PER_MS) - position
+                    for ms in (one.start_ms - margin_ms, one.end_ms + margin_ms)
+                )
+                own[max(start, 0) : max(end, 0)] = value
+        return own
+
+    def agents_sounds(self, sounds: Sequence[Sound]) -> list[Sound]:
+        """Its speech as it was found here, and the wordless sounds among those that the caller left."""
+        spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
+        kept = [
+            one
+            for one in sounds
+            if (share_within(Segment(one.start_ms, one.end_ms), self.agent) > 0.3) == (one.kind == "speech")
+        ]
+        missed = [one for one in self.agent if not share_within(one, spoken)]
+        return sorted(
+            [*kept, *(Sound("speech", one.start_ms, one.end_ms, 0) for one in missed)],
+            key=lambda one: one.start_ms,
+        )
+
+
+class SpeakerSeparator:
+    def __init__(self, model: Path) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.inter_op_num_threads = options.intra_op_num_threads = 1
+        options.enable_mem_pattern = False
+        options.log_severity_level = 4
+        self._session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+
+    def separate(self, audio: Spool, agent_first: bool) -> Speakers:
+        speech = find_caller_side(
+            audio.blocks, audio.read, frame_levels(audio.blocks()), one_voice=False
+        ).speech
+        pieces = [piece for phrase in _phrases(speech) for piece in _cut(phrase)]
+        anchors = self._anchors(audio, pieces) if len(pieces) > 1 else []
+        if not anchors:
+            raise InputError(
+                "Two different voices were not found in the recording, so there is nothing to time. "
+                "Check that it holds both sides, or export the call with a side on each channel."
+            )
+        runs, doubts = [], []
+        for piece in pieces:
+            leaning, both = self._leaning(_read(audio, piece), anchors)
+            runs += (own := _runs(piece, leaning))
+            if len(own) > 1 or both.sum() * _FRAME > _OVERLAP_MS * SAMPLES_PER_MS:
+                doubts.append(Doubt(at_ms=piece.start_ms, until_ms=piece.end_ms, reason=BOTH_VOICES))
+        runs = _in_context(runs)
+        doubts += [
+            Doubt(at_ms=one.start_ms - 1500, until_ms=one.end_ms, reason=UNSURE_VOICE)
+            for one, lean in runs
+            if abs(lean) < _SURE
+        ]
+        first = runs[0][1] > 0
+        agent = [one for one, lean in runs if ((lean > 0) == first) == agent_first]
+        caller = [one for one, lean in runs if ((lean > 0) == first) != agent_first]
+        if not (agent and caller):
+            raise InputError("Only one voice was found in the recording. Check that it holds both sides.")
+        return Speakers(group_turns(caller, 1), group_turns(agent, 1), doubts)
+
+    def _voices(self, clips: Sequence[Audio]) -> list[Audio]:
+        """For clips put into one window: how likely each of the model's voices is, in each frame of each."""
+        joined = np.concatenate([part for clip in clips for part in (_PAUSE, clip)] + [_PAUSE])
+        (logits,) = self._session.run(None, {"input_values": joined[None, None]})[0]
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        voices = odds / odds.sum(axis=1, keepdims=True) @ _CLASSES
+        ends = np.cumsum([len(_PAUSE) + len(clip) for clip in clips]) - _FIRST_CENTRE
+        return [
+            voices[(end - len(clip)) // _FRAME : end // _FRAME + 1]
+            for clip, end in zip(clips, ends, strict=True)
+        ]
+
+    def _anchors(self, audio: Spool, pieces: Sequence[Segment]) -> list[tuple[Audio, Audio]]:
+        """Some pairs of clips, with the one voice in the first of each and the other in the second."""
+        longest = sorted(pieces, key=lambda one: one.start_ms - one.end_ms)[:_MAX_COMPARED]
+        clips = [_read(audio, one)[: _SAMPLE_MS * SAMPLES_PER_MS] for one in longest]
+        same, met = np.zeros((2, len(clips), len(clips)))
+        random = np.random.default_rng(0)
+        for _ in range(_SHUFFLES):
+            for group in np.array_split(random.permutation(len(clips)), -(-len(clips) // _PER_WINDOW)):
+                shares = np.array([_shares(one) for one in self._voices([clips[index] for index in group])])
+                same[np.ix_(group, group)] += shares @ shares.T
+                met[np.ix_(group, group)] += 1
+        np.fill_diagonal(met, 0)
+        mean = same[met > 0].sum() / met.sum()
+        if mean > 0.93:
+            return []
+        weights = np.sqrt([len(clip) for clip in clips])
+        likeness = np.where(met > 0, same / np.maximum(met, 1) - min(max(mean, 0.5), 0.7), 0) * np.outer(
+            weights, weights
+        )
+        sides = np.linalg.eigh(likeness)[1][:, -1]
+        ranked = [
+            [clips[index] for index in np.argsort(-sign * sides) if sign * sides[index] > 0]
+            for sign in (1, -1)
+        ]
+        if not all(ranked):
+            return []
+        surest = [one[: max(len(one) * 2 // 3, 1)] for one in ranked]
+        return [(_anchor(surest[0], turn), _anchor(surest[1], turn)) for turn in range(_ANCHOR_SETS)]
+
+    def _leaning(
+        self, clip: Audio, anchors: Sequence[tuple[Audio, Audio]]
+    ) -> tuple[Audio, NDArray[np.bool_]]:
+        """For each frame: from 1 for the one voice to -1 for the other, and whether both sound."""
+        leanings, loads = [], []
+        for turn, (one, other) in enumerate(anchors):
+            # The model leans towards a clip's neighbour, so each anchor takes each place in turn.
+            order = -1 if turn % 2 else 1
+            before, own, after = self._voices([one, clip, other][::order])
+            frames = len(clip) // _FRAME
+            leanings.append(own[:frames] @ (_shares(before) - _shares(after)) * order)
+            loads.append(own[:frames].sum(axis=1))
+            if turn == 0 and np.abs(leanings[0].mean()) > 0.85:
+                break
+        return np.mean(leanings, axis=0), np.mean(loads, axis=0) > 1.5
+
+
+def _phrases(speech: Sequence[Segment]) -> list[Segment]:
+    return [one for one in group_turns(speech, _PHRASE_PAUSE_MS) if one.end_ms - one.start_ms >= 60]
+
+
+def _cut(phrase: Segment) -> list[Segment]:
+    """A phrase in equal pieces that each fit in a window beside the anchors."""
+    count = int((phrase.end_ms - phrase.start_ms) // _MAX_PIECE_MS) + 1
+    return [
+        Segment(*span) for span in pairwise(np.linspace(phrase.start_ms, phrase.end_ms, count + 1).tolist())
+    ]
+
+
+def _read(audio: Spool, segment: Segment) -> Audio:
+    return audio.read(round(segment.start_ms * SAMPLES_PER_MS), round(segment.end_ms * SAMPLES_PER_MS))
+
+
+def _shares(voices: Audio) -> Audio:
+    totals: Audio = voices.sum(axis=0)
+    totals /= totals.sum() + 1e-6
+    return totals
+
+
+def _anchor(clips: Sequence[Audio], turn: int) -> Audio:
+    start = turn % len(clips)
+    return np.concatenate([*clips[start:], *clips[:start]][:6])[: _ANCHOR_MS * SAMPLES_PER_MS]
+
+
+def _runs(piece: Segment, leaning: Audio) -> list[tuple[Segment, float]]:
+    """The piece with its leaning, in two parts if the voice clearly changes within it."""
+    least = _MIN_RUN_MS * SAMPLES_PER_MS // _FRAME
+    sums = np.cumsum(leaning)
+    if len(leaning) > 2 * least:
+        at = least + int(np.abs(2 * sums - sums[-1])[least:-least].argmax())
+        head, tail = float(leaning[:at].mean()), float(leaning[at:].mean())
+        if head * tail < 0 and min(abs(head), abs(tail)) > _SURE:
+            change_ms = piece.start_ms + at * _FRAME / SAMPLES_PER_MS
+            return [(Segment(piece.start_ms, change_ms), head), (Segment(change_ms, piece.end_ms), tail)]
+    return [(piece, float(leaning.mean()))]
+
+
+def _in_context(runs: Sequence[tuple[Segment, float]]) -> list[tuple[Segment, float]]:
+    """Draws each run towards those that it nearly touches, since a voice seldom changes in a short pause."""
+    leans = np.array([lean for _, lean in runs])
+    ties = 0.6 * np.exp(-np.array([b.start_ms - a.end_ms for (a, _), (b, _) in pairwise(runs)]) / 500)
+    drawn = leans + np.append(ties * leans[1:], 0) + np.append(0, ties * leans[:-1])
+    return [
+        (one, lean if abs(lean) > _SURE else float(near))
+        for (one, lean), near in zip(runs, drawn, strict=True)
+    ]
