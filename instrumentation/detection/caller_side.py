@@ -14,7 +14,7 @@ from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Soun
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
 from turnscope.instrumentation.marks.kinds import Doubt
 
-_LEVEL_MS = 20
+LEVEL_MS = 20
 # Speech this far under the caller's usual level is someone else's, or what is left of an echo.
 _FAINT_DB = 15
 # Sounds are looked for down to this far under the side's loud level.
@@ -25,28 +25,26 @@ _MIN_SNR_DB = 9
 _MISSED_MS = 75
 # A last syllable is no further than this under its phrase's peak. A room's echo and a breath are.
 _TAIL_DB = 24
+# A phrase that follows the one before it by between these times, and is this much softer, may be another's.
+_SOFT_PAUSE_MS, _SOFT_DB = (700, 2500), 10
 _MAX_KEYS_MS = 60_000
 
 UNSURE_WORD = "A sound in the wait may be a word of the caller's. If it is, the wait was shorter."
 NOISY_END = "The caller's last word is hardly louder than the noise, so its end is hard to place."
+SOFT_END = "The turn ends in a much softer phrase. If that is another person's, the wait was longer."
 
 
 @dataclass(frozen=True)
 class CallerSide:
     speech: Sequence[Segment]
     keys: Sequence[Segment] = ()
-    # Sounds that were not counted, but may be words.
-    unsure: Sequence[Segment] = ()
-    # Speech whose end is lost in noise.
-    noisy: Sequence[Segment] = ()
+    # Sounds that may have been misjudged, each with the doubt that it casts.
+    unsure: Sequence[tuple[Segment, str]] = ()
 
     def doubts(self, agent: Sequence[Segment]) -> list[Doubt]:
         """The uncertainties that would move the start of a wait."""
         found = []
-        for one, reason in [
-            *((one, UNSURE_WORD) for one in self.unsure),
-            *((one, NOISY_END) for one in self.noisy),
-        ]:
+        for one, reason in self.unsure:
             (spoke, speaks), (replied, replies) = (_around(side, one.end_ms) for side in (self.speech, agent))
             if replies < speaks and spoke > replied:
                 found.append(Doubt(at_ms=one.end_ms - 1, until_ms=one.end_ms, reason=reason))
@@ -55,7 +53,7 @@ class CallerSide:
 
 def frame_levels(blocks: Iterable[Audio]) -> Audio:
     """The level of each 20 ms, less any constant offset, which some recorders add and nobody hears."""
-    size = _LEVEL_MS * SAMPLES_PER_MS
+    size = LEVEL_MS * SAMPLES_PER_MS
     frames = (block.reshape(-1, size) for block in silero.in_whole(blocks, size))
     levels = [window_dbfs((one - one.mean(axis=1, keepdims=True)).ravel(), size) for one in frames]
     return np.concatenate([np.zeros(0, np.float32), *levels])
@@ -77,31 +75,47 @@ def find_caller_side(
     keys = [press for sound in sounds if sound.kind != "speech" for press in _presses(sound, read)]
     spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
     found = [one for one in find_speech(blocks) if share_within(one, group_turns(keys, PHRASE_GAP_MS)) < 0.3]
-    speech = _with_missed_words(found, spoken, levels)
+    speech = (
+        _with_missed_words(found, spoken, levels)
+        if one_voice or not spoken
+        else _agreed(found, spoken, levels)
+    )
     if not speech:
         return CallerSide([], keys)
     phrases = group_turns(speech, PHRASE_GAP_MS)
     faint_dbfs = float(np.percentile([_peak(levels, one) for one in phrases], 75)) - (
         _FAINT_DB if one_voice else _RANGE_DB
     )
-    faint = [one for one in phrases if _peak(levels, one) < faint_dbfs]
+    # What only one detector takes for speech must be nearly as loud as the rest. In a mix, music may be.
+    unconfirmed_dbfs = faint_dbfs + _FAINT_DB / 2 if one_voice else 0
+    faint = [
+        one
+        for one in phrases
+        if _peak(levels, one) < (faint_dbfs if share_within(one, spoken) else unconfirmed_dbfs)
+    ]
     speech = [one for one in speech if not share_within(one, faint)]
     voices = [
         Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "voice" and one.dbfs > faint_dbfs
     ]
-    unsure = [one for one in (*faint, *voices) if share_within(one, speech) < 0.3]
-    noisy = [
-        one
+    unsure = [(one, UNSURE_WORD) for one in (*faint, *voices) if share_within(one, speech) < 0.3]
+    unsure += [
+        (one, SOFT_END)
+        for before, one in pairwise(phrases)
+        if _SOFT_PAUSE_MS[0] < one.start_ms - before.end_ms < _SOFT_PAUSE_MS[1]
+        and faint_dbfs <= _peak(levels, one) < _peak(levels, before) - _SOFT_DB
+    ]
+    unsure += [
+        (one, NOISY_END)
         for one in speech
-        if len(after := levels[int(one.end_ms) // _LEVEL_MS + 5 :][:15])
+        if len(after := levels[int(one.end_ms) // LEVEL_MS + 5 :][:15])
         and _peak(levels, Segment(max(one.start_ms, one.end_ms - 500), one.end_ms)) - np.median(after)
         < _MIN_SNR_DB
     ]
-    return CallerSide(speech, keys, unsure, noisy)
+    return CallerSide(speech, keys, unsure)
 
 
 def _peak(levels: Audio, one: Segment) -> float:
-    return float(levels[int(one.start_ms) // _LEVEL_MS : int(one.end_ms) // _LEVEL_MS + 1].max(initial=-120))
+    return float(levels[int(one.start_ms) // LEVEL_MS : int(one.end_ms) // LEVEL_MS + 1].max(initial=-120))
 
 
 def _presses(sound: Sound, read: Callable[[int, int], Audio]) -> list[Segment]:
@@ -125,6 +139,16 @@ def _with_missed_words(found: Sequence[Segment], spoken: Sequence[Segment], leve
         if tail.end_ms - tail.start_ms > _MISSED_MS and _peak(levels, tail) > _peak(levels, one) - _TAIL_DB:
             added.append(Segment(near[-1].end_ms, one.end_ms))
     return group_turns(sorted([*found, *added], key=lambda one: one.start_ms), 1)
+
+
+def _agreed(found: Sequence[Segment], spoken: Sequence[Segment], levels: Audio) -> list[Segment]:
+    """For a mix, where Silero runs on into hold music: the finer edges, but only near those of `spoken`."""
+    near = group_turns((Segment(one.start_ms - _MISSED_MS, one.end_ms + _MISSED_MS) for one in spoken), 1)
+    return [
+        Segment(max(one.start_ms, part.start_ms), min(one.end_ms, part.end_ms))
+        for one in _with_missed_words(found, spoken, levels)
+        for part in _touching(one, near)
+    ]
 
 
 def _touching(one: Segment, others: Sequence[Segment]) -> Sequence[Segment]:

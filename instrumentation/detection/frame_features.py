@@ -15,8 +15,8 @@ _FRAMES = STEP // silero.WINDOW
 
 _SPAN, _FFT = 768, 1024
 _TAPER = np.hanning(_SPAN).astype(np.float32)
-# Pitch and tones lie in these bins, from 60 Hz to 2 kHz, on any line.
-_LOW, _HIGH = 4, 128
+# As bins: a line carries 60 Hz to 4 kHz, and a pitch shows best under 2 kHz.
+_LOW, _PITCH_HIGH, _HIGH = 4, 128, 256
 # Periods of 2.5 to 14.5 ms, in samples at half the rate.
 _PERIODS = slice(20, 116)
 _TAPER_LIKENESS = np.fft.irfft(np.abs(np.fft.rfft(_TAPER[::2], _FFT // 2)) ** 2)
@@ -33,11 +33,15 @@ class FrameFeatures:
     dbfs: float
     # Silero's probability of speech.
     speech: float = 0.0
-    # It has a pitch.
-    voiced: bool = False
+    # How well it repeats at one pitch, from 0 to 1.
+    voicing: float = 0.0
     # Its partials are where they were 64 ms before, as a tone's or a note's are. A voice's glide.
     steady: bool = False
     peak_hz: float = 0.0
+
+    @property
+    def voiced(self) -> bool:
+        return self.voicing > _VOICED
 
     @property
     def end_ms(self) -> float:
@@ -72,16 +76,16 @@ class FrameAnalyzer:
         return list(self._silero.probabilities(scaled)[-_FRAMES:].tolist())
 
 
-def _harmonics(audio: Audio) -> tuple[list[bool], list[bool], list[float]]:
-    """For each frame of the last step: whether it is voiced and steady, and its strongest partial."""
+def _harmonics(audio: Audio) -> tuple[list[float], list[bool], list[float]]:
+    """For each frame of the last step: its voicing, whether it is steady, and its strongest partial."""
     first = len(audio) - _SPAN - (_FRAMES + 1) * silero.WINDOW
     spans = np.lib.stride_tricks.sliding_window_view(audio[first:], _SPAN)[:: silero.WINDOW]
     spectra = np.abs(np.fft.rfft(spans * _TAPER, _FFT)[:, :_HIGH])
     spectra[:, :_LOW] = 0
     # Less than the square, so that one strong resonance in a noise does not pass for a pitch.
-    likeness = np.fft.irfft(spectra[2:] ** 1.5, _FFT // 2)
+    likeness = np.fft.irfft(spectra[2:, :_PITCH_HIGH] ** 1.5, _FFT // 2)
     voicing = (likeness[:, _PERIODS] / _TAPER_LIKENESS).max(axis=1) / (likeness[:, 0] + 1e-20)
     shapes = spectra / (np.linalg.norm(spectra, axis=1, keepdims=True) + 1e-20)
     steadiness = (shapes[2:] * shapes[:-2]).sum(axis=1)
     peaks_hz = spectra[2:].argmax(axis=1) * RATE / _FFT
-    return (voicing > _VOICED).tolist(), (steadiness > _STEADY).tolist(), peaks_hz.tolist()
+    return voicing.tolist(), (steadiness > _STEADY).tolist(), peaks_hz.tolist()

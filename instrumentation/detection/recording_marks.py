@@ -10,7 +10,7 @@ from turnscope.instrumentation.detection.reply_tracker import MAX_STOP_MS, STOP_
 from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
 from turnscope.instrumentation.detection.turn_grouping import CallerSound, ReplySpan, find_sounds
-from turnscope.instrumentation.marks.kinds import CallEnd, Doubt, Edges, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd, CallerSpeech, Doubt, Edges, Mark
 
 # An agent that is back this soon after a short sound that silenced it had only paused. So had one that is
 # back well within its usual wait.

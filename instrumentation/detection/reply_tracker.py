@@ -29,7 +29,7 @@ _WAIT_FOR_WORDS_MS = 2500
 # Music keeps a reply open for at most this long after its last word.
 _MAX_HOLD_MS = 15_000
 # A voice that Silero does not know for speech counts only this long after the caller, and this near in level.
-_MIN_REACTION_MS, _MAX_UNDER_SPEECH_DB = 300, 18
+_MIN_REACTION_MS, _MAX_UNDER_SPEECH_DB = 400, 18
 
 UNSURE_REPLY = "The reply's first sound has a voice's pitch but is not clearly speech, so it may be noise."
 MASKED_REPLY = "Another sound covers the start of the reply, so its first word is hard to place."
@@ -88,6 +88,8 @@ class ReplyTracker:
             self._speech_dbfs = max(self._speech_dbfs, sound.dbfs)
             self._hear_words(sound, MASKED_REPLY if sound.masked else None)
         elif not self._speaks and self._is_test_sound(sound):
+            self._wordless.pop(sound.start_ms, None)
+            self._accept_short_tones()
             self._hear_test_sound(sound)
         elif self._speaks and self._may_be_a_word(sound):
             self._hear_words(sound, UNSURE_REPLY)

@@ -27,7 +27,7 @@ _HISTORY_FRAMES = 160
 # Silero's probability to enter speech, to enter it again just after some, and to stay in it.
 _ENTER, _REENTER, _STAY = 0.65, 0.45, 0.35
 _HINT, _WHISPER = 0.15, 0.9
-_VOWEL_FRAMES = 12
+_VOWEL_FRAMES, _ONE_PITCH = 12, 0.7
 _REENTER_MS = 800
 # How long consonants can last before a word's first vowel, between two, and after its last.
 _LEAD_MS, _BETWEEN_MS, _TAIL_MS = 230, 200, 260
@@ -110,6 +110,8 @@ class SoundFinder:
         self._speech: Sound | None = None
         self._speech_like_ms = self._spoke_until_ms = -float("inf")
         self._run: _WordlessRun | None = None
+        # Once a side has clearly used words, a pitch that glides with none is a singer or a violin.
+        self._has_words = False
 
     @property
     def undecided(self) -> bool:
@@ -131,6 +133,7 @@ class SoundFinder:
         for frame in frames:
             self._frames.append(frame)
             found += self._continue_speech(frame) if self._speech else self._await_speech(frame)
+        self._has_words = self._has_words or all(frame.speech >= _WHISPER for frame in frames)
         if not lost:
             self._follow_floor(frames)
         if self._speech:
@@ -192,6 +195,9 @@ class SoundFinder:
         if self._run and (loud[0] if loud else frame.end_ms) - self._run.end_ms >= PHRASE_GAP_MS:
             ended, self._run = [self._run.sound(ended=True)], None
         if loud is None:
+            # A frame's pitch is judged over a span that reaches back into the frame before it.
+            if self._run and frame.voiced and frame.start_ms - self._run.end_ms < silero.WINDOW_MS:
+                self._run.gliding += 1
             return ended
         if self._is_speech(frame):
             start_ms, masked = self._onset(frame)
@@ -205,7 +211,9 @@ class SoundFinder:
             self._speech = Sound("speech", start_ms, max(loud[1], start_ms), frame.dbfs, masked, ended=False)
             self._run, self._speech_like_ms = None, frame.end_ms
         else:
-            self._run = self._run or _WordlessRun(*loud)
+            # Loudness counts only once it has lasted, so it can have begun in the frame before.
+            began = self._loud_within(max(frame.start_ms - silero.WINDOW_MS, self._spoke_until_ms), loud[1])
+            self._run = self._run or _WordlessRun(*(began or loud))
             self._run.end_ms = loud[1]
             self._run.add(frame)
         return ended
@@ -214,11 +222,11 @@ class SoundFinder:
         return list(islice(reversed(self._frames), count))
 
     def _is_one_long_vowel(self, max_steady: int) -> bool:
-        """Whether a pitch has glided for a while without a break, as in "hmm" or the simulated voice."""
+        """Whether one pitch has glided for a while without a break, as in the simulated voice."""
         last = self._latest(_VOWEL_FRAMES)
-        return (
-            sum(one.voiced for one in last) == _VOWEL_FRAMES and sum(one.steady for one in last) <= max_steady
-        )
+        clear = sum(one.voicing > _ONE_PITCH for one in last)
+        steady = sum(one.steady for one in last)
+        return not self._has_words and clear >= _VOWEL_FRAMES - 1 and steady <= max_steady
 
     def _is_speech(self, frame: FrameFeatures) -> bool:
         needed = _REENTER if frame.start_ms - self._spoke_until_ms < _REENTER_MS else _ENTER
@@ -228,13 +236,15 @@ class SoundFinder:
         if all(one.speech >= _WHISPER for one in last):
             return True
         gliding = sum(one.voiced and not one.steady for one in last)
-        believed = sum(one.speech >= needed for one in last)
-        return (
-            not any(one.steady for one in last[:3])
-            and believed >= 2
-            and gliding >= 1
-            and believed + gliding >= 5
-        )
+        # Silero takes the odd note for a word, but not for long.
+        believed = sum(one.speech >= needed for one in last) - (2 if self._follows_notes() else 0)
+        steady = any(one.steady for one in last[:3])
+        return not steady and believed >= 2 and gliding >= 1 and believed + gliding >= 5
+
+    def _follows_notes(self) -> bool:
+        """Whether a tone or music has sounded just before, so that a pitch alone is no sign of a voice."""
+        recent = (one for one in self._latest(30) if one.start_ms >= self._spoke_until_ms)
+        return sum(one.steady and one.speech < _HINT for one in recent) >= 2
 
     def _continue_speech(self, frame: FrameFeatures) -> list[Sound]:
         assert self._speech
@@ -257,11 +267,20 @@ class SoundFinder:
         earliest_ms = max(heard.start_ms - _MAX_LATE_MS, self._spoke_until_ms, 0)
         vowel_ms, earliest_ms = self._first_vowel(heard, earliest_ms)
         start_ms = self._loud_since(vowel_ms + silero.WINDOW_MS, earliest_ms)
+        notes = self._follows_notes()
+        if notes:
+            # A gap here is the end of the music, and not a consonant's.
+            starts_ms = [first for first, _ in self._loud if start_ms <= first < vowel_ms + silero.WINDOW_MS]
+            start_ms = starts_ms[-1] if starts_ms else vowel_ms - _SOFT_LEAD_MS - 1
         if vowel_ms - start_ms <= _LEAD_MS:
             return start_ms, False
         levels, index = list(self._levels), round((vowel_ms - self.now_ms) / WINDOW_MS)
         lead = levels[round((start_ms - self.now_ms) / WINDOW_MS) : index]
-        if vowel_ms - start_ms <= _SOFT_LEAD_MS and np.median(lead) < max(levels[index:]) - _SOFT_DB:
+        if (
+            not notes
+            and vowel_ms - start_ms <= _SOFT_LEAD_MS
+            and np.median(lead) < max(levels[index:]) - _SOFT_DB
+        ):
             return start_ms, False
         # Something else runs into the word, which then starts where it rises over that.
         behind = levels[index - (_LEAD_MS + 150) // WINDOW_MS : index - 150 // WINDOW_MS]
@@ -276,16 +295,20 @@ class SoundFinder:
 
         Gives the first vowel's start, and the earliest time at which the word can have begun.
         """
-        vowel_ms = heard.start_ms
-        frames = [frame for frame in self._frames if earliest_ms <= frame.start_ms <= heard.start_ms]
-        for frame, before in zip(frames[::-1], frames[-2::-1], strict=False):
-            if vowel_ms - frame.end_ms > _BETWEEN_MS + _LEAD_MS:
+        vowel_ms, trust_pitch = heard.start_ms, not self._follows_notes()
+        frames = [frame for frame in self._frames if earliest_ms <= frame.start_ms <= heard.start_ms][::-1]
+        for after, frame, before in zip(frames, frames[1:], [*frames[2:], heard], strict=False):
+            gap_ms = vowel_ms - frame.end_ms
+            if gap_ms > _BETWEEN_MS + _LEAD_MS:
                 break
-            if frame.steady and before.steady and frame.speech < _STAY and frame.dbfs > self._threshold:
+            if frame.steady and max(frame.speech, after.speech) < _STAY and (before.steady or gap_ms):
                 return vowel_ms, min(frame.end_ms + silero.WINDOW_MS, vowel_ms)
-            pitched = frame.voiced and (before.voiced or frame.end_ms == vowel_ms) and not before.steady
-            sure = frame.speech >= (_HINT if frame.voiced and not frame.steady else _ENTER)
-            if (pitched or sure) and frame.dbfs > self._threshold and vowel_ms - frame.end_ms <= _BETWEEN_MS:
+            if frame.dbfs <= self._threshold:
+                continue
+            gliding = frame.voiced and not frame.steady
+            pitched = trust_pitch and gliding and (before.voiced or not gap_ms or frame.speech >= _HINT)
+            near = gap_ms <= _BETWEEN_MS and (pitched or frame.speech >= _ENTER)
+            if near or (gliding and frame.speech >= _STAY and gap_ms <= PHRASE_GAP_MS + silero.WINDOW_MS):
                 vowel_ms = frame.start_ms
         return vowel_ms, earliest_ms
 

@@ -55,7 +55,8 @@ def continues(
     turn: Segment, onset_ms: float, replies: Sequence[ReplySpan], pause_ms: float = TURN_PAUSE_MS
 ) -> bool:
     # Only since the last words: an early reply that has been talked over is no longer in the way.
-    return onset_ms - turn.end_ms < pause_ms and sounded_ms(replies, turn.end_ms, onset_ms) < SOUNDED_MS
+    sounded = sounded_ms(replies, turn.end_ms, onset_ms)
+    return onset_ms - turn.end_ms < (TURN_PAUSE_MS if sounded else pause_ms) and sounded < SOUNDED_MS
 
 
 def find_sounds(

@@ -2,7 +2,8 @@
 
 pyannote's segmentation model says which of up to three voices talks in each 17 ms of a 10 s window, but
 its numbering holds only within that window. So phrases from all over the call are put side by side in
-windows, and split in two by who was heard as the same. The surest of each then stand beside every phrase.
+windows, and split in two by who was heard as the same and by timbre. The surest of each side then stand
+beside every phrase.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from turnscope.analyze.mixed_echo import without_own_echo
+from turnscope.analyze.timbre import leanings, timbres
 from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
@@ -31,7 +34,7 @@ _MAX_PIECE_MS, _SAMPLE_MS, _ANCHOR_MS = 4000, 2200, 2600
 # So many of the longest pieces are compared, four to a window, in so many shuffles.
 _MAX_COMPARED, _PER_WINDOW, _SHUFFLES = 24, 4, 5
 _ANCHOR_SETS = 3
-_SURE = 0.45
+_SURE, _ONE_VOICE = 0.45, 0.9
 _MIN_RUN_MS = 400
 _OVERLAP_MS = 150
 _MARGIN_MS = 120
@@ -86,33 +89,31 @@ class SpeakerSeparator:
         self._session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
 
     def separate(self, audio: Spool, agent_first: bool) -> Speakers:
-        speech = find_caller_side(
-            audio.blocks, audio.read, frame_levels(audio.blocks()), one_voice=False
-        ).speech
-        pieces = [piece for phrase in _phrases(speech) for piece in _cut(phrase)]
-        anchors = self._anchors(audio, pieces) if len(pieces) > 1 else []
-        if not anchors:
-            raise InputError(
-                "Two different voices were not found in the recording, so there is nothing to time. "
-                "Check that it holds both sides, or export the call with a side on each channel."
-            )
+        levels = frame_levels(audio.blocks())
+        speech = find_caller_side(audio.blocks, audio.read, levels, one_voice=False).speech
+        phrases = _phrases(without_own_echo(speech, audio.blocks(), levels))
+        pieces = [piece for phrase in phrases for piece in _cut(phrase)]
+        anchors, alike = self._anchors(audio, pieces) if len(pieces) > 1 else ([], True)
         runs, doubts = [], []
-        for piece in pieces:
+        for piece in pieces if anchors else ():
             leaning, both = self._leaning(_read(audio, piece), anchors)
             runs += (own := _runs(piece, leaning))
             if len(own) > 1 or both.sum() * _FRAME > _OVERLAP_MS * SAMPLES_PER_MS:
                 doubts.append(Doubt(at_ms=piece.start_ms, until_ms=piece.end_ms, reason=BOTH_VOICES))
-        runs = _in_context(runs)
+        runs = _with_timbre(audio, runs) if runs else []
         doubts += [
+            # It reaches back, since a phrase on the wrong side also spoils the turn before it.
             Doubt(at_ms=one.start_ms - 1500, until_ms=one.end_ms, reason=UNSURE_VOICE)
             for one, lean in runs
-            if abs(lean) < _SURE
+            if alike or abs(lean) < _SURE
         ]
-        first = runs[0][1] > 0
-        agent = [one for one, lean in runs if ((lean > 0) == first) == agent_first]
-        caller = [one for one, lean in runs if ((lean > 0) == first) != agent_first]
+        agent = [one for one, lean in runs if ((lean > 0) == (runs[0][1] > 0)) == agent_first]
+        caller = [one for one, lean in runs if ((lean > 0) == (runs[0][1] > 0)) != agent_first]
         if not (agent and caller):
-            raise InputError("Only one voice was found in the recording. Check that it holds both sides.")
+            raise InputError(
+                "Two different voices were not found in the recording, so there is nothing to time. "
+                "Check that it holds both sides, or export the call with a side on each channel."
+            )
         return Speakers(group_turns(caller, 1), group_turns(agent, 1), doubts)
 
     def _voices(self, clips: Sequence[Audio]) -> list[Audio]:
@@ -127,8 +128,8 @@ class SpeakerSeparator:
             for clip, end in zip(clips, ends, strict=True)
         ]
 
-    def _anchors(self, audio: Spool, pieces: Sequence[Segment]) -> list[tuple[Audio, Audio]]:
-        """Some pairs of clips, with the one voice in the first of each and the other in the second."""
+    def _anchors(self, audio: Spool, pieces: Sequence[Segment]) -> tuple[list[tuple[Audio, Audio]], bool]:
+        """Pairs of clips with a voice in each, and whether the model heard them all as one voice."""
         longest = sorted(pieces, key=lambda one: one.start_ms - one.end_ms)[:_MAX_COMPARED]
         clips = [_read(audio, one)[: _SAMPLE_MS * SAMPLES_PER_MS] for one in longest]
         same, met = np.zeros((2, len(clips), len(clips)))
@@ -140,37 +141,37 @@ class SpeakerSeparator:
                 met[np.ix_(group, group)] += 1
         np.fill_diagonal(met, 0)
         mean = same[met > 0].sum() / met.sum()
-        if mean > 0.93:
-            return []
+        rows = timbres(clips)
+        unit = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-6)
+        likeness = np.where(met > 0, same / np.maximum(met, 1) - mean, 0) + unit @ unit.T - np.eye(len(clips))
         weights = np.sqrt([len(clip) for clip in clips])
-        likeness = np.where(met > 0, same / np.maximum(met, 1) - min(max(mean, 0.5), 0.7), 0) * np.outer(
-            weights, weights
-        )
-        sides = np.linalg.eigh(likeness)[1][:, -1]
+        sides = np.linalg.eigh(likeness * np.outer(weights, weights))[1][:, -1]
         ranked = [
             [clips[index] for index in np.argsort(-sign * sides) if sign * sides[index] > 0]
             for sign in (1, -1)
         ]
         if not all(ranked):
-            return []
+            return [], True
         surest = [one[: max(len(one) * 2 // 3, 1)] for one in ranked]
-        return [(_anchor(surest[0], turn), _anchor(surest[1], turn)) for turn in range(_ANCHOR_SETS)]
+        return [
+            (_anchor(surest[0], turn), _anchor(surest[1], turn)) for turn in range(_ANCHOR_SETS)
+        ], mean > _ONE_VOICE
 
     def _leaning(
         self, clip: Audio, anchors: Sequence[tuple[Audio, Audio]]
     ) -> tuple[Audio, NDArray[np.bool_]]:
         """For each frame: from 1 for the one voice to -1 for the other, and whether both sound."""
-        leanings, loads = [], []
+        found, loads = [], []
         for turn, (one, other) in enumerate(anchors):
             # The model leans towards a clip's neighbour, so each anchor takes each place in turn.
             order = -1 if turn % 2 else 1
             before, own, after = self._voices([one, clip, other][::order])
             frames = len(clip) // _FRAME
-            leanings.append(own[:frames] @ (_shares(before) - _shares(after)) * order)
+            found.append(own[:frames] @ (_shares(before) - _shares(after)) * order)
             loads.append(own[:frames].sum(axis=1))
-            if turn == 0 and np.abs(leanings[0].mean()) > 0.85:
+            if turn == 0 and np.abs(found[0].mean()) > 0.85:
                 break
-        return np.mean(leanings, axis=0), np.mean(loads, axis=0) > 1.5
+        return np.mean(found, axis=0), np.mean(loads, axis=0) > 1.5
 
 
 def _phrases(speech: Sequence[Segment]) -> list[Segment]:
@@ -213,12 +214,16 @@ def _runs(piece: Segment, leaning: Audio) -> list[tuple[Segment, float]]:
     return [(piece, float(leaning.mean()))]
 
 
-def _in_context(runs: Sequence[tuple[Segment, float]]) -> list[tuple[Segment, float]]:
-    """Draws each run towards those that it nearly touches, since a voice seldom changes in a short pause."""
-    leans = np.array([lean for _, lean in runs])
-    ties = 0.6 * np.exp(-np.array([b.start_ms - a.end_ms for (a, _), (b, _) in pairwise(runs)]) / 500)
-    drawn = leans + np.append(ties * leans[1:], 0) + np.append(0, ties * leans[:-1])
-    return [
-        (one, lean if abs(lean) > _SURE else float(near))
-        for (one, lean), near in zip(runs, drawn, strict=True)
-    ]
+def _with_timbre(audio: Spool, runs: Sequence[tuple[Segment, float]]) -> list[tuple[Segment, float]]:
+    """Weighs the model's leanings with each run's timbre, and with the runs that it nearly touches."""
+    segments, heard = [one for one, _ in runs], np.array([lean for _, lean in runs])
+    rows = timbres(_read(audio, one) for one in segments)
+    weights = np.minimum([(one.end_ms - one.start_ms) / _SAMPLE_MS for one in segments], 1)
+    gaps_ms = np.array([after.start_ms - before.end_ms for before, after in pairwise(segments)])
+    # A voice seldom changes in a short pause. With no pause at all, the model has just said that it does.
+    ties = np.where(gaps_ms > 0, 0.7 * np.exp(-gaps_ms / 300), 0)
+    leans = leanings(rows, heard, weights) + heard
+    for _ in range(3):
+        near = np.append(ties * leans[1:], 0) + np.append(0, ties * leans[:-1])
+        leans = np.clip(0.7 * heard + np.sqrt(weights) * leanings(rows, leans, weights) + near, -1, 1)
+    return list(zip(segments, leans.tolist(), strict=True))
