@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.instrumentation.detection import silero
 from turnscope.instrumentation.detection.caller_side import LEVEL_MS
@@ -16,33 +17,47 @@ _SPAN = 32_768
 _MIN_ECHO_MS = 60
 # How far a delay stands out from the others, in standard deviations.
 _CLEAR = 9
-# What is left of a phrase when it is this far under its source is echo.
-_UNDER_DB = 5
+# A phrase's end is an echo if it is this like what came a delay earlier.
+_ALIKE = 0.45
+_MARGIN_DB, _RANGE_DB = 4, 30
 _TAIL_FRAMES = 6
 
 
-def without_own_echo(speech: Sequence[Segment], blocks: Iterable[Audio], levels: Audio) -> list[Segment]:
+def without_own_echo(speech: Sequence[Segment], audio: Spool, levels: Audio) -> list[Segment]:
     """`levels` are those of the recording's frames."""
-    lags = [round(ms / LEVEL_MS) for ms in _delays_ms(blocks)]
-    if not lags:
-        return list(speech)
-    padded = np.pad(levels, (max(lags) + _TAIL_FRAMES, 1), constant_values=-120)
-    recent = np.lib.stride_tricks.sliding_window_view(padded, _TAIL_FRAMES + 2).max(axis=1)
-    source = np.max([recent[max(lags) - lag :][: len(levels)] for lag in lags], axis=0)
-    kept = []
-    for one in speech:
-        first, last = int(one.start_ms) // LEVEL_MS, int(one.end_ms) // LEVEL_MS
-        loudest = levels[max(first - max(lags), 0) : last + 1].max()
-        # A last syllable is often softer than the one before it, but not by as much as an echo is.
-        own = levels[first:last] > np.minimum(source[first:last] - _UNDER_DB, loudest - 14)
-        own = np.flatnonzero(own & (levels[first:last] > loudest - 30))
-        if len(own) > 2:
-            end_ms = (first + int(own[-1]) + 2) * LEVEL_MS
-            kept.append(replace(one, end_ms=end_ms) if one.end_ms - end_ms > 100 else one)
-    return kept
+    for delay in _delays(audio.blocks()):
+        speech = [cut for one in speech if (cut := _cut_end(one, audio, levels, delay))]
+    return list(speech)
 
 
-def _delays_ms(blocks: Iterable[Audio]) -> list[float]:
+def _cut_end(phrase: Segment, audio: Spool, levels: Audio, delay: int) -> Segment | None:
+    """The phrase without an echo of this many samples at its end, or None if it is all echo."""
+    start, end = (round(ms * SAMPLES_PER_MS) for ms in (phrase.start_ms, phrase.end_ms))
+    end = min(end, audio.length)
+    # An echo's end is lost in the noise, so the end that was found lies anywhere within the echo.
+    for length in (delay, delay * 2 // 3, delay // 3):
+        since = max(end - length, start, delay)
+        tail, source = audio.read(since, end), audio.read(since - delay, end - delay)
+        own, other = float(tail @ tail), float(source @ source)
+        if own < other / 2 and abs(float(tail @ source)) > _ALIKE * np.sqrt(own * other):
+            break
+    else:
+        return phrase
+    first, last, lag = (count // (LEVEL_MS * SAMPLES_PER_MS) for count in (start, end, delay))
+    sources = np.array(
+        [levels[max(at - lag - _TAIL_FRAMES, 0) : max(at - lag + 2, 1)].max() for at in range(first, last)]
+    )
+    loudest = levels[max(first - lag, 0) : last + 1].max()
+    least = np.maximum(sources + 10 * np.log10(own / other + 1e-12) + _MARGIN_DB, loudest - _RANGE_DB)
+    spoken = np.flatnonzero(levels[first:last] > least)
+    if len(spoken) < 3:
+        return None
+    # Soft sounds under the echo are missed, but the echo ends no more than a delay after the phrase.
+    end_ms = max((first + int(spoken[-1]) + 1) * LEVEL_MS, phrase.end_ms - delay / SAMPLES_PER_MS - 40)
+    return replace(phrase, end_ms=end_ms)
+
+
+def _delays(blocks: Iterable[Audio]) -> list[int]:
     """Up to two, since each side's echo has its own. They are the peaks of the mean cepstrum."""
     total = np.zeros(_SPAN + 1)
     for block in silero.in_whole(blocks, _SPAN):
@@ -51,9 +66,10 @@ def _delays_ms(blocks: Iterable[Audio]) -> list[float]:
             total += np.log(power + power.mean() / 1000 + 1e-12)
     first = _MIN_ECHO_MS * SAMPLES_PER_MS
     cepstrum = np.abs(np.fft.irfft(total))[first : MAX_ECHO_MS * SAMPLES_PER_MS]
-    scores, found = cepstrum / (cepstrum.mean() * 1.25 + 1e-12), []
+    scores = cepstrum / (cepstrum.mean() * 1.25 + 1e-12)
+    found: list[int] = []
     while len(found) < 2 and scores.max() > _CLEAR:
         best = int(scores.argmax())
-        found.append((first + best) / SAMPLES_PER_MS)
+        found.append(first + best)
         scores[max(best - 800, 0) : best + 800] = 0
     return found

@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turnscope.analyze.mixed_echo import without_own_echo
-from turnscope.analyze.timbre import leanings, timbres
+from turnscope.analyze.timbre import Floats, leanings, timbres
 from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.detection.caller_side import find_caller_side, frame_levels, share_within
-from turnscope.instrumentation.detection.sound_finder import Sound
+from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
 from turnscope.instrumentation.marks.kinds import Doubt
 
@@ -91,7 +91,7 @@ class SpeakerSeparator:
     def separate(self, audio: Spool, agent_first: bool) -> Speakers:
         levels = frame_levels(audio.blocks())
         speech = find_caller_side(audio.blocks, audio.read, levels, one_voice=False).speech
-        phrases = _phrases(without_own_echo(speech, audio.blocks(), levels))
+        phrases = _phrases(without_own_echo(_phrases(speech), audio, levels))
         pieces = [piece for phrase in phrases for piece in _cut(phrase)]
         anchors, alike = self._anchors(audio, pieces) if len(pieces) > 1 else ([], True)
         runs, doubts = [], []
@@ -144,6 +144,7 @@ class SpeakerSeparator:
         rows = timbres(clips)
         unit = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-6)
         likeness = np.where(met > 0, same / np.maximum(met, 1) - mean, 0) + unit @ unit.T - np.eye(len(clips))
+        likeness = _with_turn_taking(likeness, longest, pieces)
         weights = np.sqrt([len(clip) for clip in clips])
         sides = np.linalg.eigh(likeness * np.outer(weights, weights))[1][:, -1]
         ranked = [
@@ -186,6 +187,18 @@ def _cut(phrase: Segment) -> list[Segment]:
     ]
 
 
+def _with_turn_taking(likeness: Floats, compared: Sequence[Segment], pieces: Sequence[Segment]) -> Floats:
+    """Adds what the order of the call says: the longer a silence, the likelier a change of voice after it."""
+    places = {piece: place for place, piece in enumerate(compared)}
+    for before, after in pairwise(pieces):
+        if before in places and after in places:
+            one, other, gap_ms = places[before], places[after], after.start_ms - before.end_ms
+            # Pieces of one phrase are alike whoever spoke them, and would form a side of their own.
+            tie = likeness[one, other] - min(gap_ms / 1000, 1) if gap_ms > PHRASE_GAP_MS else 0.2
+            likeness[one, other] = likeness[other, one] = tie
+    return likeness
+
+
 def _read(audio: Spool, segment: Segment) -> Audio:
     return audio.read(round(segment.start_ms * SAMPLES_PER_MS), round(segment.end_ms * SAMPLES_PER_MS))
 
@@ -220,8 +233,8 @@ def _with_timbre(audio: Spool, runs: Sequence[tuple[Segment, float]]) -> list[tu
     rows = timbres(_read(audio, one) for one in segments)
     weights = np.minimum([(one.end_ms - one.start_ms) / _SAMPLE_MS for one in segments], 1)
     gaps_ms = np.array([after.start_ms - before.end_ms for before, after in pairwise(segments)])
-    # A voice seldom changes in a short pause. With no pause at all, the model has just said that it does.
-    ties = np.where(gaps_ms > 0, 0.7 * np.exp(-gaps_ms / 300), 0)
+    # A voice seldom changes in a short pause, and often in a long one. With none, only the model can tell.
+    ties = np.where(gaps_ms > 0, 0.9 * np.exp(-gaps_ms / 300) - 0.3 * np.minimum(gaps_ms / 1000, 1), 0)
     leans = leanings(rows, heard, weights) + heard
     for _ in range(3):
         near = np.append(ties * leans[1:], 0) + np.append(0, ties * leans[:-1])
