@@ -1,10 +1,12 @@
 """The probe's own error: on a server with known timings beside AIPerf, and against llama-server's timings."""
 
 import argparse
+import asyncio
 import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,14 @@ from benchmarks.support.known_server import EACH_S
 from tests.support.jaeger import fetch
 from tests.support.llama import MODEL, llama_server
 from tests.support.running import cli
+from turnscope.core.process import freeze_gc, prepare_process
+from turnscope.instrumentation.records.request_record import LoadLevel
 from turnscope.pipeline.providers.local.models import store
+from turnscope.pipeline.providers.openai.client import official
+from turnscope.probes.llm import LlmProber
+from turnscope.probes.prompts import BUNDLED, read_prompts
+from turnscope.probes.schedule import Plan, Runner
+from turnscope.probes.targets import Target
 
 REQUESTS = {1: 30, 100: 1000}
 
@@ -29,6 +38,17 @@ def ours(url: str, out: Path, *flags: object) -> list[dict]:
 def turnscope_medians(url: str, out: Path, level: int) -> tuple[float, float]:
     records = ours(url, out, "--concurrency", level, "--requests", REQUESTS[level])
     return tuple(np.median([record[name] for record in records]) for name in ("ttft_ms", "tpot_ms"))
+
+
+def official_medians(url: str, _out: Path, level: int) -> tuple[float, float]:
+    """The same probe, with OpenAI's own client in the place of the bare one."""
+    records, plan = [], Plan(levels=[LoadLevel(concurrency=level)], requests=REQUESTS[level])
+    targets = [Target(name="known", model="known", base_url=f"{url}/v1")]
+    prober = partial(LlmProber, carrier=official)
+    freeze_gc()
+    asyncio.run(Runner(plan, targets, read_prompts(BUNDLED["llm"]), prober, records.append).run())
+    timed = [record for record in records if record.timed]
+    return tuple(np.median([getattr(record, name) for record in timed]) for name in ("ttft_ms", "tpot_ms"))
 
 
 def aiperf_medians(aiperf: str, url: str, out: Path, level: int) -> tuple[float, float]:
@@ -53,7 +73,7 @@ def aiperf_medians(aiperf: str, url: str, out: Path, level: int) -> tuple[float,
 
 
 def known_timings(scratch: Path, aiperf: str | None) -> None:
-    tools = {"Turnscope": turnscope_medians}
+    tools = {"Turnscope": turnscope_medians, "Turnscope, on the official client": official_medians}
     if aiperf:
         tools["AIPerf"] = lambda *given: aiperf_medians(aiperf, *given)
     rows = []
@@ -104,6 +124,7 @@ def real_server(scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--aiperf", help="the aiperf program, from an environment of its own")
+    prepare_process()
     with tempfile.TemporaryDirectory() as scratch:
         known_timings(Path(scratch), parser.parse_args().aiperf)
         real_server(Path(scratch))

@@ -146,3 +146,23 @@ def test_the_command_serves_on_loopback_until_it_is_stopped():
             assert server.wait(30) == 0
         finally:
             server.kill()
+
+
+async def test_a_history_with_a_tool_call_is_taken():
+    call = {"id": "t", "type": "function", "function": {"name": "hours", "arguments": "{}"}}
+    history = [
+        *HELLO,
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "t", "content": "Nine to five"},
+    ]
+    async with client_of() as client:
+        answer = await client.chat.completions.create(model="any", messages=history)
+    assert (answer.choices[0].message.content, answer.usage.prompt_tokens) == ("Fine.", 7)
+
+
+@pytest.mark.parametrize("route", ["/chat/completions", "/audio/speech"])
+@pytest.mark.parametrize("value", ["[" * 100_000 + "]" * 100_000, "9" * 4400], ids=["deep", "huge"])
+async def test_json_past_the_limits_is_a_bad_request(route, value):
+    async with client_of() as client:
+        with pytest.raises(openai.BadRequestError, match=r"nested more than|too large"):
+            await client.post(route, cast_to=object, content=f'{{"input": {value}}}'.encode())

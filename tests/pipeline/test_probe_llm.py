@@ -28,7 +28,7 @@ HELLO = Prompt("hello", [{"role": "user", "content": "Hello"}])
 async def probe(server, level=None, cases=(HELLO,), target=None, **plan):
     records = []
     plan = Plan(**{"levels": [level or LoadLevel(concurrency=1)], "requests": 1, "warmup": 0} | plan)
-    targets = [Target(name="it", model="m", base_url=f"{server.url}/v1", **target or {})]
+    targets = [Target(**{"name": "it", "model": "m", "base_url": f"{server.url}/v1"} | (target or {}))]
     await Runner(plan, targets, cases, LlmProber, records.append).run()
     return records
 

@@ -45,6 +45,11 @@ class Server:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.closing = threading.Event()
 
+    def with_tls(self, context):
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.url = self.url.replace("http:", "https:")
+        return self
+
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
@@ -66,6 +71,27 @@ class Collector(Server):
             self.closing.wait()
         self.posts.append((handler.path, handler.headers, body))
         handler.reply(200)
+
+
+class CannedServer(Server):
+    """Gives every POST the same reply."""
+
+    def __init__(self):
+        super().__init__()
+        self.status, self.headers, self.body = 200, {}, b""
+        self.bodies = []
+
+    def send_events(self, events):
+        self.headers = {"Content-Type": "text/event-stream"}
+        self.body = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+
+    def post(self, handler, body):
+        self.bodies.append(body)
+        handler.send_response(self.status)
+        for name, value in {**self.headers, "Content-Length": len(self.body)}.items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(self.body)
 
 
 def delta(**fields):
@@ -96,6 +122,7 @@ def stream_of(text, first_ms=50, each_ms=10):
 class Exchange:
     headers: object
     body: dict
+    client: tuple
     # For each event, how long after the request it was really sent.
     sent_ms: list = field(default_factory=list)
     dropped: bool = False
@@ -108,13 +135,16 @@ class ChatServer(Server):
         super().__init__()
         self.scripts = [stream_of("Fine.")]
         self.exchanges = []
-        self.hangs_up = False
+        # It closes the connection, unannounced, this long after each reply whose number divides by `every`.
+        self.hangs_up, self.hang_up_s, self.hang_up_every = False, 0.01, 1
+        # The pause between [DONE] and the end of the body.
+        self.last_chunk_s = 0
         self.settings = ["llm.provider=openai", f"llm.base_url={self.url}/v1", "llm.model=stand-in"]
 
     def post(self, handler, body):
         start = time.perf_counter()
         script = self.scripts[min(len(self.exchanges), len(self.scripts) - 1)]
-        exchange = Exchange(handler.headers, json.loads(body))
+        exchange = Exchange(handler.headers, json.loads(body), handler.client_address)
         self.exchanges.append(exchange)
         if isinstance(script, int):
             message = f"Refused {handler.headers['Authorization']} at {handler.path}"
@@ -122,8 +152,6 @@ class ChatServer(Server):
             return
         handler.send_response(200)
         handler.send_header("Content-Type", "text/event-stream")
-        if handler.headers["Connection"] == "close":
-            handler.send_header("Connection", "close")
         handler.send_header("Transfer-Encoding", "chunked")
         handler.end_headers()
         for at_ms, event in script:
@@ -134,9 +162,10 @@ class ChatServer(Server):
             self._send(handler, event if isinstance(event, str) else f"data: {json.dumps(event)}\n\n")
             exchange.sent_ms.append((time.perf_counter() - start) * 1000)
         self._send(handler, "data: [DONE]\n\n")
+        time.sleep(self.last_chunk_s)
         self._send(handler, "")
-        if self.hangs_up:
-            time.sleep(0.01)
+        if self.hangs_up and len(self.exchanges) % self.hang_up_every == 0:
+            time.sleep(self.hang_up_s)
             handler.close_connection = True
 
     def _send(self, handler, text):

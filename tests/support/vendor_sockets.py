@@ -104,6 +104,7 @@ class SocketProtocols:
 
         async def finish(socket, text, asked):
             await self._work()
+            await self._midway(request)
             await socket.send_json(final("" if self.fault == "empty" else text, asked))
 
         async def end(socket):

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,9 @@ from turnscope.results.probe import ProbeManifest, ProbeWriter
 from turnscope.views.results import ProbeView
 
 MakeProber = Callable[[Target, bool], Prober[Any]]
+
+# The next request leaves as soon as one ends, and the writer's thread must not hold the interpreter then.
+_WRITE_AFTER_S = 0.005
 
 
 def run_speech_probe(
@@ -84,8 +88,15 @@ def run_probe(
             **described, targets=[recorded(kind, one) for one in targets], epoch_ns=time.time_ns()
         )
 
+        unwritten: deque[RequestRecord] = deque()
+
+        def write_next() -> None:
+            if unwritten:
+                writer.add(unwritten.popleft())
+
         def on_record(record: RequestRecord) -> None:
-            writer.add(record)
+            unwritten.append(record)
+            asyncio.get_running_loop().call_later(_WRITE_AFTER_S, write_next)
             bar.update(
                 task, advance=record.attempt == 1, description="warm-up" if record.warmup else record.name
             )
@@ -97,6 +108,8 @@ def run_probe(
         with bar:
             await asyncio.wait([sending])
         stopping.cancel()
+        while unwritten:
+            write_next()
         lags = {level: percentiles(own).p95 or 0 for level, own in runner.lags.items()}
         result = writer.finish(not sending.cancelled() and not sending.exception(), lags)
         if sending.cancelled():

@@ -8,7 +8,7 @@ from turnscope.instrumentation.records.attempts import time_per_token
 from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.providers.interfaces import ServiceError, Token, TokenUsage
 from turnscope.pipeline.providers.openai.chat import ChatClient, is_over_limit
-from turnscope.pipeline.providers.openai.client import bare
+from turnscope.pipeline.providers.openai.client import Carrier, bare
 from turnscope.pipeline.providers.openai.completions import Completion
 from turnscope.pipeline.providers.stop_reasons import TokenLimitError
 from turnscope.pipeline.service_settings import REASONING_TOKENS
@@ -22,9 +22,9 @@ _CHUNKS_TOGETHER, _TOKENS_TOGETHER = 4, 16
 
 
 class LlmProber(Prober[Prompt]):
-    def __init__(self, target: Target, keep_alive: bool) -> None:
+    def __init__(self, target: Target, keep_alive: bool, carrier: Carrier = bare) -> None:
         self._target = target
-        self._client = ChatClient(target, keep_alive, bare)
+        self._client = ChatClient(target, keep_alive, carrier)
         self.server = self._client.server
         # Room for reasoning is added to the default limit, once the target has shown that it reasons.
         self._may_add_room = "max_tokens" not in target.model_fields_set and not self._client.own_limit
