@@ -124,3 +124,10 @@ def test_a_page_lists_only_the_first_of_very_many_unanswered_turns(tmp_path):
     stored_run(tmp_path, [caller(start, start + 20, recorded=True) for start in range(200, 12_800, 60)])
     assert cli("report", tmp_path).returncode == 0
     assert "The first 200 of 210" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("command", [["replay"], ["load", "--calls", "1"]])
+def test_a_run_records_where_its_local_models_ran(tmp_path, command):
+    local = ["--set", "tts.provider=local", "--set", "compute.device=cpu"]
+    cli(*command, *replay_arguments(tmp_path, *local)[1:])
+    assert json.loads((tmp_path / "run.json").read_text())["devices"] == {"tts": "cpu"}
