@@ -1,6 +1,6 @@
-"""A bare HTTP and WebSocket client on aiohttp, for the probes and for protocols that are not OpenAI's.
+"""HTTP and WebSocket connections on aiohttp. OpenAI's client runs on them, and the probes use them bare.
 
-The probes need it: benchmarks/probe.py shows what the official client would add to their figures.
+benchmarks/probe.py shows what the official client would add to a probe's figures.
 """
 
 import asyncio
@@ -80,13 +80,25 @@ class Server(HttpClient):
     @asynccontextmanager
     async def _send(self, post: Post, exchange: Exchange, fresh: bool) -> AsyncIterator[Body]:
         content: dict[str, Any] = {"json": post.body} if post.wav is None else {"data": _form(post)}
+        async with self.request(
+            "POST", self._url(post.path), post.headers, exchange, fresh, **content
+        ) as body:
+            yield body
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        exchange: Exchange,
+        fresh: bool,
+        **content: Any,
+    ) -> AsyncIterator[Body]:
+        """Sends once, on a new connection if `fresh`, and raises a refusal."""
         with self._explained():
-            response = await (self._fresh if fresh else self._session).post(
-                self._url(post.path),
-                headers=post.headers,
-                allow_redirects=False,
-                trace_request_ctx=exchange,
-                **content,
+            response = await (self._fresh if fresh else self._session).request(
+                method, url, headers=headers, allow_redirects=False, trace_request_ctx=exchange, **content
             )
 
         async def read() -> bytes:

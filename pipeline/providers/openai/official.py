@@ -1,13 +1,20 @@
 """OpenAI's own client, held to our rules: no retries, no redirects, and only the credentials that we chose.
 
-Replies are read as bytes. The client's parser takes a stream that just stops for a whole one, and fails on
-some that are legal.
+It builds each request, and aiohttp carries it, since the default transport adds a millisecond or more to the
+first token. Replies are read as bytes: the client's parser takes a stream that just stops for a whole one,
+and fails on some that are legal.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from contextvars import ContextVar
 from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
@@ -19,97 +26,113 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from turnscope.pipeline.providers.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
+from turnscope.pipeline.providers.http import Server
 from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.providers.network import is_secure, proxy_for, trusted_certificates
 from turnscope.pipeline.providers.openai.address import ACCOUNT_HEADERS, HTTP_ROUTES, Address, custom_headers
 from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES
 
 _CLOSE_S = 0.5
-# The client's hooks are given only the HTTP request, so this is how they find its exchange.
-_exchange: ContextVar[Exchange] = ContextVar("exchange")
+# These belong to a connection, and so to aiohttp.
+_CONNECTION_HEADERS = ("host", "connection", "accept-encoding", "content-length")
+# The transport is given only the HTTP request, so this is how it finds the exchange, and if it is `fresh`.
+_sending: ContextVar[tuple[Exchange, bool]] = ContextVar("sending")
+
+
+class _BodyStream(httpx2.AsyncByteStream):
+    def __init__(self, body: Body, closing: AsyncExitStack) -> None:
+        self._body = body
+        self._closing = closing
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while block := await self._body.some():
+            yield block
+
+    async def aclose(self) -> None:
+        await self._closing.aclose()
+
+
+class _AiohttpTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        (exchange, fresh), closing = _sending.get(), AsyncExitStack()
+        headers = {name: one for name, one in request.headers.items() if name not in _CONNECTION_HEADERS}
+        data = await request.aread() or None
+        body = await closing.enter_async_context(
+            self._server.request(request.method, str(request.url), headers, exchange, fresh, data=data)
+        )
+        stream = _BodyStream(body, closing)
+        return httpx2.Response(exchange.status or 200, stream=stream, extensions={"body": body})
+
+    async def aclose(self) -> None:
+        await self._server.close()
 
 
 class OfficialClient(HttpClient):
+    """Make it inside a running loop."""
+
     def __init__(self, address: Address, model: str | None, keep_alive: bool = True) -> None:
         super().__init__(address.url, model)
         self._address = address
-        self._proxy = proxy_for(address.url)
-        self._certificates = trusted_certificates() if is_secure(address.url) else None
         # Left alone, the client would send the environment's key, account and headers to any server.
         ambient = ("Authorization", *ACCOUNT_HEADERS, *custom_headers())
         self._headers: dict[str, str | openai.Omit] = {name.lower(): openai.omit for name in ambient}
         self._headers |= address.headers
-        self._fresh = self._client(max_keepalive_connections=0)
-        self._kept = self._client(max_keepalive_connections=None) if keep_alive else self._fresh
-
-    def _client(self, max_keepalive_connections: int | None) -> openai.AsyncOpenAI:
-        parts = urlsplit(self._address.url)
-        scheme = "https" if self._certificates else "http"
-        limits = httpx2.Limits(
-            max_connections=None, max_keepalive_connections=max_keepalive_connections, keepalive_expiry=None
-        )
-        return openai.AsyncOpenAI(
+        self._proxy, parts = proxy_for(address.url), urlsplit(address.url)
+        self._certificates = trusted_certificates() if is_secure(address.url) else None
+        transport = _AiohttpTransport(Server(address.url, None, keep_alive, model=model))
+        self._client = openai.AsyncOpenAI(
             api_key="sent as a header",
-            base_url=f"{scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}",
+            base_url=f"http{'s' if self._certificates else ''}://{parts.netloc.rpartition('@')[2]}{parts.path}",
             default_query=dict(parse_qsl(parts.query, keep_blank_values=True)),
             max_retries=0,
             timeout=None,
-            http_client=openai.DefaultAsyncHttpxClient(
-                # False only for an http:// URL, where it saves loading certificates that go unused.
-                verify=self._certificates or False,
-                proxy=self._proxy,
-                trust_env=False,
-                follow_redirects=False,
-                limits=limits,
-                # A compressor holds a stream back until it has a block.
-                headers={"Accept-Encoding": "identity"},
-                event_hooks={"request": [_time_connecting], "response": [self._on_reply]},
-            ),
+            http_client=httpx2.AsyncClient(transport=transport, trust_env=False),
         )
 
     async def rehearse(self) -> None:
         """Runs each route with no network. The client's first use of one costs tens of milliseconds."""
         transport = httpx2.MockTransport(lambda _: httpx2.Response(200))
-        async with self._kept.with_options(http_client=httpx2.AsyncClient(transport=transport)) as client:
+        async with self._client.with_options(http_client=httpx2.AsyncClient(transport=transport)) as client:
             for path in HTTP_ROUTES:
                 async with _request(client, Post(path, {}, {"model": ""}, b"RIFF"), self._headers):
                     pass
 
     async def close(self) -> None:
-        await self._kept.close()
-        await self._fresh.close()
+        await self._client.close()
 
     async def connect_ahead(self) -> None:
-        with suppress(ServiceError, TimeoutError), self._explained(), _noting(Exchange()):
+        with suppress(ServiceError, TimeoutError), _noting(Exchange(), False):
             async with (
                 asyncio.timeout(CONNECT_AHEAD_S),
-                self._kept.models.with_streaming_response.list(extra_headers=self._headers) as response,
+                self._client.models.with_streaming_response.list(extra_headers=self._headers) as response,
             ):
                 async for _ in response.iter_bytes():
                     pass
 
     @asynccontextmanager
     async def _send(self, post: Post, exchange: Exchange, fresh: bool) -> AsyncIterator[Body]:
-        request = _request(self._fresh if fresh else self._kept, post, self._with(post.headers))
-        with self._explained(), _noting(exchange):
-            response = await request.__aenter__()
-        try:
-            yield self._body(response.http_response, exchange)
-        finally:
-            await response.close()
+        async with AsyncExitStack() as closing:
+            with _noting(exchange, fresh):
+                request = _request(self._client, post, self._with(post.headers))
+                response = await closing.enter_async_context(request)
+            yield response.http_response.extensions["body"]
 
     async def open_socket(
         self, query: Mapping[str, str], headers: Mapping[str, str], exchange: Exchange
     ) -> AsyncRealtimeConnection:
         """A Realtime connection, which the caller must close. It never reconnects."""
-        client, sockets = self._kept, []
+        client, sockets = self._client, []
         query = {name: value for name, value in query.items() if name not in client.default_query}
         base, found, deployment = str(client.base_url).partition("/deployments/")
         if self._address.dated_azure:
             # Azure's dated Realtime route is beside the deployments, and names one in its query.
             client = client.with_options(base_url=base)
-            deployment = deployment.strip("/") if found else query.pop("model", str(self._model))
-            query = {"deployment": client.default_query.get("deployment", deployment), **query}  # type: ignore[dict-item]
+            model = query.pop("model", str(self._model))
+            if "deployment" not in client.default_query:
+                query["deployment"] = deployment.strip("/") if found else model
 
         def create_connection(*arguments: Any, **options: Any) -> ClientConnection:
             sockets.append(ClientConnection(*arguments, **options))
@@ -144,38 +167,6 @@ class OfficialClient(HttpClient):
     def _with(self, headers: Mapping[str, str]) -> dict[str, str | openai.Omit]:
         return self._headers | {name.lower(): value for name, value in headers.items()}
 
-    async def _on_reply(self, response: httpx2.Response) -> None:
-        """Reads a refusal here, as the client would read one with no limit on its size."""
-        exchange = _exchange.get()
-        exchange.note_reply(response.status_code, response.headers)
-        if response.status_code >= 300:
-            body = await self._body(response, exchange).whole()
-            raise self.refused(response.status_code, response.headers, body)
-
-    def _body(self, response: httpx2.Response, exchange: Exchange) -> Body:
-        blocks = response.aiter_bytes()
-
-        async def read() -> bytes:
-            with self._explained():
-                return await anext(blocks, b"")
-
-        return Body(response.headers.get("Content-Type", ""), read, exchange)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (openai.APIConnectionError, httpx2.RequestError, OSError) as error:
-            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
-            if isinstance(cause, TimeoutError | httpx2.LocalProtocolError):
-                raise
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                raise self.unreachable(cause) from None
-            closed = "disconnected" in str(cause) or "closed connection" in str(cause)
-            if isinstance(cause, httpx2.RemoteProtocolError | httpx2.DecodingError) and not closed:
-                raise self.malformed(cause) from None
-            raise self.cut_short(cause) from None
-
 
 def _request(
     client: openai.AsyncOpenAI, post: Post, headers: Mapping[str, str | openai.Omit]
@@ -193,19 +184,9 @@ def _request(
 
 
 @contextmanager
-def _noting(exchange: Exchange) -> Iterator[None]:
-    token = _exchange.set(exchange)
+def _noting(exchange: Exchange, fresh: bool) -> Iterator[None]:
+    token = _sending.set((exchange, fresh))
     try:
         yield
     finally:
-        _exchange.reset(token)
-
-
-async def _time_connecting(request: httpx2.Request) -> None:
-    exchange, start = _exchange.get(), time.perf_counter()
-
-    async def trace(step: str, _details: object) -> None:
-        if step.endswith(("connect_tcp.complete", "start_tls.complete")):
-            exchange.note_connected(start)
-
-    request.extensions["trace"] = trace
+        _sending.reset(token)
