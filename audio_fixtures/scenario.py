@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from turnscope.audio_fixtures.audio import SUFFIXES
 from turnscope.core.errors import InputError
-from turnscope.core.text_files import read_toml
+from turnscope.core.text_files import read_toml, user_path
 from turnscope.core.validation import Strict, validate
 
 BUNDLED = {name: Path(__file__).parent / name / "scenario.toml" for name in ("conversation", "twelve_turns")}
@@ -115,8 +115,8 @@ def _locate(audio: Path | None, scenario: Path) -> Path | None:
         return None
     # The second spelling is for a scenario written on Windows.
     for spelling in (audio, Path(str(audio).replace("\\", "/"))):
-        # An unknown user's home, or a name that no file can have, is one more file that does not exist.
-        with suppress(RuntimeError, OSError, ValueError):
-            if (found := scenario.parent / spelling.expanduser()).is_file():
+        # A name that no file can have is one more file that does not exist.
+        with suppress(OSError):
+            if (found := scenario.parent / user_path(spelling)).is_file():
                 return found
     raise InputError(f"{scenario} names {audio}, which does not exist. Paths are relative to the scenario.")

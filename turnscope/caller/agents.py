@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, gather_entries
 from turnscope.caller.connections.base import Callee
+from turnscope.caller.connections.jitter_buffer import BUFFER_MS
 from turnscope.caller.excerpts import caller_entries, is_run
 from turnscope.caller.network_simulation import noise_source
 from turnscope.caller.outbound_call import OutboundCall
@@ -23,8 +24,8 @@ from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter, make_folder
 
 _FROM_OUTSIDE = (
-    "Timed from the caller's side, so the stages cannot be seen. A reply that ends by itself just after the "
-    "caller starts counts as stopped."
+    "Timed from the caller's side. Stages are known only if the agent sends RTVI events. A reply that ends "
+    "by itself just after the caller starts counts as stopped."
 )
 
 
@@ -72,7 +73,10 @@ def dial_details(destination: Callee, settings: CallSettings) -> dict[str, Any]:
         raise InputError("output.delay_ms is for replay. For a call, set line.delay_ms or line.buffer_ms.")
     stored = settings.model_dump(mode="json", include={"line", "caller", "budget"})
     stored["call"] = destination.stored()
-    return {"settings": stored, "simulated": settings.simulated_line, "notes": [_FROM_OUTSIDE]}
+    notes = [_FROM_OUTSIDE]
+    if stored["call"]["protocol"] == "webrtc":
+        notes.append(f"Each time includes the caller's own jitter buffer of {BUFFER_MS} ms.")
+    return {"settings": stored, "simulated": settings.simulated_line, "notes": notes}
 
 
 def _check_playable(script: Script, settings: CallSettings, destination: Callee | None) -> None:
@@ -106,6 +110,7 @@ async def open_agent(
     common = {"seed": seed, "inputs": script.inputs}
     _check_playable(script, settings, destination)
     if destination:
+        destination.prepare()
         for warning in destination.warnings:
             warn(warning)
 
@@ -124,7 +129,7 @@ async def open_agent(
         async def replay(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
             await run_call(stack, ReplayTransport(script, settings, seed, sink, repeat, gate), stop)
 
-        yield Agent({"command": "replay", **common, **stack_details(stack.settings)}, replay)
+        yield Agent({"command": "replay", **common, **stack_details(stack.settings), **stack.details}, replay)
 
 
 async def record_call(agent: Agent, out: Path | None, stop: asyncio.Event | None = None) -> Run:

@@ -16,11 +16,15 @@ from turnscope.caller.connections.base import (
     Clear,
     Hold,
     Preparing,
+    Ready,
     ReceivedAudio,
+    RtviMessage,
     Trouble,
 )
+from turnscope.caller.connections.jitter_buffer import PacketScheduler
 from turnscope.caller.earpiece import Earpiece
 from turnscope.caller.network_simulation import Channel, Noise
+from turnscope.caller.reported_stages import ReportedStages
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallSettings
@@ -29,7 +33,7 @@ from turnscope.core.audio_format import FRAME, FRAME_MS, SAMPLES_PER_MS, Pcm, to
 from turnscope.core.playback_queue import PlaybackQueue
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.reply_detector import ReplyDetector
-from turnscope.instrumentation.marks.kinds import Audible, CallerSpeech, Mark, TurnEnd
+from turnscope.instrumentation.marks.kinds import Audible, CallerSpeech, Mark, SoundEnd, TurnEnd
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,10 @@ class CallerEnd:
         self._sink = sink
         self._warn = warn
         self._reported_stages = reported_stages
+        self._reports = ReportedStages()
+        self._audible_ms = 0.0
         self._earpiece = Earpiece()
+        self._packets = PacketScheduler()
         self._detector = ReplyDetector(self._on_reply_mark, settings.caller.reply_end_ms)
         self._up, self._down = (Channel(settings.line, seed, direction) for direction in ("up", "down"))
         self._noise = Noise(settings.line, script.speech_rms, seed)
@@ -94,6 +101,7 @@ class CallerEnd:
             self._outcomes.give_up(self.position_ms - 1)
             self._sink.mark(TurnEnd(at_ms=self.position_ms))
             self._earpiece = Earpiece(self._earpiece.position)
+            self._packets, self._reports = PacketScheduler(), ReportedStages()
             self._outcomes = self._new_outcomes()
         while self.position_ms + FRAME_MS < now_ms:
             silence, _ = self._earpiece.play(FRAME)
@@ -130,6 +138,8 @@ class CallerEnd:
     def on_event(self, now_ms: float, event: AgentEvent) -> None:
         now = round(now_ms * SAMPLES_PER_MS)
         match event:
+            case ReceivedAudio(timestamp=int(timestamp)):
+                self._earpiece.add(*self._packets.place(now, timestamp, event.pcm))
             case ReceivedAudio():
                 self._earpiece.add(now, event.pcm)
             case Bookmark():
@@ -141,8 +151,13 @@ class CallerEnd:
             case Clear():
                 silenced_ms = (self._earpiece.held_since or now) / SAMPLES_PER_MS
                 self._detector.cleared(silenced_ms + self.downlink_ms, self._earpiece.clear(now))
+            case Ready() if self._caller:
+                self._caller.wait_until(now_ms + self._settings.greeting_ms)
+                self._outcomes.agent_ready(now_ms)
             case Preparing() if self._caller:
                 self._caller.await_greeting()
+            case RtviMessage():
+                self._reports.add(now_ms, event)
             case Trouble():
                 self._outcomes.trouble(now_ms, event)
 
@@ -161,6 +176,7 @@ class CallerEnd:
 
     def _on_caller_mark(self, sound: CallerSpeech) -> None:
         self._outcomes.caller_spoke(sound)
+        self._reports.caller_spoke(sound)
         self._detector.caller_spoke(sound)
         if sound.keys:
             self._tones.add(round(sound.onset_ms * SAMPLES_PER_MS), to_pcm(keypad.tones(sound.keys)))
@@ -171,6 +187,9 @@ class CallerEnd:
     def _on_reply_mark(self, mark: Mark) -> None:
         if isinstance(mark, Audible):
             self._outcomes.agent_spoke(mark.at_ms)
+            self._audible_ms = mark.at_ms
+        elif isinstance(mark, SoundEnd) and self._reported_stages:
+            mark = self._reports.describe(self._sink.mark, self._audible_ms, mark)
         self._tell(mark)
 
     def _tell(self, mark: Mark) -> None:

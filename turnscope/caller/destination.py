@@ -1,6 +1,7 @@
 """An agent at a URL: how to reach it, and what to tell it."""
 
 import asyncio
+import importlib.metadata
 import re
 from collections.abc import Sequence
 from typing import Any, Literal, Self
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from turnscope.caller.connections.base import AgentConnection
+from turnscope.caller.connections.ice import IceServer
 from turnscope.caller.connections.twilio import Twilio, signature
 from turnscope.caller.connections.websocket import Framing, WebSocketConnection
 from turnscope.core import secrets
@@ -20,11 +22,13 @@ from turnscope.pipeline.service_settings import Endpoint, check_url
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _TWILIO_ONLY = ("account_sid", "call_sid", "stream_sid", "twilio_token_env", "signed_url")
+_MODULES = {"twilio": "twilio", "pipecat": "pipecat_frames", "webrtc": "webrtc"}
+_MIN_AIORTC = [1, 17, 2]
 _KNOCK_S = 2
 
 
 class Destination(Endpoint):
-    protocol: Literal["twilio", "pipecat"] = "twilio"
+    protocol: Literal["twilio", "pipecat", "webrtc"] = "twilio"
     sample_rate: int = Field(default=RATE, ge=8000, le=384_000)
     headers: dict[str, str] = {}
     account_sid: str | None = None
@@ -32,6 +36,7 @@ class Destination(Endpoint):
     stream_sid: str | None = None
     twilio_token_env: str | None = None
     signed_url: str | None = None
+    ice_servers: list[str] = []
 
     @property
     def takes_more_calls(self) -> bool:
@@ -48,17 +53,28 @@ class Destination(Endpoint):
         return []
 
     def stored(self) -> dict[str, Any]:
-        unused = {name for name in ("headers", *_TWILIO_ONLY) if not getattr(self, name)}
+        unused = {name for name in ("headers", "ice_servers", *_TWILIO_ONLY) if not getattr(self, name)}
         return self.model_dump(mode="json", exclude={"model", *unused})
 
-    def check(self) -> None:
-        """Raises InputError for what would stop any call: a key that is not set."""
+    def prepare(self) -> None:
+        """Loads what a call needs, and raises InputError if a key or a package is missing."""
         self._authorization()
         self._all_headers()
+        if self.protocol == "webrtc" and _aiortc_version() < _MIN_AIORTC:
+            raise InputError(
+                "--protocol webrtc needs aiortc 1.17.2 or later: pip install 'aiortc>=1.17.2,<2'"
+            )
+        # An import in mid-call would stall the other calls of a load test.
+        importlib.import_module(f"turnscope.caller.connections.{_MODULES[self.protocol]}")
 
     def connection(self) -> AgentConnection:
-        authorization, headers, framing = self._authorization(), self._all_headers(), self._framing()
-        return WebSocketConnection(Server(str(self.base_url), authorization), headers, framing)
+        url, authorization, headers = str(self.base_url), self._authorization(), self._all_headers()
+        if self.protocol == "webrtc":
+            from turnscope.caller.connections.webrtc import WebRtcConnection
+
+            servers = [IceServer.parse(server) for server in self.ice_servers]
+            return WebRtcConnection(url, authorization, headers, self.parameters, servers)
+        return WebSocketConnection(Server(url, authorization), headers, self._framing())
 
     async def is_listening(self) -> bool:
         """Whether the server takes connections yet. Nothing is sent, so this starts no call."""
@@ -121,11 +137,23 @@ class Destination(Endpoint):
     def _check_signed_url(cls, url: str | None) -> str | None:
         return url and check_url(url)
 
+    @field_validator("ice_servers")
+    @classmethod
+    def _check_ice_servers(cls, servers: list[str]) -> list[str]:
+        kinds = [IceServer.parse(server).url[:4] for server in servers]
+        if len(kinds) > len(set(kinds)):
+            raise ValueError("give one STUN server and one TURN server at most.")
+        return servers
+
     @model_validator(mode="after")
     def _check_protocol(self) -> Self:
         for name in _TWILIO_ONLY:
             if getattr(self, name) and self.protocol != "twilio":
                 raise ValueError(f"--{name.replace('_', '-')} is only for --protocol twilio. Remove it.")
+        if self.ice_servers and self.protocol != "webrtc":
+            raise ValueError("--ice-server is only for --protocol webrtc. Remove it.")
+        if self.protocol == "webrtc" and urlsplit(str(self.base_url)).scheme.startswith("ws"):
+            raise ValueError("for webrtc, give the runner's HTTP address, such as http://localhost:7860.")
         if self.signed_url and not self.twilio_token_env:
             raise ValueError("--signed-url needs a token to sign with. Add --twilio-token-env.")
         return self
@@ -137,3 +165,14 @@ class Destination(Endpoint):
     @field_serializer("signed_url")
     def _public_signed_url(self, url: str | None) -> str | None:
         return url and secrets.public_url(url)
+
+    @field_serializer("ice_servers")
+    def _without_logins(self, servers: list[str]) -> list[str]:
+        return [IceServer.parse(server).url for server in servers]
+
+
+def _aiortc_version() -> list[int]:
+    try:
+        return [int(part) for part in re.findall(r"\d+", importlib.metadata.version("aiortc"))]
+    except importlib.metadata.PackageNotFoundError:
+        return []

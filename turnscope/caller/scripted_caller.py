@@ -68,6 +68,11 @@ class ScriptedCaller:
     def has_said_all(self) -> bool:
         return self._next is None
 
+    def wait_until(self, at_ms: float) -> None:
+        """Puts off its first words, if they are still to come."""
+        if self._playing is None:
+            self._first_wait_ms = max(self._first_wait_ms, at_ms)
+
     def await_greeting(self) -> None:
         """Waits for a greeting as long as for a reply, if neither side has spoken yet."""
         if self._playing is None and self._first_audible_ms is None:

@@ -8,12 +8,8 @@ from turnscope.instrumentation.marks.kinds import CallerSpeech, Done, Doubt, Mar
 # No agent answers this soon after the last word, so a sound that starts then was already on its way.
 _MIN_REPLY_MS = 150
 _MAX_WARNINGS = 5
-_RAISE_THE_WAIT = "If it greets, raise caller.greeting_ms."
-_TALKED_OVER = f"The caller may have talked over a slow greeting. {_RAISE_THE_WAIT}"
-_TWO_REPLIES = (
-    f"The agent spoke twice after the caller's first words, so a slow greeting may have been timed as "
-    f"the reply. {_RAISE_THE_WAIT}"
-)
+_TALKED_OVER = "The caller may have talked over a slow greeting. If there is one, raise caller.greeting_ms."
+_NOT_READY = "The caller began before the agent said that it was ready. Raise caller.greeting_ms."
 
 
 class TurnOutcomes:
@@ -28,11 +24,11 @@ class TurnOutcomes:
         self._warn = warn
         self._warned: set[str] = set()
         self._turn: CallerSpeech | None = None
-        self._turns = self._replies = 0
-        self._greeted = False
+        self._turns = 0
+        self._agent_has_spoken = False
         # Whether the latest turn has had neither a reply nor a failure.
         self.waiting = False
-        # The first that came during this turn, unless a later one cost audio, and when the last such came.
+        # This turn's likeliest cause of silence, and when some of the agent's audio was last dropped.
         self._trouble: Trouble | None = None
         self._audio_dropped_ms: float | None = None
         self._doubted = False
@@ -49,21 +45,21 @@ class TurnOutcomes:
             self._trouble = None
 
     def agent_spoke(self, at_ms: float) -> None:
-        turn = self._turn
-        if turn is None or (self._turns == 1 and at_ms < turn.onset_ms):
-            self._greeted = True
+        turn, first_sound, self._agent_has_spoken = self._turn, not self._agent_has_spoken, True
+        if turn is None:
             return
-        self._replies += 1
         if at_ms >= turn.end_ms:
             self.waiting = False
-        if self._turns == 1 and not self._greeted:
-            if self._replies == 1 and at_ms < turn.end_ms + _MIN_REPLY_MS:
-                self._doubt_greeting(turn, _TALKED_OVER)
-            elif self._replies == 2:
-                self._doubt_greeting(turn, _TWO_REPLIES)
+            self._doubt_dropped_audio()
+        if first_sound and self._turns == 1 and at_ms < turn.end_ms + _MIN_REPLY_MS:
+            self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=_TALKED_OVER))
+
+    def agent_ready(self, at_ms: float) -> None:
+        if self._turn and self._turn.onset_ms < at_ms:
+            self._sink(Doubt(at_ms=self._turn.onset_ms, until_ms=at_ms, reason=_NOT_READY))
 
     def trouble(self, at_ms: float, trouble: Trouble) -> None:
-        sentence = f"{trouble.reason[0].upper()}{trouble.reason[1:]}."
+        sentence = trouble.sentence
         if sentence not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(sentence)
             self._warn(sentence)
@@ -71,10 +67,7 @@ class TurnOutcomes:
             self._trouble = trouble
         if trouble.changes_audio:
             self._audio_dropped_ms = at_ms
-            if self._turn and not self._doubted:
-                self._doubted = True
-                onset_ms = self._turn.onset_ms
-                self._sink(Doubt(at_ms=min(onset_ms, at_ms), until_ms=self._turn.end_ms, reason=sentence))
+            self._doubt_dropped_audio()
 
     def advance(self, now_ms: float) -> None:
         """Fails a turn whose reply has come and gone, all of it dropped."""
@@ -87,10 +80,13 @@ class TurnOutcomes:
         cause = lost or (self._trouble.reason if self._trouble else None)
         if not (self.waiting and self._turn and cause):
             return at_ms
-        self.waiting, at_ms = False, max(at_ms, self._turn.end_ms)
+        self.waiting, self._doubted, at_ms = False, True, max(at_ms, self._turn.end_ms)
         self._sink(Done(at_ms=at_ms, attempt=next(self._numbers), status="failed", error=cause))
         return at_ms
 
-    def _doubt_greeting(self, turn: CallerSpeech, reason: str) -> None:
-        self._greeted = True
-        self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=reason))
+    def _doubt_dropped_audio(self) -> None:
+        """Doubts a turn once it has a reply. One that has none fails instead."""
+        turn, trouble = self._turn, self._trouble
+        if turn and trouble and self._audio_dropped_ms is not None and not (self.waiting or self._doubted):
+            self._doubted = True
+            self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=trouble.sentence))

@@ -16,11 +16,15 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class DialFlags:
     protocol: Annotated[
-        str, Option(metavar="NAME", help="twilio (Media Streams) or pipecat (its protobuf frames).")
+        str,
+        Option(
+            metavar="NAME",
+            help="twilio (Media Streams), pipecat (its protobuf frames) or webrtc.",
+        ),
     ] = "twilio"
     param: Annotated[
         list[str] | None,
-        Option(metavar="NAME=VALUE", help="For twilio: one of the stream's custom parameters."),
+        Option(metavar="NAME=VALUE", help="For twilio: a custom parameter. For webrtc: part of the body."),
     ] = None
     sample_rate: Annotated[
         int, Option(metavar="HZ", help="For pipecat: the rate that the agent listens at.")
@@ -40,6 +44,10 @@ class DialFlags:
     account_sid: Annotated[str | None, Option(metavar="SID", help="For twilio: the account's ID.")] = None
     call_sid: Annotated[str | None, Option(metavar="SID", help="For twilio: the call's ID.")] = None
     stream_sid: Annotated[str | None, Option(metavar="SID", help="For twilio: the stream's ID.")] = None
+    ice_server: Annotated[
+        list[str] | None,
+        Option(metavar="URL", help="For webrtc: stun:HOST:PORT or turn:USER:PASSWORD@HOST:PORT."),
+    ] = None
 
     def destination(self, url: str) -> "Destination":
         from turnscope.caller.destination import Destination
@@ -59,9 +67,10 @@ class DialFlags:
             "account_sid": self.account_sid,
             "call_sid": self.call_sid,
             "stream_sid": self.stream_sid,
+            "ice_servers": self.ice_server or [],
         }
         destination = validate(Destination, values, "Bad option")
-        destination.check()
+        destination.prepare()
         return destination
 
 

@@ -1,12 +1,21 @@
-"""What a script counts as its inputs."""
+"""What a script counts as its inputs, keeps, and refuses."""
 
+from contextlib import closing
 from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
 
 from tests.support.running import (
     QUESTION,
+    barge_in,
 )
-from turnscope.caller.agents import gather_inputs, scripted
+from turnscope.audio_fixtures.scenario import Entry
+from turnscope.caller import script as scripts
+from turnscope.caller.agents import gather_inputs, open_agent, scripted
 from turnscope.config.loading import load_settings
+from turnscope.core.errors import InputError
 
 
 def test_an_edited_scenario_or_label_file_is_another_input(tmp_path):
@@ -21,3 +30,73 @@ def test_an_edited_scenario_or_label_file_is_another_input(tmp_path):
     first = hashes(800, 1.5)
     assert [name for name, _ in hashes(900, 1.5) - first] == ["scenario.toml"]
     assert [name for name, _ in hashes(800, 1.6) - first] == ["a.txt"]
+
+
+def scenario(folder, text):
+    (folder / "a.flac").write_bytes(QUESTION.audio.read_bytes())
+    (folder / "scenario.toml").write_text(text)
+    return scripted(gather_inputs([folder]), load_settings("sim"), print)
+
+
+def test_a_clip_that_is_named_many_times_is_kept_once(tmp_path):
+    spellings = ['"a.flac"', '"./a.flac"\nspeech = [0.5, 1]', f'"../{tmp_path.name}/a.flac"']
+    with scenario(tmp_path, "".join(f"[[turn]]\naudio = {one}\n" for one in spellings) * 300) as script:
+        assert (len(script.cues), script.spool.length) == (900, soundfile.info(QUESTION.audio).frames)
+        assert [cue.edges for cue in script.cues[:3]] == ["auto", "labels", "auto"]
+        assert (script.cues[1].onset, script.speech_rms > 0.01) == (8000, True)
+
+
+def test_a_text_is_spoken_once_and_the_total_has_a_limit(monkeypatch):
+    spoken = []
+
+    def synthesize(text):
+        spoken.append(text)
+        return soundfile.read(QUESTION.audio, dtype=np.float32)[0]
+
+    monkeypatch.setattr(scripts, "MAX_HOURS", 2.5 * (soundfile.info(QUESTION.audio).duration + 0.4) / 3600)
+    script = scripts.Script()
+    script.add_all([Entry(text=text) for text in "abab"], synthesize)
+    assert (spoken, len(script.cues)) == (["a", "b"], 4)
+    with pytest.raises(InputError, match="hours of different audio"):
+        script.add_all([Entry(text="c")], synthesize)
+    script.close()
+
+
+def test_too_much_audio_is_refused_before_any_is_decoded(tmp_path):
+    for name in "abc":
+        soundfile.write(tmp_path / f"{name}.wav", np.zeros(2 * 3600 * 10, np.int16), 10)
+    with closing(scripts.Script()) as script:
+        with pytest.raises(InputError, match="4 hours of different audio"):
+            script.add_all(gather_inputs([tmp_path]), None)
+        assert script.spool.length == 0
+
+
+@pytest.mark.parametrize(
+    ("turn", "cause"),
+    [
+        ('audio = "~nouser/a.flac"', "does not exist"),
+        (f'audio = "{"a" * 5000}"', "does not exist"),
+        ('audio = "a\\u0000"', "does not exist"),
+        ("text = " + "[" * 5000 + "]" * 5000, "deep"),
+        ("text = 'a'\nbarge_in_after_ms = " + "9" * 4400, "digits"),
+        ("text" + ".a" * 3000 + " = 1", "deep"),
+        ('keys = "12a"', "0 to 9"),
+        ('keys = ""', "0 to 9"),
+        ("keys = 12", "valid string"),
+        ('keys = "1"\ntext = "one"', "by itself"),
+        ('keys = "1"', "called at a URL"),
+        ('audio = "a.flac"\nbarge_in_after_ms = 5', "no reply to barge in on"),
+    ],
+    ids=range(12),
+)
+async def test_a_scenario_that_cannot_be_played_gives_one_message(tmp_path, turn, cause):
+    with pytest.raises(InputError, match=cause), scenario(tmp_path, f"[[turn]]\n{turn}\n") as script:
+        async with open_agent(script, load_settings("sim"), 0):
+            pass
+
+
+def test_a_repeat_does_not_barge_in_on_a_greeting_that_is_over():
+    entries = [barge_in(100, expect="continue"), barge_in(900), QUESTION]
+    with scripted(entries, load_settings("sim"), print) as script:
+        played = [(cue.barge_in_after_ms, cue.resets_context) for cue in script.repeated(2)]
+    assert played == [(100, False), (900, False), (None, False), (None, True), (None, False)]

@@ -40,6 +40,11 @@ class Bookmark:
 
 
 @dataclass(frozen=True)
+class Ready:
+    """The agent says that it has started, and can hear the caller."""
+
+
+@dataclass(frozen=True)
 class Preparing:
     """The agent says that it is working on something to say."""
 
@@ -52,6 +57,10 @@ class Trouble:
     # The caller heard less, or more, than the agent meant it to.
     changes_audio: bool = False
 
+    @property
+    def sentence(self) -> str:
+        return f"{self.reason[0].upper()}{self.reason[1:]}."
+
 
 @dataclass(frozen=True)
 class RtviMessage:
@@ -61,7 +70,7 @@ class RtviMessage:
     data: Mapping[str, Any]
 
 
-AgentEvent = ReceivedAudio | Clear | Hold | Bookmark | Preparing | Trouble | RtviMessage
+AgentEvent = ReceivedAudio | Clear | Hold | Bookmark | Ready | Preparing | Trouble | RtviMessage
 
 
 class AgentConnection(ABC):
@@ -111,6 +120,9 @@ class Callee(Protocol):
 
     @property
     def warnings(self) -> Sequence[str]: ...
+
+    def prepare(self) -> None:
+        """Does what is slow or may be refused, before any call. Raises InputError."""
 
     def stored(self) -> dict[str, Any]:
         """For run.json, with no secret in it."""

@@ -40,6 +40,9 @@ class LiveKitConsole:
     def address(self) -> str:
         return f"127.0.0.1:{self.port}"
 
+    def prepare(self) -> None:
+        pass
+
     def stored(self) -> dict[str, Any]:
         return {"protocol": "livekit"}
 

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from turnscope.caller.connections.base import AgentEvent, Preparing, RtviMessage, Trouble
+from turnscope.caller.connections.base import AgentEvent, Preparing, Ready, RtviMessage, Trouble
 from turnscope.core.secrets import brief
 
 _LABEL = "rtvi-ai"
@@ -32,8 +32,9 @@ def read_rtvi(text: str | bytes) -> Sequence[AgentEvent]:
     kind, data = str(message.get("type")), message.get("data")
     event = RtviMessage(kind, data if isinstance(data, dict) else {})
     if kind in ("error", "error-response"):
-        cause = brief(event.data.get("error") or "no details").encode(errors="replace").decode()
-        return [Trouble(f"the agent reported an error: {cause}")]
+        return [Trouble(f"the agent reported an error: {brief(event.data.get('error') or 'no details')}")]
+    if kind == "bot-ready":
+        return [Ready()]
     return [Preparing(), event] if kind in ("bot-llm-started", "bot-tts-started") else [event]
 
 

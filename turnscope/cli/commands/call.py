@@ -10,7 +10,7 @@ from turnscope.cli.dial_options import DialFlags
 
 def call(
     url: Annotated[
-        str, Argument(metavar="URL", help="The agent's WebSocket, such as ws://localhost:7860/ws.")
+        str, Argument(metavar="URL", help="The agent's WebSocket, or for webrtc its runner's HTTP address.")
     ],
     inputs: options.Inputs = None,
     *,

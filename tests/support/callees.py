@@ -1,0 +1,82 @@
+"""Stand-ins for agents that are called: a connection with a timetable, and a WebRTC peer."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import asynccontextmanager
+
+import numpy as np
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from turnscope.caller.agents import scripted
+from turnscope.caller.caller_end import CallerEnd
+from turnscope.config.loading import load_settings
+from turnscope.instrumentation.marks.kinds import CallEnd
+from turnscope.instrumentation.records.ledger import rebuild
+
+
+def tone(ms, rate=16_000):
+    return (np.sin(np.arange(ms * rate // 1000) * 2 * np.pi * 440 / rate) * 8000).astype(np.int16)
+
+
+class Transcript:
+    """A sink that keeps all of a call."""
+
+    def __init__(self):
+        self.marks, self.frames, self.warnings, self.sent = [], [], [], []
+        self.mark, self.audio = self.marks.append, self.frames.append
+
+    def start(self, epoch_ns):
+        self.epoch_ns = epoch_ns
+
+    @property
+    def records(self):
+        return rebuild(self.marks)
+
+
+def hear(entries, timetable, *overrides):
+    """A whole call with no clock. `timetable` has each of the agent's events, after its time in ms."""
+    settings, call, due = load_settings("sim", None, list(overrides)), Transcript(), defaultdict(list)
+    for at_ms, *events in timetable:
+        due[at_ms // 20 * 20] += [(at_ms, event) for event in events]
+    with scripted(entries, settings, print) as script:
+        end = CallerEnd(script, settings, 0, call, call.warnings.append)
+        end.pick_up(0)
+        while not end.finished:
+            assert end.position_ms < 120_000
+            for at_ms, event in due[end.position_ms]:
+                end.on_event(at_ms, event)
+            call.sent.append(end.step())
+        end.end_reply()
+        call.mark(CallEnd(at_ms=end.hang_up(None, True)))
+    return call
+
+
+@asynccontextmanager
+async def webrtc_peer(make_track, address="127.0.0.1"):
+    """A server that takes offers at /api/offer, as bots without the runner do.
+
+    It sends the track that `make_track` makes of the caller's, and binds only `address`.
+    """
+    from aiortc import RTCConfiguration, RTCPeerConnection, RTCSessionDescription
+
+    from turnscope.caller.connections.webrtc import bind_only
+
+    async def answer(request):
+        server.offers.append(offer := await request.json())
+        server.peers.append(peer := RTCPeerConnection(RTCConfiguration(iceServers=[])))
+        await peer.setRemoteDescription(RTCSessionDescription(offer["sdp"], offer["type"]))
+        audio = peer.getTransceivers()[0]
+        bind_only(audio.sender.transport.transport, [address])
+        peer.addTrack(make_track(audio.receiver.track))
+        await peer.setLocalDescription(await peer.createAnswer())
+        return web.json_response({"sdp": peer.localDescription.sdp, "type": "answer"})
+
+    app = web.Application()
+    app.router.add_post("/api/offer", answer)
+    async with TestServer(app, host="127.0.0.1") as server:
+        server.offers, server.peers = [], []
+        try:
+            yield server
+        finally:
+            await asyncio.gather(*(peer.close() for peer in server.peers))

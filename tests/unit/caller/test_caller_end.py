@@ -1,0 +1,162 @@
+"""Whole calls with no clock, against an agent that keeps to a timetable."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.callees import hear, tone
+from tests.support.running import QUESTION, barge_in
+from turnscope.audio_fixtures.scenario import Entry
+from turnscope.caller.connections.base import Clear, Hold, Preparing, Ready, ReceivedAudio, Trouble
+from turnscope.caller.connections.rtvi import read_rtvi
+
+NO_WAIT = "caller.greeting_ms=0"
+
+
+def says(at_ms, ms=1000):
+    return at_ms, ReceivedAudio(tone(ms))
+
+
+def reports(at_ms, kind, **data):
+    return at_ms, *read_rtvi(json.dumps({"label": "rtvi-ai", "type": kind, "data": data}))
+
+
+@pytest.mark.parametrize(
+    "timetable",
+    [
+        [says(4500)],
+        [(1000, Preparing()), says(9000)],
+        [(4000, Ready()), says(8000)],
+    ],
+    ids=["silent", "says it is working", "starts late"],
+)
+def test_a_slow_greeting_is_waited_for(timetable):
+    (turn,) = hear([QUESTION], [*timetable, says(16_000)]).records
+    assert (turn.greeting.start_ms, turn.first_audio_ms, turn.doubts) == (timetable[-1][0], 16_000, [])
+    assert turn.speech_start_ms > turn.greeting.end_ms
+
+
+@pytest.mark.parametrize(
+    ("timetable", "doubt"),
+    [
+        ([says(1000), says(4000)], "talked over a slow greeting"),
+        ([(1000, Ready()), says(4000)], "before the agent said that it was ready"),
+    ],
+)
+def test_a_greeting_that_was_not_waited_for_puts_the_turn_in_doubt(timetable, doubt):
+    (turn,) = hear([QUESTION], timetable, NO_WAIT).records
+    assert [doubt in one for one in turn.doubts] == [True]
+
+
+def test_an_agent_that_does_not_greet_is_not_doubted():
+    assert [turn.doubts for turn in hear([QUESTION] * 2, [says(4000), says(11_000)], NO_WAIT).records] == [
+        [],
+        [],
+    ]
+
+
+@pytest.mark.parametrize("greeting_ms", [500, 9000])
+def test_the_first_turn_can_barge_in_on_the_greeting(greeting_ms):
+    timetable = [says(greeting_ms, 5000), (greeting_ms + 1100, Clear()), says(greeting_ms + 5000)]
+    (turn,) = hear([barge_in(800)], timetable).records
+    assert (turn.speech_start_ms - greeting_ms, turn.greeting.stop_ms, turn.outcome) == (800, 300, "answered")
+
+
+def test_a_held_reply_stops_at_the_hold_and_not_at_the_later_clear():
+    timetable = [says(4000, 8000), (5550, Hold(True)), (11_000, Clear()), says(11_500)]
+    first, second = hear([QUESTION, barge_in(1000)], timetable, NO_WAIT).records
+    assert (first.outcome, first.barge_in.stop_ms, second.first_audio_ms) == ("interrupted", 550, 11_500)
+
+
+def test_a_reply_that_was_dropped_fails_its_turn_without_the_whole_wait():
+    dropped = Trouble("Twilio would drop it", changes_audio=True)
+    call = hear([QUESTION] * 2, [(4000, dropped), (4500, dropped), says(11_000)], NO_WAIT)
+    first, second = call.records
+    assert (first.outcome, first.error, first.doubts) == ("failed", "Twilio would drop it", [])
+    assert (second.outcome, second.doubts, call.warnings) == ("answered", [], ["Twilio would drop it."])
+
+
+def test_trouble_doubts_an_answered_turn_only_if_it_changed_the_audio():
+    timetable = [(3900, Trouble("harmless")), says(4000), says(11_000), (11_500, Trouble("lost", True))]
+    call = hear([QUESTION] * 2, timetable, NO_WAIT)
+    assert [(turn.outcome, turn.doubts) for turn in call.records] == [
+        ("answered", []),
+        ("answered", ["Lost."]),
+    ]
+
+
+def test_an_error_that_the_agent_reports_is_why_its_turn_had_no_reply():
+    timetable = [reports(3500, "error", error="quota \ud83d exceeded")]
+    first, second = hear([QUESTION] * 2, timetable, NO_WAIT, "caller.patience_ms=2000").records
+    assert (first.error, second.error) == ("the agent reported an error: quota \ufffd exceeded", None)
+
+
+def test_keys_go_as_events_and_their_tones_are_only_in_the_recording():
+    call = hear([Entry(keys="19#")], [says(2000)], NO_WAIT)
+    (turn,) = call.records
+    sent = {
+        key: index * 20 + 20 - turn.speech_start_ms for index, one in enumerate(call.sent) for key in one.keys
+    }
+    assert sent == {"1": 100, "9": 300, "#": 500}
+    assert (turn.keys, turn.latency_ms) == ("19#", 1500 - turn.speech_start_ms)
+    assert max(np.abs(one.pcm).max() for one in call.sent) < 300
+    nine = np.concatenate(call.frames)[round(turn.speech_start_ms + 200) * 16 :][:1600, 0]
+    assert sorted(np.argsort(np.abs(np.fft.rfft(nine)))[-2:] * 10) == [850, 1480]
+
+
+def rtvi_reply(llm_ms=300):
+    return [
+        reports(3400, "metrics", processing=[{"processor": "OpenAISTTService#0", "value": 0.25}]),
+        reports(3390, "user-transcription", text="What", final=False),
+        reports(3400, "user-transcription", text="What time?", final=True),
+        reports(3500, "bot-llm-started"),
+        reports(3600, "llm-function-call-in-progress", tool_call_id="1", function_name="look_up"),
+        reports(3610, "bot-llm-stopped"),
+        reports(4000, "llm-function-call-stopped", tool_call_id="1"),
+        reports(4000, "bot-llm-started"),
+        reports(4000 + llm_ms, "bot-llm-text", text="At"),
+        reports(4040 + llm_ms, "bot-llm-text", text=" nine."),
+        reports(4050 + llm_ms, "bot-llm-stopped"),
+        reports(4060 + llm_ms, "bot-tts-started"),
+        reports(4260 + llm_ms, "bot-started-speaking"),
+        says(4300 + llm_ms),
+        reports(5300 + llm_ms, "bot-tts-text", text="At nine."),
+    ]
+
+
+@pytest.mark.parametrize("llm_ms", [300, 400])
+def test_rtvi_gives_the_words_and_the_stages(llm_ms):
+    (turn,) = hear([QUESTION], rtvi_reply(llm_ms), NO_WAIT).records
+    assert (turn.transcript, turn.reply, turn.heard_text) == ("What time?", "At nine.", "At nine.")
+    known = {
+        "stt": 250,
+        "turn": 100,
+        "llm": 100 + llm_ms,
+        "tool": 400,
+        "chunk": 60,
+        "tts": 200,
+        "playout": 40,
+    }
+    assert turn.stages == {"vad": pytest.approx(3150 - turn.speech_end_ms), **known, "other": 0}
+
+
+def test_work_that_the_agent_gave_up_is_in_no_stage():
+    given_up = [
+        reports(1000, "bot-llm-started"),
+        reports(1200, "bot-llm-text", text="No"),
+        reports(1500, "bot-interrupted"),
+    ]
+    (turn,) = hear([QUESTION], given_up + rtvi_reply(), NO_WAIT).records
+    assert (turn.reply, turn.stages["turn"], turn.stages["llm"]) == ("At nine.", 100, 400)
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["", "[]", "[" * 100_000, '{"type": "error"}', b"\xff", '{"label": "rtvi-ai", "type": [], "data": 3}'],
+    ids=range(6),
+)
+def test_a_message_that_is_not_rtvi_changes_nothing(message):
+    odd = reports(3500, "metrics", processing=[3, {"processor": "STTService", "value": "soon"}])
+    (turn,) = hear([QUESTION], [(3500, *read_rtvi(message)), odd, says(4000)], NO_WAIT).records
+    assert (turn.outcome, list(turn.stages)) == ("answered", ["other"])
