@@ -4,6 +4,8 @@ pip install 'pipecat-ai[websocket]' uvicorn
 turnscope serve --port 8000                          # its services; or set OPENAI_BASE_URL
 turnscope watch -- python examples/twilio_bot.py     # measure it from inside
 turnscope call ws://127.0.0.1:7860/ws                # be its caller
+
+Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI is ending its own speech models.
 """
 
 import os
@@ -52,10 +54,10 @@ async def talk(
     pipeline = Pipeline(
         [
             transport.input(),
-            OpenAISTTService(**API),
+            OpenAISTTService(**API, settings=OpenAISTTService.Settings(model="gpt-transcribe")),
             aggregators.user(),
             OpenAILLMService(
-                **API, settings=OpenAILLMService.Settings(system_instruction=PROMPT, max_tokens=40)
+                **API, settings=OpenAILLMService.Settings(model="gpt-5.4-mini", system_instruction=PROMPT)
             ),
             OpenAITTSService(**API, sample_rate=24_000),
             transport.output(),

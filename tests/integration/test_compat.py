@@ -13,19 +13,12 @@ from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestServer
 from aioice import Connection
 from aiortc import RTCConfiguration, RTCPeerConnection
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
 from pipecat.services.anthropic.llm import AnthropicLLMService
 from pipecat.services.cartesia.tts import CartesiaTTSService
 from pipecat.services.openai.llm import OpenAILLMService
 
-from tests.support.marks import caller, records, reply
 from turnscope.core import compat
-from turnscope.instrumentation.telemetry.export import sdk_spans
-from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
 
 
 def test_smart_turn_gives_a_probability():
@@ -42,9 +35,9 @@ def test_a_websocket_service_has_the_switch_for_reconnecting():
     ] == [(True, False)]
 
 
-def test_a_services_client_and_model_are_found():
+def test_a_services_client_is_found():
     service = OpenAILLMService(api_key="none", settings=OpenAILLMService.Settings(model="m"))
-    assert (compat.sdk_client(service).max_retries > 0, compat.service_model(service)) == (True, "m")
+    assert compat.sdk_client(service).max_retries > 0
 
 
 def test_anthropics_stop_reason_is_seen():
@@ -69,15 +62,6 @@ async def test_a_websockets_headers_and_a_responses_connection_are_found():
         async with client.get(server.make_url("/")) as response:
             await response.read()
         assert compat.response_protocol(response).is_connected()
-
-
-def test_a_provider_takes_a_finished_span_under_its_own_resource():
-    provider, exporter = TracerProvider(resource=Resource({"service.name": "theirs"})), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    (record,) = records(caller(1000, 2000), *reply(1, 2000))
-    compat.hand_to_provider(provider, next(sdk_spans(build_trace(record, TraceContext("c", 0)))))
-    (span,) = exporter.get_finished_spans()
-    assert (span.context.trace_id, span.resource.attributes["service.name"]) == (1, "theirs")
 
 
 def test_whispers_languages_are_listed():

@@ -79,7 +79,7 @@ def export_lines():
             default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
             yield f"export {name}({where}: {parameter.name}{default})"
     yield from (f"export Run.{name}" for name in dir(turnscope.Run) if not name.startswith("_"))
-    yield from (f"export Observer.{name}" for name in vars(turnscope.Observer) if not name.startswith("_"))
+    yield from (f"export Observer.{name}" for name in dir(turnscope.Observer) if not name.startswith("_"))
 
 
 def surface():

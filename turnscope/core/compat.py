@@ -1,4 +1,7 @@
-"""Every use of a library's private name. tests/integration/test_compat.py has a test for each."""
+"""Every use of a library's private name. tests/integration/test_compat.py has a test for each.
+
+The taps in watch/taps keep their own, since they run in a bot's process and can import nothing from here.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -39,12 +42,6 @@ def on_stop_reason(service: Any, callback: Callable[[str | None], None]) -> None
     service._handle_stop_reason = noting
 
 
-def service_model(service: Any) -> str | None:
-    """The name of a Pipecat service's model."""
-    model = getattr(getattr(service, "_settings", None), "model", None)
-    return model if isinstance(model, str) else None
-
-
 def handshake_headers(socket: Any) -> Mapping[str, str]:
     """The response headers of an aiohttp WebSocket."""
     headers: Mapping[str, str] = socket._response.headers
@@ -54,12 +51,6 @@ def handshake_headers(socket: Any) -> Mapping[str, str]:
 def response_protocol(response: Any) -> Any:
     """The connection that an aiohttp response came on, even once it is back in the pool."""
     return response._protocol
-
-
-def hand_to_provider(provider: Any, span: Any) -> None:
-    """Gives a finished span to an OpenTelemetry provider. A tracer would choose another trace ID."""
-    span._resource = provider.resource
-    provider._active_span_processor.on_end(span)
 
 
 def whisper_languages() -> Sequence[str]:

@@ -1,33 +1,24 @@
-"""The observer that users add to their own worker. On the bot's event loop it only queues what it sees."""
+"""The observer that users add to their own worker: the Pipecat tap and the recorder, in one process."""
 
 import asyncio
-import atexit
 import os
-import sys
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from pipecat.observers.base_observer import BaseObserver, FramePushed
+from typing import TYPE_CHECKING, Any
 
 from turnscope.core.secrets import brief
+from turnscope.watch.taps.pipecat import PipecatObserver
 
 if TYPE_CHECKING:
     from turnscope.instrumentation.records.turn_record import TurnRecord
     from turnscope.results.reader import Run
 
-_WAKE_S = 0.5
-_EXIT_S = 3.0
-# Minutes of frames. If the thread is this far behind, measuring stops so that memory cannot run out.
-_MAX_QUEUED = 100_000
 
-_running: set["Observer"] = set()
-
-
-class Observer(BaseObserver):
+class Observer(PipecatObserver):
     """Measures the call of one Pipecat `PipelineWorker`. Give each worker its own.
 
     The call becomes a run folder, `call-N` under `out`. Its traces go to `otlp`, `zipkin` or the collector
@@ -46,80 +37,45 @@ class Observer(BaseObserver):
         prices: Mapping[str, float] | None = None,
         on_turn: Callable[["TurnRecord"], None] | None = None,
     ) -> None:
-        super().__init__(observe_every_push=False)
-        self._options = (Path(out).absolute(), otlp, zipkin, trace_text, dict(prices or {}), on_turn)
-        self._queue: deque[FramePushed] = deque()
-        self._ended = threading.Event()
+        super().__init__(self._start_recorder)
+        self._options: dict[str, Any] = {
+            "parent": Path(out).absolute(),
+            "otlp": otlp,
+            "zipkin": zipkin,
+            "trace_text": trace_text,
+            "prices": dict(prices or {}),
+            "on_turn": lambda _, record: on_turn and on_turn(record),
+            "on_run": lambda run: setattr(self, "_run", run),
+        }
         self._thread: threading.Thread | None = None
         self._run: Run | None = None
 
-    async def on_push_frame(self, data: FramePushed) -> None:
-        if self._ended.is_set():
-            return
-        try:
-            if self._thread is None:
-                self._begin(data)
-            self._queue.append(data)
-        except Exception as error:
-            self._give_up(error)
-
-    async def cleanup(self) -> None:
-        self._ended.set()
-        await super().cleanup()  # type: ignore[no-untyped-call]
-
     async def result(self) -> "Run | None":
-        """Await it once the worker has finished. It is None if the call had no audio, or measuring failed."""
-        self._ended.set()
+        """The run, once the worker has finished. It is None if there was no audio, or measuring failed."""
+        if self._link:
+            await asyncio.to_thread(self._link.wait)
         if self._thread:
             await asyncio.to_thread(self._thread.join)
         return self._run
 
-    def _begin(self, first: FramePushed) -> None:
-        clock = first.source.get_clock()
-        epoch_ns = time.time_ns() - clock.get_time()
+    def _start_recorder(self) -> Connection:
+        taps, ours = Pipe()
         self._thread = threading.Thread(
-            target=self._work, args=(clock.get_time, epoch_ns), name="turnscope-watch", daemon=True
+            target=self._record, args=(ours,), name="turnscope-watch", daemon=True
         )
-        _running.add(self)
         self._thread.start()
+        return taps
 
-    def _work(self, pipeline_ns: Callable[[], int], epoch_ns: int) -> None:
-        try:
-            # Here, so that the bot's loop does not wait for the import.
-            from turnscope.watch.recorder import Recorder
-
-            recorder = Recorder(epoch_ns, *self._options)
+    def _record(self, connection: Connection) -> None:
+        with connection:
             try:
-                while not self._ended.wait(_WAKE_S):
-                    if len(self._queue) > _MAX_QUEUED:
-                        raise RuntimeError("the machine is too busy to keep up")
-                    recorder.advance(self._take(), pipeline_ns() / 1e6)
-                recorder.advance(self._take(), None)
-            finally:
-                self._run = recorder.finish()
-        except Exception as error:
-            self._give_up(error)
-        finally:
-            _running.discard(self)
+                # Here, so that the bot's loop does not wait for the import.
+                from turnscope.watch.channel import follow_call
+                from turnscope.watch.recorder import CallRecorder, RecordingOptions
 
-    def _take(self) -> list[FramePushed]:
-        return [self._queue.popleft() for _ in range(len(self._queue))]
-
-    def _give_up(self, error: Exception) -> None:
-        self._ended.set()
-        self._queue.clear()
-        print(
-            f"Turnscope has stopped measuring this call: {brief(error) or type(error).__name__}.",
-            file=sys.stderr,
-        )
-
-
-@atexit.register
-def _finish_all() -> None:
-    deadline = time.monotonic() + _EXIT_S
-    observers = list(_running)
-    for observer in observers:
-        observer._ended.set()
-    for observer in observers:
-        if observer._thread:
-            observer._thread.join(max(deadline - time.monotonic(), 0))
+                follow_call(
+                    connection, partial(CallRecorder, RecordingOptions(**self._options)), lambda _: None
+                )
+            except Exception as error:
+                if self._link:
+                    self._link.fail(brief(error) or type(error).__name__)

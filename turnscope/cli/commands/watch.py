@@ -1,22 +1,15 @@
 """turnscope watch"""
 
-import json
-import os
-import signal
-import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument
+from typer import Argument, Option
 
 from turnscope.cli import options
+from turnscope.cli.dial_options import DialFlags
 from turnscope.core.errors import InputError
-from turnscope.watch.taps import pipecat_hook
 
-_POLL_S = 0.5
+_START_S = 120.0
 
 
 def watch(
@@ -24,83 +17,44 @@ def watch(
         list[str], Argument(metavar="-- COMMAND...", help="What starts the bot: python bot.py")
     ],
     *,
+    call: Annotated[
+        str | None,
+        Option(metavar="TARGET", help="Call the bot at this URL, or `livekit`, and then stop it."),
+    ] = None,
+    play: Annotated[
+        list[Path] | None,
+        Option(metavar="INPUT", help="With --call: a recording or a scenario. Default: conversation."),
+    ] = None,
+    repeat: options.Repeat = 1,
+    seed: options.Seed = 0,
+    start_timeout: Annotated[
+        float, Option(metavar="SECONDS", min=1, help="With --call: how long the bot has to start.")
+    ] = _START_S,
+    dial: DialFlags,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A settings file, for its prices and budgets.")
+        Path | None, Option(metavar="FILE", help="A settings file, for prices, budgets, caller and line.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="SECTION.KEY=VALUE", help="One setting; wins over the file."),
     ] = None,
     output: options.OutputFlags,
 ) -> None:
-    """Run your own Pipecat bot unchanged, and time each of its calls."""
-    from turnscope.cli import console
-    from turnscope.cli.outputs import Outputs
-    from turnscope.cli.watched_calls import present_calls
+    """Run your own Pipecat or LiveKit bot unchanged, and time each of its calls."""
+    from turnscope.core.process import prepare_process
+
+    prepare_process()
+
     from turnscope.config.loading import load_settings
-    from turnscope.core.tables import dotted
-    from turnscope.results.manifest import MANIFEST
-    from turnscope.results.reader import NewTurns, open_run
-    from turnscope.views.terminal import Terminal
 
-    settings = load_settings(config=config)
-    outputs = Outputs(output, settings.budget, exports=False)
-    folder = outputs.make_folder()
-    prices = {
-        key: price
-        for key, price in dotted(settings.model_dump()).items()
-        if ".price_" in key and price is not None
-    }
-    asked = {
-        "out": str(folder.absolute()),
-        "otlp": output.otlp,
-        "zipkin": output.zipkin,
-        "trace_text": output.trace_text,
-    }
-    files = os.pathsep.join(filter(None, [os.environ.get("PIPECAT_SETUP_FILES"), pipecat_hook.__file__]))
-    environment = os.environ | {
-        "PIPECAT_SETUP_FILES": files,
-        pipecat_hook.VARIABLE: json.dumps(asked | {"prices": prices}),
-    }
-    try:
-        bot = subprocess.Popen(command, env=environment, stdout=sys.stderr if output.as_json else None)
-    except OSError as error:
-        folder.rmdir()
-        raise InputError(
-            f"Cannot run {command[0]}: {error.strerror}. Write it as: turnscope watch -- python bot.py"
-        ) from error
-    _pass_signals_to(bot)
-    console.progress(f"Watching. Each call is saved under {folder}. Ctrl-C stops the bot.")
-    terminal, new_turns, running = Terminal(outputs.console), NewTurns(folder), True
-    while running:
-        with suppress(subprocess.TimeoutExpired):
-            bot.wait(_POLL_S)
-        running = bot.returncode is None
-        for name, record in () if output.as_json else new_turns.read():
-            terminal.turn(record, name)
-    places = sorted(
-        (path.parent for path in folder.glob(f"call-*/{MANIFEST}")),
-        key=lambda path: (len(path.name), path.name),
-    )
-    if not places:
-        console.warn(
-            "No call was seen. The bot must use Pipecat 1.15, have Turnscope installed, and be sent audio."
-        )
-    status = present_calls([open_run(place) for place in places], folder, outputs.budgets, output)
-    # A bot that was told to stop has not failed.
-    stopped = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT, 128 + signal.SIGTERM)
-    own = 0 if bot.returncode in stopped else bot.returncode
-    raise typer.Exit((128 - own if own < 0 else own) or status)
+    settings = load_settings(config=config, overrides=overrides or ())
+    if call is not None:
+        from turnscope.cli.bot_call import CallPlan, call_bot
 
+        call_bot(command, CallPlan(call, dial, play or [], repeat, seed, start_timeout), settings, output)
+    if play or (repeat, seed, start_timeout, dial) != (1, 0, _START_S, DialFlags()):
+        raise InputError("Those flags are for the call that watch makes. Add --call URL or --call livekit.")
 
-def _pass_signals_to(bot: "subprocess.Popen[bytes]") -> None:
-    def pass_on(number: int, _frame: object) -> None:
-        # A terminal sends Ctrl-C to the bot as well, and a second one would make it quit at once.
-        if number != signal.SIGINT or not _owns_terminal():
-            bot.send_signal(number)
+    from turnscope.cli.bot_watching import watch_bot
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, pass_on)
-
-
-def _owns_terminal() -> bool:
-    try:
-        return sys.platform == "win32" or os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+    watch_bot(command, settings, output)

@@ -1,13 +1,13 @@
 """A watched bot's frames, in the orders that a race gives only now and then."""
 
 from pipecat.frames import frames
-from pipecat.observers.base_observer import FramePushed
-from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
+from pipecat.processors.frame_processor import FrameProcessor
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 
 from tests.support.vendor_sockets import tone
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
+from turnscope.watch.taps.pipecat_frames import FrameReader
 from turnscope.watch.tracker import Tracker
 
 CHUNK = tone(0.04, 16_000)
@@ -15,11 +15,12 @@ CHUNK = tone(0.04, 16_000)
 
 def track(*pushes):
     marks, service, transport = [], FrameProcessor(), BaseOutputTransport(TransportParams())
-    tracker = Tracker(marks.append, StereoRecorder(None))
+    tracker, reader = Tracker(marks.append, StereoRecorder(None), "Pipecat"), FrameReader()
     for at_ms, frame in pushes:
         played = type(frame) in (frames.BotStartedSpeakingFrame, frames.OutputAudioRawFrame)
         source = transport if played else service
-        tracker.see(at_ms, FramePushed(source, service, frame, FrameDirection.DOWNSTREAM, 0))
+        for event in reader.read(at_ms, source, frame):
+            tracker.see(at_ms, event)
     tracker.advance(10_000, over=True)
     return marks
 

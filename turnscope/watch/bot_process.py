@@ -1,0 +1,162 @@
+"""Starting a bot with the taps in it, stopping it, and finding why it failed."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from dotenv import dotenv_values
+
+from turnscope.core import secrets
+from turnscope.core.errors import InputError
+from turnscope.watch.taps.link import ADDRESS_VARIABLE
+
+_BOOT = Path(__file__).parent / "taps/boot"
+# The last is how Windows reports Ctrl-C.
+_TOLD_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT, 128 + signal.SIGTERM, 0xC000013A)
+_STOP_S = 5
+_MIN_KEY_LENGTH = 8
+_TAIL_BYTES = 200_000
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
+# The last line of a traceback, or a line that Pipecat or LiveKit logged as an error.
+_EXCEPTION = re.compile(r"[\s|]*((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Exit)\b(?::.*)?)")
+_LOGGED_ERROR = re.compile(r".*?\b(?:ERROR|CRITICAL)\b[\s|:-]*(.+)")
+
+
+class BotProcess:
+    """With `quiet`, it runs apart from the terminal, and its output goes to a file that has no name."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        tap_address: str,
+        quiet: bool = False,
+        keep_stdout_clear: bool = False,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        _remember_keys()
+        self._log = tempfile.TemporaryFile("a+b") if quiet else None  # noqa: SIM115
+        environment = os.environ | {
+            ADDRESS_VARIABLE: tap_address,
+            "PYTHONPATH": _path_list(str(_BOOT), os.environ.get("PYTHONPATH")),
+            "PIPECAT_SETUP_FILES": _path_list(
+                os.environ.get("PIPECAT_SETUP_FILES"), str(_BOOT / "pipecat_setup.py")
+            ),
+            **({"PYTHONUNBUFFERED": "1"} if quiet else {}),
+            **(variables or {}),
+        }
+        try:
+            # Windows would look beside our own Python before it looked on the PATH.
+            self._process = subprocess.Popen(
+                [shutil.which(command[0]) or command[0], *command[1:]],
+                env=environment,
+                stdin=subprocess.DEVNULL if quiet else None,
+                stdout=self._log or (sys.stderr if keep_stdout_clear else None),
+                stderr=self._log,
+                start_new_session=quiet,
+            )
+        except OSError as error:
+            raise InputError(
+                f"Cannot run {command[0]}: {error.strerror}. Write it as: turnscope watch -- python bot.py"
+            ) from error
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def status(self) -> int:
+        """Its exit status as a shell gives it. A bot that was told to stop has not failed."""
+        own = self._process.wait()
+        return 0 if own in _TOLD_TO_STOP else 128 - own if own < 0 else own
+
+    @property
+    def ending(self) -> str:
+        own = self._process.wait()
+        return f"was ended by {signal.Signals(-own).name}" if own < 0 else f"exited with status {own}"
+
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
+    def stop(self) -> None:
+        """Ends it and all that it started, by force if they take long."""
+        family = self._family()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_S)
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()
+        self._process.wait()
+        if self._log and sys.platform != "win32":
+            # Its group holds the children that it left behind when it ended.
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def ports(self) -> list[int]:
+        """Those that it or its children listen on."""
+        found = set()
+        for process in self._family():
+            with suppress(psutil.Error):
+                sockets = process.net_connections("tcp")
+                found |= {one.laddr.port for one in sockets if one.status == psutil.CONN_LISTEN}
+        return sorted(found)
+
+    def last_lines(self) -> list[str]:
+        """The end of what it printed, if it is `quiet`."""
+        if self._log is None:
+            return []
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        text = secrets.hide(_COLOUR.sub("", self._log.read().decode(errors="replace")))
+        return [line.rstrip() for line in text.splitlines() if line.strip()]
+
+    def _family(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            if self.running:
+                own = psutil.Process(self._process.pid)
+                return [own, *own.children(recursive=True)]
+        return []
+
+
+def last_error(lines: Sequence[str]) -> str | None:
+    """The last exception in a bot's output, or else the last error that it logged."""
+    found = (pattern.fullmatch(line) for pattern in (_EXCEPTION, _LOGGED_ERROR) for line in reversed(lines))
+    return next((secrets.brief(match[1]) for match in found if match), None)
+
+
+def livekit_console_command(command: Sequence[str], address: str) -> list[str]:
+    """The command that starts an agent, changed to start it in LiveKit's console."""
+    connect = ["--connect-addr", address]
+    if "livekit.agents" in command and "console" in command:
+        return [*command, *connect]
+    place = next((place for place, word in enumerate(command) if word.endswith(".py")), None)
+    if place is None or set(command[place + 1 :]) - {"console", "dev", "start"}:
+        raise InputError(
+            "--call livekit needs a command that ends with the agent's file, such as: python agent.py"
+        )
+    launcher = list(command[:place])
+    if not any(re.match(r"python|py(\.exe)?$", Path(word).name) for word in launcher[-3:]):
+        # As in `uv run agent.py`.
+        launcher.append("python")
+    return [*launcher, "-m", "livekit.agents", "console", command[place], *connect]
+
+
+def _remember_keys() -> None:
+    """The bot's keys, so that none is shown with its output. A .env that cannot be read is its own affair."""
+    variables: list[tuple[str, str | None]] = list(os.environ.items())
+    with suppress(OSError, UnicodeError):
+        variables += dotenv_values(".env").items()
+    for name, value in variables:
+        if secrets.is_secret_name(name) and len(value or "") >= _MIN_KEY_LENGTH:
+            secrets.remember(value)
+
+
+def _path_list(*paths: str | None) -> str:
+    return os.pathsep.join(filter(None, paths))

@@ -1,0 +1,188 @@
+"""What a tap reports, in terms that fit any framework. Times are milliseconds from the epoch."""
+
+import base64
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_KINDS: dict[str, type["TapEvent"]] = {}
+
+
+@dataclass(frozen=True)
+class TapEvent:
+    at_ms: float
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.__name__] = cls
+
+
+@dataclass(frozen=True)
+class CallOpened(TapEvent):
+    framework: str
+    version: str
+    # The bot has a tracer provider of its own, and will take our spans.
+    has_tracer: bool
+
+
+@dataclass(frozen=True)
+class Tick(TapEvent):
+    """The tap has sent all that it had seen by now."""
+
+
+@dataclass(frozen=True)
+class CallClosed(TapEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class TapFailed(TapEvent):
+    cause: str
+
+
+@dataclass(frozen=True)
+class BotCrashed(TapEvent):
+    cause: str
+
+
+@dataclass(frozen=True)
+class ServiceSeen(TapEvent):
+    # "stt", "llm", "tts", or "model" for speech to speech.
+    service: str
+    provider: str
+    model: str | None
+
+
+@dataclass(frozen=True)
+class AudioEvent(TapEvent):
+    pcm: bytes
+    rate: int
+    channels: int
+
+
+@dataclass(frozen=True)
+class CallerAudio(AudioEvent):
+    """It has just reached the bot."""
+
+
+@dataclass(frozen=True)
+class AgentAudio(AudioEvent):
+    """It has gone to the transport, and sounds now or after what is queued."""
+
+
+@dataclass(frozen=True)
+class VadStarted(TapEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class VadStopped(TapEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class Transcribed(TapEvent):
+    text: str
+    final: bool
+
+
+@dataclass(frozen=True)
+class TurnEnded(TapEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class TurnExplained(TapEvent):
+    """What ended the last turn, and the setting behind the wait."""
+
+    reason: str
+    setting: str | None
+
+
+@dataclass(frozen=True)
+class WorkStarted(TapEvent):
+    # "llm", "tts" or "tool". A speech-to-speech model reports as "llm".
+    service: str
+    # Tells apart work that overlaps.
+    key: str = ""
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class WorkOutput(TapEvent):
+    """A token, or words that TTS was given. The text is empty for a token that is not spoken."""
+
+    service: str
+    text: str
+    key: str = ""
+
+
+@dataclass(frozen=True)
+class WorkEnded(TapEvent):
+    service: str
+    key: str = ""
+    cancelled: bool = False
+    # For a tool: the model will be asked again.
+    reply_follows: bool = False
+
+
+@dataclass(frozen=True)
+class Synthesized(TapEvent):
+    """This much audio has come from TTS, or from a speech-to-speech model."""
+
+    duration_ms: float
+
+
+@dataclass(frozen=True)
+class GuessDropped(TapEvent):
+    """A reply that was begun before the turn had ended is thrown away."""
+
+
+@dataclass(frozen=True)
+class PlaybackStarted(TapEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class PlaybackStopped(TapEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class PlaybackHeld(TapEvent):
+    paused: bool
+
+
+@dataclass(frozen=True)
+class Interrupted(TapEvent):
+    """Whatever has not sounded is dropped. There may be nothing."""
+
+
+@dataclass(frozen=True)
+class ServiceFailed(TapEvent):
+    error: str
+
+
+@dataclass(frozen=True)
+class Billed(TapEvent):
+    streamed_s: float = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class LatencyReported(TapEvent):
+    """The framework's own figure for the reply that is playing, or has just ended."""
+
+    latency_ms: float
+
+
+def encode(events: Iterable[TapEvent]) -> bytes:
+    rows = [(type(event).__name__, vars(event)) for event in events]
+    return json.dumps(rows, default=lambda pcm: base64.b64encode(pcm).decode()).encode()
+
+
+def decode(message: bytes) -> list[TapEvent]:
+    return [
+        _KINDS[kind](**fields | ({"pcm": base64.b64decode(fields["pcm"])} if "pcm" in fields else {}))
+        for kind, fields in json.loads(message)
+    ]

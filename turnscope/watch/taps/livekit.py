@@ -1,0 +1,78 @@
+"""The tap for LiveKit Agents 1.x. It wraps methods, as LiveKit has no observers, and changes no result."""
+
+import functools
+import os
+from importlib import import_module
+from typing import Any
+
+from .livekit_session import TAP, Callback, SessionTap, noting, wrap
+
+# Set by `watch --call livekit`, which starts LiveKit's console.
+CONSOLE_VARIABLE = "TURNSCOPE_LIVEKIT_CONSOLE"
+
+
+_ACTIVITY_NOTES: dict[str, Callback] = {
+    "push_audio": SessionTap.on_audio,
+    "on_start_of_speech": SessionTap.on_speech,
+    "on_end_of_speech": SessionTap.on_silence,
+    "on_interim_transcript": SessionTap.on_partial,
+    "on_final_transcript": SessionTap.on_transcript,
+    "on_eot_prediction": SessionTap.on_prediction,
+    "on_end_of_turn": SessionTap.on_turn,
+    "_on_input_speech_started": SessionTap.on_speech,
+    "_on_input_speech_stopped": SessionTap.on_server_turn,
+    "_on_metrics_collected": SessionTap.on_metrics,
+}
+
+
+def patch_livekit() -> None:
+    """Raises AttributeError for a version that lacks a seam. It starts no thread, as jobs may be forked."""
+    agents, activity = import_module("livekit.agents"), import_module("livekit.agents.voice.agent_activity")
+    output = import_module("livekit.agents.voice.io").AgentOutput
+    if "tool_execution_updated" not in import_module("livekit.agents.voice.events").EventTypes.__args__:
+        raise AttributeError("this version is too old to report its tool calls")
+
+    for name, note in _ACTIVITY_NOTES.items():
+        wrap(activity.AgentActivity, name, note, lambda own, *_, **__: _tap_of(own.session))
+    for name, note in (
+        ("perform_llm_inference", SessionTap.on_llm),
+        ("perform_tts_inference", SessionTap.on_tts),
+    ):
+        wrap(activity, name, note, lambda **_: _tap_of(activity._AgentActivityContextVar.get().session))
+    output.audio = output.audio.setter(
+        noting(output.audio.fset, SessionTap.on_output, lambda own, _: _tap_of(own))
+    )
+    # `start` is a coroutine, so the tap is in place before its body runs.
+    wrap(
+        agents.AgentSession,
+        "start",
+        lambda tap, at_ms, _, own, *__: tap.on_output(at_ms, None, own.output, own.output.audio),
+        _new_tap,
+    )
+    if os.environ.get(CONSOLE_VARIABLE):
+        _keep_to_loopback(agents.AgentServer)
+
+
+def _tap_of(owner: Any) -> SessionTap | None:
+    tap: SessionTap | None = getattr(owner, TAP, None)
+    return tap
+
+
+def _new_tap(session: Any, *_: object, **__: object) -> SessionTap:
+    tap = _tap_of(session)
+    if tap is None or tap.link.ended.is_set():
+        tap = SessionTap(session)
+        for owner in (session, session.output):
+            setattr(owner, TAP, tap)
+    return tap
+
+
+def _keep_to_loopback(server: Any) -> None:
+    """Binds the console's health server to loopback. LiveKit takes every interface, with no flag."""
+    create = server.__init__
+
+    @functools.wraps(create)
+    def on_loopback(own: Any, *arguments: Any, **options: Any) -> None:
+        create(own, *arguments, **options | {"host": options.get("host") or "127.0.0.1"})
+
+    server.__init__ = on_loopback
