@@ -5,8 +5,9 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
-from tests.support.running import ROOT, wait_until
+from tests.support.running import ROOT, need, wait_until
 from tests.support.servers import free_port
 
 TOOL_BOT = '''
@@ -69,3 +70,43 @@ def running_bot(script, api_url, folder, before=()):
             yield bot
         finally:
             bot.terminate()
+
+
+# What Pipecat 1.0 called the same things.
+_OLDER_NAMES = {
+    "adapters.llm.schemas": "adapters.schemas",
+    "pipeline.worker": "pipeline.task",
+    "PipelineWorker": "PipelineTask",
+    "workers.runner": "pipeline.runner",
+    "WorkerRunner": "PipelineRunner",
+    "SingleClient": "",
+    "await runner.add_workers(worker)\n    await runner.run()": "await runner.run(worker)",
+}
+
+
+def python_of(framework):
+    """The Python of one of the environments that tests/bots/install makes."""
+    python = Path(os.environ.get("TURNSCOPE_BOTS", ROOT / ".tools/bots"), framework, "bin/python")
+    need(python.exists(), f"the {framework} environment is missing: run tests/bots/install")
+    return python
+
+
+def watch_call_command(framework, folder, api_url, changes=None):
+    """What follows `watch` to call an example bot, with `changes` to its text, and the variables for it.
+
+    With no `framework`, it is the Pipecat bot on our own Python.
+    """
+    port, stand_ins = free_port(), ROOT / "tests/bots/stand_ins"
+    source = (
+        ROOT / "examples" / ("livekit_agent.py" if framework == "livekit" else "pipecat_bot.py")
+    ).read_text()
+    for old, new in ((changes or {}) | (_OLDER_NAMES if framework == "pipecat-oldest" else {})).items():
+        assert old in source, old
+        source = source.replace(old, new)
+    (folder / "bot.py").write_text(source)
+    target = ["livekit"] if framework == "livekit" else [f"ws://127.0.0.1:{port}", "--protocol", "pipecat"]
+    variables = {"PORT": str(port), "OPENAI_BASE_URL": api_url, "OPENAI_API_KEY": "secret-of-the-bot"}
+    if framework:
+        variables |= {"PYTHONPATH": str(stand_ins), "NLTK_DATA": str(stand_ins / "nltk_data")}
+    python = python_of(framework) if framework else sys.executable
+    return ["--call", *target, "--", python, folder / "bot.py"], variables

@@ -102,6 +102,8 @@ class Tracker:
         return WatchedAttempt(next(self._numbers), self._sink, at_ms)
 
     def _on_silence(self, at_ms: float) -> None:
+        # Words that a service failed on are lost, however the turn goes on.
+        error = self._pending and self._pending.error
         self._drop_pending(at_ms, cut=True)
         if (guess := self._guess) and guess.silence_ms is None:
             # A service that ends turns eagerly can be ahead of the VAD.
@@ -110,6 +112,7 @@ class Tracker:
         if guess:
             self._close_reply(at_ms, cut=True)
         self._pending = self._new_attempt(at_ms)
+        self._pending.error = error or None
         self._pending.hear_silence(at_ms)
 
     def _on_words(self, at_ms: float, words: events.Transcribed) -> None:

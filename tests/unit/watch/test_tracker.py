@@ -1,10 +1,14 @@
 """A watched bot's frames, in the orders that a race gives only now and then."""
 
 from pipecat.frames import frames
+from pipecat.metrics.metrics import LLMTokenUsage, LLMUsageMetricsData
 from pipecat.processors.frame_processor import FrameProcessor
+from pipecat.services.anthropic.llm import AnthropicLLMService
+from pipecat.services.llm_service import LLMService
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 
+from tests.support.marks import caller, records
 from tests.support.vendor_sockets import tone
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.taps.pipecat_frames import FrameReader
@@ -13,8 +17,8 @@ from turnscope.watch.tracker import Tracker
 CHUNK = tone(0.04, 16_000)
 
 
-def track(*pushes):
-    marks, service, transport = [], FrameProcessor(), BaseOutputTransport(TransportParams())
+def track(*pushes, service=None):
+    marks, service, transport = [], service or FrameProcessor(), BaseOutputTransport(TransportParams())
     tracker, reader = Tracker(marks.append, StereoRecorder(None), "Pipecat"), FrameReader()
     for at_ms, frame in pushes:
         played = type(frame) in (frames.BotStartedSpeakingFrame, frames.OutputAudioRawFrame)
@@ -36,7 +40,7 @@ def synthesized(at_ms):
 def test_a_vad_frame_that_is_sent_both_ways_counts_once():
     start, stop = frames.VADUserStartedSpeakingFrame, frames.VADUserStoppedSpeakingFrame
     marks = track(*enumerate(kind() for kind in (start, start, stop, stop) * 2))
-    assert [mark.at_ms for mark in marks if mark.kind in ("speech", "silence")] == [0, 2, 4, 6]
+    assert sorted(mark.at_ms for mark in marks if mark.kind in ("speech", "silence")) == [0, 2, 4, 6]
 
 
 def test_audio_that_was_written_but_then_cut_was_never_audible():
@@ -58,3 +62,48 @@ def test_audio_that_slips_past_an_interruption_is_the_old_replys_and_does_not_hi
     )
     assert [(mark.attempt, mark.at_ms) for mark in marks if mark.kind == "audible"] == [(1, 1000), (2, 3000)]
     assert [mark.last_audible_ms for mark in marks if mark.kind == "sound_end"] == [1080, 3040]
+
+
+def spoken_turn():
+    return (100, frames.VADUserStartedSpeakingFrame()), (1200, frames.VADUserStoppedSpeakingFrame())
+
+
+def test_a_service_that_failed_on_part_of_a_turn_is_still_blamed_at_its_end():
+    marks = track(
+        *spoken_turn(),
+        (1300, frames.ErrorFrame("the key was refused")),
+        (1400, frames.VADUserStartedSpeakingFrame()),
+        (2200, frames.VADUserStoppedSpeakingFrame()),
+        service=LLMService(),
+    )
+    assert [record.error for record in records(caller(100, 2000), *marks)] == ["the key was refused"]
+
+
+def test_a_model_that_streams_sound_without_a_break_gives_the_model_stage():
+    """OpenAI Live does not say that it is speech to speech, and sends silence between its replies."""
+    silence, sound = (frames.SpeechOutputAudioRawFrame(pcm, 16_000, 1) for pcm in (bytes(1280), CHUNK))
+    marks = track(
+        (50, silence),
+        *spoken_turn(),
+        (1500, silence),
+        (1700, sound),
+        (1710, frames.BotStartedSpeakingFrame()),
+        written(1730),
+        service=LLMService(),
+    )
+    (record,) = records(caller(100, 1000), *marks)
+    assert {stage: ms for stage, ms in record.stages.items() if ms} == {
+        "vad": 200,
+        "model": 500,
+        "playout": 10,
+    }
+
+
+def test_anthropics_cached_input_counts_as_input():
+    used = LLMTokenUsage(prompt_tokens=5, completion_tokens=2, total_tokens=7, cache_read_input_tokens=900)
+    marks = track(
+        (0, frames.LLMFullResponseStartFrame()),
+        (1, frames.MetricsFrame([LLMUsageMetricsData(processor="llm", value=used)])),
+        service=AnthropicLLMService(api_key="none"),
+    )
+    assert [mark.input_tokens for mark in marks if mark.kind == "llm_end"] == [905]

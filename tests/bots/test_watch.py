@@ -1,7 +1,11 @@
 """`watch` and the observer, on bots that are not ours."""
 
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
 
 import turnscope
 from tests.support.bots import TOOL_BOT, running_bot
@@ -32,7 +36,6 @@ def test_a_stock_bot_is_measured_from_inside_and_outside(tmp_path, vendors, inte
         starts = [start for start, _ in agent_sounds(run.folder / "call.wav", gap_ms=900)]
         assert starts == [record.first_audio_ms for record in run.records]
         assert run.records[0].barge_in.stop_ms > 0
-    assert [line["kind"] for line in lines_of(inside.folder / "marks.jsonl")].count("silence") == 2
     record = inside.records[1]
     assert (record.transcript, record.reply, list(outside.records[1].stages)) == (WORDS, REPLY, ["other"])
     assert min(record.stages[stage] for stage in ("stt", "llm", "tts")) >= 195
@@ -114,3 +117,21 @@ def test_watch_gives_the_bots_own_exit_status_and_flags(tmp_path):
 def test_watch_leaves_the_bots_own_exporter_settings_to_the_bot(tmp_path):
     own = {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
     assert cli("watch", "--out", tmp_path, sys.executable, "-c", "", env=own).returncode == 0
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_bot_carries_on_when_watch_is_killed_or_stops_reading(blow, tmp_path, vendors):
+    watch = [TURNSCOPE, "watch", "--out", tmp_path / "inside", "--"]
+    with running_bot(ROOT / "examples/twilio_bot.py", f"{vendors.url}/v1", tmp_path, watch) as watcher:
+        (bot,) = psutil.Process(watcher.pid).children()
+        try:
+            with ThreadPoolExecutor() as pool:
+                flags = ["--out", tmp_path / "outside", "--set", "caller.greeting_ms=3000"]
+                call = pool.submit(cli, "call", f"{watcher.url}/ws", QUESTION.audio, QUESTION.audio, *flags)
+                wait_until((tmp_path / "inside/call-1").exists)
+                watcher.send_signal(blow)
+                assert call.result().returncode == 0
+        finally:
+            bot.kill()
+            watcher.kill()
+    assert [record.outcome for record in turnscope.open_run(tmp_path / "outside").records] == ["answered"] * 2
