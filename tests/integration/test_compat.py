@@ -35,9 +35,9 @@ def test_a_websocket_service_has_the_switch_for_reconnecting():
     ] == [(True, False)]
 
 
-def test_a_services_client_is_found():
+def test_a_services_client_and_model_are_found():
     service = OpenAILLMService(api_key="none", settings=OpenAILLMService.Settings(model="m"))
-    assert compat.sdk_client(service).max_retries > 0
+    assert (compat.sdk_client(service).max_retries > 0, compat.service_model(service)) == (True, "m")
 
 
 def test_anthropics_stop_reason_is_seen():
@@ -47,21 +47,21 @@ def test_anthropics_stop_reason_is_seen():
     assert seen == ["end_turn"]
 
 
-async def test_a_websockets_headers_and_a_responses_connection_are_found():
+async def test_a_websockets_headers_are_found():
     async def answer(request):
-        response = web.WebSocketResponse() if "Upgrade" in request.headers else web.Response()
+        response = web.WebSocketResponse()
         response.headers["X-Request-Id"] = "theirs"
         await response.prepare(request)
         return response
 
     app = web.Application()
     app.router.add_get("/", answer)
-    async with TestServer(app, host="127.0.0.1") as server, ClientSession() as client:
-        async with client.ws_connect(server.make_url("/")) as socket:
-            assert compat.handshake_headers(socket)["X-Request-Id"] == "theirs"
-        async with client.get(server.make_url("/")) as response:
-            await response.read()
-        assert compat.response_protocol(response).is_connected()
+    async with (
+        TestServer(app, host="127.0.0.1") as server,
+        ClientSession() as client,
+        client.ws_connect(server.make_url("/")) as socket,
+    ):
+        assert compat.handshake_headers(socket)["X-Request-Id"] == "theirs"
 
 
 def test_whispers_languages_are_listed():

@@ -42,15 +42,16 @@ def on_stop_reason(service: Any, callback: Callable[[str | None], None]) -> None
     service._handle_stop_reason = noting
 
 
+def service_model(service: Any) -> str | None:
+    """The name of a Pipecat service's model."""
+    model = getattr(getattr(service, "_settings", None), "model", None)
+    return model if isinstance(model, str) else None
+
+
 def handshake_headers(socket: Any) -> Mapping[str, str]:
     """The response headers of an aiohttp WebSocket."""
     headers: Mapping[str, str] = socket._response.headers
     return headers
-
-
-def response_protocol(response: Any) -> Any:
-    """The connection that an aiohttp response came on, even once it is back in the pool."""
-    return response._protocol
 
 
 def whisper_languages() -> Sequence[str]:

@@ -13,15 +13,16 @@ _ENDING = (
     (r"tts-1(-hd)?|gpt-4o-mini-tts.*", "2027-01-06", DEFAULT_MODELS["tts"]),
     (r"whisper-1|gpt-4o(-mini)?-transcribe.*", "2027-02-26", DEFAULT_MODELS["stt"]),
     (r"gpt-realtime(-mini)?(-2025.*)?", "2027-01-20", DEFAULT_MODELS["realtime"]),
+    (r"gpt-realtime-2", "2027-06-01", DEFAULT_MODELS["realtime"]),
     (r"gpt-4(\.1|o)(-mini)?(-20.*)?", "2027-01-14", "a newer model"),
 )
 
 
 def end_of(model: str) -> str | None:
-    """A warning, if OpenAI has announced the model's end."""
+    """A warning, if OpenAI has announced the model's end. It reads true on either side of that day."""
     for pattern, day, successor in _ENDING:
         if re.fullmatch(pattern, model):
-            return f"OpenAI's last day for {model} is {day}. Use {successor}."
+            return f"OpenAI has set {day} as the end date for {model}. Use {successor}."
     return None
 
 
