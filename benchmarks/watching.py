@@ -1,120 +1,153 @@
-"""A stock Pipecat bot: `watch` against `call`, and what the observer costs it."""
+"""`watch --call` on the example bots, whose services have known delays: its error, and what the tap costs."""
 
 import argparse
+import asyncio
+import contextvars
 import os
+import shlex
 import subprocess
-import sys
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
+from aiohttp import web
 
 import turnscope
 from benchmarks.support.harness import print_table
-from tests.support.bots import running_bot
-from tests.support.running import QUESTION, ROOT, TURNSCOPE, set_flags
-from turnscope.instrumentation.stats import intervals
+from tests.support.bots import watch_call_command
+from tests.support.running import QUESTION, TURNSCOPE, agent_sounds
+from tests.support.vendors import Vendors
 
-BOT = ROOT / "examples/twilio_bot.py"
-CALLER = {"caller.greeting_ms": 1500, "caller.reply_end_ms": 700}
-# Quick services, for the many turns that it takes to resolve a millisecond.
-BRISK = [
-    *(f"{service}.latency_ms=50" for service in ("stt", "llm", "tts")),
-    "llm.tokens_per_s=200",
-    "llm.reply=That is a fine thing to ask.",
-]
+FRAMEWORKS = ["pipecat-oldest", "pipecat-newest", "livekit"]
+STAGES = {"transcriptions": "stt", "completions": "llm", "speech": "tts"}
+TOOL_MS = 400
+CALLER = ["caller.greeting_ms=20000", "caller.reply_end_ms=700", "caller.gap_ms=300"]
+_stage: contextvars.ContextVar[str] = contextvars.ContextVar("stage")
 
 
-def scenario(path: Path, turns: int) -> Path:
-    """Each turn but the first is a barge-in."""
-    entry = f'[[turn]]\naudio = "{QUESTION.audio}"\nspeech = {list(QUESTION.speech)}\n'
-    path.write_text(
-        "".join(entry + ("barge_in_after_ms = 600\n" if number else "") for number in range(turns))
-    )
-    return path
+class KnownDelays(Vendors):
+    """Holds each request for a random time, and notes how long it really was from its arrival."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reply, self.token_s = "Half past seven.", 0
+        self.held: list[tuple[str, float, float]] = []
+        self._random = np.random.default_rng(0)
+
+    @web.middleware
+    async def _count(self, request, handler):
+        _stage.set(STAGES.get(request.path.rpartition("/")[2], ""))
+        return await super()._count(request, handler)
+
+    async def _work(self) -> None:
+        start_ms = time.time() * 1000
+        await asyncio.sleep(self._random.uniform(0.2, 0.4))
+        self.held.append((_stage.get(), start_ms, time.time() * 1000))
 
 
-def cpu_s(bot: subprocess.Popen) -> float:
-    """The bot's, and that of `watch` around it."""
-    process = psutil.Process(bot.pid)
-    return sum(sum(one.cpu_times()[:2]) for one in (process, *process.children(recursive=True)))
+@dataclass
+class Call:
+    run: turnscope.Run
+    bot_cpu: float
+    watch_cpu: float
 
 
-def measure(out: Path, api_url: str, rounds: int, turns: int) -> None:
-    script = scenario(out / "scenario.toml", turns)
-    outside = {"plain": [], "watched": []}
-    cpu = {"plain": [], "watched": []}
-    watch = [TURNSCOPE, "watch", "--out", out / "inside", "--"]
-    for name in outside:
-        (out / name).mkdir()
+def without_tap(python: Path, folder: Path, python_path: str) -> Path:
+    """A Python that starts as that one does, but loads no tap."""
+    launcher = folder / "python"
+    plain = ["env", "-u", "PIPECAT_SETUP_FILES", f"PYTHONPATH={python_path}", str(python)]
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.join(plain)} "$@"\n')
+    launcher.chmod(0o755)
+    return launcher
+
+
+def call(framework: str, folder: Path, vendors: Vendors, turns: int, tapped: bool) -> Call:
+    folder.mkdir()
+    command, variables = watch_call_command(framework, folder, f"{vendors.url}/v1")
+    if not tapped:
+        command[-2] = without_tap(command[-2], folder, variables["PYTHONPATH"])
+    flags = [*["--play", QUESTION.audio] * turns, "--out", folder / "run"]
+    flags += [part for setting in CALLER for part in ("--set", setting)]
+    samples = []
     with (
-        running_bot(BOT, api_url, out / "plain") as plain,
-        running_bot(BOT, api_url, out / "watched", watch) as watched,
+        (folder / "watch.out").open("w") as out,
+        psutil.Popen(
+            [TURNSCOPE, "watch", *flags, *command],
+            env=os.environ | variables,
+            stdout=out,
+            stderr=subprocess.STDOUT,
+        ) as watch,
     ):
-        bots = {"plain": plain, "watched": watched}
-        for bot in bots.values():
-            turnscope.replay(QUESTION.audio, url=f"{bot.url}/ws", settings=CALLER)
+        while watch.poll() is None:
+            try:
+                bot_s = sum(sum(one.cpu_times()[:2]) for one in watch.children(recursive=True))
+                samples.append((time.time() * 1000, bot_s, sum(watch.cpu_times()[:2])))
+            except psutil.Error:
+                continue
+            time.sleep(0.2)
+    assert watch.returncode == 0, f"see {folder / 'watch.out'}"
+    run = turnscope.open_run(folder / "run")
+    # From the first reply on, as the first turn imports and connects.
+    span_ms = run.manifest.epoch_ns / 1e6 + np.array([run.records[i].first_audio_ms for i in (0, -1)])
+    at_ms, *used_s = np.array(samples).T
+    return Call(run, *(np.ptp(np.interp(span_ms, at_ms, used)) / np.ptp(span_ms) * 1e5 for used in used_s))
+
+
+def errors(run: turnscope.Run, vendors: KnownDelays) -> list[dict[str, float]]:
+    """Reported less true, for each turn."""
+    heard = np.array([start for start, _ in agent_sounds(run.folder / "call.wav", gap_ms=600)])
+    epoch_ms, found = run.manifest.epoch_ns / 1e6, []
+    for record in run.records:
+        true = {"stt": 0.0, "llm": 0.0, "tool": TOOL_MS, "tts": 0.0}
+        for stage, start_ms, end_ms in vendors.held:
+            if record.speech_end_ms < start_ms - epoch_ms < record.first_audio_ms:
+                true[stage] += end_ms - start_ms
+        wait_ms = heard[heard > record.speech_end_ms][0] - record.speech_end_ms
+        found.append(
+            {f"`{stage}`": record.stages[stage] - ms for stage, ms in true.items()}
+            | {
+                "`latency_ms`": record.latency_ms - wait_ms,
+                "the framework's own figure": record.framework_latency_ms - wait_ms,
+            }
+        )
+    return found
+
+
+def measure(framework: str, out: Path, rounds: int, turns: int) -> dict[str, str]:
+    calls: dict[bool, list[Call]] = {True: [], False: []}
+    with KnownDelays() as vendors:
         for number in range(rounds):
-            for name in list(bots)[:: -1 if number % 2 else 1]:
-                before_s = cpu_s(bots[name])
-                run = turnscope.replay(
-                    script, url=f"{bots[name].url}/ws", settings=CALLER, out=out / f"{name}-{number}"
-                )
-                cpu[name].append((cpu_s(bots[name]) - before_s) / run.records[-1].last_audio_ms * 100_000)
-                outside[name] += run.records
-    inside = [
-        record
-        for number in range(rounds)
-        for record in turnscope.open_run(out / f"inside/call-{number + 2}").records
-    ]
-    pairs = list(zip(inside, outside["watched"], strict=True))
-    latency = [seen.latency_ms - heard.latency_ms for seen, heard in pairs]
-    stop = [seen.barge_in.stop_ms - heard.barge_in.stop_ms for seen, heard in pairs if heard.barge_in]
-    rows = [
-        [
-            f"`{name}`, `watch` less `call` (n={len(gaps)})",
-            f"median {np.median(gaps):+.0f} ms, worst {max(gaps, key=abs):+.0f}",
-        ]
-        for name, gaps in (("latency_ms", latency), ("stop_ms", stop))
-    ]
-    # Less the warm-up call's turn.
-    waits = {name: np.loadtxt(out / name / "waits.txt")[1:].tolist() for name in outside}
-    added = intervals.difference(waits["plain"], waits["watched"], intervals.trimmed_mean)
-    figure = f"{added.estimate:+.1f} ms ({added.low:+.1f} to {added.high:+.1f})"
-    rows.append([f"a turn, watched less plain (n={len(waits['plain'])} each)", figure])
-    with_it, without = np.mean(cpu["watched"]), np.mean(cpu["plain"])
-    rows.append(
-        ["CPU watched less plain", f"{with_it - without:+.1f}% of a core ({with_it:.1f} and {without:.1f})"]
-    )
-    print_table(["figure", ""], rows)
+            for tapped in (True, False)[:: -1 if number % 2 else 1]:
+                folder = out / f"{framework}-{number}-{'tapped' if tapped else 'plain'}"
+                calls[tapped].append(call(framework, folder, vendors, turns, tapped))
+    # A bot's first request to each service also builds its client, which is a real wait of unknown length.
+    found = [turn for one in calls[True] for turn in errors(one.run, vendors)[1:]]
+    column = {"version": calls[True][0].run.manifest.versions["bot"], "turns": str(len(found))}
+    for name in found[0]:
+        off = [turn[name] for turn in found]
+        column[name] = f"{np.median(off):+.0f} ({max(off, key=abs):+.0f})"
+    with_tap, without = (np.mean([one.bot_cpu for one in calls[tapped]]) for tapped in (True, False))
+    column["the tap, % of a core"] = f"{with_tap - without:+.1f} ({with_tap:.1f} and {without:.1f})"
+    column["`watch --call` itself, % of a core"] = f"{np.mean([one.watch_cpu for one in calls[True]]):.1f}"
+    return column
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("frameworks", nargs="*", default=FRAMEWORKS, help=", ".join(FRAMEWORKS))
     parser.add_argument("--out", type=Path, default=Path("runs/watching"))
-    parser.add_argument("--rounds", type=int, default=8)
-    parser.add_argument("--turns", type=int, default=16)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=7)
     arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True)
-    os.environ["PIPECAT_SETUP_FILES"] = str(Path(__file__).with_name("support") / "stopwatch.py")
-    command = [
-        sys.executable,
-        "-m",
-        "turnscope",
-        "serve",
-        "--port",
-        "0",
-        "--preset",
-        "sim",
-        *set_flags(BRISK),
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    columns = [
+        measure(framework, arguments.out.resolve(), arguments.rounds, arguments.turns)
+        for framework in arguments.frameworks
     ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            measure(
-                arguments.out.resolve(), server.stdout.readline().strip(), arguments.rounds, arguments.turns
-            )
-        finally:
-            server.terminate()
+    heading, *rows = ([name, *(column[name] for column in columns)] for name in columns[0])
+    print_table(["", *heading[1:]], rows)
 
 
 if __name__ == "__main__":

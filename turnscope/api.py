@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from turnscope.caller.agents import gather_inputs, open_agent, record_call, scripted
-from turnscope.caller.outbound_call import Destination
+from turnscope.caller.destination import Destination
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.core.validation import validate
@@ -76,7 +76,7 @@ async def replay_async(
         raise InputError("repeat must be 1 or more.")
     check_folder(Path(out) if out else None)
     with scripted(gather_inputs([Path(one) for one in inputs]), chosen, warnings.warn) as script:
-        async with open_agent(script, chosen, seed, repeat, destination) as agent:
+        async with open_agent(script, chosen, seed, repeat, destination, warn=warnings.warn) as agent:
             run = await record_call(agent, Path(out or tempfile.mkdtemp(prefix="turnscope-")))
     write_report(run)
     return run

@@ -82,6 +82,7 @@ def build_record(
     """One turn's record. `taken_ids` are the previous turn's, as an agent can join two turns into one."""
     caller = turn.caller
     sounded = [(at, attempt) for attempt in turn.attempts if (at := attempt.at(Audible)) is not None]
+    sounded.sort(key=lambda pair: pair[0])
     replies = [(at, attempt) for at, attempt in sounded if at >= caller.end_ms]
     first_audio_ms, answer = replies[0] if replies else (None, None)
     # With no reply, the last attempt that was not given up says why.

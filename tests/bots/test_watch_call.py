@@ -106,7 +106,8 @@ def test_pipecats_own_speculation_is_read(tmp_path):
         "from pipecat.turns.user_turn_strategies import EagerUserTurnStrategies\n"
     )
     with EagerFlux() as vendors:
-        flux = f'Flux(api_key="k", url="{vendors.url.replace("http", "ws")}/v2/listen", enable_eager_end_of_turn=True)'
+        url = f"{vendors.url.replace('http', 'ws')}/v2/listen"
+        flux = f'Flux(api_key="k", url="{url}", enable_eager_end_of_turn=True)'
         changes = {
             "API = {": f"{imports}API = {{",
             "stt = OpenAISTTService(": f"stt = {flux} or OpenAISTTService(",
@@ -158,7 +159,7 @@ def test_a_bot_that_never_takes_the_call_gives_its_cause_last(program, cause, tm
         (
             "livekit",
             {"    await session.start": "    {}['room']\n    await session.start"},
-            "KeyError: 'room'",
+            "The bot crashed: KeyError: 'room'",
         ),
     ],
 )

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from turnscope.caller.caller_end import CallerEnd
 from turnscope.caller.connections.base import AgentConnection, Callee
-from turnscope.caller.destination import Destination as Destination
 from turnscope.caller.pacing import FramePacer
 from turnscope.caller.replay_transport import Gate
 from turnscope.caller.script import Script

@@ -123,6 +123,8 @@ class _BotCall:
         logged = taps.crashes[-1] if taps.crashes else last_error(lines)
         if ended_itself and (bot.status or joined.ended_early):
             _fail(f"The bot {bot.ending}", logged or "".join(lines[-1:]), lines)
+        if taps.crashes:
+            _fail("The bot crashed", logged, lines)
         if taps.failures:
             raise InputError(f"{taps.failures[0]}.")
         if refusal:
@@ -137,7 +139,7 @@ class _BotCall:
         self, bot: BotProcess, taps: TapServer, joined: JoinedCall, stop: asyncio.Event, seed: int
     ) -> None:
         async def stop_with_the_bot() -> None:
-            while bot.running and not taps.failures:
+            while bot.running and not (taps.failures or taps.crashes):
                 await asyncio.sleep(_POLL_S)
             if joined.epoch_ns:
                 # So that the caller first finds the line dead, and blames the bot for the open turn.

@@ -62,9 +62,11 @@ def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) ->
     if bot.status:
         cause = f": {taps.crashes[-1]}" if taps.crashes else ""
         console.warn(f"The bot {bot.ending}{cause}.", "Error")
+    elif taps.crashes:
+        console.warn(f"The bot crashed in a call: {taps.crashes[-1]}.", "Error")
     elif taps.failures:
         console.warn(f"{taps.failures[0]}.", "Error")
-    raise typer.Exit(bot.status or (2 if taps.failures else status))
+    raise typer.Exit(bot.status or (2 if taps.failures or taps.crashes else status))
 
 
 def _pass_signals_to(bot: BotProcess) -> None:

@@ -53,23 +53,6 @@ def open_run(path: Path) -> Run:
     return Run(folder, manifest.model_copy(update={"health": health, "summary": summary}), records)
 
 
-class NewTurns:
-    """Follows the calls that another process is writing under a folder."""
-
-    def __init__(self, parent: Path) -> None:
-        self._parent = parent
-        self._read: dict[Path, int] = {}
-
-    def read(self) -> Iterator[tuple[str, TurnRecord]]:
-        for path in sorted(self._parent.glob(f"*/{TURNS}")):
-            if path.stat().st_size > self._read.setdefault(path, 0):
-                with path.open("rb") as file:
-                    file.seek(self._read[path])
-                    for line in (line for line in file if line.endswith(b"\n")):
-                        self._read[path] += len(line)
-                        yield path.parent.name, TurnRecord.model_validate_json(line)
-
-
 def read_turns(folder: Path) -> list[TurnRecord]:
     return list(read_lines(folder / TURNS, TurnRecord.model_validate))
 

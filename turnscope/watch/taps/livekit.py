@@ -1,10 +1,12 @@
 """The tap for LiveKit Agents 1.x. It wraps methods, as LiveKit has no observers, and changes no result."""
 
 import functools
+import logging
 import os
 from importlib import import_module
 from typing import Any
 
+from .link import report_alone
 from .livekit_session import TAP, Callback, SessionTap, noting, wrap
 
 # Set by `watch --call livekit`, which starts LiveKit's console.
@@ -49,8 +51,17 @@ def patch_livekit() -> None:
         lambda tap, at_ms, _, own, *__: tap.on_output(at_ms, None, own.output, own.output.audio),
         _new_tap,
     )
+    logging.getLogger("livekit.agents").addFilter(_report_crashed_job)
     if os.environ.get(CONSOLE_VARIABLE):
         _keep_to_loopback(agents.AgentServer)
+
+
+def _report_crashed_job(record: logging.LogRecord) -> bool:
+    """LiveKit only logs the exception that ends a job, and its process lives on."""
+    if record.exc_info and record.msg == "unhandled exception while running the job task":
+        error = record.exc_info[1]
+        report_alone(f"{type(error).__name__}: {error}", crash=True)
+    return True
 
 
 def _tap_of(owner: Any) -> SessionTap | None:
