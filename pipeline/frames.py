@@ -62,6 +62,13 @@ class ReadAheadFrame(SystemFrame):
 
 
 @dataclass
+class ToolStepsFrame(SystemFrame):
+    """To the turn taker: an attempt's tool calls so far, and their results."""
+
+    steps: list[Message]
+
+
+@dataclass
 class PauseFrame(SystemFrame):
     pass
 

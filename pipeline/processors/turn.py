@@ -75,6 +75,8 @@ class TurnProcessor(DirectProcessor):
             return events.TranscriptArrived(tag_of(frame).attempt, transcript, self._playback())
         if isinstance(frame, ours.PlaybackEndedFrame):
             return events.ReplyEnded(frame.ending.attempt, frame.ending.text or "")
+        if isinstance(frame, ours.ToolStepsFrame):
+            return events.ToolsProgressed(tag_of(frame).attempt or 0, frame.steps)
         return _PLAIN_EVENTS.get(type(frame))
 
     def _playback(self) -> Playback:

@@ -4,14 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Literal, Self, TypedDict
+from typing import Literal, NotRequired, Self, TypedDict
 
 from turnscope.core.audio_format import Audio
 
 
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    # As the model wrote them, which should be a JSON object.
+    arguments: str
+
+
 class Message(TypedDict):
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    # An assistant's calls. A tool message follows for each, with its ID.
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from turnscope.pipeline.playout import Playback
-from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.providers.interfaces import Message, Transcript
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,14 @@ class ReplyEnded:
 
 
 @dataclass(frozen=True)
+class ToolsProgressed:
+    """A released reply has called tools, or one has answered. `steps` are all its calls and results."""
+
+    attempt: int
+    steps: list[Message]
+
+
+@dataclass(frozen=True)
 class ContextReset:
     pass
 
@@ -80,5 +88,6 @@ Event = (
     | EndingJudged
     | TimePassed
     | ReplyEnded
+    | ToolsProgressed
     | ContextReset
 )

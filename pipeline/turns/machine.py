@@ -46,6 +46,8 @@ class _AttemptState:
     asked: bool = False
     filled: bool = False
     read_ahead: bool = False
+    # A tool cannot be undone, so neither can the decision that let it run.
+    called_tools: bool = False
 
     @property
     def ids(self) -> tuple[int, str]:
@@ -124,6 +126,11 @@ class TurnMachine:
             case events.ReplyEnded():
                 if self._reply and self._reply.number == event.attempt:
                     yield from self._on_reply_end(self._reply, event.heard_text)
+            case events.ToolsProgressed():
+                if self._reply and self._reply.number == event.attempt and not self._reply.called_tools:
+                    self._reply.called_tools = True
+                    self._history.begin_tools(event.attempt, self._reply.text or "")
+                self._history.set_tool_steps(event.attempt, event.steps)
             case events.ContextReset():
                 self._history.clear()
                 yield from self._read_ahead()
@@ -156,7 +163,7 @@ class TurnMachine:
     def _on_speech(self, playback: Playback) -> Iterator[Action]:
         onset_ms = self._audio_ms - self._settings.vad.start_ms
         self._voiced = True
-        if self._reply and playback.sounded_ms is None:
+        if self._reply and playback.sounded_ms is None and not self._reply.called_tools:
             # Nothing has been heard yet, so the decision can be taken back.
             self._pending, self._reply = self._reply, None
         if self._pending:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from turnscope.config.loading import load_settings
 from turnscope.instrumentation.marks.kinds import SoundEnd
 from turnscope.pipeline.playout import Playback, Playout
-from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.providers.interfaces import ToolCall, Transcript
 from turnscope.pipeline.turns import actions, events
 from turnscope.pipeline.turns.machine import TurnMachine
 
@@ -230,3 +230,34 @@ def test_speech_just_as_a_reply_ends_does_not_take_that_reply_for_unheard():
     world.voice()
     world.wait(20)
     assert statuses(world) == [(1, "played")]
+
+
+def tool_steps(result):
+    return [
+        {"role": "assistant", "content": "", "tool_calls": [ToolCall("a", "book", "{}")]},
+        {"role": "tool", "content": result, "tool_call_id": "a"},
+    ]
+
+
+def test_a_reply_that_called_a_tool_is_never_taken_back_and_its_late_result_is_remembered():
+    world = World("turn.provider=silence")
+    world.say("Book the table for tonight.")
+    world.wait(2000)
+    attempt = world.machine.reply
+    world.tell(events.ToolsProgressed(attempt, tool_steps("running")))
+    world.say("Mm-hmm.")
+    world.wait(2000)
+    assert (world.machine.reply, world.done(actions.CancelAttempt)) == (attempt, [])
+    world.say("And is there parking nearby?")
+    world.wait(2000)
+    world.tell(events.ToolsProgressed(attempt, tool_steps("booked")))
+    world.synthesize(WORDS)
+    world.wait(3000)
+    world.say("Is it booked then?")
+    messages = world.requests[-1][0][1:]
+    assert [one["role"] for one in messages] == "user assistant tool assistant user assistant user".split()
+    assert [messages[index]["content"] for index in (0, 2, 4)] == [
+        "Book the table for tonight.",
+        "booked",
+        "And is there parking nearby?",
+    ]
