@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from turnscope.core import secrets
 from turnscope.core.json_values import whole_characters
 from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.pipeline.providers.network import proxy_for
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -27,11 +28,15 @@ _BAD_MODEL = re.compile(
     r"|(invalid|unknown|no such|not a valid|unsupported).model",
     re.IGNORECASE,
 )
+_LIMIT_TOO_HIGH = re.compile(
+    r"max\w*_tokens.{0,60}(too large|exceed|less than|at most)|maximum context length", re.IGNORECASE
+)
 _REMEDIES = {
     "stream_options": "Set the parameter stream_options to false, to leave it out.",
     "max_completion_tokens": "Give the limit as a parameter, under the name that the server takes.",
     "response_format": "Set the parameter response_format to one that it takes, such as wav.",
 }
+_PROXY_ADVICE = "Check the proxy's URL and password in the environment, or add the host to NO_PROXY."
 
 
 class AdvisedError(ServiceError):
@@ -58,6 +63,7 @@ class Peer:
     def __init__(self, url: str, model: str | None = None) -> None:
         secrets.remember_url(url)
         self.name = secrets.public_url(url)
+        self.proxy = proxy_for(url)
         self._model = model
 
     def reported(self, error: Any, status: int | None = None) -> ServiceError:
@@ -69,8 +75,14 @@ class Peer:
         said = " ".join([text, *map(str, labels)])
         if status in (401, 403) or (status == 400 and _BAD_KEY.search(said)):
             return SetupError(cause, "Check the key, and that api_key_env names its variable.")
+        if status == 407:
+            return SetupError(cause, _PROXY_ADVICE)
         if status == 402 or (status < 500 and _NO_CREDIT.search(said)):
             return SetupError(cause, "Check the account's credit and limits.")
+        if status in (400, 422) and _LIMIT_TOO_HIGH.search(said):
+            return AdvisedError(
+                cause, "The token limit includes room for reasoning. Set max_tokens to lower it."
+            )
         if status in (400, 422) and _BAD_PARAMETER.search(said):
             remedy = next((remedy for name, remedy in _REMEDIES.items() if name in said), None)
             return SetupError(cause, remedy or "Check the parameters against what this model takes.")
@@ -98,11 +110,12 @@ class Peer:
         while (inner := chain[-1].__cause__ or chain[-1].__context__) and inner not in chain:
             chain.append(inner)
         untrusted = next((one for one in chain if isinstance(one, ssl.SSLCertVerificationError)), None)
-        advice = "Is the server running?"
+        advice = _PROXY_ADVICE if self.proxy else "Is the server running?"
         if untrusted:
             advice = "If its certificate is from a CA of your own, name the CA's file in SSL_CERT_FILE."
         root = untrusted or next((one for one in reversed(chain) if isinstance(one, OSError)), error)
-        return UnreachableError(f"the connection to {self.name} failed: {_quoted(root)}.", advice)
+        way = f" through the proxy {secrets.public_url(self.proxy)}" if self.proxy else ""
+        return UnreachableError(f"the connection to {self.name}{way} failed: {_quoted(root)}.", advice)
 
     def cut_short(self, cause: object) -> DroppedError:
         detail = _quoted(cause) or type(cause).__name__

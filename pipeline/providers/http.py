@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
@@ -19,7 +19,7 @@ from turnscope.core import compat, secrets
 from turnscope.pipeline.providers.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
 from turnscope.pipeline.providers.failures import AdvisedError
 from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.network import is_secure, proxy_for, trusted_certificates
+from turnscope.pipeline.providers.network import is_secure, origin, trusted_certificates
 from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE
 
 __all__ = ["AdvisedError", "Exchange", "Server", "Socket", "basic_authorization", "receive"]
@@ -43,21 +43,25 @@ class Server(HttpClient):
         super().__init__(url, model)
         self._parts, self._secure = urlsplit(url), is_secure(url)
         authorization = authorization or basic_authorization(url)
-        certificates, proxy = self._secure and trusted_certificates(), proxy_for(url)
+        certificates = self._secure and trusted_certificates()
         tracing = aiohttp.TraceConfig()
         tracing.on_connection_create_start.append(_on_connecting)
         tracing.on_connection_create_end.append(_on_connected)
+        tracing.on_request_redirect.append(self._on_redirect)
+        # These go with each request: aiohttp would show a session's own headers to the proxy, in the clear.
         # A compressor holds a stream back until it has a block.
-        always = {"Accept-Encoding": "identity"} | ({"Authorization": authorization} if authorization else {})
+        self._headers = _joined(
+            {"Accept-Encoding": "identity"} | ({"Authorization": authorization} if authorization else {}),
+            headers or {},
+        )
 
         def session(**reuse: Any) -> aiohttp.ClientSession:
             # The defaults would queue the 101st request, and drop a connection that is idle for 15 s.
             return aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, ssl=certificates, **reuse),
-                headers=always | dict(headers or {}),
                 timeout=aiohttp.ClientTimeout(total=None),
                 cookie_jar=aiohttp.DummyCookieJar(),
-                proxy=proxy,
+                proxy=self.proxy,
                 trace_configs=[tracing],
             )
 
@@ -72,7 +76,9 @@ class Server(HttpClient):
         with suppress(ServiceError, TimeoutError), self._explained():
             async with (
                 asyncio.timeout(CONNECT_AHEAD_S),
-                self._session.get(self._url("/models"), allow_redirects=False) as response,
+                self._session.get(
+                    self._url("/models"), headers=self._headers, allow_redirects=False
+                ) as response,
             ):
                 while await response.content.readany():
                     pass
@@ -96,6 +102,7 @@ class Server(HttpClient):
         **content: Any,
     ) -> AsyncIterator[Body]:
         """Sends once, on a new connection if `fresh`, and raises a refusal."""
+        headers = _joined(self._headers, headers)
         with self._explained():
             response = await (self._fresh if fresh else self._session).request(
                 method, url, headers=headers, allow_redirects=False, trace_request_ctx=exchange, **content
@@ -123,7 +130,7 @@ class Server(HttpClient):
             try:
                 socket = await self._session.ws_connect(
                     url,
-                    headers=headers,
+                    headers=_joined(self._headers, headers),
                     max_msg_size=MAX_MESSAGE_BYTES,
                     timeout=aiohttp.ClientWSTimeout(ws_close=_CLOSE_S),
                 )
@@ -137,6 +144,15 @@ class Server(HttpClient):
                 yield socket
             finally:
                 await socket.close()
+
+    async def _on_redirect(self, _session: object, _context: object, moved: Any) -> None:
+        """A WebSocket's handshake always follows redirects. It must not take us to another server."""
+        response: aiohttp.ClientResponse = moved.response
+        with suppress(KeyError, ValueError):
+            if origin(urljoin(str(response.url), response.headers["Location"])) == origin(str(response.url)):
+                return
+        response.close()
+        raise self.refused(response.status, response.headers, b"")
 
     def _url(self, path: str, query: Mapping[str, Any] | None = None) -> str:
         added = {k: str(v).lower() if isinstance(v, bool) else v for k, v in (query or {}).items()}
@@ -180,6 +196,11 @@ async def receive(socket: Socket, name: str) -> str | bytes:
         raise ServiceError(TOO_LARGE)
     reason = f": {secrets.brief(message.extra)}" if message.extra else ""
     raise ServiceError(f"{name} closed the connection (code {socket.close_code}{reason})")
+
+
+def _joined(ours: Mapping[str, str], theirs: Mapping[str, str]) -> dict[str, str]:
+    replaced = {name.lower() for name in theirs}
+    return {name: value for name, value in ours.items() if name.lower() not in replaced} | dict(theirs)
 
 
 def _form(post: Post) -> aiohttp.FormData:

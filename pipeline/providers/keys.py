@@ -13,6 +13,7 @@ from turnscope.core import secrets
 from turnscope.core.errors import InputError
 from turnscope.core.json_values import whole_characters
 from turnscope.core.text_files import read_text
+from turnscope.pipeline.providers.network import origin
 from turnscope.pipeline.service_settings import Endpoint
 
 # Anything shorter is a placeholder such as "none", and may well be a word of the reply.
@@ -46,7 +47,7 @@ class Vendor:
         """Whether the vendor's own credentials may go to `url`."""
         if not url or self.hosts(url):
             return True
-        return (gateway := self.gateway) is not None and _origin(gateway) == _origin(url)
+        return (gateway := self.gateway) is not None and origin(gateway) == origin(url)
 
 
 OPENAI = Vendor("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL")
@@ -80,12 +81,6 @@ def find_key(endpoint: Endpoint, vendor: Vendor) -> str | None:
         raise InputError(f"The key in {name} holds characters that no key has. Copy it again.")
     secrets.remember(key)
     return key
-
-
-def _origin(url: str) -> tuple[bool, str | None, int]:
-    parts = urlsplit(url)
-    secure = parts.scheme in ("https", "wss")
-    return secure, parts.hostname, parts.port or (443 if secure else 80)
 
 
 class KeyFilter:

@@ -19,6 +19,12 @@ def is_secure(url: str) -> bool:
     return urlsplit(url).scheme in ("https", "wss")
 
 
+def origin(url: str) -> tuple[bool, str | None, int]:
+    """What makes two URLs the same server: TLS, host and port."""
+    parts, secure = urlsplit(url), is_secure(url)
+    return secure, parts.hostname, parts.port or (443 if secure else 80)
+
+
 def proxy_for(url: str) -> str | None:
     """The proxy for a URL. Loopback never has one.
 
@@ -29,8 +35,8 @@ def proxy_for(url: str) -> str | None:
         return None
     scheme, port = ("https", 443) if is_secure(url) else ("http", 80)
     host = parts.netloc.rpartition("@")[2]
-    origin = f"{scheme}://{host}" if parts.port else f"{scheme}://{host}:{port}"
-    if not (proxy := select_proxy(origin, get_environ_proxies(origin))):
+    server = f"{scheme}://{host}" if parts.port else f"{scheme}://{host}:{port}"
+    if not (proxy := select_proxy(server, get_environ_proxies(server))):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     try:

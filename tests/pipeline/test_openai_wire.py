@@ -15,7 +15,6 @@ from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.core.notices import Notice
 from turnscope.pipeline.providers.exchange import Exchange
-from turnscope.pipeline.providers.failures import SetupError
 from turnscope.pipeline.providers.interfaces import Request, ServiceError, Token
 from turnscope.pipeline.providers.openai.client import bare, official
 from turnscope.pipeline.providers.openai.transcription import TranscriptionClient
@@ -239,13 +238,6 @@ async def test_audio_in_another_form_is_never_played_as_pcm(canned, content_type
     canned.headers, canned.body = {"Content-Type": content_type}, body
     with pytest.raises(ServiceError, match="bad stream"):
         await ask("tts", f"base_url={canned.url}/v1")
-
-
-async def test_a_redirect_is_named_and_not_followed(canned, chat_server):
-    canned.status, canned.headers = 307, {"Location": f"{chat_server.url}/v1/chat/completions?key=abc"}
-    with pytest.raises(SetupError, match=f"redirects to {chat_server.url}/v1/chat/completions\\. "):
-        await ask("llm", "model=m", f"base_url={canned.url}/v1")
-    assert chat_server.exchanges == []
 
 
 async def test_an_exception_of_ours_is_not_a_service_error(chat_server, monkeypatch):

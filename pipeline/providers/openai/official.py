@@ -23,12 +23,12 @@ import httpx2
 import openai
 from openai.resources.realtime.realtime import AsyncRealtimeConnection
 from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import WebSocketException
 
 from turnscope.pipeline.providers.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
 from turnscope.pipeline.providers.http import Server
 from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.network import is_secure, proxy_for, trusted_certificates
+from turnscope.pipeline.providers.network import is_secure, trusted_certificates
 from turnscope.pipeline.providers.openai.address import ACCOUNT_HEADERS, HTTP_ROUTES, Address, custom_headers
 from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES
 
@@ -70,6 +70,20 @@ class _AiohttpTransport(httpx2.AsyncBaseTransport):
         await self._server.close()
 
 
+class _SocketConnection(ClientConnection):
+    """websockets logs a traceback if TLS fails inside a proxy's tunnel, before the connection is made."""
+
+    made = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.made = True
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.made:
+            super().connection_lost(exc)
+
+
 class OfficialClient(HttpClient):
     """Make it inside a running loop."""
 
@@ -80,7 +94,7 @@ class OfficialClient(HttpClient):
         ambient = ("Authorization", *ACCOUNT_HEADERS, *custom_headers())
         self._headers: dict[str, str | openai.Omit] = {name.lower(): openai.omit for name in ambient}
         self._headers |= address.headers
-        self._proxy, parts = proxy_for(address.url), urlsplit(address.url)
+        parts = urlsplit(address.url)
         self._certificates = trusted_certificates() if is_secure(address.url) else None
         transport = _AiohttpTransport(Server(address.url, None, keep_alive, model=model))
         self._client = openai.AsyncOpenAI(
@@ -135,14 +149,14 @@ class OfficialClient(HttpClient):
                 query["deployment"] = deployment.strip("/") if found else model
 
         def create_connection(*arguments: Any, **options: Any) -> ClientConnection:
-            sockets.append(ClientConnection(*arguments, **options))
+            sockets.append(_SocketConnection(*arguments, **options))
             return sockets[-1]
 
         # The client passes these on to websockets, though its type lists only some.
         options: Any = {
             "max_size": MAX_MESSAGE_BYTES,
             "compression": None,
-            "proxy": self._proxy,
+            "proxy": self.proxy,
             "open_timeout": None,
             "ping_timeout": None,
             "close_timeout": _CLOSE_S,
@@ -153,13 +167,16 @@ class OfficialClient(HttpClient):
             connection = await client.realtime.connect(
                 extra_query=query, extra_headers=self._with(headers), websocket_connection_options=options
             ).enter()
-        except InvalidStatus as error:
-            status, body = error.response.status_code, bytes(error.response.body or b"")
-            exchange.status = status
-            told = {name.lower(): value for name, value in error.response.headers.raw_items()}
-            raise self.refused(status, told, body or b"it did not accept a WebSocket") from None
         except (OSError, EOFError, WebSocketException) as error:
-            raise (self.cut_short(error) if sockets else self.unreachable(error)) from None
+            # A redirect to another server ends here too, since the client will not follow one.
+            if not (sockets and sockets[-1].made):
+                raise self.unreachable(error) from None
+            if (response := sockets[-1].response) is None or response.status_code == 101:
+                raise self.cut_short(error) from None
+            exchange.status = response.status_code
+            told = {name.lower(): value for name, value in response.headers.raw_items()}
+            body = bytes(response.body or b"it did not accept a WebSocket")
+            raise self.refused(response.status_code, told, body) from None
         exchange.note_connected(start)
         exchange.note_reply(101, dict(cast(Any, sockets[-1].response).headers.raw_items()))
         return connection

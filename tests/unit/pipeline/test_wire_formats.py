@@ -102,6 +102,17 @@ def test_a_message_of_any_shape_is_read_or_is_the_servers_fault(message):
     assert str(SERVER.reported(message)).encode()
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "This model's maximum context length is 2048 tokens. However, you requested 2100 tokens",
+        "'max_tokens' or 'max_completion_tokens' is too large: 2060",
+    ],
+)
+def test_a_context_too_small_for_the_room_for_reasoning_has_a_remedy(message):
+    assert str(SERVER.reported({"error": {"message": message}}, 400)).endswith("Set max_tokens to lower it.")
+
+
 def test_reasoning_that_only_the_total_counts_is_output():
     usage, completion = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}, Completion()
     list(read_chat_chunk({"usage": usage}, completion, SERVER))
