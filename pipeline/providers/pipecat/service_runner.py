@@ -110,6 +110,9 @@ class ServiceRunner:
                 await self._worker.cancel()
                 while not (await asyncio.wait([running], timeout=2 * _STOP_S))[0]:
                     running.cancel()
+                # Deepgram's service can outlive its pipeline when its socket drops, and go on reconnecting.
+                while left := [task for task in runner.task_manager.current_tasks() if task.cancel()]:
+                    await asyncio.wait(left, timeout=_STOP_S)
 
 
 class PipecatServiceAdapter(Service):
