@@ -21,7 +21,7 @@ SUFFIXES = frozenset(
 )
 MAX_HOURS = 4
 MAX_CHANNELS = 32
-MAX_RATE = 384_000
+MIN_RATE, MAX_RATE = 1000, 384_000
 _BLOCK = 65_536
 # Containers round their timestamps, and some take them from the packets' arrival.
 _TIMESTAMP_SLACK_S = 0.015
@@ -103,12 +103,14 @@ def _channel_products(blocks: Iterable[Audio]) -> NDArray[np.float64]:
 
 
 def _check_limits(path: Path, rate: int, channels: int, seconds: float) -> None:
-    if not 0 < rate <= MAX_RATE:
+    if seconds > MAX_HOURS * 3600:
+        raise InputError(f"{path} is longer than the limit of {MAX_HOURS} hours. Split it.")
+    if rate < MIN_RATE:
+        raise InputError(f"{path} gives a rate of {rate} Hz, too low for speech. Export it again.")
+    if rate > MAX_RATE:
         raise InputError(f"{path} has a rate of {rate} Hz; the limit is 384 kHz. Resample it.")
     if channels > MAX_CHANNELS:
         raise InputError(f"{path} has {channels} channels; the limit is {MAX_CHANNELS}. Export fewer.")
-    if seconds > MAX_HOURS * 3600:
-        raise InputError(f"{path} is longer than the limit of {MAX_HOURS} hours. Split it.")
 
 
 def _open_with_soundfile(file: BinaryIO, path: Path) -> _DecodedAudio | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnscope.core.errors import InputError
+from turnscope.core.notices import notify
 from turnscope.core.text_files import read_text
 
 # What `turnscope label` writes where it has no words. It is no transcript.
@@ -13,7 +14,8 @@ PLACEHOLDER = "speech"
 _PASSED_OVER = re.compile(r"\s*(#|\\(\s|$))")
 _SECONDS = re.compile(r"[-+]?(\d{1,6}([.,]\d*)?|[.,]\d+)([eE]-\d+|[eE]\+?0+\d)?", re.ASCII)
 # Two rows that have lost the line break between them.
-_HIDDEN_ROW = re.compile(r"\d[.,]\d+\t\d+[.,]\d")
+_HIDDEN_ROW = re.compile(r"[.,]\d+\t\d+[.,]\d")
+_QUOTED_CELL = re.compile(r'"([^"]|"")*"')
 _ROW = re.compile(r'^[-+\\]?\d.*\t|\d"?\t|\t"?\d|^"?\d+([.,]\d+)?"?[;,]"?\d+[.,]\d+"?([;,]|$)')
 # What a spreadsheet writes for a cell that it could not work out or fit. It looks like a comment.
 _SPREADSHEET_ERROR = re.compile(r'\s*"?(#(N/A|[A-Z][A-Z/0_]{2,11}[!?])"?([\t;, ]|\s*$)|#{3,}"?\t"?(\d|#))')
@@ -59,6 +61,8 @@ def read_labels(path: Path) -> list[Label]:
     regions = [label for label in labels if label.end_s > label.start_s]
     if labels and not regions:
         raise InputError(f"{path} holds only point labels. Label each stretch of speech as a region.")
+    if points := [label.start_s for label in labels if label.end_s == label.start_s]:
+        notify(f"{path}: point labels mark no speech, and are passed over. The first is at {points[0]:g} s.")
     return sorted(regions, key=lambda label: label.start_s)
 
 
@@ -74,7 +78,9 @@ def _parse(line: str) -> Label | None:
         return None
     fields = re.split(r"\t+", line.strip(), maxsplit=2) if line.count("\t") > 1 else line.split(None, 2)
     times = [field.strip().strip('"') for field in fields[:2]]
-    text = fields[2].strip().strip('"') if len(fields) > 2 else ""
+    text = fields[2].strip() if len(fields) > 2 else ""
+    if _QUOTED_CELL.fullmatch(text):
+        text = text[1:-1].replace('""', '"')
     if len(times) < 2 or not all(map(_SECONDS.fullmatch, times)) or _HIDDEN_ROW.search(text):
         return None
     start, end = (float(time.replace(",", ".")) for time in times)
