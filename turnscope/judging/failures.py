@@ -30,7 +30,7 @@ def call_failure(manifest: Manifest, records: Sequence[TurnRecord]) -> str | Non
 def probe_failure(probe: Probe) -> str | None:
     if not probe.summary.failed:
         return None
-    errors = [record.error for record in probe.records if record.error]
+    errors = [one.error for one in probe.records if one.error and not (one.warmup or one.left_out)]
     return f"{counted(probe.summary.failed, 'request')} failed: {errors[-1]}"
 
 
