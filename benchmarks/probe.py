@@ -3,11 +3,14 @@
 import argparse
 import asyncio
 import json
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -51,6 +54,21 @@ def official_medians(url: str, _out: Path, level: int) -> tuple[float, float]:
     return tuple(np.median([getattr(record, name) for record in timed]) for name in ("ttft_ms", "tpot_ms"))
 
 
+def socket_medians(url: str, _out: Path, _level: int) -> tuple[float, float]:
+    """What no client can go under: the server's own reading of a request, and this machine's wake-ups."""
+    request = b"POST /v1/chat/completions HTTP/1.1\r\nHost: known\r\nContent-Length: 2\r\n\r\n{}"
+    figures = []
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as connection:
+        for _ in range(REQUESTS[1]):
+            start, arrivals_ms, block = time.perf_counter(), [], b""
+            connection.sendall(request)
+            while not block.endswith(b"\r\n0\r\n\r\n"):
+                block = connection.recv(65_536)
+                arrivals_ms += [(time.perf_counter() - start) * 1000] * block.count(b" word")
+            figures.append((arrivals_ms[0], (arrivals_ms[-1] - arrivals_ms[0]) / (len(arrivals_ms) - 1)))
+    return tuple(np.median(figures, axis=0))
+
+
 def aiperf_medians(aiperf: str, url: str, out: Path, level: int) -> tuple[float, float]:
     flags = {
         "--model": "known",
@@ -83,7 +101,9 @@ def known_timings(scratch: Path, aiperf: str | None) -> None:
         try:
             url = server.stdout.readline().strip()
             for level in REQUESTS:
-                for name, medians in tools.items():
+                for name, medians in (
+                    ({"a plain socket": socket_medians} if level == 1 else {}) | tools
+                ).items():
                     ttft_ms, tpot_ms = medians(url, scratch / f"{name}-{level}", level)
                     truth = fetch(f"{url}/truth")
                     errors = ttft_ms - np.median(truth["sent_ms"]), tpot_ms - EACH_S * 1000

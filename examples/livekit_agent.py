@@ -4,7 +4,7 @@ python -m venv bot && bot/bin/pip install 'livekit-agents[openai]'
 turnscope serve --port 8000      # its services, in another terminal; or set OPENAI_BASE_URL
 turnscope watch --call livekit -- bot/bin/python examples/livekit_agent.py
 
-Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI is ending its own speech models.
+Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI has deprecated its speech route.
 """
 
 import asyncio

@@ -5,7 +5,7 @@ turnscope serve --port 8000                          # its services; or set OPEN
 turnscope watch -- python examples/twilio_bot.py     # measure it from inside
 turnscope call ws://127.0.0.1:7860/ws                # be its caller
 
-Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI is ending its own speech models.
+Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI has deprecated its speech route.
 """
 
 import os

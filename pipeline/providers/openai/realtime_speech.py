@@ -1,4 +1,4 @@
-"""Speech from a Realtime model, which is how OpenAI offers TTS once its speech route has ended."""
+"""Speech from a Realtime model, which is OpenAI's successor to its speech route."""
 
 import asyncio
 import time
