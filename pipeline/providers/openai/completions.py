@@ -198,9 +198,10 @@ def response_input(messages: Messages) -> list[dict[str, Any]]:
             return part | {"type": "output_text" if role == "assistant" else "input_text"}
         return part
 
+    # OpenAI can do without `type`, but llama.cpp refuses an assistant's message that lacks it.
     return [
-        {**message, "content": [renamed(part, message["role"]) for part in message["content"]]}
-        if isinstance(message.get("content"), list)
-        else dict(message)
-        for message in messages
+        {"type": "message", **one, "content": [renamed(part, one["role"]) for part in one["content"]]}
+        if isinstance(one.get("content"), list)
+        else {"type": "message", **one}
+        for one in messages
     ]
