@@ -46,10 +46,11 @@ def _warn_of_unread(section: str, service: ServiceSettings, given: Mapping[str, 
     """A file from `turnscope config` holds every key, so only one that is not at its default counts."""
     for name, field in type(service).model_fields.items():
         only_for = _ONLY_FOR.match(field.description or "")
-        # A local model's tuning is in some presets, and a saved copy of one may get another provider.
-        unread = only_for and only_for[1] not in ("local", service.provider)
+        unread = only_for and only_for[1] != service.provider
         unread = unread or (name in _HOSTED_ONLY and service.provider in ("local", "sim"))
-        if unread and name in given and getattr(service, name) != field.default:
+        # A saved copy of a preset may get another provider.
+        usual = [preset.get(section, {}).get(name, field.default) for preset in PRESETS.values()]
+        if unread and name in given and getattr(service, name) not in usual:
             notify(f"{section}.{name} has no effect, as {section}.provider is {service.provider}.")
 
 

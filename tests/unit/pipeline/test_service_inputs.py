@@ -59,11 +59,13 @@ def test_a_name_with_endless_dots_is_one_message():
 def test_a_setting_that_the_provider_does_not_read_is_warned_of_unless_it_is_the_default(tmp_path):
     with pytest.warns(Notice, match="stt.latency_ms has no effect, as stt.provider is local"):
         assert load_settings("local", None, ["stt.latency_ms=900"]).stt.latency_ms == 900
+    with pytest.warns(Notice, match="llm.max_sentences has no effect, as llm.provider is sim"):
+        load_settings("sim", None, ["llm.max_sentences=1"])
     (tmp_path / "all.toml").write_text(settings_toml(load_settings("local"), ""))
     assert "latency_ms = 150" in (tmp_path / "all.toml").read_text()
     with warnings.catch_warnings(action="error"):
         load_settings("local", tmp_path / "all.toml")
-        load_settings("sim", None, ["stt.latency_ms=900"])
+        load_settings("sim", None, ["stt.latency_ms=900", "llm.read_ahead=false"])
 
 
 def test_a_limit_given_alone_is_the_whole_limit_for_the_fallback_too():
