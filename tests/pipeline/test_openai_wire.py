@@ -171,6 +171,19 @@ async def test_a_server_that_ignores_the_limit_is_warned_of(chat_server):
     assert chat_server.exchanges[0].body["max_tokens"] == 5
 
 
+@pytest.mark.filterwarnings("ignore:.*closes kept connections")
+@pytest.mark.parametrize(("hangs_up", "connections"), [(False, 1), (True, 2)])
+async def test_a_connection_is_kept_for_as_long_as_the_server_keeps_it(
+    chat_server, monkeypatch, hangs_up, connections
+):
+    monkeypatch.setattr("turnscope.pipeline.providers.exchange.MAX_STALE_S", 60)
+    monkeypatch.setattr("turnscope.pipeline.providers.openai.client._DRAIN_S", 60)
+    chat_server.last_chunk_s, chat_server.hangs_up, chat_server.hang_up_every = 0.002, hangs_up, 3
+    answers = await ask("llm", "model=m", f"base_url={chat_server.url}/v1", times=6)
+    assert [answer for answer, _ in answers] == ["Fine."] * 6
+    assert len({exchange.client for exchange in chat_server.exchanges}) == connections
+
+
 async def test_a_key_that_a_reply_quotes_is_hidden(chat_server, monkeypatch):
     monkeypatch.setenv("K", "sk-0123456789abcdef")
     pieces = ["Yours is sk-", "0123456", "789abcdef, or sk-0123456789abcdef."]
