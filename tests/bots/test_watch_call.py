@@ -177,6 +177,26 @@ def test_a_version_that_cannot_be_read_is_named(tmp_path):
     assert (result.returncode, "cannot watch Pipecat 0.0.90" in result.stderr.splitlines()[-1]) == (2, True)
 
 
+def test_a_tap_that_cannot_start_gives_its_real_cause_last(tmp_path):
+    program = (
+        "import _turnscope_taps.pipecat as tap\n"
+        "def fail(*_): raise OSError('no room for the tap')\n"
+        "tap.PipecatObserver.__init__ = fail\n"
+        "import asyncio\n"
+        "from pipecat.pipeline.pipeline import Pipeline\n"
+        "from pipecat.pipeline.worker import PipelineWorker\n"
+        "from pipecat.workers.runner import WorkerRunner\n"
+        "async def main():\n"
+        "    runner, worker = WorkerRunner(), PipelineWorker(Pipeline([]))\n"
+        "    await runner.add_workers(worker)\n"
+        "    await worker.stop_when_done()\n"
+        "    await runner.run()\n"
+        "asyncio.run(main())\n"
+    )
+    result = cli("watch", "--out", tmp_path / "run", sys.executable, "-c", program, cwd=tmp_path)
+    assert (result.returncode, "no room for the tap" in result.stderr.splitlines()[-1]) == (2, True)
+
+
 def test_the_taps_import_nothing_but_the_standard_library(tmp_path):
     program = (
         "import sys, _turnscope_taps.livekit, _turnscope_taps.pipecat_frames\n"

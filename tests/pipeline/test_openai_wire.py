@@ -1,10 +1,12 @@
 """What the OpenAI providers send, and to whom: keys, gateways, Azure, proxies and certificates."""
 
 import asyncio
+import io
 import shutil
 import ssl
 import subprocess
 
+import av
 import numpy as np
 import pytest
 
@@ -172,16 +174,17 @@ async def test_a_server_that_ignores_the_limit_is_warned_of(chat_server):
 
 
 @pytest.mark.filterwarnings("ignore:.*closes kept connections")
-@pytest.mark.parametrize(("hangs_up", "connections"), [(False, 1), (True, 2)])
+@pytest.mark.parametrize(("hangs_up", "most"), [(False, 1), (True, 3)])
 async def test_a_connection_is_kept_for_as_long_as_the_server_keeps_it(
-    chat_server, monkeypatch, hangs_up, connections
+    chat_server, monkeypatch, hangs_up, most
 ):
     monkeypatch.setattr("turnscope.pipeline.providers.exchange.MAX_STALE_S", 60)
     monkeypatch.setattr("turnscope.pipeline.providers.openai.client._DRAIN_S", 60)
     chat_server.last_chunk_s, chat_server.hangs_up, chat_server.hang_up_every = 0.002, hangs_up, 3
     answers = await ask("llm", "model=m", f"base_url={chat_server.url}/v1", times=6)
     assert [answer for answer, _ in answers] == ["Fine."] * 6
-    assert len({exchange.client for exchange in chat_server.exchanges}) == connections
+    # A request that met the close has a connection to itself.
+    assert len({exchange.client for exchange in chat_server.exchanges}) <= most
 
 
 async def test_a_key_that_a_reply_quotes_is_hidden(chat_server, monkeypatch):
@@ -190,6 +193,14 @@ async def test_a_key_that_a_reply_quotes_is_hidden(chat_server, monkeypatch):
     chat_server.scripts = [[*((0, delta(content=piece)) for piece in pieces), (0, FINISH)]]
     answer = await ask("llm", "model=m", f"base_url={chat_server.url}/v1", "api_key_env=K")
     assert answer == "Yours is sk-[hidden], or [hidden]."
+
+
+async def test_a_parameters_key_that_a_reply_quotes_is_hidden_but_a_plain_word_is_not(chat_server):
+    given = ['keys=["listed4key"]', "login.password=98765432", "prompt_cache_key=receptionist-of-ours"]
+    given += ["author=Shakespeare"]
+    chat_server.scripts = [stream_of("Your receptionist Shakespeare has listed4key and 98765432 here.")]
+    settings = ["model=m", f"base_url={chat_server.url}/v1", *(f"parameters.{one}" for one in given)]
+    assert await ask("llm", *settings) == "Your receptionist Shakespeare has [hidden] and [hidden] here."
 
 
 @pytest.mark.parametrize("value", ["null", "false"])
@@ -250,6 +261,27 @@ async def test_the_rate_that_a_reply_states_or_a_request_names_is_used(canned, c
 async def test_audio_in_another_form_is_never_played_as_pcm(canned, content_type, body):
     canned.headers, canned.body = {"Content-Type": content_type}, body
     with pytest.raises(ServiceError, match="bad stream"):
+        await ask("tts", f"base_url={canned.url}/v1")
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"), [("mp3", "mp3"), ("adts", "aac"), ("webm", "libopus"), ("ipod", "aac")]
+)
+async def test_compressed_audio_with_no_label_is_never_played_as_pcm(canned, container, codec):
+    file = io.BytesIO()
+    with av.open(file, "w", container, {"id3v2_version": "0", "write_xing": "0"}) as output:
+        stream = output.add_stream(codec, 24_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.sin(np.arange(9600, dtype="f") / 9)[None], "flt", "mono")
+        frame.sample_rate = 24_000
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    canned.headers, canned.body = {"Content-Type": "application/octet-stream"}, file.getvalue()
+    with pytest.raises(ServiceError, match="not PCM or WAV"):
+        await ask("tts", f"base_url={canned.url}/v1")
+
+
+async def test_an_error_that_is_labelled_as_audio_is_quoted(canned):
+    canned.headers, canned.body = {"Content-Type": "audio/pcm"}, b'{"error": {"message": "No such voice"}}'
+    with pytest.raises(ServiceError, match="reported: No such voice"):
         await ask("tts", f"base_url={canned.url}/v1")
 
 

@@ -75,6 +75,21 @@ def public_table(table: dict[str, Any]) -> dict[str, Any]:
     return {name: _public_value(names.get(name, name), value) for name, value in table.items()}
 
 
+def keys_in(table: dict[str, Any]) -> list[str]:
+    """The parameters' secrets that look like keys. Any other may be a plain word of a reply."""
+
+    def hidden(given: Any, shown: Any) -> list[str]:
+        if isinstance(given, dict):
+            # OpenAI's prompt_cache_key is a label, such as the agent's name.
+            return [one for name in given if "cache" not in name for one in hidden(given[name], shown[name])]
+        if isinstance(given, list | tuple):
+            return [one for pair in zip(given, shown, strict=True) for one in hidden(*pair)]
+        return [] if given == shown else re.split(r"[\s:=]+", str(given))
+
+    words = hidden(table, public_table(table))
+    return [word for word in words if word in _known and _MAY_BE_KEY.search(word)]
+
+
 def _public_value(name: str, value: Any) -> Any:
     if isinstance(value, dict) and _HOLDS_SECRET.search(name):
         return {inner: _public_value(name, one) for inner, one in value.items()}

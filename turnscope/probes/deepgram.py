@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field
 
 from turnscope.core.audio_format import RATE
+from turnscope.core.secrets import keys_in
 from turnscope.pipeline.providers.flux import FLUX_MULTILINGUAL
 from turnscope.pipeline.providers.http import Server, Socket, receive
 from turnscope.pipeline.providers.interfaces import ServiceError
@@ -58,7 +59,8 @@ class NovaProber(PacedProber):
             heard, closing = Transcripts(case, attempt), asyncio.Event()
             async with background_tasks(self._speak(socket, heard, attempt, closing)):
                 await self._listen(socket, heard, closing)
-        score(KeyFilter([self._key]).feed(heard.text(self.server)), case, attempt, target.language)
+        keys = KeyFilter([self._key, *keys_in(target.parameters)])
+        score(keys.feed(heard.text(self.server)), case, attempt, target.language)
 
     def _query(self) -> dict[str, Any]:
         language = "multi" if self.target.language == "auto" else self.target.language

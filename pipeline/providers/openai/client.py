@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
+from turnscope.core import secrets
 from turnscope.core.notices import notify
 from turnscope.instrumentation.telemetry.spans import operation_key, span_id
 from turnscope.pipeline.providers.exchange import Body, Exchange, HttpClient, Post, trace_headers
@@ -42,7 +43,7 @@ class OpenAIClient(Service):
     def __init__(self, endpoint: ApiEndpoint, keep_alive: bool = True, carrier: Carrier = official) -> None:
         self.endpoint = endpoint
         self.address = address_of(endpoint)
-        self.keys = self.address.keys
+        self.keys = self.address.keys + secrets.keys_in(endpoint.parameters)
         self.server = carrier(self.address, endpoint.model, keep_alive)
         self._open_until = 0.0
         if self.address.at_openai and (ending := end_of(str(endpoint.model))):

@@ -18,7 +18,12 @@ from turnscope.pipeline.service_settings import TtsSettings
 
 _NOT_PCM = re.compile(r"json|text/|mpeg|mp3|ogg|opus|flac|aac|webm|pcm[ua]|basic|law|channels=\W?[02-9]")
 # How other formats and error pages begin. Each would be a loud click as the first samples of speech.
-_NOT_SAMPLES = re.compile(rb'ID3[\2-\4]|OggS|fLaC|\{\s*"\w\w|<!doc|<html|<\?xml', re.IGNORECASE)
+_NOT_SAMPLES = re.compile(
+    rb'ID3[\2-\4]|OggS|fLaC|FORM|\x1aE\xdf\xa3|....ftyp|\{\s*"\w\w|(?i:<!doc|<html|<\?xml)'
+    # With no tag, a first frame of MP3, which borrows no bits from an earlier one, or of AAC.
+    rb"|\xff[\xe3\xf3\xfb]..\0|\xff[\xf1\xf9]....\xfc",
+    re.DOTALL,
+)
 _STATED_RATE = re.compile(r"rate=\"?(\d{1,9})")
 _SIGNATURE_BYTES = 8
 # Speaches gives these voices at their own rates, unless the request names one.
@@ -64,6 +69,8 @@ class SpeechClient(OpenAIClient):
             if len(head := head + block) < _SIGNATURE_BYTES:
                 continue
             if _NOT_SAMPLES.match(head):
+                if head.startswith(b"{"):
+                    self.server.parsed(await reply.whole(head))
                 raise self.server.malformed(f"its audio begins with {head[:4]!r}, so is not PCM or WAV")
             if not head.startswith(b"RIFF"):
                 stated = _STATED_RATE.search(reply.content_type)

@@ -34,7 +34,7 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
         """With room for reasoning in the server's limit, the spoken part is held to `max_tokens` here."""
         settings = cast(LlmSettings, self._factory.settings)
         copies: list[Any] = [dict(message) for message in messages]
-        keys, said, reasoned, ran_out = KeyFilter([self._factory.key]), "", False, False
+        keys, said, reasoned, ran_out = KeyFilter(self._factory.keys), "", False, False
         limit = settings.max_tokens + settings.reasoning_tokens
         async with self._request(frames.LLMContextFrame(LLMContext(copies)), _AfterFrame()) as connection:
             service = connection.service

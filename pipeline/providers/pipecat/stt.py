@@ -71,7 +71,7 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
         if connection.error:
             raise ServiceError(connection.error)
         held_s = time.perf_counter() - max(self._final_at, asked_at) if self._finals else 0
-        return Transcript(KeyFilter([self._factory.key]).feed(" ".join(self._finals)), held_ms=held_s * 1000)
+        return Transcript(KeyFilter(self._factory.keys).feed(" ".join(self._finals)), held_ms=held_s * 1000)
 
     async def _await_words(
         self, connection: ServiceRunner, audio: Audio, request: Request, asked_at: float
@@ -120,7 +120,7 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
             self._interim, self._ended, self._final_at = "", frame.finalized, time.perf_counter()
         elif isinstance(frame, frames.InterimTranscriptionFrame):
             self._interim, self._ended = frame.text, False
-            self._on_partial(KeyFilter([self._factory.key]).feed(" ".join([*self._finals, frame.text])))
+            self._on_partial(KeyFilter(self._factory.keys).feed(" ".join([*self._finals, frame.text])))
         else:
             return
         self._changed.set()

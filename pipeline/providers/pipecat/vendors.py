@@ -19,7 +19,7 @@ from pipecat.services.tts_service import TTSService
 from turnscope.core import compat
 from turnscope.core.errors import InputError, suggest
 from turnscope.core.notices import notify
-from turnscope.core.secrets import brief, public_table
+from turnscope.core.secrets import brief, keys_in
 from turnscope.pipeline.providers.keys import DEEPGRAM, OPENAI, UNKNOWN, Vendor, find_key
 from turnscope.pipeline.providers.openai.models import end_of
 from turnscope.pipeline.providers.pipecat.options import service_options
@@ -77,6 +77,8 @@ class ServiceFactory:
         self._known = _KNOWN.get((service, settings.provider))
         self._class = self._import()
         self.key = find_key(settings, self._vendor())
+        # All that the service is sent, and so could quote.
+        self.keys = [self.key, *keys_in(settings.parameters)]
         self._arguments = _arguments_of(self._class)
         own = getattr(self._class, "Settings", None)
         self._fields = {field.name for field in dataclasses.fields(own)} if own else set()
@@ -174,7 +176,6 @@ class ServiceFactory:
 
     def _check(self) -> None:
         settings, service, name = self.settings, self._service, self._class.__name__
-        public_table(settings.parameters)
         known = sorted(self._fields | self._arguments)
         for parameter in settings.parameters:
             if parameter not in known:
