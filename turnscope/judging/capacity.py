@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from statistics import mean
 from typing import Literal
 
-from turnscope.instrumentation.records.turn_record import Record, TurnRecord
+from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.health import Health
-from turnscope.instrumentation.stats.summary import Summary, is_timed, summarize
+from turnscope.instrumentation.stats.summary import Summary, is_lost, is_timed, summarize
 from turnscope.judging.budgets import Budget, BudgetVerdict, check_turns, failing_stage
 
 # With no budget given, a level holds if its p95 is within this of the first level's, and nothing fails.
@@ -81,6 +81,7 @@ def judge_capacity(
     levels = [
         _level(
             [call for call in calls if call.calls == level],
+            own,
             summaries[level],
             check_turns(budgets, own, language, f"{level} at once"),
             health.get(level),
@@ -89,7 +90,11 @@ def judge_capacity(
         for level, own in turns.items()
     ]
     held = next((index for index, level in enumerate(levels) if level.result != "holds"), len(levels))
-    believed = [turns[level.calls] for level in levels if level.result != "saturated"]
+    believed = [
+        turns[level.calls]
+        for level in levels
+        if level.result != "saturated" and (level.health is None or level.health.valid)
+    ]
     return Capacity(
         most_calls=levels[held - 1].calls if held else None,
         gives_way=next((stage for own in believed[1:] if (stage := _gives_way(believed[0], own))), None),
@@ -100,6 +105,7 @@ def judge_capacity(
 
 def _level(
     calls: Sequence[LoadCall],
+    turns: Sequence[TurnRecord],
     summary: Summary,
     verdicts: list[BudgetVerdict],
     health: Health | None,
@@ -108,11 +114,13 @@ def _level(
     statuses = [call.status for call in calls]
     missed = [verdict for verdict in verdicts if not verdict.met]
     stalled = summary.left_out.get("stall", 0) > summary.turns / 2
+    too_many_lost = any(one.endless or (one.budget == "failures" and one.n) for one in missed)
+    lost = list(filter(is_lost, turns))
+    refused = too_many_lost and bool(lost) and all(map(_was_refused, lost))
     reasons = {
-        "saturated": (health is not None and not health.valid) or stalled,
+        "saturated": ((health is not None and not health.valid) or stalled) and not refused,
         "lost calls": "lost" in statuses,
-        "fails": "failed" in statuses
-        or any(one.endless or (one.budget == "failures" and one.n) for one in missed),
+        "fails": "failed" in statuses or too_many_lost,
         "unfinished": set(statuses) != {"complete"},
         "slow": bool(missed),
         "holds": True,
@@ -130,6 +138,11 @@ def _level(
             "summary": summary,
         }
     )
+
+
+def _was_refused(turn: TurnRecord) -> bool:
+    """A late harness can make a service miss its deadline, but not answer with an error."""
+    return turn.blame in STAGES and turn.error is not None and " timed out" not in turn.error
 
 
 def _resources(samples: Sequence[Sampled]) -> Resources:

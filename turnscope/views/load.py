@@ -87,8 +87,8 @@ def load_document(load: Load) -> Document:
     for one in levels:
         if one.health and not one.health.valid:
             caveats.append(
-                f"At {one.calls} calls the harness was saturated: {'; '.join(one.health.reasons)}. "
-                "Use more --processes, or --ray."
+                f"At {counted(one.calls, 'call')} the harness was saturated: "
+                f"{'; '.join(one.health.reasons)}. Use more --processes, or --ray."
             )
         if one.summary.blame:
             caveats.append(

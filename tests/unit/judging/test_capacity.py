@@ -1,6 +1,9 @@
 """Judging the levels of a load run."""
 
-from tests.support.marks import marks_of, records
+import pytest
+
+from tests.support.marks import changed, marks_of, records
+from turnscope.instrumentation.marks.kinds import LlmEnd
 from turnscope.instrumentation.stats.health import Health
 from turnscope.judging.budgets import parse_budgets
 from turnscope.judging.capacity import LoadCall, judge_capacity
@@ -32,6 +35,14 @@ def test_capacity_is_the_last_level_before_one_misses_and_the_first_stage_to_gro
 
 def test_a_saturated_harness_is_not_blamed_on_the_agent():
     assert capacity({1: {}, 4: {"vad": 900}}, saturated=[4]) == (1, None, ["holds", "saturated"])
+
+
+@pytest.mark.parametrize(("error", "result"), [("llm failed: no", "fails"), ("llm timed out", "saturated")])
+def test_a_saturated_harness_excuses_a_missed_deadline_but_not_a_refusal(error, result):
+    marks = changed(marks_of({}, None, {}), LlmEnd, error=error)
+    turns = [one.model_copy(update={"calls": 1}) for one in records(*marks)]
+    calls = [LoadCall(call=1, calls=1, worker="w", status="complete")]
+    assert judge_capacity(turns, calls, [], {1: Health(valid=False)}, [], "en").levels[0].result == result
 
 
 def test_gpu_figures_are_read_from_what_nvidia_smi_prints():
