@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from pipecat.frames.frames import Frame, InputAudioRawFrame
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 
 _CLEANUP_S = 0.5
+T = TypeVar("T")
 
 
 class DirectProcessor(FrameProcessor):
@@ -19,7 +20,7 @@ class DirectProcessor(FrameProcessor):
 
     def __init__(self) -> None:
         super().__init__(enable_direct_mode=True)
-        self._spawned: set[asyncio.Task[None]] = set()
+        self._spawned: set[asyncio.Task[Any]] = set()
         # Told of any exception in `handle` or in spawned work. Pipecat would only log it.
         self.on_crash: Callable[[BaseException], None] = lambda _: None
 
@@ -39,13 +40,13 @@ class DirectProcessor(FrameProcessor):
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
         raise NotImplementedError
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._spawned.add(task)
         task.add_done_callback(self._reap)
         return task
 
-    def _reap(self, task: asyncio.Task[None]) -> None:
+    def _reap(self, task: asyncio.Task[Any]) -> None:
         self._spawned.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self.on_crash(error)

@@ -79,6 +79,11 @@ class ResumeFrame(SystemFrame):
 
 
 @dataclass
+class AnswerFollowsFrame(SystemFrame):
+    """To the playout: the audio so far came before a tool call, and so only fills the wait."""
+
+
+@dataclass
 class ReplyCompleteFrame(SystemFrame):
     """To the playout: the attempt has no more audio."""
 

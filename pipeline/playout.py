@@ -89,6 +89,8 @@ class _BufferedReply:
     # After a filler: where the answer starts, where it is first audible, and what fades out under it.
     answer_start: int | None = None
     answer_audible: int | None = None
+    # Where the words that came before a tool call end.
+    preamble_end: int | None = None
     fading: Audio = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @property
@@ -111,6 +113,13 @@ class _BufferedReply:
             break
         return HeardText(text.strip(), estimated, (self.furthest - self.first_audible) / SAMPLES_PER_MS)
 
+    def find_answer(self, audio: Audio) -> None:
+        """Looks for the answer's first sound in what is about to be added. Waiting for it is no underrun."""
+        if self.answer_audible is None:
+            self.starved_ms = 0.0
+            if len(audible := audible_windows(audio)):
+                self.answer_audible = self.length + int(audible[0]) * WINDOW
+
     def over_filler(self, pcm: bytes) -> bytes:
         """The answer takes over from the filler wherever that has got to."""
         if self.answer_start is None:
@@ -118,15 +127,13 @@ class _BufferedReply:
             tail = to_audio(bytes(self.pcm[start * 2 : (start + _CROSS_FADE) * 2]))
             self.fading = tail * np.linspace(1, 0, len(tail), dtype=np.float32)
             self.pcm[start * 2 :] = bytes((self.cursor - start) * 2)
-            self.starved_ms = 0.0
             for piece in self.pieces:
                 piece.start = self.length
         audio = to_audio(pcm)
         count = min(len(audio), len(self.fading))
         done = _CROSS_FADE - len(self.fading)
         audio[:count] *= (done + np.arange(count, dtype=np.float32)) / _CROSS_FADE
-        if self.answer_audible is None and len(audible := audible_windows(audio)):
-            self.answer_audible = self.length + int(audible[0]) * WINDOW
+        self.find_answer(audio)
         audio[:count] += self.fading[:count]
         self.fading = self.fading[count:]
         return to_pcm(audio).tobytes()
@@ -156,6 +163,8 @@ class Playout:
     def add(self, attempt: int | None, pcm: bytes) -> None:
         with self._lock:
             if reply := self._live(attempt):
+                if reply.preamble_end is not None and not reply.filler:
+                    reply.find_answer(to_audio(pcm))
                 # Apart, since `over_filler` changes the audio that is there.
                 mixed = reply.over_filler(pcm) if reply.filler and pcm else pcm
                 reply.pcm += mixed
@@ -165,6 +174,12 @@ class Playout:
         with self._lock:
             if (reply := self._live(attempt)) and not (reply.length or reply.complete):
                 reply.filler, reply.pcm = text, bytearray(pcm)
+
+    def await_answer(self, attempt: int | None) -> None:
+        """The model has called a tool, so what it has said so far is not its answer."""
+        with self._lock:
+            if (reply := self._live(attempt)) and reply.pieces:
+                reply.preamble_end, reply.answer_audible = reply.length, None
 
     def extend_piece(self, attempt: int | None, text: str) -> None:
         with self._lock:
@@ -305,6 +320,8 @@ class Playout:
 
 
 def _quietest_before(reply: _BufferedReply) -> int:
+    if reply.preamble_end is not None and 0 <= reply.preamble_end - reply.cursor < WINDOW:
+        return reply.cursor
     start = max(reply.cursor - _REWIND, 0)
     levels = window_dbfs(to_audio(bytes(reply.pcm[start * 2 : reply.cursor * 2])))
     return start + int(np.argmin(levels)) * WINDOW if len(levels) else reply.cursor

@@ -20,7 +20,7 @@ SYSTEM_PROMPT = (
     "You are Sam, a cheerful receptionist who is glad to help with any request. "
     "Answer the caller in one or two short sentences."
 )
-_IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
+IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
 # Room to think about a spoken reply, which still leaves half of a 4,096-token context for the prompt.
 REASONING_TOKENS = 2000
 _MAX_TOKENS = 10_000_000
@@ -55,6 +55,11 @@ def check_headers(headers: dict[str, str]) -> dict[str, str]:
         if secrets.is_secret_name(name) or len(value) >= 16:
             secrets.remember(value.strip().removeprefix("Bearer "))
     return {name: value.strip() for name, value in headers.items()}
+
+
+def check_spread(median_ms: float, p95_ms: float | None) -> None:
+    if p95_ms is not None and not 0 < median_ms <= p95_ms:
+        raise ValueError("p95_ms must be at least latency_ms, the median, and both above 0.")
 
 
 class Endpoint(Strict):
@@ -129,11 +134,11 @@ class ServiceSettings(ApiEndpoint):
     @field_validator("provider")
     @classmethod
     def _check_provider(cls, name: str) -> str:
-        if "realtime" in name and not _IMPORT_PATH.fullmatch(name):
+        if "realtime" in name and not IMPORT_PATH.fullmatch(name):
             raise ValueError(
                 "a speech-to-speech model has a section of its own. Set realtime.provider=openai."
             )
-        if name not in cls.providers and not _IMPORT_PATH.fullmatch(name):
+        if name not in cls.providers and not IMPORT_PATH.fullmatch(name):
             raise ValueError(
                 f"it is not a provider, nor a class's import path. {suggest(name, cls.providers)}"
             )
@@ -141,8 +146,7 @@ class ServiceSettings(ApiEndpoint):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.p95_ms is not None and not 0 < self.latency_ms <= self.p95_ms:
-            raise ValueError("p95_ms must be at least latency_ms, the median, and both above 0.")
+        check_spread(self.latency_ms, self.p95_ms)
         if self.backup and self.backup.backup:
             raise ValueError("a fallback cannot have one of its own. Remove fallback.fallback.")
         return self
@@ -175,6 +179,10 @@ class LlmSettings(ServiceSettings):
     provider: str = key("local", f"{', '.join(providers)}, or a Pipecat service's import path.")
     latency_ms: Milliseconds = key(300, _SIM_DELAY)
     system_prompt: str = key(SYSTEM_PROMPT, "What the agent is told.")
+    # Loading puts the text in system_prompt and leaves this empty, so a stored run does not need the file.
+    system_prompt_file: str | None = key(
+        None, "A text file to read system_prompt from, in place of that key."
+    )
     max_tokens: int = key(60, "The limit on a reply.", ge=1, le=_MAX_TOKENS)
     reasoning_tokens: int = key(
         REASONING_TOKENS,
@@ -186,6 +194,7 @@ class LlmSettings(ServiceSettings):
         "auto", "For openai: chat or responses. auto is chat, unless base_url ends in /responses."
     )
     max_sentences: int = key(2, "For local: where a reply is stopped; 0 for no limit.", ge=0)
+    max_tool_rounds: int = key(5, "How often one reply may call tools before it must answer.", ge=1, le=100)
     history_turns: int = key(12, "The exchanges kept in the context.", ge=0)
     runtime: RuntimeName = key("auto", "For local: auto, onnx or ctranslate2.")
     read_ahead: bool = key(True, "Fill the prompt cache, or reopen the connection, while others talk.")
@@ -210,6 +219,7 @@ class TtsSettings(ServiceSettings):
         24_000, "For openai: the rate of PCM whose server does not state one.", ge=8000, le=384_000
     )
     first_clause_words: int = key(3, "Speak this many words at once; 0 waits for whole sentences.", ge=0)
+    spell_out: bool = key(True, "Say English prices, times, dates and abbreviations as a person would.")
     whole_reply: bool = key(False, "Wait for the whole reply, as an unstreamed cascade does.")
     stream: bool = key(True, "For local: decode Piper in blocks.")
     trim_silence: bool = key(True, "Drop the silence that starts a reply.")

@@ -14,6 +14,7 @@ from turnscope.pipeline.service_settings import (
     SttSettings,
     TtsSettings,
 )
+from turnscope.pipeline.tool_settings import TOOL_NAME, ToolSettings
 
 BACKCHANNELS = (
     "huh um ah ha oh aha yeah yay yep yup yes okay ok right sure all alright i see got it you cool great"
@@ -80,6 +81,7 @@ class AgentSettings(Strict):
     llm: LlmSettings = LlmSettings()
     tts: TtsSettings = TtsSettings()
     realtime: RealtimeSettings = RealtimeSettings()
+    tools: dict[str, ToolSettings] = key({}, "A table for each tool that the model may call.")
     filler: FillerSettings = FillerSettings()
     greeting: GreetingSettings = GreetingSettings()
     live: LiveSettings = LiveSettings()
@@ -87,9 +89,27 @@ class AgentSettings(Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.speech_to_speech and (self.filler.after_ms is not None or self.greeting.text):
+        if self.speech_to_speech and self.prepared_texts:
             raise ValueError("a filler or greeting needs TTS, and realtime has none. Remove one of them.")
+        if self.tools and "tools" in (self.realtime if self.speech_to_speech else self.llm).parameters:
+            raise ValueError(
+                "`tools` among the model's parameters would replace [tools]. Remove one of them."
+            )
+        for name, tool in self.tools.items():
+            if not TOOL_NAME.fullmatch(name):
+                raise ValueError(f"{name!r:.80} cannot name a tool. Use up to 64 of A-Z, a-z, 0-9, _ and -.")
+            if self.llm.provider == "sim" and max(tool.turns or [0]) > self.llm.history_turns:
+                raise ValueError(
+                    f"tools.{name}.turns counts the turns in the context, which keeps "
+                    f"{self.llm.history_turns}. Raise llm.history_turns."
+                )
         return self
+
+    @property
+    def prepared_texts(self) -> list[str]:
+        """The greeting and the fillers, which are synthesized before the call."""
+        texts = [self.greeting.text, None if self.filler.after_ms is None else self.filler.text]
+        return [text for text in [*texts, *(tool.filler for tool in self.tools.values())] if text]
 
     @property
     def speech_to_speech(self) -> bool:
@@ -102,7 +122,8 @@ class AgentSettings(Strict):
     @property
     def simulated(self) -> list[str]:
         """The stages whose figures are made up rather than met."""
-        return [name for name, service in self.services.items() if service.provider == "sim"]
+        services = [name for name, service in self.services.items() if service.provider == "sim"]
+        return services + ["tool"] * any(tool.function is None for tool in self.tools.values())
 
 
 LOCAL_MODELS = {

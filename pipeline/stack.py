@@ -15,12 +15,13 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.deadlines import operation
-from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, TtsProvider
+from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, Tool, TtsProvider
 from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.local import cuda
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.pipeline.providers.replies import checked_audio
+from turnscope.pipeline.providers.tools import load_tools
 from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
 from turnscope.pipeline.turns.smart_turn import SmartTurn
 
@@ -33,7 +34,8 @@ class Stack:
     tts: TtsProvider
     fallbacks: Mapping[str, Any] = field(default_factory=dict)
     smart_turn: SmartTurn | None = None
-    # The audio of the greeting and the filler, by their text.
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    # The audio of the greeting and the fillers, by their text.
     prepared: Mapping[str, bytes] = field(default_factory=dict)
     # For run.json: where each local model runs, and why if that is not where it was meant to.
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -55,10 +57,12 @@ class Stack:
 class RealtimeStack:
     settings: AgentSettings
     client: RealtimeClient
+    tools: Mapping[str, Tool] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
 
 
 def check_stack(settings: AgentSettings) -> None:
+    load_tools(settings)
     if settings.speech_to_speech:
         find_key(settings.realtime, OPENAI)
     for name, own, is_fallback in _each_service(settings):
@@ -85,7 +89,7 @@ async def open_stack(
         if settings.speech_to_speech:
             client = RealtimeClient(settings.realtime)
             closing.push_async_callback(client.close)
-            yield RealtimeStack(settings, client)
+            yield RealtimeStack(settings, client, load_tools(settings, seed))
             return
         loader = _Loader(settings, seed, progress, closing)
         services: dict[bool, dict[str, Any]] = {False: {}, True: {}}
@@ -96,8 +100,8 @@ async def open_stack(
         settings = settings.model_copy(update={"compute": loader.compute})
         stack = Stack(settings, stt, llm, tts, services[True], await loader.smart_turn(settings))
         stack = replace(stack, details={"devices": loader.devices, "notes": loader.notes})
-        texts = [settings.greeting.text, None if settings.filler.after_ms is None else settings.filler.text]
-        yield replace(stack, prepared={text: await _synthesize(stack, text) for text in texts if text})
+        prepared = {text: await _synthesize(stack, text) for text in settings.prepared_texts}
+        yield replace(stack, tools=load_tools(settings, seed), prepared=prepared)
 
 
 def _each_service(settings: AgentSettings) -> Iterator[tuple[str, AgentSettings, bool]]:

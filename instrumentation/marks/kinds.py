@@ -169,6 +169,8 @@ class LlmText(Mark):
 class GenerationEnd(OperationEnd):
     """The end of an LLM's or a speech-to-speech model's reply."""
 
+    # How many tools it called. If any, its text only filled the wait, and the model is asked again.
+    tool_calls: int = 0
     chunks: int = 0
     last_token_ms: float | None = None
     input_tokens: int | None = None
@@ -206,11 +208,13 @@ class ToolStart(OperationStart):
 
     kind = "tool_start"
     service = "tool"
+    arguments: str | None = None
 
 
 class ToolEnd(OperationEnd):
     kind = "tool_end"
     service = "tool"
+    result: str | None = None
 
 
 class ModelStart(OperationStart):

@@ -39,7 +39,7 @@ class AttemptRecorder:
         if isinstance(mark, OperationStart):
             self.start(mark)
         elif isinstance(mark, OperationEnd):
-            self.end(mark)
+            self.end(mark, mark.operation if mark.operation in self._running[mark.service] else None)
         elif not isinstance(mark, Done):
             self._stamp(mark)
         elif not self._closed:

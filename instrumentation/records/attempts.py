@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from turnscope.instrumentation.marks.kinds import (
+    AnswerStart,
     Audible,
     Cancel,
     Done,
+    FillerStart,
+    GenerationEnd,
     LlmEnd,
     LlmStart,
     LlmText,
@@ -116,6 +119,24 @@ class Attempt:
     def was_cut(self) -> bool:
         return self.at(Cancel) is not None
 
+    @property
+    def fillers(self) -> list[FillerStart | GenerationEnd]:
+        """What was said ahead of the answer: prepared words, and a model's own before a tool call."""
+        return [
+            mark
+            for mark in self.marks
+            if isinstance(mark, FillerStart)
+            or (
+                isinstance(mark, GenerationEnd) and mark.tool_calls and any(map(str.isalnum, mark.text or ""))
+            )
+        ]
+
+    @property
+    def after_fillers_ms(self) -> float | None:
+        """When the answer was audible. What seemed to be one was not, if a tool call followed it."""
+        since_ms = max((mark.at_ms for mark in self.fillers if isinstance(mark, GenerationEnd)), default=0)
+        return max((mark.at_ms for mark in self.every(AnswerStart) if mark.at_ms >= since_ms), default=None)
+
     def waits(self, speech_end_ms: float, audible_ms: float, uplink_ms: float = 0) -> list[Wait]:
         """Follow this reply forwards. Each boundary is clamped between the one before and first audio."""
         waits = []
@@ -153,7 +174,7 @@ class Attempt:
             text_ms = self.latest(LlmText, spoken_ms)
             if text_ms is None and asked_ms is not None and at(LlmEnd) is not None:
                 # A filler sounded, and the LLM had no part in it.
-                text_ms = min(at(LlmEnd) or _NEVER, spoken_ms or _NEVER)
+                text_ms = min(self.every(LlmEnd)[-1].at_ms, spoken_ms or _NEVER)
             ready_ms = self.latest(TtsAudio, at(SoundStart)) or at(TtsAudio)
             yield "stt", at(Silence), at(SttEnd)
             yield "turn", at(SttEnd), asked_ms
@@ -166,8 +187,15 @@ class Attempt:
 
     def _tool_calls(self, asker: str, by_ms: float | None) -> Iterator[tuple[str, float, float]]:
         """The boundaries of the tool calls that the first audio had to wait for."""
+        if by_ms is None and self.first(FillerStart):
+            by_ms = _NEVER
+        asked, release_ms = self.first(GenerationEnd), self.at(Release)
         for call in self.operations:
             if isinstance(call.end, ToolEnd) and by_ms is not None and call.end.at_ms <= by_ms:
+                if asked and asked.tool_calls and release_ms is not None and asked.at_ms < release_ms:
+                    # A guess runs no tool, so the call waited for the turn to be decided.
+                    yield asker, 0.0, asked.at_ms
+                    yield "turn", 0.0, release_ms
                 yield asker, 0.0, call.start.at_ms
                 yield "tool", 0.0, call.end.at_ms
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from turnscope.core.errors import is_own_failure
 from turnscope.instrumentation.marks.kinds import (
     CallerSpeech,
+    Cancel,
     Done,
     LlmEnd,
     LlmText,
@@ -22,6 +23,7 @@ from turnscope.instrumentation.records.turn_record import PARTIES
 
 # Someone who speaks again sooner than this has not given a service its chance.
 _SERVICE_WAIT_MS = 1000
+_NEVER = float("inf")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def silence_cause(
 
 def _finished_cause(caller: CallerSpeech, attempt: Attempt) -> Cause | None:
     """Why an attempt that ran its course gave nothing to hear."""
-    final, done, written = attempt.first(SttEnd), attempt.first(Done), attempt.first(LlmEnd)
+    final, done = attempt.first(SttEnd), attempt.first(Done)
+    written = next((end for end in attempt.every(LlmEnd) if not end.tool_calls), None)
     if final and final.status == "ok" and final.text == "":
         # Without a reference, it may have been only a noise.
         return Cause("stt" if caller.text else "input", "the transcript was empty")
@@ -83,9 +86,9 @@ def _busy_cause(attempt: Attempt, ending: str) -> Cause | None:
         service, end = operation.start.service, operation.end
         if service not in PARTIES or (service == "llm" and attempt.first(LlmText)):
             continue
-        if end is None or (
-            end.status == "cancelled" and end.at_ms - operation.start.at_ms >= _SERVICE_WAIT_MS
-        ):
+        # A tool goes on after its reply is cancelled.
+        given_up_ms = end.at_ms if end and end.status == "cancelled" else attempt.at(Cancel) or _NEVER
+        if end is None or operation.start.at_ms + _SERVICE_WAIT_MS <= given_up_ms <= end.at_ms:
             if service == "llm" and attempt.first(LlmToken):
                 return Cause(service, f"llm was still reasoning when {ending}")
             if service == "tts" and attempt.first(TtsAudio):

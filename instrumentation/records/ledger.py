@@ -97,6 +97,7 @@ class Ledger:
             listening=[mark for mark in self._marks if isinstance(mark, SpeechStart | PartialTranscript)],
             ending=end if len(turns) == 1 and (working or not closers) else None,
             opening=opening,
+            opening_sounds=[sound for sound in sounds if opening and sound.at_ms < caller.at_ms],
             doubts=self._doubts,
             call_end_ms=end.at_ms if end and len(turns) == 1 and self._agent_spoke else None,
         )

@@ -16,6 +16,8 @@ from turnscope.instrumentation.marks.kinds import (
     Release,
     Silence,
     SttEnd,
+    ToolEnd,
+    ToolStart,
     TtsAudio,
     TtsStart,
 )
@@ -72,6 +74,8 @@ def operations_of(attempt: Attempt, used: bool, now_ms: float) -> list[Operation
             fallback=leg.by_fallback,
             error=leg.handover.cause if leg.handover else leg.end.error if leg.end else None,
             text=leg.text,
+            arguments=leg.operation.start.arguments if isinstance(leg.operation.start, ToolStart) else None,
+            result=leg.end.result if isinstance(leg.end, ToolEnd) else None,
             timings={} if leg.handover else _timings(leg, attempt),
             usage=_usage(leg),
         )

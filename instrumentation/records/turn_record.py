@@ -64,6 +64,9 @@ class Operation(Record):
     fallback: bool = False
     error: str | None = None
     text: str | None = None
+    # For a tool, whose name is its `text`.
+    arguments: str | None = None
+    result: str | None = None
     timings: dict[str, float | int | bool | None] = {}
     usage: dict[str, float] = {}
 
@@ -101,7 +104,7 @@ class Fallback(Record):
 
 
 class FillerOrGreeting(Record):
-    """A filler or a greeting: something said that is not the answer."""
+    """A filler, a greeting or a reply to a backchannel: something said that is not the answer."""
 
     start_ms: float
     end_ms: float
@@ -162,6 +165,8 @@ class TurnRecord(Record):
     fallbacks: list[Fallback] = []
     filler: FillerOrGreeting | None = None
     greeting: FillerOrGreeting | None = None
+    # What the agent said in answer to a sound that was scripted as a backchannel.
+    backchannel_replies: list[FillerOrGreeting] = []
     usage: Usage | None = None
     decision: str | None = None
     decision_setting: str | None = None
@@ -176,3 +181,7 @@ class TurnRecord(Record):
     simulated: list[str] = []
     waits: list[Wait] = []
     operations: list[Operation] = []
+
+    @property
+    def tool_calls(self) -> list[Operation]:
+        return [operation for operation in self.operations if operation.service == "tool"]

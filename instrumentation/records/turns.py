@@ -13,6 +13,7 @@ from turnscope.instrumentation.marks.kinds import (
     FallbackStart,
     FillerStart,
     FrameworkLatency,
+    LlmEnd,
     LlmStart,
     Mark,
     ModelStart,
@@ -62,6 +63,7 @@ class TurnMarks:
     ending: CallEnd | None = None
     # What the agent began before the caller's first turn.
     opening: Sequence[Attempt] = ()
+    opening_sounds: Sequence[CallerSpeech] = ()
     doubts: Sequence[Doubt] = ()
     # Set for a call's last turn, if the agent had spoken before it.
     call_end_ms: float | None = None
@@ -136,6 +138,7 @@ def build_record(
         services=_services(turn, main, operations),
         fallbacks=[Fallback(service=one.service, at_ms=one.at_ms, cause=one.cause) for one in handovers],
         greeting=_greeting(turn.opening, caller),
+        backchannel_replies=_backchannel_replies(turn, answer),
         usage=turn_usage(operations, dropped, settings or {}),
         speculation=_speculation(own, answer, operations),
         decision=release.reason if release else None,
@@ -157,10 +160,10 @@ def _reply_fields(
     waits = answer.waits(speech_end_ms, first_audio_ms, turn.caller.uplink_ms)
     filler: FillerOrGreeting | None = None
     answer_at_ms: float | None = first_audio_ms
-    if began := answer.first(FillerStart):
-        answer_at_ms = answer.at(AnswerStart)
+    if fillers := answer.fillers:
+        answer_at_ms = answer.after_fillers_ms
         until_ms = answer_at_ms or answer.last_audible_ms or first_audio_ms
-        filler = FillerOrGreeting(start_ms=first_audio_ms, end_ms=until_ms, text=began.text)
+        filler = FillerOrGreeting(start_ms=first_audio_ms, end_ms=until_ms, text=fillers[0].text)
     speech_marks = every(turn.listening, SpeechStart)
     talked_over = [measure_overlaps(reply, turn.sounds, speech_marks) for reply in replies]
     ending = answer.first(SoundEnd) or SoundEnd(at_ms=first_audio_ms)
@@ -240,6 +243,23 @@ def _greeting(attempts: Sequence[Attempt], caller: CallerSpeech) -> FillerOrGree
     return None
 
 
+def _backchannel_replies(turn: TurnMarks, answer: Attempt | None) -> list[FillerOrGreeting]:
+    """Replies that began after a scripted backchannel, and so answer no turn."""
+    found = []
+    for attempt in (*turn.opening[1:], *turn.attempts):
+        start_ms, ending = attempt.at(Audible), attempt.first(SoundEnd)
+        before = [
+            sound
+            for sound in (*turn.opening_sounds, turn.caller, *turn.sounds)
+            if sound.onset_ms <= attempt.start_ms
+        ]
+        last = max(before, key=lambda sound: sound.onset_ms, default=None)
+        if start_ms is not None and attempt is not answer and last and last.expect == "continue":
+            end_ms, text = attempt.last_audible_ms or start_ms, ending.text if ending else None
+            found.append(FillerOrGreeting(start_ms=start_ms, end_ms=end_ms, text=text))
+    return found
+
+
 def _reply_text(operations: Sequence[Operation]) -> str | None:
     texts = [one.text for one in operations if one.used and one.service in ("llm", "model")]
     return " ".join(filter(None, texts)) or None
@@ -267,15 +287,26 @@ def _services(turn: TurnMarks, main: Attempt | None, operations: Sequence[Operat
     if main is None or turn.caller.recorded:
         return {}
     used = {one.service: dict(one.timings) for one in operations if one.used and one.piece == 0}
+    calls = [one for one in operations if one.used and one.service == "tool"]
+    tools: dict[str, Timings] = {"tool": {"total_ms": _covered_ms(calls)}} if calls else {}
     if "model" in used:
-        return {"model": used["model"]}
+        return {"model": used["model"]} | tools
     services = {service: unmeasured | used.get(service, {}) for service, unmeasured in _UNMEASURED.items()}
     onset_ms = turn.caller.onset_ms
     partial = first(
         (mark for mark in turn.listening if onset_ms <= mark.at_ms <= main.start_ms), PartialTranscript
     )
     services["stt"]["first_partial_ms"] = gap_ms(onset_ms, partial.at_ms if partial else None)
-    return services
+    return services | tools
+
+
+def _covered_ms(operations: Sequence[Operation]) -> float:
+    """For how long any of them ran. They are in the order of their starts."""
+    total = until_ms = 0.0
+    for one in operations:
+        total += max(one.end_ms - max(one.start_ms, until_ms), 0)
+        until_ms = max(until_ms, one.end_ms)
+    return round(total, 2)
 
 
 def _speculation(
@@ -291,6 +322,8 @@ def _speculation(
         hit = True
         # The LLM and TTS work towards first audio that was done before the decision allowed it.
         start_ms, ready_ms, release_ms = answer.at(LlmStart), answer.at(TtsAudio), answer.at(Release)
+        if (written := answer.first(LlmEnd)) and written.tool_calls and not written.text:
+            ready_ms = written.at_ms
         if start_ms is not None and ready_ms is not None and release_ms is not None:
             saved_ms = max(0.0, min(ready_ms, release_ms) - start_ms)
     wasted_ms = sum(op.end_ms - op.start_ms for op in operations if op.attempt in dropped)

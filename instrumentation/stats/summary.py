@@ -25,6 +25,12 @@ class SpeculationTotals(Record):
     wasted_ms: float
 
 
+class TurnGroup(Record):
+    turns: int
+    latency_ms: Percentiles
+    answer_ms: Percentiles
+
+
 class Summary(Record):
     turns: int
     outcomes: dict[str, int]
@@ -45,6 +51,11 @@ class Summary(Record):
     # Turns in which each service's fallback was asked.
     fallbacks: dict[str, int] = {}
     filler_turns: int = 0
+    # Each tool's own time. If any was called: the turns that called one, and the others.
+    tools: dict[str, Percentiles] = {}
+    tool_turns: TurnGroup | None = None
+    plain_turns: TurnGroup | None = None
+    backchannel_replies: int = 0
     closing_turns: int = 0
     doubted_turns: int = 0
     # How many turns each party left without an answer.
@@ -92,6 +103,7 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     overlaps = [overlap for record in kept for overlap in record.overlaps]
     barge_ins = [record.barge_in for record in kept if record.barge_in]
     early = sum(record.early_replies > 0 for record in kept)
+    with_tools = [record for record in judged(records) if record.tool_calls]
     usage = total_usage([record.usage for record in records if record.usage])
     cost = usage.cost if usage else None
     call_ends = {record.call: max(record.speech_end_ms, record.last_audio_ms or 0) for record in records}
@@ -122,6 +134,10 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
         speculation=_speculation(kept),
         fallbacks=Counter(name for record in records for name in {one.service for one in record.fallbacks}),
         filler_turns=sum(record.filler is not None for record in records),
+        tools=_tools(kept),
+        tool_turns=_group(with_tools) if with_tools else None,
+        plain_turns=_group([one for one in judged(records) if not one.tool_calls]) if with_tools else None,
+        backchannel_replies=sum(len(record.backchannel_replies) for record in records),
         closing_turns=sum(record.closing for record in records),
         doubted_turns=sum(bool(record.doubts) for record in records),
         blame=Counter(record.blame for record in records if record.blame),
@@ -135,6 +151,22 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
         auto_edge_turns=sum(record.edges == "auto" for record in records),
         simulated=list(dict.fromkeys(part for record in records for part in record.simulated)),
     )
+
+
+def _group(records: Sequence[TurnRecord]) -> TurnGroup:
+    timed = [record for record in records if is_timed(record)]
+    return TurnGroup(
+        turns=len(records),
+        latency_ms=percentiles(record.latency_ms for record in timed),
+        answer_ms=percentiles(record.answer_ms for record in timed),
+    )
+
+
+def _tools(records: Sequence[TurnRecord]) -> dict[str, Percentiles]:
+    samples: dict[str, list[float]] = {}
+    for call in (call for record in records for call in record.tool_calls if call.status == "ok"):
+        samples.setdefault(call.text or "unnamed", []).append(call.end_ms - call.start_ms)
+    return {name: percentiles(values) for name, values in samples.items()}
 
 
 def _services(records: Sequence[TurnRecord]) -> dict[str, Percentiles]:

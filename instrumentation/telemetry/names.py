@@ -9,6 +9,7 @@ BARGE_IN = "barge_in"
 OVERLAP = "overlap"
 FILLER = "filler"
 GREETING = "greeting"
+BACKCHANNEL_REPLY = "backchannel_reply"
 CONNECT = "connect"
 # A service's whole operation is named "<operation> <model>", as the gen_ai conventions ask.
 OPERATIONS = {
@@ -27,6 +28,8 @@ PROVIDER = "gen_ai.provider.name"
 MODEL = "gen_ai.request.model"
 USAGE = {"input_tokens": "gen_ai.usage.input_tokens", "output_tokens": "gen_ai.usage.output_tokens"}
 TOOL = "gen_ai.tool.name"
+TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
+TOOL_RESULT = "gen_ai.tool.call.result"
 ERROR_TYPE = "error.type"
 
 

@@ -57,6 +57,7 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
     extent += [ms for operation in record.operations for ms in (operation.start_ms, operation.end_ms)]
     extent += [overlap.end_ms for overlap in record.overlaps if overlap.result != "stopped"]
     extent += [record.greeting.start_ms if record.greeting else None]
+    extent += [ms for one in record.backchannel_replies for ms in (one.start_ms, one.end_ms)]
     known = [ms for ms in extent if ms is not None]
     fields = _TURN_FIELDS + (_TEXT_FIELDS if context.with_text else ())
     attributes = {names.own(name): getattr(record, name) for name in fields}
@@ -70,7 +71,8 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
     trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
     if record.first_audio_ms is not None:
         _add_response(trace, root, record, record.first_audio_ms)
-    for name, aside in ((names.GREETING, record.greeting), (names.FILLER, record.filler)):
+    asides = [(names.GREETING, record.greeting), (names.FILLER, record.filler)]
+    for name, aside in asides + [(names.BACKCHANNEL_REPLY, one) for one in record.backchannel_replies]:
         if aside:
             trace.add(
                 name,
@@ -153,6 +155,7 @@ def _add_operation(trace: Trace, root: str, operation: Operation) -> None:
         attributes[names.USAGE.get(timing) or names.own(f"{operation.service}.{timing}")] = value
     if trace.context.with_text:
         attributes[names.own("text")] = operation.text
+        attributes |= {names.TOOL_ARGUMENTS: operation.arguments, names.TOOL_RESULT: operation.result}
     kind = _INTERNAL
     if operation.service == "tool":
         attributes |= {names.OPERATION: name, names.TOOL: operation.text}

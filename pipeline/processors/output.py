@@ -9,6 +9,7 @@ from pipecat.processors.frame_processor import FrameDirection
 from turnscope.instrumentation.marks.kinds import MarkSink, SoundEnd, TtsEnd, TtsStart
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import (
+    AnswerFollowsFrame,
     FallbackFrame,
     PauseFrame,
     PlaybackEndedFrame,
@@ -54,6 +55,8 @@ class OutputProcessor(DirectProcessor):
             self._playout.end_piece(found.attempt)
         elif isinstance(frame, FallbackFrame) and frame.service == "tts":
             self._playout.restart_piece(found.attempt)
+        elif isinstance(frame, AnswerFollowsFrame):
+            self._playout.await_answer(found.attempt)
         elif isinstance(frame, PreparedFrame) and frame.filler:
             self._playout.fill(found.attempt, frame.text, frame.pcm)
         elif isinstance(frame, PreparedFrame) and found.attempt is not None:

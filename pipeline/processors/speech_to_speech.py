@@ -35,10 +35,11 @@ from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, NoteFrame, PlaybackEndedFrame, tag
 from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.processors.tool_runner import ToolRunner
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.providers.deadlines import operation
 from turnscope.pipeline.providers.exchange import Exchange
-from turnscope.pipeline.providers.interfaces import Request
+from turnscope.pipeline.providers.interfaces import Request, ToolCall
 from turnscope.pipeline.providers.openai.realtime import RealtimeSession
 from turnscope.pipeline.providers.openai.realtime_events import (
     AUDIO,
@@ -68,12 +69,21 @@ class _Response:
     sounded: bool = False
     # Since its last audible sample.
     silent_ms: float = 0.0
+    rounds: int = 0
+    calls_made: int = 0
+    # The conversation's items for those calls and their results.
+    tool_items: list[str] = field(default_factory=list)
+
+    @property
+    def items(self) -> list[str]:
+        return [item for item in (self.heard_item, *self.spoken.ids, *self.tool_items) if item]
 
 
 class RealtimeProcessor(DirectProcessor):
     def __init__(self, stack: RealtimeStack, playout: Playout, catch_up: Callable[[], None]) -> None:
         super().__init__()
         self._client, self._settings = stack.client, stack.settings
+        self._tools = ToolRunner(stack.tools, stack.settings, self)
         self._playout = playout
         self._catch_up = catch_up
         # Only to notice speech that a dead or hung server has missed.
@@ -113,7 +123,7 @@ class RealtimeProcessor(DirectProcessor):
         elif isinstance(frame, PlaybackEndedFrame):
             await self._on_played(frame.ending)
         elif isinstance(frame, frames.LLMMessagesUpdateFrame):
-            for item in (item for one in self._recent for item in (one.heard_item, *one.spoken.ids) if item):
+            for item in [item for one in self._recent for item in one.items]:
                 self._send("conversation.item.delete", {"item_id": item})
             self._recent = []
 
@@ -123,7 +133,8 @@ class RealtimeProcessor(DirectProcessor):
 
     async def _stay_connected(self) -> None:
         realtime = self._settings.realtime
-        wanted = conversation(self._settings.llm.system_prompt, realtime.voice, realtime.transcription_model)
+        prompt = self._settings.llm.system_prompt
+        wanted = conversation(prompt, realtime.voice, realtime.transcription_model, self._tools.specs)
         while True:
             exchange = Exchange()
             with operation("realtime", realtime.timeout_ms) as ending:
@@ -244,11 +255,69 @@ class RealtimeProcessor(DirectProcessor):
         elif event.type == AUDIO_TRANSCRIPT:
             reply.text += event.delta
             self._playout.extend_piece(reply.number, event.delta)
+        elif event.type == "response.done" and event.response.status == "completed" and self._calls_in(event):
+            await self._on_tool_calls(reply, event)
         elif event.type == "response.done":
+            self._forget_calls(event)
             silent = not reply.sounded and event.response.status != "cancelled"
             failure = event.response.failure or (silent and "a response with nothing audible")
             error = f"realtime failed: {self._client.server.reported(failure)}" if failure else None
             await self._end(reply, "failed" if error else "ok", error, **event.response.tokens)
+
+    def _calls_in(self, event: RealtimeEvent) -> dict[str, ToolCall]:
+        return event.response.tool_calls if self._settings.tools else {}
+
+    def _forget_calls(self, event: RealtimeEvent) -> None:
+        """Takes calls that will never run out of the conversation."""
+        for item in self._calls_in(event):
+            self._send("conversation.item.delete", {"item_id": item})
+
+    async def _on_tool_calls(self, reply: _Response, event: RealtimeEvent) -> None:
+        calls, tokens = self._calls_in(event), event.response.tokens
+        with operation("realtime", self._settings.realtime.timeout_ms) as ending:
+            self._tools.check(list(calls.values()), reply.rounds)
+        if ending.error:
+            self._forget_calls(event)
+            await self._end(reply, "failed", ending.error, **tokens)
+            return
+        self.abandon(self._deadline)
+        reply.generating, reply.rounds = False, reply.rounds + 1
+        end = ModelEnd(at_ms=UNTIMED, status="ok", text=reply.text.strip(), tool_calls=len(calls))
+        await self._note(reply, end.replace(**tokens))
+        self._playout.end_piece(reply.number)
+        self._playout.await_answer(reply.number)
+        reply.tool_items += calls
+        request, answers = Request(reply.request_id, reply.number), []
+        for call in calls.values():
+            result = await self._tools.start(call, request, reply.calls_made)
+            answers.append(self.spawn(self._send_result(reply, call, result, self._session)))
+            reply.calls_made += 1
+        self.spawn(self._ask_again(reply, answers, self._session))
+
+    async def _send_result(
+        self, reply: _Response, call: ToolCall, result: asyncio.Task[str], session: RealtimeSession | None
+    ) -> None:
+        """It is sent after a barge-in too, so that the model knows what was done."""
+        item = {"id": new_request_id(), "type": "function_call_output", "call_id": call.id}
+        item["output"] = await result
+        if session is self._session and any(one is reply for one in self._recent):
+            reply.tool_items.append(item["id"])
+            self._send("conversation.item.create", {"item": item})
+
+    async def _ask_again(
+        self, reply: _Response, answers: list[asyncio.Task[None]], session: RealtimeSession | None
+    ) -> None:
+        await asyncio.wait(answers)
+        if reply is not self._reply:
+            return
+        reply.generating, reply.server_id, reply.text, reply.sounded = True, None, "", False
+        await self._note(reply, ModelStart(at_ms=UNTIMED))
+        self._playout.begin_piece(reply.number, " ")
+        if session is self._session:
+            self._send("response.create", {})
+            self._set_deadline()
+        else:
+            await self._end(reply, "failed", self._down or "realtime failed: the session ended during a tool")
 
     def _drop(self, event: RealtimeEvent) -> None:
         """Keeps what the caller will never hear out of the conversation."""
@@ -258,6 +327,7 @@ class RealtimeProcessor(DirectProcessor):
             if not any(one.spoken.holds(event.item_id) for one in self._recent[-2:]):
                 self._unplayed.setdefault(event.of_response, {})[event.item_id] = None
         elif event.type == "response.done":
+            self._forget_calls(event)
             for item in self._unplayed.pop(event.of_response, ()):
                 self._send("conversation.item.delete", {"item_id": item})
 

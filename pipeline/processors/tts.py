@@ -21,7 +21,14 @@ from pipecat.processors.frame_processor import FrameDirection
 from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
 from turnscope.instrumentation.marks.kinds import LlmEnd, TtsAudio, TtsEnd, TtsStart
 from turnscope.pipeline.chunker import Chunker, spoken_form
-from turnscope.pipeline.frames import UNTIMED, FallbackFrame, ReplyCompleteFrame, tag, tag_of
+from turnscope.pipeline.frames import (
+    UNTIMED,
+    AnswerFollowsFrame,
+    FallbackFrame,
+    ReplyCompleteFrame,
+    tag,
+    tag_of,
+)
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.deadlines import Ending
 from turnscope.pipeline.providers.interfaces import Request, TtsProvider
@@ -36,8 +43,8 @@ _SPARE_MS = 200
 class _Synthesis:
     request: Request
     chunker: Chunker
-    # None follows the last piece.
-    pieces: asyncio.Queue[str | None] = field(default_factory=asyncio.Queue)
+    # None follows the last piece, and a frame those that came before a tool call.
+    pieces: asyncio.Queue[str | AnswerFollowsFrame | None] = field(default_factory=asyncio.Queue)
     trimming: bool = False
     # How far ahead of the playout the next piece must be asked for. None while one is being made.
     lead_ms: float | None = None
@@ -63,8 +70,7 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
             self.get_ready()
         elif isinstance(frame, LLMFullResponseStartFrame):
             request = Request(found.request_id or "", found.attempt or 0)
-            chunker = Chunker(self._settings.first_clause_words, self._settings.whole_reply)
-            self._reply = _Synthesis(request, chunker, trimming=self._settings.trim_silence)
+            self._reply = _Synthesis(request, self._new_chunker(), trimming=self._settings.trim_silence)
             self._task = self.spawn(self._speak_reply(self._reply))
         elif reply is None or found.attempt != reply.request.attempt:
             return
@@ -73,6 +79,12 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
                 reply.pieces.put_nowait(piece)
         elif isinstance(frame, FallbackFrame) and frame.service == "llm":
             reply.chunker.drop_unfinished()
+        elif isinstance(found.mark, LlmEnd) and found.mark.tool_calls:
+            for piece in reply.chunker.flush():
+                reply.pieces.put_nowait(piece)
+            reply.pieces.put_nowait(AnswerFollowsFrame())
+            reply.chunker = self._new_chunker()
+            reply.chunker.drop_unfinished()
         elif isinstance(found.mark, LlmEnd):
             # After a failure, whole sentences are still spoken, but not the broken one.
             for last in [*(reply.chunker.flush() if found.mark.status == "ok" else []), None]:
@@ -80,6 +92,9 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
         elif isinstance(frame, InterruptionFrame):
             self._reply = None
             self.abandon(self._task)
+
+    def _new_chunker(self) -> Chunker:
+        return Chunker(self._settings.first_clause_words, self._settings.whole_reply)
 
     def _hurried(self, reply: _Synthesis) -> list[str]:
         """Text to speak at once, if the audio is about to run out.
@@ -93,6 +108,10 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
     async def _speak_reply(self, reply: _Synthesis) -> None:
         request = reply.request
         while (piece := await reply.pieces.get()) is not None and reply is self._reply:
+            if isinstance(piece, AnswerFollowsFrame):
+                reply.trimming, reply.lead_ms = self._settings.trim_silence, None
+                await self.push_for(request, piece)
+                continue
             # Once on the fallback, a reply keeps that voice.
             ending, request = await self._speak_piece(reply, piece, request)
             if ending.error:

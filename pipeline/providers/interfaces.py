@@ -1,12 +1,26 @@
 """What a provider of each service has to do. Providers know nothing of frames, marks or clocks."""
 
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Literal, NotRequired, Self, TypedDict
+from typing import Any, Literal, NotRequired, Self, TypedDict
 
 from turnscope.core.audio_format import Audio
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """What a model is told of a tool."""
+
+    name: str
+    description: str
+    # JSON Schema.
+    parameters: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
 
 @dataclass(frozen=True)
@@ -15,6 +29,15 @@ class ToolCall:
     name: str
     # As the model wrote them, which should be a JSON object.
     arguments: str
+
+    def to_json(self) -> dict[str, Any]:
+        """As Chat Completions has it, which Pipecat's services read too."""
+        function = {"name": self.name, "arguments": self.arguments or "{}"}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
 
 
 class Message(TypedDict):
@@ -29,13 +52,16 @@ class Message(TypedDict):
 class Request:
     request_id: str
     attempt: int = 0
-    # Which piece of the reply a TTS request is for.
+    # Which piece of the reply a TTS request is for, or which round of tool calls an LLM's follows.
     chunk: int = 0
     # A client's own limit on the reply, in place of those in the settings.
     max_tokens: int | None = None
     fallback: bool = False
     # The speech was made over a reply, so it may be only a cough.
     over_reply: bool = False
+    tools: Sequence[ToolSpec] = ()
+    # A client of `serve` insists on a tool call.
+    must_call: bool = False
     # The provider adds a sentence for each reason to doubt this request's timings.
     doubts: list[str] = field(default_factory=list, compare=False)
 
@@ -62,6 +88,10 @@ class TokenUsage:
     # Counted in output_tokens but never streamed, as hidden reasoning is.
     unseen_tokens: int = 0
     cached_tokens: int | None = None
+
+
+# Tool calls come whole, after the text.
+ReplyItem = Token | ToolCall | TokenUsage
 
 
 class ServiceError(Exception):
@@ -109,9 +139,7 @@ class SttProvider(Service, ABC):
 
 class LlmProvider(Service, ABC):
     @abstractmethod
-    def respond(
-        self, messages: Sequence[Message], request: Request
-    ) -> AsyncGenerator[Token | TokenUsage]: ...
+    def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]: ...
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         """Get ready for a request that will begin like `messages`, whose last may be unfinished."""
@@ -121,3 +149,14 @@ class TtsProvider(Service, ABC):
     @abstractmethod
     def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
         """Blocks of mono audio at the call's rate."""
+
+
+class Tool(ABC):
+    spec: ToolSpec
+
+    def check(self, arguments: Mapping[str, Any]) -> None:  # noqa: B027
+        """Raises ServiceError if the tool cannot take these."""
+
+    @abstractmethod
+    async def run(self, call: ToolCall) -> str:
+        """The answer, as the model is to be given it."""

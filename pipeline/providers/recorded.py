@@ -4,6 +4,7 @@ import asyncio
 import re
 import statistics
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ from turnscope.instrumentation.marks.kinds import (
     LlmStart,
     LlmText,
     Mark,
+    OperationStart,
     OperationStatus,
     Silence,
     SttEnd,
+    ToolEnd,
+    ToolStart,
     TtsAudio,
     TtsStart,
     every,
@@ -29,11 +33,13 @@ from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
+    ReplyItem,
     Request,
     ServiceError,
     SttProvider,
     Token,
-    TokenUsage,
+    Tool,
+    ToolCall,
     Transcript,
     TtsProvider,
 )
@@ -64,9 +70,22 @@ class RecordedTimings:
         self.tts_settings = tts_settings
         self.ms_per_character = ms_per_character
         self._changes = changes
+        rounds = [part for one in self.attempts for part in _rounds(one)]
+        # By the ID that each is given when it is made again.
+        self.tool_calls = {
+            _call_id(one, call.start): call
+            for one in self.attempts
+            for call in one.operations
+            if isinstance(call.start, ToolStart)
+        }
         self.usual_ms = {
             service: statistics.median(
-                [ms for one in self.attempts if (ms := _wait_ms(one, service)) is not None] or [0]
+                [
+                    ms
+                    for one in (rounds if service == "llm" else self.attempts)
+                    if (ms := _wait_ms(one, service)) is not None
+                ]
+                or [0]
             )
             for service in _FIRST_OUTPUT
         }
@@ -74,6 +93,37 @@ class RecordedTimings:
     def changed(self, service: str, *keys: str) -> bool:
         """Whether the user has set one of these keys, which then wins over the recording."""
         return any(key in self._changes.get(service, {}) for key in keys)
+
+    def usual_answer(self, tool: str) -> dict[str, Any]:
+        """The `latency_ms` and `result` that simulate a tool, if it ever answered."""
+        ends = [
+            (call.end.at_ms - call.start.at_ms, call.end.result or "")
+            for call in self.tool_calls.values()
+            if call.start.text == tool and isinstance(call.end, ToolEnd) and call.end.status == "ok"
+        ]
+        if not ends:
+            return {}
+        return {
+            "latency_ms": max(round(statistics.median(ms for ms, _ in ends), 2), 1),
+            "result": ends[-1][1],
+        }
+
+
+def _call_id(attempt: Attempt, start: OperationStart) -> str:
+    return f"stored_{attempt.number}_{start.operation}"
+
+
+def _rounds(attempt: Attempt) -> list[Attempt]:
+    """An attempt cut at each request to the LLM. There is one more after each round of tool calls."""
+    starts = [index for index, mark in enumerate(attempt.marks) if isinstance(mark, LlmStart)]
+    return [Attempt(attempt.number, attempt.marks[start:end]) for start, end in pairwise([*starts, None])]
+
+
+def _shows_reply(attempt: Attempt) -> bool:
+    """A guess that was dropped while its tool calls waited shows nothing of them."""
+    if (end := attempt.first(LlmEnd)) and end.tool_calls:
+        return attempt.first(ToolStart) is not None
+    return attempt.at(TtsStart) is not None or _status(attempt, "llm") == "failed"
 
 
 def _first_operation(attempt: Attempt, service: str) -> OperationMarks | None:
@@ -88,6 +138,8 @@ def _status(attempt: Attempt, service: str) -> OperationStatus | None:
 def _wait_ms(attempt: Attempt, service: str) -> float | None:
     """How long the service's first output took, with any wait for a fallback."""
     start, end = map(attempt.at, _FIRST_OUTPUT[service])
+    if service == "llm" and end is None and attempt.first(ToolStart):
+        end = attempt.at(LlmEnd)
     unfinished = service == "stt" and _status(attempt, "stt") != "ok"
     return None if start is None or end is None or unfinished else end - start
 
@@ -162,17 +214,18 @@ class RecordedLlm(LlmProvider):
     def __init__(self, matcher: AttemptMatcher) -> None:
         self._matcher = matcher
 
-    async def respond(
-        self, messages: Sequence[Message], request: Request
-    ) -> AsyncGenerator[Token | TokenUsage]:
+    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
         timings, settings = self._matcher.timings, self._matcher.settings.llm
-        old = self._matcher.match(request, lambda one: one.at(TtsStart) or _status(one, "llm") == "failed")
+        whole = self._matcher.match(request, _shows_reply)
+        old = next(iter(_rounds(whole)[request.chunk :]), None) if whole else None
+        began = asyncio.get_running_loop().time()
         await self._matcher.wait("llm", old)
         end = old.first(LlmEnd) if old else None
         text = end.text if end and not timings.changed("llm", "reply") else None
-        tokens = _TOKEN.findall(text or settings.reply)
+        calls = old.every(ToolStart) if old else []
+        tokens = _TOKEN.findall((end.text or "") if calls and end else text or settings.reply)
         times = [index * 1000 / settings.tokens_per_s for index in range(len(tokens) + 1)]
-        if old and text and not timings.changed("llm", "tokens_per_s"):
+        if old and tokens and (text or calls) and not timings.changed("llm", "tokens_per_s"):
             times = _token_times(tokens, old, timings.tts_settings)
         loop = asyncio.get_running_loop()
         start = loop.time()
@@ -180,6 +233,11 @@ class RecordedLlm(LlmProvider):
             await asyncio.sleep(start + at_ms / 1000 - loop.time())
             if token:
                 yield Token(token)
+        if old and end and calls:
+            if tokens and not timings.changed("llm", "latency_ms", "p95_ms", "tokens_per_s"):
+                await asyncio.sleep(began + (end.at_ms - old.start_ms - _OVERSHOOT_MS) / 1000 - loop.time())
+            for call in calls:
+                yield ToolCall(_call_id(old, call), call.text or "", call.arguments or "")
 
 
 def _token_times(tokens: Sequence[str], old: Attempt, tts: Mapping[str, Any]) -> list[float]:
@@ -220,3 +278,21 @@ class RecordedTts(TtsProvider):
         yield np.concatenate(
             [silence, self._buzz.take(round(len(text) * self._ms_per_character * SAMPLES_PER_MS))]
         )
+
+
+class RecordedTool(Tool):
+    """Answers each stored call as it was answered then, and any other call as `usual` does."""
+
+    def __init__(self, timings: RecordedTimings, usual: Tool) -> None:
+        self.spec = usual.spec
+        self._calls = timings.tool_calls
+        self._usual = usual
+
+    async def run(self, call: ToolCall) -> str:
+        old = self._calls.get(call.id)
+        if old is None or not isinstance(old.end, ToolEnd) or old.end.status == "cancelled":
+            return await self._usual.run(call)
+        await asyncio.sleep((old.end.at_ms - old.start.at_ms - _OVERSHOOT_MS) / 1000)
+        if old.end.error:
+            raise ServiceError(f"as in the stored run: {old.end.error}")
+        return old.end.result or ""

@@ -1,16 +1,19 @@
 """The registry of providers: how each is checked, and how it is built. Each imports only what it needs."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from turnscope.core.errors import InputError
+from turnscope.core.notices import notify
 from turnscope.core.process import usable_cores
 from turnscope.pipeline.model_scheduler import ModelScheduler
 from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, TtsProvider
 from turnscope.pipeline.providers.local.models import piper_voices, store
 from turnscope.pipeline.providers.openai.address import address_of
+from turnscope.pipeline.providers.tools import load_tools
 from turnscope.pipeline.service_settings import LlmSettings, SttSettings
 from turnscope.pipeline.settings import AgentSettings
 
@@ -94,7 +97,17 @@ def _local_llm(setup: Setup) -> LlmProvider:
     else:
         chat = ChatFormat(folder := llama_onnx.llama_folder(str(llm.model)))
         runtime = local.OnnxRuntime(folder, chat, setup.threads, reuse=llm.read_ahead)
-    return local.LocalLlm(runtime, chat, llm, setup.scheduler)
+    tools = [tool.spec for tool in load_tools(setup.settings).values()]
+    return local.LocalLlm(runtime, chat, llm, setup.scheduler, tools)
+
+
+def _check_local_llm(settings: AgentSettings) -> None:
+    store.check_name(model := str(settings.llm.model), "llm.model")
+    if settings.tools and re.search("SmolLM2-(135|360)M", model):
+        notify(
+            f"{model} is too small to call tools. Use HuggingFaceTB/SmolLM2-1.7B-Instruct as llm.model, "
+            "a hosted LLM, or llm.provider=sim."
+        )
 
 
 def _openai(service: str) -> ProviderEntry:
@@ -143,10 +156,10 @@ def _piper(setup: Setup) -> TtsProvider:
 PROVIDERS = {
     ("stt", "local"): ProviderEntry(_whisper, _check_whisper),
     ("stt", "sim"): ProviderEntry(lambda setup: simulated.SimulatedStt(setup.settings.stt, setup.seed)),
-    ("llm", "local"): ProviderEntry(
-        _local_llm, lambda settings: store.check_name(str(settings.llm.model), "llm.model")
+    ("llm", "local"): ProviderEntry(_local_llm, _check_local_llm),
+    ("llm", "sim"): ProviderEntry(
+        lambda setup: simulated.SimulatedLlm(setup.settings.llm, setup.seed, setup.settings.tools)
     ),
-    ("llm", "sim"): ProviderEntry(lambda setup: simulated.SimulatedLlm(setup.settings.llm, setup.seed)),
     ("tts", "local"): ProviderEntry(
         _piper, lambda settings: piper_voices.check_name(str(settings.tts.model))
     ),

@@ -8,7 +8,7 @@ import numpy as np
 
 from turnscope.core.audio_format import SAMPLES_PER_MS, WINDOW, Audio, audible_windows
 from turnscope.pipeline.providers.deadlines import NothingToSayError, with_deadline
-from turnscope.pipeline.providers.interfaces import ServiceError, Token, TokenUsage
+from turnscope.pipeline.providers.interfaces import ReplyItem, ServiceError, Token, ToolCall
 
 # Far longer than any pause in speech.
 MAX_SILENCE_MS = 5000
@@ -16,23 +16,23 @@ MAX_SILENCE_MS = 5000
 MAX_REPLY_CHARACTERS = 20_000
 
 
-async def checked_text(
-    stream: AsyncGenerator[Token | TokenUsage], timeout_ms: float
-) -> AsyncGenerator[Token | TokenUsage]:
-    """An LLM's reply. It fails if it holds no word, or if `timeout_ms` passes with no text to speak."""
+async def checked_text(stream: AsyncGenerator[ReplyItem], timeout_ms: float) -> AsyncGenerator[ReplyItem]:
+    """An LLM's reply. It fails with no word and no tool call, or if `timeout_ms` passes without either."""
     words = reasoned = False
     characters = 0
     # What has come since the last text.
     instead: str | None = None
     try:
-        async with aclosing(with_deadline(stream, timeout_ms, _is_text)) as items:
+        async with aclosing(with_deadline(stream, timeout_ms, _is_progress)) as items:
             async for item in items:
-                if isinstance(item, Token) and item.reasoning:
+                if isinstance(item, ToolCall):
+                    words, instead = True, None
+                elif isinstance(item, Token) and item.reasoning:
                     reasoned, instead = True, "reasoning"
                 elif isinstance(item, Token) and item.text:
                     characters += len(item.text)
                     words = words or any(map(str.isalnum, item.text))
-                    instead = None if _is_text(item) else instead or "white space"
+                    instead = None if _is_progress(item) else instead or "white space"
                 if characters > MAX_REPLY_CHARACTERS:
                     raise ServiceError(f"the reply was still going after {MAX_REPLY_CHARACTERS:,} characters")
                 yield item
@@ -47,7 +47,9 @@ async def checked_text(
     raise ServiceError("the reply held only white space or signs" if characters else "the reply was empty")
 
 
-def _is_text(item: Token | TokenUsage) -> bool:
+def _is_progress(item: ReplyItem) -> bool:
+    if isinstance(item, ToolCall):
+        return True
     return isinstance(item, Token) and not item.reasoning and bool(item.text.strip())
 
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import functools
+import json
 import math
 import random
 import re
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +17,20 @@ from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
+    ReplyItem,
     Request,
     ServiceError,
     SttProvider,
     Token,
     TokenUsage,
+    ToolCall,
+    ToolSpec,
     Transcript,
     TtsProvider,
+    new_call_id,
 )
 from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
+from turnscope.pipeline.tool_settings import ToolSettings
 
 # Standard deviations from a normal distribution's median to its 95th percentile.
 _Z_95 = 1.6449
@@ -31,14 +38,14 @@ _BROKEN = "simulated break in mid-stream"
 
 
 class Delays:
-    def __init__(self, settings: ServiceSettings, seed: int, service: str) -> None:
+    def __init__(self, settings: ServiceSettings | ToolSettings, seed: int, service: str) -> None:
         self._settings = settings
         # A stream for each service, so that changing one leaves the others' draws as they were.
         self._random = random.Random(f"{seed}/{service}")
 
     def draw(self) -> tuple[float, bool]:
         """The next delay in milliseconds, and whether that request fails."""
-        median, p95 = self._settings.latency_ms, self._settings.p95_ms
+        median, p95 = self._settings.latency_ms or 0, self._settings.p95_ms
         sigma = math.log(p95 / median) / _Z_95 if p95 else 0.0
         return median * self._random.lognormvariate(
             0, sigma
@@ -70,15 +77,25 @@ class SimulatedStt(SttProvider):
 
 
 class SimulatedLlm(LlmProvider):
-    def __init__(self, settings: LlmSettings, seed: int) -> None:
+    def __init__(
+        self, settings: LlmSettings, seed: int, tools: Mapping[str, ToolSettings] | None = None
+    ) -> None:
         self._settings = settings
+        self._tools = tools or {}
         self._delays = Delays(settings, seed, "llm")
 
-    async def respond(
-        self, messages: Sequence[Message], request: Request
-    ) -> AsyncGenerator[Token | TokenUsage]:
-        """Streams the set reply, a word to a token."""
+    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
+        """Streams the set reply, a word to a token, once it has called the tools that are due."""
         breaks = await self._delays.wait()
+        read = sum(len(message["content"].split()) for message in messages)
+        if due := self._tools_due(messages, request):
+            yield Token(due[0].name, reasoning=True)
+            if breaks:
+                raise ServiceError(_BROKEN)
+            for tool in due:
+                yield ToolCall(new_call_id(), tool.name, json.dumps(_example(tool.parameters) or {}))
+            yield TokenUsage(read, len(due))
+            return
         loop = asyncio.get_running_loop()
         start = loop.time()
         words = re.findall(r"\s*\S+", self._settings.reply)[: request.max_tokens]
@@ -87,7 +104,35 @@ class SimulatedLlm(LlmProvider):
             yield Token(word)
             if breaks and index >= (len(words) - 1) // 2:
                 raise ServiceError(_BROKEN)
-        yield TokenUsage(sum(len(message["content"].split()) for message in messages), len(words))
+        yield TokenUsage(read, len(words))
+
+    def _tools_due(self, messages: Sequence[Message], request: Request) -> list[ToolSpec]:
+        """Those of this turn's next round. Of tools that no settings name, the first is called once."""
+        asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        done = sum("tool_calls" in message for message in messages[max(asked, default=0) :])
+        rounds: dict[int, list[ToolSpec]] = {} if self._tools else {1: list(request.tools[:1])}
+        for tool in request.tools:
+            if (own := self._tools.get(tool.name)) and (own.turns is None or len(asked) in own.turns):
+                rounds.setdefault(own.round, []).append(tool)
+        due = rounds[sorted(rounds)[done]] if done < len(rounds) else []
+        return due or list(request.tools[:1] if request.must_call else ())
+
+
+def _example(schema: Any) -> Any:
+    """A plain value that fits a JSON Schema, which comes from its own examples if it has any."""
+    if not isinstance(schema, dict):
+        return None
+    for name in ("default", "const"):
+        if name in schema:
+            return schema[name]
+    for name in ("examples", "enum", "anyOf", "oneOf"):
+        if isinstance(choices := schema.get(name), list) and choices:
+            return _example(choices[0]) if name.endswith("Of") else choices[0]
+    kind, properties, required = (schema.get(name) for name in ("type", "properties", "required"))
+    if isinstance(properties, dict) and isinstance(required, list):
+        return {name: _example(one) for name, one in properties.items() if name in required}
+    plain = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}, "null": None}
+    return plain.get(str(kind[0] if isinstance(kind, list) and kind else kind), "simulated")
 
 
 class SimulatedTts(TtsProvider):

@@ -30,6 +30,12 @@ def unspoken_reply(server: str, stop_reason: str | None, max_tokens: int, reason
     return ServiceError(f"{server} finished without generating anything to say: the reply is empty")
 
 
+def cut_tool_call(server: str, max_tokens: int) -> ServiceError:
+    return TokenLimitError(
+        f"{server} reached the limit of {max_tokens:,} tokens inside a tool call. Raise max_tokens."
+    )
+
+
 def min_tokens_in(text: str) -> int:
     """A count that no tokenizer goes under, so that a reply is never cut before its limit."""
     return max(len(text.split()), len(text) // _CHARACTERS_A_TOKEN)

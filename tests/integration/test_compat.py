@@ -47,6 +47,18 @@ def test_anthropics_stop_reason_is_seen():
     assert seen == ["end_turn"]
 
 
+async def test_anthropics_events_are_seen():
+    async def stream():
+        yield "event"
+
+    async def create():
+        return stream()
+
+    service, seen = AnthropicLLMService(api_key="none"), []
+    compat.on_stream_event(service, seen.append)
+    assert [event async for event in await service._create_message_stream(create, {})] == seen == ["event"]
+
+
 async def test_a_websockets_headers_are_found():
     async def answer(request):
         response = web.WebSocketResponse()

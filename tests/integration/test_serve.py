@@ -6,13 +6,15 @@ import signal
 import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 import av
 import numpy as np
 import openai
 import pytest
 
-from tests.support.running import BRIEF, QUESTION, SMALLEST, TURNSCOPE, cli
+from tests.support import restaurant
+from tests.support.running import BRIEF, QUESTION, SMALLEST, TURNSCOPE, cli, simulated_tool
 from turnscope.config.loading import load_settings
 from turnscope.pipeline.providers.interfaces import LlmProvider, ServiceError, Token
 from turnscope.pipeline.stack import open_stack
@@ -157,7 +159,7 @@ async def test_a_history_with_a_tool_call_is_taken():
     ]
     async with client_of() as client:
         answer = await client.chat.completions.create(model="any", messages=history)
-    assert (answer.choices[0].message.content, answer.usage.prompt_tokens) == ("Fine.", 7)
+    assert (answer.choices[0].message.content, answer.usage.prompt_tokens) == ("Fine.", 5)
 
 
 @pytest.mark.parametrize("route", ["/chat/completions", "/audio/speech"])
@@ -166,3 +168,40 @@ async def test_json_past_the_limits_is_a_bad_request(route, value):
     async with client_of() as client:
         with pytest.raises(openai.BadRequestError, match=r"nested more than|too large"):
             await client.post(route, cast_to=object, content=f'{{"input": {value}}}'.encode())
+
+
+def offer(*names):
+    days = {"type": "object", "properties": {"day": {"enum": ["Friday"]}}, "required": ["day"]}
+    return [{"type": "function", "function": {"name": name, "parameters": days}} for name in names]
+
+
+async def test_a_clients_tools_are_called_streamed_or_not_and_then_it_answers():
+    both = [*simulated_tool("hours", 0), *simulated_tool("menu", 0)]
+    async with client_of(*both) as client:
+        ask = partial(client.chat.completions.create, model="any", tools=offer("hours", "menu"))
+        async with client.chat.completions.stream(**ask.keywords, messages=HELLO) as stream:
+            (called,) = (await stream.get_final_completion()).choices
+        calls = called.message.tool_calls
+        results = [{"role": "tool", "tool_call_id": call.id, "content": "Open"} for call in calls]
+        (answer,) = (await ask(messages=[*HELLO, called.message, *results])).choices
+        (chosen,) = (await ask(messages=HELLO, tool_choice=offer("menu")[0])).choices
+        (single,) = (await ask(messages=HELLO, parallel_tool_calls=False)).choices
+        (refused,) = (await ask(messages=HELLO, tool_choice="none")).choices
+        with pytest.raises(openai.BadRequestError, match="not in tools"):
+            await ask(messages=HELLO, tool_choice=offer("other")[0])
+    assert [(call.function.name, call.function.arguments) for call in calls] == [
+        (name, '{"day": "Friday"}') for name in ("hours", "menu")
+    ]
+    assert (called.finish_reason, answer.finish_reason) == ("tool_calls", "stop")
+    assert answer.message.content == refused.message.content == "Fine."
+    assert [call.function.name for one in (chosen, single) for call in one.message.tool_calls] == [
+        "menu",
+        "hours",
+    ]
+
+
+async def test_the_settings_tools_run_in_the_server_for_a_client_that_has_none():
+    restaurant.BOOKINGS.clear()
+    async with client_of(*restaurant.BOOK) as client:
+        (choice,) = (await client.chat.completions.create(model="any", messages=HELLO)).choices
+    assert (choice.message.content, choice.message.tool_calls, restaurant.BOOKINGS) == ("Fine.", None, [1])

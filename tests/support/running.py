@@ -44,6 +44,11 @@ def barge_in(after_ms, entry=QUESTION, expect="interrupt"):
     return entry.model_copy(update={"barge_in_after_ms": after_ms, "expect": expect})
 
 
+def simulated_tool(name, latency_ms, **more):
+    keys = {"description": "Looks.", "result": "Found.", "latency_ms": latency_ms, **more}
+    return [f"tools.{name}.{key}={value}" for key, value in keys.items()]
+
+
 @contextmanager
 def _frozen_heap():
     """A full collection of all that earlier tests imported would stall the call, and cost it a turn."""

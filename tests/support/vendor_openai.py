@@ -11,6 +11,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from tests.support.vendor_sockets import WORDS
+from tests.support.vendor_tools import chat_fault, chat_rounds, in_halves, responses_fault, responses_rounds
 
 REASONS = re.compile(r"gpt-[5-9]|o\d")
 ENDED = re.compile(r"tts-1|whisper-1|gpt-4|gpt-realtime(-mini)?$")
@@ -70,6 +71,8 @@ class OpenAIRoutes:
         start, body = time.perf_counter(), await request.json()
         if (refused := self._refuse(body, CompletionCreateParamsStreaming, ["messages"])) is not None:
             return refused
+        if fault := chat_fault(body, self.signatures):
+            return refusal(fault)
         limit = body.get("max_completion_tokens") or body.get("max_tokens")
         words, thought, cut = self._generate(body, limit, body.get("reasoning_effort"))
         finish, head = "length" if cut else "stop", {"id": "c", "created": 0, "model": "m"}
@@ -97,13 +100,17 @@ class OpenAIRoutes:
         await send({"role": "assistant", "content": ""})
         await self._work()
         self.first_token_ms[request.headers.get("X-Request-Id")] = (time.perf_counter() - start) * 1000
-        if body.get("tools") and body["messages"][-1]["role"] == "user":
-            words, finish = [], "tool_calls"
-            tool = {"name": body["tools"][0]["function"]["name"], "arguments": "{}"}
-            if "preamble" in tool["name"]:
-                await send({"content": "Let me check. "})
-            call = {"index": 0, "id": f"t{len(self.messages)}", "type": "function", "function": tool}
-            await send({"tool_calls": [call]})
+        offered = [tool["function"]["name"] for tool in body.get("tools") or ()]
+        if calls := self._calls_due(offered, chat_rounds(body)):
+            words, finish = [], "length" if cut else "tool_calls"
+            if preamble := "Let me check. " if "preamble" in calls[0].name else self.preamble:
+                await send({"content": preamble})
+        for index, call in enumerate(calls):
+            first = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": ""}}
+            if call.id in self.signatures:
+                first["extra_content"] = {"google": {"thought_signature": self.signatures[call.id]}}
+            for part in (first, *({"function": {"arguments": half}} for half in in_halves(call.arguments))):
+                await send({"tool_calls": [{"index": index, **part}]})
         for word in words:
             await send({"content": f" {word}"})
             await self._between_tokens(request)
@@ -121,8 +128,12 @@ class OpenAIRoutes:
             return refusal("Invalid 'max_output_tokens': expected at least 16.", "integer_below_min_value")
         if '"type": "text"' in json.dumps(body["input"]):
             return refusal("Invalid value: 'text'. Supported values are: 'input_text'.", "invalid_value")
+        if fault := responses_fault(body, self.signatures, bool(REASONS.match(body["model"]))):
+            return refusal(fault)
         effort = (body.get("reasoning") or {}).get("effort")
         words, thought, cut = self._generate(body, body.get("max_output_tokens"), effort)
+        calls = self._calls_due([tool["name"] for tool in body.get("tools") or ()], responses_rounds(body))
+        words = self.preamble.split() if calls else words
         content = [{"type": "output_text", "text": " ".join(words), "annotations": []}]
         whole = {
             "id": "resp",
@@ -137,6 +148,10 @@ class OpenAIRoutes:
                 "output_tokens_details": {"reasoning_tokens": thought},
             },
         }
+        if calls and calls[0].id in self.signatures and body.get("include"):
+            signed = {"type": "reasoning", "summary": [], "encrypted_content": self.signatures[calls[0].id]}
+            whole["output"].insert(0, signed)
+        whole["output"] += [call.item for call in calls]
         if not body.get("stream"):
             await self._work()
             return web.json_response(whole)
@@ -152,6 +167,10 @@ class OpenAIRoutes:
         for word in words:
             await send("response.output_text.delta", item_id="m", delta=f" {word}")
             await self._between_tokens(request)
+        for item in whole["output"]:
+            if "arguments" in item:
+                await send("response.function_call_arguments.delta", delta=item["arguments"])
+            await send("response.output_item.done", item=item)
         await send(f"response.{whole['status']}", response=whole)
         return response
 

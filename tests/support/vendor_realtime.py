@@ -49,6 +49,8 @@ class _Session:
         # The conversation: each item's audio, in bytes.
         self._items = {}
         self._active = set()
+        # The calls that still need a result, and how many rounds this turn has had.
+        self._open_calls, self._rounds = set(), 0
 
     def on_message(self, socket, event):
         self._socket, kind = socket, event["type"]
@@ -63,6 +65,7 @@ class _Session:
             "input_audio_buffer.commit": lambda _: self._commit(stopped=False),
             "response.create": self._create,
             "response.cancel": self._cancel,
+            "conversation.item.create": self._add_result,
             "conversation.item.truncate": self._edit,
             "conversation.item.delete": self._edit,
         }
@@ -115,7 +118,24 @@ class _Session:
             await vendors._midway(self._request)
         await self._send("conversation.item.input_audio_transcription.completed", transcript=words, **item)
         if self._settings["type"] == "realtime":
-            await self._respond(REPLY[:40], self._items)
+            self._rounds = 0
+            await self._answer()
+
+    def _answer(self):
+        offered = [tool["name"] for tool in self._settings.get("tools", [])]
+        calls = self._vendors._calls_due(offered, self._rounds)
+        self._rounds += 1
+        return self._respond(self._vendors.preamble if calls else REPLY[:40], self._items, calls)
+
+    def _add_result(self, event):
+        item = event["item"]
+        if item.get("call_id") not in self._open_calls:
+            return self._error(event, "invalid_tool_call_id", "Tool call ID not found in conversation.")
+        if len(item.get("id", "")) > 32:
+            return self._error(event, "string_above_max_length", "item.id is over 32 characters.")
+        self._open_calls.remove(item["call_id"])
+        self._items[item.get("id")] = 0
+        return self._send("conversation.item.added", item=item)
 
     def _create(self, event):
         response = event.get("response", {})
@@ -123,7 +143,7 @@ class _Session:
             return self._respond(response["input"][0]["content"][0]["text"], {})
         if self._active:
             return self._error(event, "conversation_already_has_active_response", "One is in progress.")
-        return self._respond(REPLY[:40], self._items)
+        return self._answer()
 
     def _cancel(self, event):
         if not (
@@ -144,14 +164,14 @@ class _Session:
             )
         return self._send(f"{event['type']}d", item_id=item)
 
-    async def _respond(self, text, conversation):
+    async def _respond(self, text, conversation, calls=()):
         vendors, number = self._vendors, next(self._numbers)
         response_id, status = f"r{number}", vendors.realtime_status
         for event in vendors.realtime_preface:
             await self._socket.send_json(event)
         self._active.add(response_id)
         await self._send("response.created", response={"id": response_id})
-        size = -(-len(text) // vendors.realtime_items)
+        size = -(-len(text) // vendors.realtime_items) or 1
         try:
             for part, start in enumerate(range(0, len(text), size)):
                 own = {
@@ -170,7 +190,11 @@ class _Session:
                 await vendors._say(self._request, piece, 24_000, send)
         except _CancelledError:
             status = "cancelled"
+        if calls:
+            await vendors._work()
+        self._open_calls |= {call.id for call in calls}
+        conversation |= {call.item["id"]: 0 for call in calls}
         self._active.discard(response_id)
         details = {"type": status, "reason": "content_filter"} if status == "incomplete" else None
         response = {"id": response_id, "status": status, "status_details": details, "usage": _USAGE}
-        await self._send("response.done", response=response)
+        await self._send("response.done", response=response | {"output": [call.item for call in calls]})

@@ -13,9 +13,10 @@ from aiohttp import web
 from tests.support.vendor_openai import OpenAIRoutes, refusal
 from tests.support.vendor_realtime import RealtimeRoute
 from tests.support.vendor_sockets import REPLY, SocketProtocols
+from tests.support.vendor_tools import ToolScript, anthropic_fault, anthropic_rounds, in_halves
 
 
-class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute):
+class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
     def __init__(self):
         # None, "refuse", "garbage", or one that strikes once a request is under way: "hang", "die", "empty".
         self.fault = None
@@ -28,6 +29,10 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute):
         # A Realtime response's audio items, its status, and events to send before it.
         self.realtime_items, self.realtime_status, self.realtime_preface = 1, "completed", []
         self.realtime_errors = []
+        # The rounds of (name, arguments) that a model with tools calls in each turn, and what it says first.
+        self.tool_rounds, self.preamble = None, ""
+        # Whether each round has reasoning that must be sent back with it, and what has been sent out.
+        self.signs_calls, self.signatures = False, {}
         self._sockets = set()
         self.delay_s = 0.05
         self.token_s = 0.01
@@ -137,6 +142,9 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute):
             return refusal("messages: Unexpected role")
         if body.get("thinking", {}).get("budget_tokens", 0) >= body["max_tokens"]:
             return refusal("max_tokens must be greater than thinking.budget_tokens")
+        if fault := anthropic_fault(body, self.signatures):
+            return refusal(fault)
+        calls = self._calls_due([tool["name"] for tool in body.get("tools", [])], anthropic_rounds(body))
         response = await self._events(request)
 
         async def send(kind, **fields):
@@ -149,16 +157,33 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute):
             "cache_read_input_tokens": self.anthropic_cached_tokens,
         }
         await send("message_start", message={**message, "usage": usage})
+        if calls and self.signs_calls:
+            await send("content_block_start", index=9, content_block={"type": "thinking", "thinking": ""})
+            await send("content_block_delta", index=9, delta={"type": "thinking_delta", "thinking": "Hm."})
+            signature = {"type": "signature_delta", "signature": self.signatures[calls[0].id]}
+            await send("content_block_delta", index=9, delta=signature)
+            await send("content_block_stop", index=9)
         await send("content_block_start", index=0, content_block={"type": "text", "text": ""})
         await self._work()
-        for word in self._words():
+        for word in self.preamble.split() if calls else self._words():
             await send("content_block_delta", index=0, delta={"type": "text_delta", "text": f" {word}"})
             if self.fault == "die":
                 return response
             await asyncio.sleep(self.token_s)
         await send("content_block_stop", index=0)
-        await send(
-            "message_delta", delta={"stop_reason": self.anthropic_stop_reason}, usage={"output_tokens": 17}
+        for index, call in enumerate(calls, 1):
+            block = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
+            await send("content_block_start", index=index, content_block=block)
+            for part in in_halves(call.arguments):
+                await send(
+                    "content_block_delta",
+                    index=index,
+                    delta={"type": "input_json_delta", "partial_json": part},
+                )
+            await send("content_block_stop", index=index)
+        reason = (
+            "tool_use" if calls and self.anthropic_stop_reason == "end_turn" else self.anthropic_stop_reason
         )
+        await send("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": 17})
         await send("message_stop")
         return response

@@ -14,11 +14,12 @@ from turnscope.core.errors import InputError, suggest
 from turnscope.core.json_values import MAX_DEPTH, check_json
 from turnscope.core.notices import notify
 from turnscope.core.tables import merged, nested
-from turnscope.core.text_files import read_toml
+from turnscope.core.text_files import read_text, read_toml, user_path
 from turnscope.core.validation import validate
 from turnscope.pipeline.providers.openai.address import default_model
 from turnscope.pipeline.service_settings import ServiceSettings
 from turnscope.pipeline.settings import LOCAL_MODELS
+from turnscope.pipeline.tool_settings import ToolSettings
 
 # A setting's description begins so if only that provider reads it.
 _ONLY_FOR = re.compile(r"For (sim|local|openai)\b")
@@ -55,10 +56,24 @@ def _warn_of_unread(section: str, service: ServiceSettings, given: Mapping[str, 
 
 
 def user_values(config: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
-    values = read_toml(config) if config else {}
+    values = _with_prompt_read(read_toml(config), config.parent) if config else {}
     for override in overrides:
-        values = merged(values, _parse_override(override))
+        values = merged(values, _with_prompt_read(_parse_override(override), Path()))
     return values
+
+
+def _with_prompt_read(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """`values` with the text of `llm.system_prompt_file`, which is relative to `folder`, in its place."""
+    llm = values.get("llm")
+    if not isinstance(llm, dict) or not isinstance(llm.get("system_prompt_file"), str):
+        return values
+    if "system_prompt" in llm:
+        raise InputError("llm.system_prompt and llm.system_prompt_file are both set. Remove one of them.")
+    rest = dict(llm)
+    path = folder / user_path(rest.pop("system_prompt_file"))
+    if not (prompt := read_text(path).strip()):
+        raise InputError(f'{path} is empty. For no system prompt, set llm.system_prompt = "".')
+    return values | {"llm": rest | {"system_prompt": prompt}}
 
 
 def budgets_in(config: Path, only_beside: str | None = None) -> dict[str, float | str]:
@@ -153,6 +168,8 @@ def _takes_text(path: Sequence[str]) -> bool:
     kind: Any = Settings
     if path[-2] == "headers":
         return True
+    if path[0] == "tools" and len(path) == 3:
+        kind, path = ToolSettings, path[2:]
     for key in (key for key in path if key != "fallback"):
         if key not in getattr(kind, "model_fields", {}):
             return False

@@ -23,11 +23,20 @@ def settings_toml(settings: Settings, heading: str) -> str:
                 table.add(tomlkit.nl())
                 _comment(table, "Answers the same turn when the service above fails. It takes the same keys.")
                 _comment(table, f"[{name}.fallback]")
+    document["tools"] = _tools(settings)
     budget = tomlkit.table()
     _comment(budget, str(Settings.model_fields["budget"].description))
     budget.update({name: _plain(limit) for name, limit in settings.budget.items()})
     document["budget"] = budget
     return tomlkit.dumps(document)
+
+
+def _tools(settings: Settings) -> Table:
+    table = tomlkit.table(is_super_table=False)
+    _comment(table, f"{Settings.model_fields['tools'].description} Name it [tools.NAME].")
+    for name, tool in settings.tools.items():
+        table[name] = _section(tool)
+    return table
 
 
 def _section(section: BaseModel) -> Table:

@@ -3,7 +3,7 @@
 The taps in watch/taps keep their own, since they run in a bot's process and can import nothing from here.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from typing import Any
@@ -46,6 +46,21 @@ def service_model(service: Any) -> str | None:
     """The name of a Pipecat service's model."""
     model = getattr(getattr(service, "_settings", None), "model", None)
     return model if isinstance(model, str) else None
+
+
+def on_stream_event(service: Any, callback: Callable[[Any], None]) -> None:
+    """Calls back with each event of Anthropic's stream, before Pipecat reads it."""
+    create = service._create_message_stream
+
+    async def noting(stream: Any) -> AsyncIterator[Any]:
+        async for event in stream:
+            callback(event)
+            yield event
+
+    async def create_noting(*arguments: Any) -> AsyncIterator[Any]:
+        return noting(await create(*arguments))
+
+    service._create_message_stream = create_noting
 
 
 def handshake_headers(socket: Any) -> Mapping[str, str]:

@@ -1,6 +1,6 @@
 """Typed files that people write by hand, and errors that tell them what to change."""
 
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
@@ -61,9 +61,13 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
 
 
 def _keys(model: Any, path: tuple[int | str, ...]) -> list[str]:
-    for part in path:
+    parts = iter(path)
+    for part in parts:
         if isinstance(part, str):
             annotation = model.model_fields[part].annotation
+            if get_origin(annotation) is dict:
+                # The next part is a name of the user's own.
+                next(parts, None)
             model = next(
                 kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields")
             )

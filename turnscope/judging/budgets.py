@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,8 @@ from turnscope.instrumentation.stats.word_errors import word_errors
 
 _STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")
 _SERVICES = (
-    "stt.first_partial stt.final llm.ttft llm.tpot llm.input_tokens llm.output_tokens tts.ttfb model.ttfb"
+    "stt.first_partial stt.final llm.ttft llm.tpot llm.input_tokens llm.output_tokens tts.ttfb model.ttfb "
+    "tool.total"
 ).split()
 _TURN_FIGURES = ("latency", *STAGES, *_SERVICES, "barge_in", "underrun", "dead_air", "cost")
 _SHARES = ("failures", "early_replies", "wer")
@@ -30,6 +31,8 @@ _ALIASES = {
     **{name.partition(".")[2]: name for name in reversed(_SERVICES)},
 }
 _INFINITE = math.inf
+# Put before a budget, these limit it to the turns that did or did not call a tool.
+_SCOPES = ("tool_turns", "plain_turns")
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,14 @@ class Budget:
     # None for a share.
     statistic: str | None
     limit: float
+    scope: str | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.figure}.{self.statistic}" if self.statistic else self.figure
+        return ".".join(filter(None, (self.scope, self.figure, self.statistic)))
+
+    def covers(self, record: TurnRecord) -> bool:
+        return self.scope is None or (self.scope == "tool_turns") == bool(record.tool_calls)
 
 
 class BudgetVerdict(Record):
@@ -79,6 +86,9 @@ def stored_form(budgets: Iterable[Budget]) -> dict[str, float | str]:
 
 
 def _parse(name: str, limit: float | str, probe: str | None) -> Budget:
+    scope, _, rest = name.lower().partition(".")
+    if scope in _SCOPES and rest and not probe and not rest.startswith(_SCOPES):
+        return replace(_parse(rest, limit, probe), scope=scope)
     found = re.fullmatch(rf"(.+?)(?:\.({_STATISTIC.pattern}))?", name.lower())
     figure, statistic = (found[1].removesuffix("_ms"), found[2]) if found else (name, None)
     if probe:
@@ -125,7 +135,8 @@ def check_turns(
 ) -> list[BudgetVerdict]:
     verdicts = []
     for budget in budgets:
-        verdict, over = _judge(budget, judged(records), _turn_sampler(budget.figure, language))
+        covered = [record for record in judged(records) if budget.covers(record)]
+        verdict, over = _judge(budget, covered, _turn_sampler(budget.figure, language))
         blame: dict[str, Any] = {"group": group}
         if over:
             call = f"call {over[0].call}, " if over[0].call else ""

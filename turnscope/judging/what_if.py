@@ -13,6 +13,7 @@ from turnscope.caller.replay_transport import Gate, ReplayTransport
 from turnscope.caller.script import Script
 from turnscope.config.loading import changed_settings
 from turnscope.core.errors import InputError
+from turnscope.core.notices import notify
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import (
     CallerSpeech,
@@ -26,6 +27,7 @@ from turnscope.pipeline.providers.recorded import (
     RecordedLlm,
     RecordedStt,
     RecordedTimings,
+    RecordedTool,
     RecordedTts,
 )
 from turnscope.pipeline.stack import Stack, open_stack
@@ -42,6 +44,8 @@ _FORGOTTEN = (
     "p95_ms",
     "failure_rate",
 )
+# The settings of a tool that decide its answer, and how long that takes.
+_ANSWER = frozenset(("function", "result", "latency_ms", "p95_ms", "failure_rate"))
 
 
 class WhatIf:
@@ -67,7 +71,23 @@ class WhatIf:
             base[service] = kept | {"provider": "sim", "latency_ms": max(round(usual_ms, 2), 1)}
         # The recording has the noise in it already.
         base["line"] = base.get("line", {}) | {"snr_db": None, "noise": "pink"}
+        changed = changes["tools"] if isinstance(changes.get("tools"), Mapping) else {}
+        base["tools"] = {
+            name: self._stand_in(name, tool, changed.get(name))
+            for name, tool in stored.get("tools", {}).items()
+        }
         self.settings = changed_settings(base, changes, "Bad setting")
+        self.recorded_tools = [name for name in base["tools"] if _ANSWER.isdisjoint(changed.get(name, ()))]
+        if self.settings.llm.provider == "sim" and (added := self.settings.tools.keys() - base["tools"]):
+            notify(f"The stored run never called {', '.join(sorted(added))}, so neither does its what-if.")
+
+    def _stand_in(self, name: str, stored: Mapping[str, Any], changes: Any) -> dict[str, Any]:
+        """A stored tool, simulated. A function runs only if the user names it again."""
+        kept = {key: value for key, value in stored.items() if key not in _ANSWER}
+        if isinstance(changes, Mapping) and "function" in changes:
+            return kept
+        own = {"result": stored.get("result") or "", "latency_ms": stored.get("latency_ms") or 0}
+        return kept | own | self.timings.usual_answer(name)
 
 
 def _pace(run: Run) -> float:
@@ -117,7 +137,8 @@ async def open_what_if(
                 "tts": ("tts", RecordedTts(matcher)),
             }
             chosen = dict(one for name, one in recorded.items() if settings.services[name].provider == "sim")
-            await run_call(replace(stack, **chosen), transport, stop)
+            tools = {name: RecordedTool(timings, stack.tools[name]) for name in what_if.recorded_tools}
+            await run_call(replace(stack, **chosen, tools={**stack.tools, **tools}), transport, stop)
 
         note = (
             "The simulated services replay the timings and words of "

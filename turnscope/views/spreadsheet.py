@@ -41,6 +41,7 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
             "doubts",
             "blame",
             "left_out",
+            "tools",
         ]
     )
     for record in records:
@@ -65,6 +66,7 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
                 _inert(" ".join(record.doubts)),
                 _inert(record.blame or ""),
                 record.left_out,
+                _inert(" ".join(call.text or "unnamed" for call in record.tool_calls)),
             ]
         )
     return text.getvalue()

@@ -4,7 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from turnscope.core.phrases import counted
-from turnscope.instrumentation.records.turn_record import PARTIES, STAGES, Overlap, TurnRecord
+from turnscope.instrumentation.records.turn_record import PARTIES, STAGES, Operation, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.summary import Summary
@@ -85,9 +85,21 @@ def overlap_sentence(record: TurnRecord, overlap: Overlap) -> str:
     return sentence + (f" after {ms(overlap.paused_ms)} ms." if overlap.paused_ms is not None else ".")
 
 
+def _tool_call_phrase(call: Operation) -> str:
+    ending = "" if call.status == "ok" else f", {call.status}"
+    return f"{call.text or 'a tool'} ({ms(call.end_ms - call.start_ms)} ms{ending})"
+
+
 def turn_remarks(record: TurnRecord) -> list[str]:
     remarks = [overlap_sentence(record, overlap) for overlap in record.overlaps]
     remarks[:0] = [f"The fallback took over, as {one.cause.rstrip('.')}." for one in record.fallbacks]
+    if record.tool_calls:
+        remarks.insert(0, f"It called {', '.join(map(_tool_call_phrase, record.tool_calls))}.")
+    for reply in record.backchannel_replies:
+        words = f': "{reply.text}"' if reply.text else "."
+        remarks.append(
+            f"The agent answered a backchannel, {reply.start_ms / 1000:.1f} s into the call{words}"
+        )
     if record.filler:
         answer = (
             "no answer followed"
@@ -180,7 +192,19 @@ def summary_facts(summary: Summary) -> list[tuple[str, str]]:
         )
     if summary.filler_turns:
         facts.append(("Fillers", counted(summary.filler_turns, "turn")))
-    return facts + _usage_facts(summary)
+    if summary.backchannel_replies:
+        facts.append(("Backchannels", f"{summary.backchannel_replies} answered as if a turn"))
+    return facts + _tool_facts(summary) + _usage_facts(summary)
+
+
+def _tool_facts(summary: Summary) -> list[tuple[str, str]]:
+    def spread(values: Percentiles) -> str:
+        return f"p50 {figure(values, 'p50')} ms, p95 {figure(values, 'p95')} ms (n={values.n})"
+
+    groups = (("Tool turns", summary.tool_turns), ("Plain turns", summary.plain_turns))
+    facts = [(name, f"answer {spread(one.answer_ms)}") for name, one in groups if one and one.answer_ms.n]
+    own = "; ".join(f"{name} {spread(values)}" for name, values in summary.tools.items())
+    return [*facts, ("Tools", own)] if own else facts
 
 
 def _money(amount: float | None) -> str:

@@ -10,7 +10,15 @@ import numpy as np
 
 from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, PreemptedError, Priority
-from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request, Token, TokenUsage
+from turnscope.pipeline.providers.interfaces import (
+    LlmProvider,
+    Message,
+    ReplyItem,
+    Request,
+    Token,
+    TokenUsage,
+    ToolSpec,
+)
 from turnscope.pipeline.providers.local.chat_format import ChatFormat
 from turnscope.pipeline.providers.local.models.runtime import (
     CachedDecoder,
@@ -18,6 +26,7 @@ from turnscope.pipeline.providers.local.models.runtime import (
     run_options,
     shared_length,
 )
+from turnscope.pipeline.providers.local.prompted_tools import CALL_TOKENS, OPEN, CallReader, as_text
 from turnscope.pipeline.service_settings import LlmSettings
 
 # Few enough that little is lost when reading ahead is stopped, and enough to be efficient.
@@ -118,7 +127,12 @@ class CTranslate2Runtime:
 
 class LocalLlm(LlmProvider):
     def __init__(
-        self, runtime: LlmRuntime, chat: ChatFormat, settings: LlmSettings, scheduler: ModelScheduler
+        self,
+        runtime: LlmRuntime,
+        chat: ChatFormat,
+        settings: LlmSettings,
+        scheduler: ModelScheduler,
+        tools: Sequence[ToolSpec] = (),
     ) -> None:
         self.device = runtime.device
         self._runtime = runtime
@@ -126,6 +140,8 @@ class LocalLlm(LlmProvider):
         self._settings = settings
         self._scheduler = scheduler
         self._idle = [runtime]
+        # Those that a call's requests will offer, which are part of what is read ahead.
+        self._tools = tools
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[Self]:
@@ -145,39 +161,46 @@ class LocalLlm(LlmProvider):
             Message(role="system", content=self._settings.system_prompt),
             Message(role="user", content="Hi"),
         ]
-        async for _ in self.respond(messages, Request("", max_tokens=2)):
+        async for _ in self.respond(messages, Request("", max_tokens=2, tools=self._tools)):
             pass
 
-    async def respond(
-        self, messages: Sequence[Message], request: Request
-    ) -> AsyncGenerator[Token | TokenUsage]:
+    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
         max_tokens = min(request.max_tokens or self._settings.max_tokens, self._runtime.capacity // 2)
         max_sentences = 0 if request.max_tokens else self._settings.max_sentences
-        prompt = self._chat.prompt(messages, self._runtime.capacity - max_tokens)
+        limit = max_tokens + (CALL_TOKENS if request.tools else 0)
+        prompt = self._chat.prompt(as_text(messages, request.tools), self._runtime.capacity - limit)
+        if request.must_call:
+            prompt += self._chat.tokenizer.encode(OPEN, add_special_tokens=False).ids
         # Known now, so that a reply that is cancelled still has it.
         yield TokenUsage(len(prompt), None)
         cancel, chunker, count, sentences = CancelToken(), Chunker(0), 0, 0
-        ids = self._runtime.generate(prompt, max_tokens, cancel)
+        ids = self._runtime.generate(prompt, limit, cancel)
+        reader = CallReader(opened=request.must_call)
         try:
             async with aclosing(
                 self._scheduler.stream(self._chat.texts(ids), Priority.TOKEN, cancel)
             ) as texts:
-                async for text in texts:
+                async for written in texts:
+                    text = reader.feed(written) if request.tools else written
                     # A small model rambles on whatever the prompt says.
                     sentences += len(chunker.feed(text))
                     enough = 0 < max_sentences <= sentences
                     if enough and text[:1].isspace():
                         break
                     count += 1
-                    yield Token(text)
+                    yield Token(written, reasoning=True) if reader.calling and not text else Token(text)
+                    if reader.finished or (count >= max_tokens and not reader.calling):
+                        break
         finally:
             if self._runtime.has_own_thread:
                 self._scheduler.run_later(ids.close, Priority.SPEECH)
+        for call in reader.calls():
+            yield call
         yield TokenUsage(len(prompt), count)
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         room = self._runtime.capacity - self._settings.max_tokens
-        prompt = self._chat.prompt(messages, room, unfinished=True)
+        prompt = self._chat.prompt(as_text(messages, self._tools), room, unfinished=True)
         while await self._read_some(prompt):
             pass
 

@@ -10,6 +10,7 @@ from turnscope.pipeline.providers.exchange import Exchange
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
+    ReplyItem,
     Request,
     ServiceError,
     Token,
@@ -26,7 +27,8 @@ from turnscope.pipeline.providers.openai.completions import (
 )
 from turnscope.pipeline.providers.openai.models import refuses_max_tokens
 from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
-from turnscope.pipeline.providers.stop_reasons import min_tokens_in, unspoken_reply
+from turnscope.pipeline.providers.openai.tool_calls import ChatHistory, tool_fields
+from turnscope.pipeline.providers.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply
 from turnscope.pipeline.service_settings import LlmSettings
 
 # A server that ignores the limit must not keep the agent talking for ever.
@@ -60,7 +62,7 @@ class ChatClient(OpenAIClient):
         path, read = (
             ("/responses", read_response_event) if responses else ("/chat/completions", read_chat_chunk)
         )
-        body = self._body(messages, completion, stream, responses)
+        body = self._body(messages, request, completion, stream, responses)
         thinking, keys = ThinkingFilter(opens_in_reasoning), KeyFilter(self.keys)
         spoke = reasoned = False
         count = characters = 0
@@ -89,20 +91,26 @@ class ChatClient(OpenAIClient):
         usage = completion.usage and completion.usage.counted(reasoned)
         if usage:
             yield usage
-        if not spoke:
+        if request.tools and completion.tool_calls.calls:
+            if completion.finish_reason == "length":
+                raise cut_tool_call(self.server.name, completion.max_tokens)
+        elif not spoke:
             called = completion.called_tool and completion.finish_reason != "length"
             reasoned = reasoned or bool(usage and usage.unseen_tokens)
             reason = "tool_calls" if called else completion.finish_reason
             raise unspoken_reply(self.server.name, reason, completion.max_tokens, reasoned)
 
     def _body(
-        self, messages: Messages, completion: Completion, stream: bool, responses: bool
+        self, messages: Messages, request: Request, completion: Completion, stream: bool, responses: bool
     ) -> dict[str, Any]:
         model = str(self.endpoint.model)
-        body: dict[str, Any] = {"model": model, "stream": stream}
+        body: dict[str, Any] = {"model": model, "stream": stream} | tool_fields(request, responses)
         if responses:
             # It would keep each response for 30 days.
             body |= {"input": response_input(messages), "store": False}
+            if request.tools and refuses_max_tokens(model):
+                # With nothing stored, this is how a model's reasoning outlasts its tool call.
+                body["include"] = ["reasoning.encrypted_content"]
             limit_name = "max_output_tokens"
             completion.max_tokens = completion.max_tokens and max(completion.max_tokens, _MIN_OUTPUT_TOKENS)
         else:
@@ -135,16 +143,16 @@ class OpenAILlm(ChatClient, LlmProvider):
         self._settings = settings
         # Whether replies start inside a think tag that the prompt opened. None until one has shown it.
         self._opens_in_reasoning: bool | None = None
+        self._history = ChatHistory()
 
-    async def respond(
-        self, messages: Sequence[Message], request: Request
-    ) -> AsyncGenerator[Token | TokenUsage]:
+    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
         """With room for reasoning in the server's limit, the spoken part is held to `max_tokens` here."""
         max_spoken = request.max_tokens or self._settings.max_tokens
         room = 0 if request.max_tokens or self.own_limit else self._settings.reasoning_tokens
         completion, said, usage = Completion(max_tokens=max_spoken + room), "", None
         read_until = 0.0
-        items = self.complete(messages, request, Exchange(), completion, True, bool(self._opens_in_reasoning))
+        written = self._history.written(messages)
+        items = self.complete(written, request, Exchange(), completion, True, bool(self._opens_in_reasoning))
         async with aclosing(items):
             async for item in items:
                 if completion.reasoning_until is not None and not self._opens_in_reasoning:
@@ -162,6 +170,10 @@ class OpenAILlm(ChatClient, LlmProvider):
                     said += item.text
                 yield item
         self._opens_in_reasoning = bool(self._opens_in_reasoning)
+        if request.tools and completion.finish_reason:
+            self._history.remember(completion.tool_calls)
+            for call in completion.tool_calls.calls:
+                yield call
         if is_over_limit(completion, usage, said):
             notify(
                 f"{self.server.name} ignores the limit of {completion.max_tokens:,} tokens. "

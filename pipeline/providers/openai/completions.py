@@ -8,6 +8,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from turnscope.pipeline.providers.failures import Peer
 from turnscope.pipeline.providers.interfaces import Token, TokenUsage
+from turnscope.pipeline.providers.openai.tool_calls import StreamedCalls, ToolCallDelta, response_items
 
 Count = Annotated[float, Field(ge=0, lt=1e12)] | None
 Messages = Sequence[Mapping[str, Any]]
@@ -55,6 +56,7 @@ class Completion:
     done: bool = False
     has_text: bool = False
     called_tool: bool = False
+    tool_calls: StreamedCalls = field(default_factory=StreamedCalls)
     # The limit that was sent, or 0 for none.
     max_tokens: int = 0
     # Text that had passed for speech turned out to be reasoning, when the tokens numbered this many.
@@ -67,21 +69,12 @@ class _ContentPart(BaseModel):
     thinking: Any = None
 
 
-class _FunctionDelta(BaseModel):
-    name: Any = None
-    arguments: Any = None
-
-
-class _ToolCallDelta(BaseModel):
-    function: _FunctionDelta | None = None
-
-
 class _ChatDelta(BaseModel):
     content: str | list[_ContentPart] | None = None
     refusal: str | None = None
     reasoning: Any = None
     reasoning_content: Any = None
-    tool_calls: list[_ToolCallDelta] | None = None
+    tool_calls: list[ToolCallDelta] | None = None
 
 
 class _ChatChoice(BaseModel):
@@ -117,6 +110,10 @@ def read_chat_chunk(message: dict[str, Any], completion: Completion, server: Pee
             raise server.reported(choice.error or f"finish_reason is {choice.finish_reason}")
         for delta in filter(None, (choice.delta, choice.message)):
             completion.called_tool = completion.called_tool or bool(delta.tool_calls)
+            for call in delta.tool_calls or ():
+                completion.tool_calls.add_delta(call)
+            if isinstance(delta.reasoning_content, str):
+                completion.tool_calls.reasoning_content += delta.reasoning_content
             if token := _chat_token(delta):
                 yield token
             if delta.model_fields_set:
@@ -156,6 +153,7 @@ class _ResponseObject(BaseModel):
 class _ResponseEvent(BaseModel):
     type: str = ""
     delta: Any = None
+    item: Any = None
     response: _ResponseObject | None = None
 
 
@@ -177,6 +175,8 @@ def read_response_event(message: dict[str, Any], completion: Completion, server:
         if event.delta:
             completion.has_text = completion.has_text or event.type in _SPOKEN
             yield Token(event.delta, reasoning=event.type in _UNSPOKEN)
+    elif event.type == "response.output_item.done" and isinstance(event.item, dict):
+        completion.tool_calls.add_item(event.item)
     elif event.type in ("response.failed", "response.cancelled"):
         raise server.reported((event.response and event.response.error) or event.type)
     elif event.type in ("response.completed", "response.incomplete") and (response := event.response):
@@ -187,6 +187,9 @@ def read_response_event(message: dict[str, Any], completion: Completion, server:
         reason = response.incomplete_details and response.incomplete_details.reason
         completion.finish_reason = "length" if reason == "max_output_tokens" else reason or "stop"
         completion.called_tool = any(item.type.endswith("_call") for item in items)
+        if items and not completion.tool_calls.output:
+            for item in message["response"]["output"]:
+                completion.tool_calls.add_item(item)
         completion.usage, completion.done = response.usage, True
 
 
@@ -198,10 +201,12 @@ def response_input(messages: Messages) -> list[dict[str, Any]]:
             return part | {"type": "output_text" if role == "assistant" else "input_text"}
         return part
 
+    def items(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+        if "tool_call_id" in message or message.get("tool_calls"):
+            return [*response_items(message)]
+        if isinstance(message.get("content"), list):
+            return [{**message, "content": [renamed(part, message["role"]) for part in message["content"]]}]
+        return [message]
+
     # OpenAI can do without `type`, but llama.cpp refuses an assistant's message that lacks it.
-    return [
-        {"type": "message", **one, "content": [renamed(part, one["role"]) for part in one["content"]]}
-        if isinstance(one.get("content"), list)
-        else {"type": "message", **one}
-        for one in messages
-    ]
+    return [{"type": "message", **item} for message in messages for item in items(message)]

@@ -1,9 +1,11 @@
 """The Realtime protocol's server events, as far as we read them, and the sessions that we ask for."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Base64Bytes, BaseModel, Field, field_validator, model_validator
 
+from turnscope.pipeline.providers.interfaces import ToolCall, ToolSpec
 from turnscope.pipeline.providers.openai.completions import Count
 from turnscope.pipeline.providers.openai.models import language_hint
 
@@ -30,11 +32,29 @@ class _RealtimeUsage(BaseModel):
     output_token_details: _AudioTokens | None = None
 
 
+class _RealtimeItem(BaseModel):
+    id: str | None = None
+    type: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: str | None = None
+
+
 class RealtimeResponse(BaseModel):
     id: str | None = None
     status: str | None = None
     status_details: dict[str, Any] | str | None = None
     usage: _RealtimeUsage | None = None
+    output: list[_RealtimeItem] | None = None
+
+    @property
+    def tool_calls(self) -> dict[str, ToolCall]:
+        """By the ID of each one's item in the conversation."""
+        return {
+            one.id or str(one.call_id): ToolCall(one.call_id or "", one.name or "", one.arguments or "")
+            for one in self.output or ()
+            if one.type == "function_call"
+        }
 
     @property
     def failure(self) -> Any:
@@ -88,13 +108,16 @@ class RealtimeEvent(BaseModel):
         return self.error.get(name) if isinstance(self.error, dict) else None
 
 
-def conversation(instructions: str, voice: str | None, transcription_model: str) -> dict[str, Any]:
+def conversation(
+    instructions: str, voice: str | None, transcription_model: str, tools: Sequence[ToolSpec] = ()
+) -> dict[str, Any]:
     """The server's own turn detection is left on, as deployed agents have it."""
     heard = {"transcription": {"model": transcription_model}} if transcription_model else {}
     return {
         "type": "realtime",
         "instructions": instructions,
         "output_modalities": ["audio"],
+        **({"tools": [{"type": "function", **tool.to_json()} for tool in tools]} if tools else {}),
         "audio": {
             "input": {"format": _FORMAT, **heard},
             "output": {"format": _FORMAT, **({"voice": voice} if voice else {})},

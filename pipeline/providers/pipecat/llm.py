@@ -2,23 +2,26 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMTokenUsage, LLMUsageMetricsData
-from pipecat.processors.aggregators.llm_context import LLMContext
 
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
+    ReplyItem,
     Request,
     ServiceError,
     Token,
     TokenUsage,
+    ToolCall,
 )
 from turnscope.pipeline.providers.keys import KeyFilter
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
-from turnscope.pipeline.providers.stop_reasons import min_tokens_in, unspoken_reply
+from turnscope.pipeline.providers.pipecat.tool_calls import ServiceCalls, context_of
+from turnscope.pipeline.providers.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply
 from turnscope.pipeline.service_settings import LlmSettings
 
 
@@ -28,19 +31,23 @@ class _AfterFrame(frames.ControlFrame):
 
 
 class PipecatLlm(PipecatServiceAdapter, LlmProvider):
-    async def respond(
-        self, messages: Sequence[Message], request: Request
-    ) -> AsyncGenerator[Token | TokenUsage]:
+    @cached_property
+    def _reasoning(self) -> dict[ToolCall, list[Any]]:
+        return {}
+
+    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
         """With room for reasoning in the server's limit, the spoken part is held to `max_tokens` here."""
         settings = cast(LlmSettings, self._factory.settings)
-        copies: list[Any] = [dict(message) for message in messages]
+        context, asked = context_of(messages, request.tools, self._reasoning), ServiceCalls()
         keys, said, reasoned, ran_out = KeyFilter(self._factory.keys), "", False, False
         limit = settings.max_tokens + settings.reasoning_tokens
-        async with self._request(frames.LLMContextFrame(LLMContext(copies)), _AfterFrame()) as connection:
+        async with self._request(frames.LLMContextFrame(context), _AfterFrame()) as connection:
             service = connection.service
+            service.run_function_calls, service.on_stream_event = asked.take, asked.on_anthropic_event
             if reports_ending := hasattr(service, "stop_reason"):
                 service.stop_reason = None
             while not isinstance(frame := await self._next_frame(), _AfterFrame):
+                asked.on_frame(frame)
                 if isinstance(frame, frames.LLMThoughtTextFrame) and frame.text:
                     reasoned = True
                     yield Token(keys.feed(frame.text), reasoning=True)
@@ -57,7 +64,13 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
                         ran_out = metric.value.completion_tokens >= limit
         if connection.error or (reports_ending and not service.stop_reason):
             raise ServiceError(connection.error or "the stream was cut short: it has no stop reason")
-        if not said.strip():
+        if request.tools and asked.calls:
+            self._reasoning[asked.calls[0]] = asked.reasoning
+            for call in asked.calls:
+                yield call
+        elif request.tools and asked.began:
+            raise cut_tool_call("it", limit)
+        elif not said.strip():
             reason = service.stop_reason if reports_ending else "length" if ran_out else None
             raise unspoken_reply("it", reason, limit, reasoned)
 

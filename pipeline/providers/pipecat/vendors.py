@@ -1,13 +1,10 @@
 """Which Pipecat service each vendor is, and building any of them from our settings."""
 
 import dataclasses
-import importlib
 import inspect
-import sys
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -18,6 +15,7 @@ from pipecat.services.tts_service import TTSService
 
 from turnscope.core import compat
 from turnscope.core.errors import InputError, suggest
+from turnscope.core.imports import import_named
 from turnscope.core.notices import notify
 from turnscope.core.secrets import brief, keys_in
 from turnscope.pipeline.providers.keys import DEEPGRAM, OPENAI, UNKNOWN, Vendor, find_key
@@ -138,6 +136,7 @@ class ServiceFactory:
         service = self._class(**arguments, client=client)
         service.stop_reason = None
         compat.on_stop_reason(service, partial(setattr, service, "stop_reason"))
+        compat.on_stream_event(service, lambda event: service.on_stream_event(event))
         return service
 
     def _url(self) -> str:
@@ -150,14 +149,11 @@ class ServiceFactory:
         return url._replace(scheme=url.scheme.replace("http", "ws"), path=path).geturl()
 
     def _import(self) -> Any:
-        module, _, name = (
-            (self._known.path if self._known else self.settings.provider).replace(":", ".").rpartition(".")
-        )
+        path = self._known.path if self._known else self.settings.provider
+        module, _, name = path.replace(":", ".").rpartition(".")
         setting = f"{self._service}.provider"
-        if not self._known and str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
         try:
-            found = getattr(importlib.import_module(module), name)
+            found = import_named(path, from_working_folder=not self._known)
         except Exception as error:  # Pipecat raises a bare Exception for a missing extra.
             remedy = "Check the path, and install what it needs."
             if self._known:
