@@ -1,17 +1,17 @@
-"""Barge-in, backchannels, noise and a growing context, with whole replies."""
+"""Barge-in, noise and a growing context, with whole replies."""
 
 import argparse
 import asyncio
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from benchmarks.support.corpus import recordings
-from benchmarks.support.harness import latency, print_table, real_turns, replay_ours, share
+from benchmarks.support.harness import latency, once, print_table, real_turns, replay_ours, share
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
-from turnscope.caller.script import caller_voice
 from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import RATE
 from turnscope.core.process import prepare_process
@@ -25,9 +25,6 @@ from turnscope.results.reader import read_marks
 BARGE_INS_A_CALL = 11
 # Four turns against four would mostly show the machine's swings.
 GROWING_CALLS = 4
-# The hum is in phonemes, as Piper would spell "Mhm" out letter by letter.
-BACKCHANNELS = ("Uh huh.", "Okay.", "Right.", "Yeah.", "I see.", "[[ m hˈm ]].")
-VOICES = ("en_US-kristin-medium", "en_US-john-medium")
 QUESTION = read_scenario(BUNDLED["conversation"])[1]
 # One long simulated reply, so that the pipeline has something to pause all the way through.
 ENDLESS = ["llm.provider=sim", "tts.provider=sim", "llm.tokens_per_s=1000"]
@@ -49,26 +46,13 @@ async def barge_ins(out: Path, preset: str) -> tuple[list[str], list[TurnRecord]
             *(over_reply(one, 600, "interrupt") for one in clips[start : start + BARGE_INS_A_CALL]),
         ]
         settings = load_settings(preset, None, ["llm.max_tokens=30"])
-        records += (await replay_ours(out / f"barge-in-{start}", entries, settings)).records
+        records += (
+            await once(out / f"barge-in-{start}", partial(replay_ours, entries=entries, settings=settings))
+        ).records
     summary = summarize(records)
     stop, overlaps = summary.stop_ms, sum(summary.overlaps.values())
     count = f"n={stop.n}; {summary.barge_ins} of the {overlaps} that met a reply stopped it"
     return ["barge-in `stop_ms`, p50 and p95", f"{stop.p50:.0f} and {stop.p95:.0f} ms ({count})"], records
-
-
-async def backchannels(out: Path, preset: str) -> list[str]:
-    entries = []
-    for voice in VOICES:
-        say = caller_voice(voice)
-        entries.append(QUESTION)
-        for index, text in enumerate(BACKCHANNELS):
-            soundfile.write(path := out / f"{voice}-{index}.wav", np.pad(say(text), RATE // 4), RATE)
-            entries.append(over_reply(Entry(audio=path), 1000 + 2500 * index, "continue"))
-    run = await replay_ours(
-        out / "backchannel", entries, load_settings(preset, None, [*ENDLESS, reply_of(12)])
-    )
-    results = [overlap.result for record in run.records for overlap in record.overlaps]
-    return ["backchannels after which the reply went on", share([result != "stopped" for result in results])]
 
 
 async def noise(out: Path, preset: str) -> list[str]:
@@ -104,12 +88,12 @@ async def growth(out: Path, preset: str) -> tuple[list[str], list[TurnRecord]]:
 
 
 async def measure(out: Path, preset: str) -> None:
-    out.mkdir(parents=True)
+    out.mkdir(parents=True, exist_ok=True)
     stopping, interrupted = await barge_ins(out, preset)
     growing, whole = await growth(out, preset)
     underruns = [(record.underrun_ms or 0) > 50 for record in interrupted + whole]
     rows = [stopping, growing, ["underrun over 50 ms", share(underruns)]]
-    print_table(["figure", f"`{preset}`"], [*rows, await backchannels(out, preset), await noise(out, preset)])
+    print_table(["figure", f"`{preset}`"], [*rows, await noise(out, preset)])
 
 
 def main() -> None:

@@ -58,7 +58,7 @@ async def _processors(
         yield [
             VadProcessor(settings.vad, settings.turn.hint_ms if hints else None),
             SttProcessor(stack.stt, fallback("stt"), settings.stt, settings.vad.start_ms),
-            TurnProcessor(settings, transport.playout, stack.smart_turn, stack.prepared),
+            TurnProcessor(settings, transport.playout, stack.signals, stack.prepared),
             LlmProcessor(stack),
             TtsProcessor(stack.tts, fallback("tts"), settings.tts, transport.playout.queued_ms),
         ]

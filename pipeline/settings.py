@@ -19,6 +19,8 @@ from turnscope.pipeline.tool_settings import TOOL_NAME, ToolSettings
 BACKCHANNELS = (
     "huh um ah ha oh aha yeah yay yep yup yes okay ok right sure all alright i see got it you cool great"
 )
+# `turn.silence_ms` for the providers other than scored, unless it is given.
+FIXED_SILENCE_MS = 400
 
 
 class VadSettings(Strict):
@@ -35,12 +37,19 @@ class VadSettings(Strict):
 
 
 class TurnSettings(Strict):
-    provider: Literal["silence", "smart"] = key("silence", "silence, or smart for Pipecat's Smart Turn.")
-    silence_ms: Milliseconds = key(400, "The silence that ends a turn, vad.stop_ms included.")
-    quick_ms: Milliseconds = key(240, "The same after a question.")
-    patience_ms: Milliseconds = key(1200, "The same after an unfinished sentence.")
-    threshold: Share = key(0.5, "Smart Turn's probability for an ending.")
-    word_cues: bool = key(True, "Let the transcript's last words choose quick_ms or patience_ms.")
+    provider: Literal["scored", "silence", "smart"] = key(
+        "scored", "scored weighs all the evidence, silence is a timeout, and smart asks only the analyzer."
+    )
+    analyzer: str = key("smart-turn", "smart-turn, off, or the import path of a Pipecat turn analyzer.")
+    silence_ms: Milliseconds = key(
+        550, "The silence that ends a turn, vad.stop_ms included. With scored, the wait varies around it."
+    )
+    quick_ms: Milliseconds = key(240, "For silence and smart: the same after a question.")
+    patience_ms: Milliseconds = key(
+        1200, "The same after an unfinished sentence. With scored, it is the wait during dictation."
+    )
+    threshold: Share = key(0.5, "For smart: the analyzer's probability for an ending.")
+    word_cues: bool = key(True, "Let the transcript's last words lengthen or shorten the wait.")
     speculate: bool = key(True, "Start on the reply before the turn is decided. Dropped guesses are billed.")
     hint_ms: Milliseconds = key(30, "The silence that starts a guess.")
     rejoin: bool = key(True, "Forget a reply that came too soon, and join the caller's two halves.")
@@ -48,8 +57,8 @@ class TurnSettings(Strict):
 
 class BargeInSettings(Strict):
     pause: bool = key(True, "Pause at the first sign of speech, then cancel or resume.")
-    commit_ms: Milliseconds = key(900, "Speech this long cancels without waiting for its words.")
-    resume_ms: Milliseconds = key(650, "The silence after a backchannel before the reply goes on.")
+    commit_ms: Milliseconds = key(1200, "Speech this long cancels without waiting for its words.")
+    resume_ms: Milliseconds = key(240, "The silence after a backchannel before the reply goes on.")
     backchannels: str = key(BACKCHANNELS, "Words that mean: go on.")
 
 

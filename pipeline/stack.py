@@ -23,7 +23,8 @@ from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.providers.tools import load_tools
 from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
-from turnscope.pipeline.turns.smart_turn import SmartTurn
+from turnscope.pipeline.turns.analyzers import Analyzer, PipecatAnalyzer, SmartTurn
+from turnscope.pipeline.turns.signals import EndOfMessageSignal, EndSignal, PunctuationSignal
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,20 @@ class Stack:
     llm: LlmProvider
     tts: TtsProvider
     fallbacks: Mapping[str, Any] = field(default_factory=dict)
-    smart_turn: SmartTurn | None = None
+    analyzer: EndSignal | None = None
     tools: Mapping[str, Tool] = field(default_factory=dict)
     # The audio of the greeting and the fillers, by their text.
     prepared: Mapping[str, bytes] = field(default_factory=dict)
     # For run.json: where each local model runs, and why if that is not where it was meant to.
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def signals(self) -> list[EndSignal]:
+        """What `turn.provider` asks whether a turn has ended."""
+        heard = [self.analyzer] if self.analyzer else []
+        if self.settings.turn.provider != "scored":
+            return heard
+        return [PunctuationSignal(), EndOfMessageSignal(self.llm), *heard]
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator["Stack"]:
@@ -98,7 +107,7 @@ async def open_stack(
                 services[is_fallback][name] = await loader.load(name, own, is_fallback)
         stt, llm, tts = services[False].values()
         settings = settings.model_copy(update={"compute": loader.compute})
-        stack = Stack(settings, stt, llm, tts, services[True], await loader.smart_turn(settings))
+        stack = Stack(settings, stt, llm, tts, services[True], await loader.analyzer(settings))
         stack = replace(stack, details={"devices": loader.devices, "notes": loader.notes})
         prepared = {text: await _synthesize(stack, text) for text in settings.prepared_texts}
         yield replace(stack, tools=load_tools(settings, seed), prepared=prepared)
@@ -178,11 +187,18 @@ class _Loader:
         self.notes.append(sentence)
         notices.notify(sentence)
 
-    async def smart_turn(self, settings: AgentSettings) -> SmartTurn | None:
-        if settings.turn.provider != "smart":
+    async def analyzer(self, settings: AgentSettings) -> Analyzer | None:
+        if settings.turn.provider == "silence" or settings.turn.analyzer == "off":
             return None
-        setup = self._setup(settings)
-        return await setup.scheduler.run(partial(SmartTurn, setup.scheduler, setup.threads), Priority.SPEECH)
+        analyzer: Analyzer
+        if settings.turn.analyzer == "smart-turn":
+            setup = self._setup(settings)
+            build = partial(SmartTurn, setup.scheduler, setup.threads)
+            analyzer = await setup.scheduler.run(build, Priority.SPEECH)
+        else:
+            analyzer = PipecatAnalyzer(settings.turn.analyzer, settings.vad.stop_ms)
+        self._closing.push_async_callback(analyzer.close)
+        return analyzer
 
     def _setup(self, settings: AgentSettings, is_fallback: bool = False) -> Setup:
         if self._scheduler is None or not self.compute.prioritize:

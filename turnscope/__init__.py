@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from turnscope.api import missed_budgets, open_run, replay, replay_async
     from turnscope.core.errors import InputError
     from turnscope.instrumentation.records.turn_record import TurnRecord
+    from turnscope.pipeline.whisper_service import WhisperSTTService
     from turnscope.results.reader import Run
     from turnscope.watch.observer import Observer
 
@@ -23,6 +24,7 @@ __all__ = [
     "Observer",
     "Run",
     "TurnRecord",
+    "WhisperSTTService",
     "__version__",
     "missed_budgets",
     "open_run",
@@ -35,6 +37,7 @@ _HOMES = {
     "Observer": "watch.observer",
     "Run": "results.reader",
     "TurnRecord": "instrumentation.records.turn_record",
+    "WhisperSTTService": "pipeline.whisper_service",
 }
 
 if not TYPE_CHECKING:

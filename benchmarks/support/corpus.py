@@ -6,6 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+# The weights of the end of turn are fitted on this set of `pauses`, and tested on the others.
+FITTED_SET = "harper-valley"
+MIN_PAUSE_MS = 300
+
 
 def recordings(*folders: str) -> list[tuple[Path, dict[str, Any]]]:
     """Each file, with its line of the folder's manifest."""

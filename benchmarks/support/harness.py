@@ -2,12 +2,13 @@
 
 import asyncio
 import gc
+import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.support.corpus import recordings
+from benchmarks.support.corpus import FITTED_SET, recordings
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.agents import Agent, record_call, scripted, stack_details
 from turnscope.caller.replay_transport import ReplayTransport
@@ -18,7 +19,8 @@ from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.stack import open_stack
 from turnscope.pipeline.transports.base import Transport
-from turnscope.results.reader import Run
+from turnscope.results.manifest import MANIFEST
+from turnscope.results.reader import Run, open_run
 
 
 def real_turns() -> tuple[list[Entry], set[str]]:
@@ -27,6 +29,20 @@ def real_turns() -> tuple[list[Entry], set[str]]:
     entries = [Entry(audio=path, text=line["transcript"]) for path, line in found]
     pausing = {path.name for path, line in found if line.get("longest_pause_s", 0) >= 0.5}
     return [entries[index] for index in np.random.default_rng(0).permutation(len(entries))], pausing
+
+
+def held_out_turns() -> list[Entry]:
+    """The turns that the weights of the end of turn were not fitted on, in a fixed shuffled order."""
+    entries = [Entry(audio=path) for path, line in recordings("pauses") if line["set"] != FITTED_SET]
+    return [entries[index] for index in np.random.default_rng(0).permutation(len(entries))]
+
+
+async def once(folder: Path, play: Callable[[Path], Awaitable[Run]]) -> Run:
+    """Plays a call unless `folder` holds all of it, so that a benchmark that was stopped can go on."""
+    if (folder / MANIFEST).exists() and (run := open_run(folder)).manifest.status == "complete":
+        return run
+    shutil.rmtree(folder, ignore_errors=True)
+    return await play(folder)
 
 
 async def replay(

@@ -19,12 +19,14 @@ from pipecat.processors.aggregators.llm_response_universal import (
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 from pipecat.services.openai.llm import OpenAILLMService
 from pipecat.services.piper.tts import PiperTTSService
+from pipecat.services.stt_service import STTService
 from pipecat.services.whisper.stt import WhisperSTTService
 from pipecat.transports.base_input import BaseInputTransport
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
+import turnscope
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import RATE
 from turnscope.instrumentation.marks.kinds import Audible, CallEnd, Done, Mark, Silence, SoundEnd, SttEnd
@@ -85,8 +87,8 @@ class Speaker(BaseOutputTransport):
         self._reply = None
 
 
-class Whisper(WhisperSTTService):
-    """Unchanged, but the caller waits for it, so that one turn's backlog does not slow the next."""
+class Awaited(STTService):
+    """The caller waits for this STT, so that one turn's backlog does not slow the next."""
 
     transport: Transport
 
@@ -99,6 +101,14 @@ class Whisper(WhisperSTTService):
                 at_ms=self.transport.clock.now_ms() + REPLY_FOLLOWS_MS, status="cancelled", last_audible_ms=0
             )
         )
+
+
+class OwnWhisper(Awaited, WhisperSTTService):
+    pass
+
+
+class ShortWhisper(Awaited, turnscope.WhisperSTTService):
+    pass
 
 
 class LastExchanges(FrameProcessor):
@@ -126,7 +136,9 @@ class Transcripts(BaseObserver):
             self._on_text(data.frame.text.strip())
 
 
-async def run_stock_call(settings: Settings, llm_url: str, transport: Transport, scratch: Path) -> None:
+async def run_stock_call(
+    settings: Settings, llm_url: str, transport: Transport, scratch: Path, our_whisper: bool = False
+) -> None:
     numbers = itertools.count(1).__next__
 
     def emit(mark: Mark) -> None:
@@ -148,7 +160,10 @@ async def run_stock_call(settings: Settings, llm_url: str, transport: Transport,
         context, user_params=LLMUserAggregatorParams(vad_analyzer=SileroVADAnalyzer())
     )
     microphone = Microphone(PARAMS)
-    whisper = Whisper(settings=Whisper.Settings(model=str(ct2.whisper_folder(settings.stt.model))))
+    if our_whisper:
+        whisper = ShortWhisper(model=settings.stt.model)
+    else:
+        whisper = OwnWhisper(settings=OwnWhisper.Settings(model=str(ct2.whisper_folder(settings.stt.model))))
     whisper.transport = transport
     llm_settings = OpenAILLMService.Settings(
         model=settings.llm.model,

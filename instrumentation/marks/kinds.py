@@ -146,6 +146,9 @@ class SttEnd(OperationEnd):
     # How long the transcript was kept after it came, to see whether more would follow.
     held_ms: float = 0
     doubtful: bool = False
+    # STT's probabilities that the last word ends a sentence, and that the first says "go on".
+    ending: float | None = None
+    assent: float | None = None
 
 
 class LlmStart(OperationStart):
@@ -245,6 +248,19 @@ class FallbackStart(Mark):
     chunk: int = 0
     simulated: bool = False
     streamed_s: float | None = None
+
+
+class Judgement(Mark):
+    """The agent weighed the evidence at a silence, and chose how long that must last to end the turn."""
+
+    kind = "judgement"
+    wait_ms: float
+    reason: str
+    # The log odds that the turn was over.
+    score: float | None = None
+    # Each signal's probability of that.
+    evidence: dict[str, float] = {}
+    cue: str | None = None
 
 
 class Release(Mark):

@@ -97,6 +97,21 @@ class Speculation(Record):
     wasted_ms: float
 
 
+class Decision(Record):
+    """The wait that was chosen at one of the caller's silences, and why."""
+
+    attempt: int
+    # From when the silence was noticed, until the turn was ended or the caller went on.
+    start_ms: float
+    end_ms: float
+    ended_turn: bool
+    wait_ms: float
+    reason: str
+    score: float | None = None
+    evidence: dict[str, float] = {}
+    cue: str | None = None
+
+
 class Fallback(Record):
     service: str
     at_ms: float
@@ -152,6 +167,8 @@ class TurnRecord(Record):
     latency_ms: float | None = None
     answer_ms: float | None = None
     early_replies: int = 0
+    # How long those sounded before the caller had finished.
+    talked_over_ms: float | None = None
     underrun_ms: float | None = None
     dead_air_ms: float | None = None
     # A watched bot's framework, and the latency that it reports itself.
@@ -170,6 +187,7 @@ class TurnRecord(Record):
     usage: Usage | None = None
     decision: str | None = None
     decision_setting: str | None = None
+    decisions: list[Decision] = []
     keys: str | None = None
     reference: str | None = None
     transcript: str | None = None

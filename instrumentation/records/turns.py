@@ -31,6 +31,7 @@ from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms,
 from turnscope.instrumentation.records.blame import Cause, failure_cause, silence_cause
 from turnscope.instrumentation.records.closing import is_closing
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
+from turnscope.instrumentation.records.decisions import decisions_of, talked_over_ms
 from turnscope.instrumentation.records.operations import operations_of
 from turnscope.instrumentation.records.overlaps import measure_overlaps
 from turnscope.instrumentation.records.turn_record import (
@@ -135,6 +136,7 @@ def build_record(
         speech_start_ms=caller.onset_ms,
         speech_end_ms=caller.end_ms,
         early_replies=early_replies,
+        talked_over_ms=talked_over_ms(turn.attempts, caller) if early_replies else None,
         services=_services(turn, main, operations),
         fallbacks=[Fallback(service=one.service, at_ms=one.at_ms, cause=one.cause) for one in handovers],
         greeting=_greeting(turn.opening, caller),
@@ -143,6 +145,7 @@ def build_record(
         speculation=_speculation(own, answer, operations),
         decision=release.reason if release else None,
         decision_setting=release.setting if release else None,
+        decisions=decisions_of(own),
         reference=caller.text,
         transcript=transcript,
         reply=_reply_text(operations) or (measured.get("heard_text") if caller.recorded else None),

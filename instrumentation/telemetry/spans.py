@@ -21,6 +21,7 @@ _TURN_FIELDS = (
     "latency_ms",
     "answer_ms",
     "early_replies",
+    "talked_over_ms",
     "underrun_ms",
     "dead_air_ms",
     "closing",
@@ -56,6 +57,7 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
     extent = [record.speech_start_ms, record.speech_end_ms, record.last_audio_ms, record.first_audio_ms]
     extent += [ms for operation in record.operations for ms in (operation.start_ms, operation.end_ms)]
     extent += [overlap.end_ms for overlap in record.overlaps if overlap.result != "stopped"]
+    extent += [decision.end_ms for decision in record.decisions]
     extent += [record.greeting.start_ms if record.greeting else None]
     extent += [ms for one in record.backchannel_replies for ms in (one.start_ms, one.end_ms)]
     known = [ms for ms in extent if ms is not None]
@@ -83,6 +85,10 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
             )
     for operation in record.operations:
         _add_operation(trace, root, operation)
+    for decision in record.decisions:
+        verdict = decision.model_dump(exclude={"start_ms", "end_ms", "evidence"})
+        verdict |= {f"evidence.{signal}": value for signal, value in decision.evidence.items()}
+        trace.add(names.END_OF_TURN, root, decision.start_ms, decision.end_ms, _own(verdict))
     for overlap in record.overlaps:
         if overlap.result != "stopped":
             details = overlap.model_dump(include={"expected", "paused_ms", "result"})

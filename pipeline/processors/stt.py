@@ -5,7 +5,6 @@ import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from pipecat.frames.frames import (
     Frame,
     InputAudioRawFrame,
@@ -16,30 +15,18 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio, window_dbfs
+from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio
 from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.marks.kinds import PartialTranscript, SttEnd
 from turnscope.pipeline.frames import UNTIMED, ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
+from turnscope.pipeline.providers.local.long_speech import MAX_PIECE_MS, next_cut
 from turnscope.pipeline.service_settings import SttSettings
 
 _BYTES_PER_MS = SAMPLES_PER_MS * 2
 # Kept from before the VAD's own start time, since it fires after the first sound.
 _PRE_ROLL_MS = 300
-# Longer speech is cut at a quiet spot, and its start is transcribed for good while the caller talks on.
-_MAX_PIECE_MS = 12_000
-_MIN_PIECE_MS = 4_000
-_QUIET_SPOT_MS = 200
-
-
-def next_cut(audio: Audio) -> int | None:
-    """The quietest place at which to end the first piece, if the audio is too long to be one."""
-    if len(audio) <= _MAX_PIECE_MS * SAMPLES_PER_MS:
-        return None
-    start, window = _MIN_PIECE_MS * SAMPLES_PER_MS, _QUIET_SPOT_MS * SAMPLES_PER_MS
-    levels = window_dbfs(audio[start : _MAX_PIECE_MS * SAMPLES_PER_MS - window], window)
-    return start + int(np.argmin(levels)) * window + window // 2
 
 
 @dataclass
@@ -114,7 +101,7 @@ class SttProcessor(ServiceProcessor[SttProvider]):
         if self._since_partial_ms is None or not self._primary.gives_partials:
             return
         self._since_partial_ms += len(pcm) / _BYTES_PER_MS
-        if len(self._utterance.pcm) > _MAX_PIECE_MS * _BYTES_PER_MS:
+        if len(self._utterance.pcm) > MAX_PIECE_MS * _BYTES_PER_MS:
             self._cut_piece()
         due = 0 < self._settings.partial_ms <= self._since_partial_ms
         if due and (self._partial is None or self._partial.done()):
@@ -122,6 +109,7 @@ class SttProcessor(ServiceProcessor[SttProvider]):
             self._partial = self.spawn(self._interim(self._utterance))
 
     def _cut_piece(self) -> None:
+        """Long speech is cut at a quiet spot, and its start is transcribed while the caller talks on."""
         utterance = self._utterance
         audio = to_audio(bytes(utterance.pcm))
         cut = next_cut(audio) or len(audio)
@@ -190,6 +178,8 @@ class SttProcessor(ServiceProcessor[SttProvider]):
         details: dict[str, Any] = dict(sent if request.fallback else streamed() or sent)
         details |= {"held_ms": round(transcript.held_ms, 2)} if transcript.held_ms else {}
         details |= {"doubtful": True} if transcript.doubtful else {}
+        cues = {"ending": transcript.ending, "assent": transcript.assent}
+        details |= {name: value for name, value in cues.items() if value is not None}
         frame = TranscriptionFrame(transcript.text, "", "", result=transcript, finalized=True)
         end = SttEnd(at_ms=UNTIMED, status=ending.status, error=ending.error, text=transcript.text, **details)
         await self.push_for(request, frame, end)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from pipecat.frames import frames
@@ -10,25 +10,36 @@ from pipecat.frames.frames import Frame
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.frame_processor import FrameDirection
 
-from turnscope.core.audio_format import SAMPLES_PER_MS, to_audio
-from turnscope.instrumentation.marks.kinds import Cancel, Done, Mark, Pause, Release, Resume, Silence, SttEnd
+from turnscope.core import notices
+from turnscope.core.audio_format import SAMPLES_PER_MS, Audio, to_audio
+from turnscope.instrumentation.marks.kinds import (
+    Cancel,
+    Done,
+    Judgement,
+    Mark,
+    Pause,
+    Release,
+    Resume,
+    Silence,
+    SttEnd,
+)
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.pipeline import frames as ours
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, tag, tag_of
 from turnscope.pipeline.playout import Playback, Playout
-from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.providers.interfaces import Request, ServiceError, Transcript
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.turns import actions, events
+from turnscope.pipeline.turns.analyzers import ANALYZED_SAMPLES, LEAD_IN_MS
+from turnscope.pipeline.turns.hums import is_hum
 from turnscope.pipeline.turns.machine import TurnMachine
-from turnscope.pipeline.turns.smart_turn import SMART_TURN_SAMPLES, SmartTurn
+from turnscope.pipeline.turns.signals import EndSignal, TurnSoFar
 
-# Smart Turn is given this much of the audio before the speech.
-_LEAD_IN_MS = 500
+_POLL_S = 0.01
 _PLAIN_EVENTS: dict[type[Frame], events.Event] = {
     ours.SilenceHintFrame: events.SilenceHinted(),
     ours.SpeechResumedFrame: events.SpeechResumed(),
-    frames.VADUserStoppedSpeakingFrame: events.SpeechStopped(),
     frames.LLMMessagesUpdateFrame: events.ContextReset(),
 }
 
@@ -38,28 +49,39 @@ class TurnProcessor(DirectProcessor):
         self,
         settings: AgentSettings,
         playout: Playout,
-        smart_turn: SmartTurn | None,
+        signals: Sequence[EndSignal],
         prepared: Mapping[str, bytes],
     ) -> None:
         super().__init__()
         self._machine = TurnMachine(settings, new_request_id)
         self._playout = playout
-        self._smart_turn = smart_turn
+        self._signals = signals
+        self._scored = settings.turn.provider == "scored"
+        # An analyzer would take the cores from a local LLM, and a decision is no use before there is audio.
+        self._reply_goes_first = self._scored and settings.turn.speculate and settings.llm.provider == "local"
+        self._broken: set[str] = set()
         self._prepared = prepared
         self._actions: deque[actions.Action] = deque()
         self._performing = False
         self._timer: asyncio.Task[None] | None = None
         self._timer_ms: float | None = None
         self._judging: asyncio.Task[None] | None = None
+        self._lead_in_bytes = round(LEAD_IN_MS + settings.vad.start_ms) * SAMPLES_PER_MS * 2
+        self._utterance = 0
+        # The utterance's last seconds, and the same as they stood when the VAD stopped.
         self._recent = bytearray()
         self._before_silence = b""
+        self._silent = asyncio.Event()
 
     async def handle(self, frame: Frame, direction: FrameDirection) -> None:
-        if self._smart_turn and isinstance(frame, frames.InputAudioRawFrame):
+        if isinstance(frame, frames.InputAudioRawFrame):
             self._recent += frame.audio
-            del self._recent[: -SMART_TURN_SAMPLES * 2]
+            del self._recent[: -ANALYZED_SAMPLES * 2]
         elif isinstance(frame, frames.VADUserStoppedSpeakingFrame):
             self._before_silence = bytes(self._recent)
+            self._silent.set()
+        elif isinstance(frame, frames.VADUserStartedSpeakingFrame):
+            self._silent.clear()
         if event := self._event_for(frame):
             await self._tell(event)
 
@@ -68,6 +90,9 @@ class TurnProcessor(DirectProcessor):
             return events.AudioPassed(len(frame.audio) / 2 / SAMPLES_PER_MS, self._playback())
         if isinstance(frame, frames.VADUserStartedSpeakingFrame):
             return events.SpeechStarted(self._playback())
+        if isinstance(frame, frames.VADUserStoppedSpeakingFrame):
+            hummed = self._machine.reply is not None and is_hum(to_audio(self._before_silence))
+            return events.SpeechStopped(self._playback(), hummed)
         if isinstance(frame, frames.InterimTranscriptionFrame):
             return events.PartialArrived(frame.text)
         if isinstance(frame, frames.TranscriptionFrame) and isinstance(end := tag_of(frame).mark, SttEnd):
@@ -106,14 +131,36 @@ class TurnProcessor(DirectProcessor):
             self._timer = self._timer_ms = None
             await self._tell(events.TimePassed())
 
-    async def _judge_ending(self, model: SmartTurn, action: actions.JudgeEnding) -> None:
-        pcm = self._before_silence[-round(action.spoken_ms + _LEAD_IN_MS) * SAMPLES_PER_MS * 2 :]
-        completeness = await model.completeness(to_audio(pcm))
+    async def _judge_ending(self, action: actions.JudgeEnding) -> None:
+        evidence: dict[str, float] = {}
+
+        async def spoken_audio() -> Audio:
+            if self._scored:
+                # The wait never depends on a slow analyzer: the other signals decide until it answers.
+                await self._tell(events.EndingJudged(action.attempt, dict(evidence)))
+            await self._silent.wait()
+            while self._reply_goes_first and not self._playout.queued_ms(action.attempt):
+                await asyncio.sleep(_POLL_S)
+            return to_audio(self._before_silence)
+
+        request = Request(action.request_id, action.attempt)
+        turn = TurnSoFar(request, action.transcript, action.messages, spoken_audio)
+        for signal in self._signals:
+            try:
+                if (probability := await signal.probability(turn)) is not None:
+                    evidence[signal.name] = round(probability, 4)
+            except ServiceError as error:
+                if signal.name not in self._broken:
+                    self._broken.add(signal.name)
+                    notices.notify(f"A turn was judged without its {signal.name} signal: {error}.")
         self._judging = None
-        await self._tell(events.EndingJudged(action.attempt, completeness))
+        await self._tell(events.EndingJudged(action.attempt, evidence))
 
     async def _perform(self, action: actions.Action) -> None:
         if isinstance(action, actions.Listen):
+            if action.utterance != self._utterance:
+                self._utterance = action.utterance
+                del self._recent[: -self._lead_in_bytes]
             listen = tag(ours.ListenFrame(action.utterance), None, action.request_id)
             await self.push_frame(listen, FrameDirection.UPSTREAM)
         elif isinstance(action, actions.ReadAhead):
@@ -130,11 +177,22 @@ class TurnProcessor(DirectProcessor):
             case actions.Transcribe():
                 silence = Silence(at_ms=UNTIMED, utterance=action.utterance, speculative=action.speculative)
                 await push(ours.TranscribeFrame(over_reply=action.over_reply), silence, upstream=True)
-            case actions.JudgeEnding() if self._smart_turn:
-                self._judging = self.spawn(self._judge_ending(self._smart_turn, action))
+            case actions.JudgeEnding():
+                self._judging = self.spawn(self._judge_ending(action))
+            case actions.NoteDecision(decision=decision):
+                judgement = Judgement(
+                    at_ms=UNTIMED,
+                    wait_ms=round(decision.silence_ms, 2),
+                    reason=decision.reason,
+                    score=None if decision.score is None else round(decision.score, 3),
+                    evidence=dict(decision.evidence),
+                    cue=decision.cue.value if decision.cue else None,
+                )
+                await push(ours.NoteFrame(), judgement)
             case actions.Ask():
                 await push(frames.LLMContextFrame(LLMContext(cast(list[Any], action.messages))))
             case actions.ReleaseReply():
+                self.abandon(self._judging)
                 await push(frames.UserStoppedSpeakingFrame(), Release(at_ms=UNTIMED, reason=action.reason))
             case actions.PlayPrepared():
                 await push(ours.PreparedFrame(action.text, self._prepared[action.text], action.filler))

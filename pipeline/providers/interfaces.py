@@ -73,6 +73,10 @@ class Transcript:
     doubtful: bool = False
     # How long it was kept after it came, to see whether more would follow.
     held_ms: float = 0.0
+    # The service's probabilities, if it has them, that the last word ends a sentence,
+    # and that the first is one such as "yeah" or "mm-hm".
+    ending: float | None = None
+    assent: float | None = None
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,10 @@ class LlmProvider(Service, ABC):
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         """Get ready for a request that will begin like `messages`, whose last may be unfinished."""
+
+    async def ending(self, messages: Sequence[Message], request: Request) -> float | None:
+        """The probability that the last message ends at its last word, if the model shows it."""
+        return None
 
 
 class TtsProvider(Service, ABC):

@@ -13,6 +13,7 @@ from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
 from turnscope.instrumentation.marks.kinds import (
     Audible,
     CallerSpeech,
+    Judgement,
     LlmEnd,
     LlmStart,
     LlmText,
@@ -207,12 +208,19 @@ class RecordedStt(SttProvider):
         old = self._matcher.match(request, lambda one: _status(one, "stt") in ("ok", "failed"))
         await self._matcher.wait("stt", old)
         end = old.first(SttEnd) if old else None
-        return Transcript(end.text or "", end.doubtful) if end else Transcript("")
+        if end is None:
+            return Transcript("")
+        return Transcript(end.text or "", end.doubtful, ending=end.ending, assent=end.assent)
 
 
 class RecordedLlm(LlmProvider):
     def __init__(self, matcher: AttemptMatcher) -> None:
         self._matcher = matcher
+
+    async def ending(self, messages: Sequence[Message], request: Request) -> float | None:
+        old = self._matcher.match(request, lambda one: one.first(Judgement))
+        judgement = old.first(Judgement) if old else None
+        return judgement.evidence.get("llm") if judgement else None
 
     async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
         timings, settings = self._matcher.timings, self._matcher.settings.llm

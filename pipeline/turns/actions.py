@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from turnscope.instrumentation.marks.kinds import AttemptStatus
-from turnscope.pipeline.providers.interfaces import Message
+from turnscope.pipeline.providers.interfaces import Message, Transcript
+from turnscope.pipeline.turns.end_of_turn import TurnDecision
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,17 @@ class Transcribe(AttemptAction):
 
 @dataclass(frozen=True)
 class JudgeEnding(AttemptAction):
-    """Ask the turn model about the last `spoken_ms` of audio before the speech stopped."""
+    """Ask each signal whether the turn ends with this transcript."""
 
-    spoken_ms: float
+    transcript: Transcript
+    messages: list[Message]
+
+
+@dataclass(frozen=True)
+class NoteDecision(AttemptAction):
+    """Record the wait that was chosen, and its evidence."""
+
+    decision: TurnDecision
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,36 @@
-"""Has the caller finished, or only paused?"""
+"""Has the caller finished, or only paused? The answer is how long a silence must last."""
 
-import re
-from dataclasses import dataclass
+import functools
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
 
-from turnscope.pipeline.settings import TurnSettings
+import numpy as np
 
-# English words that seldom end a turn.
-_DANGLING = frozenset(
-    "a an the and but or so because if to of for with at from my your our their is are was "
-    "i i'm i'd um uh er".split()
-)  # fmt: skip
-# Callers seldom stop at a greeting or at their name: what they want comes next.
-_OPENING = re.compile(
-    r"(?:(?:hi|hello|hey|well|yes|yeah|good \w+|there) ?)*(?:(?:my name is|my name's|this is)(?: \w+){1,3})?"
-)
-# Often a whole answer, and often its start.
-_SHORT_ANSWERS = frozenset({"yes", "yeah", "no", "sure", "okay", "ok"})
-_DIGITS = frozenset({"zero", "oh", "two", "three", "four", "five", "six", "seven", "eight", "nine"})
+from turnscope.pipeline.settings import AgentSettings
+from turnscope.pipeline.turns.word_cues import WordCue, asks_for_dictation, is_dictating, word_cue
+
+SIGNALS = ("stt", "llm", "audio")
+# Added to each side of a signal's odds, so that no one signal can be certain.
+_SLACK = {"stt": 0.01, "llm": 0.001, "audio": 0.01}
+# Cues that share a weight.
+CUE_GROUPS = {
+    WordCue.QUESTION: "question",
+    WordCue.UNFINISHED: "unfinished",
+    WordCue.GREETING: "unfinished",
+    WordCue.NUMBER: "open",
+    WordCue.ONE_WORD: "open",
+}
+# The wait at each score, as a multiple of `silence_ms`, with straight lines between. It levels off where
+# a tenth of finished turns still lie, so as to bound their p90, and rises again where next to none do.
+_SCORES = (-3.3, -2.3, -0.6, 0.7, 1.8)
+_STRETCHES = (2.2, 1.6, 1.52, 1.0, 0.65)
+# Under this score the caller will probably go on.
+_UNFINISHED_SCORE = -1.5
+
+Weights = Mapping[str, Mapping[str, float]]
 
 
 @dataclass(frozen=True)
@@ -25,30 +39,93 @@ class TurnDecision:
 
     silence_ms: float
     reason: str
+    # The log odds that the turn is over.
+    score: float | None = None
+    # Each signal's probability.
+    evidence: Mapping[str, float] = field(default_factory=dict)
+    cue: WordCue | None = None
+    # The caller will probably go on, and the turn ends only because the wait has a limit.
+    expects_more: bool = False
 
 
-def judge_words(transcript: str, settings: TurnSettings, english: bool) -> TurnDecision | None:
-    """A verdict where the words alone settle it."""
-    words = re.findall(r"[\w']+", transcript.lower())
-    if not settings.word_cues or not words:
-        return None
-    patience_ms = max(settings.patience_ms, settings.silence_ms)
-    if transcript.endswith(("?", "？", "؟")):
-        return TurnDecision(min(settings.quick_ms, settings.silence_ms), "a question")
-    if transcript.endswith((",", "，", "、", "...", "…", "-")) or (english and words[-1] in _DANGLING):
-        return TurnDecision(patience_ms, "an unfinished sentence")
-    if words[-1].isdigit() or (english and words[-1] in _DIGITS):
-        return TurnDecision(patience_ms, "a number, which may go on")
-    if english and len(words) == 1 and words[0] in _SHORT_ANSWERS:
-        return TurnDecision((settings.silence_ms + patience_ms) / 2, "a one-word answer")
-    if english and _OPENING.fullmatch(" ".join(words)):
-        return TurnDecision(patience_ms, "only a greeting")
-    return None
+class TurnJudge:
+    """Chooses the wait at one silence, as `turn.provider` says."""
+
+    def __init__(self, settings: AgentSettings, text: str, earlier: str = "", prompt: str = "") -> None:
+        """`earlier` is what the caller said before a reply that came too soon, and `prompt` the agent's."""
+        self._turn = turn = settings.turn
+        self._scored = turn.provider == "scored" and bool(text)
+        english = settings.stt.language in ("en", "auto")
+        self.cue = word_cue(text, english) if turn.word_cues else None
+        self._dictating = (
+            self._scored
+            and turn.word_cues
+            and english
+            and is_dictating(text, earlier, asks_for_dictation(prompt))
+        )
+        self._patience_ms = max(turn.patience_ms, turn.silence_ms)
+        self.wants_evidence = self._scored or (turn.provider == "smart" and bool(text) and not self.cue)
+
+    @property
+    def first_verdict(self) -> TurnDecision:
+        """It stands until the evidence comes, so that a slow signal cannot hold a turn for ever."""
+        turn, cue = self._turn, self.cue
+        if self.wants_evidence:
+            return TurnDecision(self._longest_ms, "the longest wait, as the evidence came too late")
+        if cue is None:
+            return TurnDecision(turn.silence_ms, "silence")
+        if cue is WordCue.QUESTION:
+            return TurnDecision(min(turn.quick_ms, turn.silence_ms), cue.value)
+        if cue is WordCue.ONE_WORD:
+            return TurnDecision((turn.silence_ms + self._patience_ms) / 2, cue.value)
+        return TurnDecision(self._patience_ms, cue.value)
+
+    def verdict(self, evidence: Mapping[str, float], weights: Weights | None = None) -> TurnDecision:
+        if not self._scored:
+            return self._by_sound(evidence)
+        # Each set of signals that a stack can have has weights of its own.
+        own = (weights or fitted_weights())[weights_key(evidence)]
+        score = sum(own[name] * value for name, value in features(evidence, self.cue).items())
+        wait_ms = self._turn.silence_ms * float(np.interp(score, _SCORES, _STRETCHES))
+        why = f"with an ending {1 / (1 + math.exp(-score)):.0%} likely"
+        if self._dictating:
+            wait_ms, why = max(wait_ms, self._patience_ms), "during dictation"
+        expects_more = self._dictating or score < _UNFINISHED_SCORE
+        reason = f"{wait_ms:,.0f} ms of silence, {why}"
+        return TurnDecision(wait_ms, reason, score, evidence, self.cue, expects_more)
+
+    @property
+    def _longest_ms(self) -> float:
+        if not self._scored:
+            return self._patience_ms
+        return max(self._turn.silence_ms * _STRETCHES[0], self._patience_ms if self._dictating else 0)
+
+    def _by_sound(self, evidence: Mapping[str, float]) -> TurnDecision:
+        if "audio" not in evidence:
+            return TurnDecision(self._turn.silence_ms, "silence")
+        ended = evidence["audio"] >= self._turn.threshold
+        model = "Smart Turn" if self._turn.analyzer == "smart-turn" else "the turn analyzer"
+        return TurnDecision(
+            self._turn.silence_ms if ended else self._patience_ms,
+            f"{model} heard {'an' if ended else 'no'} ending ({evidence['audio']:.2f})",
+            evidence=evidence,
+        )
 
 
-def judge_sound(completeness: float, settings: TurnSettings) -> TurnDecision:
-    if completeness >= settings.threshold:
-        return TurnDecision(settings.silence_ms, f"Smart Turn heard an ending ({completeness:.2f})")
-    return TurnDecision(
-        max(settings.patience_ms, settings.silence_ms), f"Smart Turn heard no ending ({completeness:.2f})"
-    )
+def features(evidence: Mapping[str, float], cue: WordCue | None) -> dict[str, float]:
+    """What the weights multiply."""
+    odds = {name: math.log((p + _SLACK[name]) / (1 - p + _SLACK[name])) for name, p in evidence.items()}
+    # STT's own probability has counted a question mark already.
+    cue = None if cue is WordCue.QUESTION and "stt" in evidence else cue
+    return {"base": 1.0, **odds, **({CUE_GROUPS[cue]: 1.0} if cue else {})}
+
+
+def weights_key(evidence: Mapping[str, float]) -> str:
+    return " ".join(["words", *(name for name in SIGNALS if name in evidence)])
+
+
+@functools.cache
+def fitted_weights() -> Weights:
+    """They are written by scripts/fit_end_of_turn.py."""
+    weights: Weights = json.loads(resources.files(__package__).joinpath("weights.json").read_text("utf-8"))
+    return weights

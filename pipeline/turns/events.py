@@ -1,5 +1,6 @@
 """What the turn machine is told."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from turnscope.pipeline.playout import Playback
@@ -29,7 +30,9 @@ class SpeechResumed:
 
 @dataclass(frozen=True)
 class SpeechStopped:
-    pass
+    playback: Playback
+    # The sound was a hum, as far as its spectrum shows. It is judged only over a reply.
+    hummed: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,13 @@ class TranscriptArrived:
 
 @dataclass(frozen=True)
 class EndingJudged:
-    """The answer to `JudgeEnding`: how likely it is that the turn is over."""
+    """The answer to `JudgeEnding`: how likely each signal thinks it that the turn is over.
+
+    It can come again, with more signals.
+    """
 
     attempt: int
-    completeness: float
+    evidence: Mapping[str, float]
 
 
 @dataclass(frozen=True)

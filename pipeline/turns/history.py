@@ -38,6 +38,10 @@ class History:
         # Words that got no reply. They lead the next question, so that roles always alternate.
         self._unanswered = ""
 
+    @property
+    def unanswered(self) -> str:
+        return self._unanswered
+
     def messages(self, said: str) -> list[Message]:
         messages: list[Message] = (
             [{"role": "system", "content": self._system_prompt}] if self._system_prompt else []
@@ -49,7 +53,7 @@ class History:
     def add(self, said: str, heard: str) -> None:
         if self._exchanges and self._exchanges[-1].heard is None:
             self._exchanges[-1].heard = heard
-        elif heard and not said:
+        elif heard and not self._question(said):
             # A greeting. Several models refuse a conversation that starts with their own message.
             self._system_prompt = f'{self._system_prompt} You began the call with: "{heard}"'.strip()
         elif heard:

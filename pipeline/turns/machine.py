@@ -14,22 +14,24 @@ from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.turns import actions, events
 from turnscope.pipeline.turns.actions import Action
-from turnscope.pipeline.turns.backchannels import is_backchannel
-from turnscope.pipeline.turns.end_of_turn import TurnDecision, judge_sound, judge_words
+from turnscope.pipeline.turns.backchannels import ShortSound, resume_after_ms
+from turnscope.pipeline.turns.end_of_turn import TurnDecision, TurnJudge
 from turnscope.pipeline.turns.history import History
 
-# "Yes" over the last words of a question is its answer, not a backchannel.
-_LAST_WORDS_MS = 400
 # Speech rejoins the last question if it resumes this soon, and the reply has sounded for less than this.
 _REJOIN_PAUSE_MS, _REJOIN_SOUNDED_MS = 1500, 500
+# Both are this much longer after a turn that seemed unfinished.
+_REJOIN_LONGER_MS = 1500
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Utterance:
     number: int
     request_id: str
     # It continues the question that the playing reply answered too soon.
     rejoins: bool = False
+    # The last transcript of it that STT was sure of.
+    sure_text: str = ""
 
 
 @dataclass
@@ -38,10 +40,15 @@ class _AttemptState:
     utterance: _Utterance
     # When the silence began. None while there has only been a hint of one.
     silent_since_ms: float | None = None
+    hummed: bool = False
     # None until STT has answered.
-    text: str | None = None
+    transcript: Transcript | None = None
     failed: bool = False
-    backchannel: bool = False
+    # Set for a backchannel: the silence after which the reply goes on.
+    resume_ms: float | None = None
+    # All the words that a reply would answer, with any from before a reply that came too soon.
+    said: str = ""
+    judge: TurnJudge | None = None
     decision: TurnDecision | None = None
     asked: bool = False
     filled: bool = False
@@ -52,6 +59,10 @@ class _AttemptState:
     @property
     def ids(self) -> tuple[int, str]:
         return self.number, self.utterance.request_id
+
+    @property
+    def text(self) -> str:
+        return self.transcript.text if self.transcript else ""
 
 
 class TurnMachine:
@@ -69,6 +80,8 @@ class TurnMachine:
         self._pending: _AttemptState | None = None
         self._reply: _AttemptState | None = None
         self._paused = self._voiced = False
+        # The agent's last words, which the caller is now answering.
+        self._prompt = ""
         # These count the caller's audio, and so do not depend on when it was delivered.
         self._audio_ms = self._talked_ms = self._speech_start_ms = self._speech_end_ms = 0.0
 
@@ -85,9 +98,8 @@ class TurnMachine:
             return None
         if attempt is self._reply:
             wait_ms = None if attempt.filled else self._settings.filler.after_ms
-        elif attempt.backchannel:
-            # "Yes" is often only the first word of an interruption, so the reply waits for more.
-            wait_ms = self._settings.barge_in.resume_ms
+        elif attempt.resume_ms is not None:
+            wait_ms = attempt.resume_ms
         else:
             wait_ms = attempt.decision.silence_ms if attempt.decision else None
         return None if wait_ms is None else attempt.silent_since_ms + wait_ms
@@ -106,14 +118,12 @@ class TurnMachine:
                 yield from self._on_speech(event.playback)
             case events.SilenceHinted():
                 self._voiced = False
-                # Half of "mm-hm" can be mistaken for a word, so a sound over the agent is heard out.
-                if not self._paused:
-                    yield from self._open_attempt()
+                yield from self._open_attempt()
             case events.SpeechResumed():
                 self._voiced = True
                 yield from self._withdraw()
             case events.SpeechStopped():
-                yield from self._on_silence(now_ms)
+                yield from self._on_silence(event, now_ms)
             case events.PartialArrived():
                 if not self._reply:
                     yield from self._read_ahead(event.text)
@@ -121,18 +131,19 @@ class TurnMachine:
                 if self._pending and self._pending.number == event.attempt:
                     yield from self._on_transcript(self._pending, event.transcript, event.playback)
             case events.EndingJudged():
-                if self._pending and self._pending.number == event.attempt:
-                    self._pending.decision = judge_sound(event.completeness, self._settings.turn)
+                if (attempt := self._pending) and attempt.number == event.attempt and attempt.judge:
+                    attempt.decision = attempt.judge.verdict(event.evidence)
             case events.ReplyEnded():
                 if self._reply and self._reply.number == event.attempt:
                     yield from self._on_reply_end(self._reply, event.heard_text)
             case events.ToolsProgressed():
                 if self._reply and self._reply.number == event.attempt and not self._reply.called_tools:
                     self._reply.called_tools = True
-                    self._history.begin_tools(event.attempt, self._reply.text or "")
+                    self._history.begin_tools(event.attempt, self._reply.text)
                 self._history.set_tool_steps(event.attempt, event.steps)
             case events.ContextReset():
                 self._history.clear()
+                self._prompt = ""
                 yield from self._read_ahead()
             case events.TimePassed():
                 pass
@@ -157,7 +168,7 @@ class TurnMachine:
         if playback.whole_text and (playback.sounded_ms or 0) >= _REJOIN_SOUNDED_MS:
             reply.read_ahead = True
             history = copy.deepcopy(self._history)
-            history.add(reply.text or "", playback.whole_text)
+            history.add(reply.text, playback.whole_text)
             yield actions.ReadAhead(history.messages(""))
 
     def _on_speech(self, playback: Playback) -> Iterator[Action]:
@@ -169,12 +180,7 @@ class TurnMachine:
         if self._pending:
             yield from self._withdraw()
         else:
-            rejoins = (
-                self._settings.turn.rejoin
-                and playback.sounded_ms is not None
-                and playback.sounded_ms < _REJOIN_SOUNDED_MS
-                and onset_ms - self._speech_end_ms < _REJOIN_PAUSE_MS
-            )
+            rejoins = self._came_too_soon(playback, pause_ms=onset_ms - self._speech_end_ms)
             request_id = (
                 self._reply.utterance.request_id if self._reply and rejoins else self._new_request_id()
             )
@@ -187,53 +193,66 @@ class TurnMachine:
             self._paused = True
             yield actions.PauseReply(*self._reply.ids)
 
-    def _on_silence(self, now_ms: float) -> Iterator[Action]:
+    def _came_too_soon(self, playback: Playback, pause_ms: float) -> bool:
+        """Whether the reply that is playing began in a pause, which the caller has now ended."""
+        if not (self._settings.turn.rejoin and self._reply) or playback.sounded_ms is None:
+            return False
+        more_ms = _REJOIN_LONGER_MS if self._reply.decision and self._reply.decision.expects_more else 0
+        return playback.sounded_ms < _REJOIN_SOUNDED_MS + more_ms and pause_ms < _REJOIN_PAUSE_MS + more_ms
+
+    def _on_silence(self, event: events.SpeechStopped, now_ms: float) -> Iterator[Action]:
         self._voiced = False
         self._speech_end_ms = self._audio_ms - self._settings.vad.stop_ms
         attempt = self._pending or (yield from self._open_attempt())
-        attempt.silent_since_ms = now_ms - self._settings.vad.stop_ms
-        yield from self._judge(attempt)
+        attempt.silent_since_ms, attempt.hummed = now_ms - self._settings.vad.stop_ms, event.hummed
+        if attempt.transcript and not attempt.judge:
+            yield from self._take_words(attempt, attempt.transcript, event.playback)
 
     def _on_transcript(
         self, attempt: _AttemptState, transcript: Transcript | None, playback: Playback
     ) -> Iterator[Action]:
-        attempt.text, attempt.failed = transcript.text if transcript else "", transcript is None
-        if self._paused and self._reply:
-            answers = attempt.text and playback.whole_text is not None and playback.queued_ms < _LAST_WORDS_MS
-            # With no transcript it may have been anything, and talking over the caller is the worse mistake.
-            if (
-                transcript
-                and is_backchannel(transcript, self._settings.barge_in.backchannels)
-                and not answers
-            ):
-                attempt.backchannel = True
+        attempt.failed, utterance = transcript is None, attempt.utterance
+        if transcript and not transcript.text and utterance.sure_text:
+            # Noise after the words can make STT take the whole for noise.
+            transcript = Transcript(utterance.sure_text)
+        attempt.transcript = transcript = transcript or Transcript("")
+        # Half of "mm-hm" can be mistaken for a word, so a sound over the agent is heard out.
+        if not self._paused or attempt.silent_since_ms is not None:
+            yield from self._take_words(attempt, transcript, playback)
+
+    def _take_words(self, attempt: _AttemptState, words: Transcript, playback: Playback) -> Iterator[Action]:
+        rejoins = attempt.utterance.rejoins
+        # With no transcript it may have been anything, and talking over the caller is the worse mistake.
+        if self._paused and self._reply and not attempt.failed:
+            expected = bool(rejoins and self._reply.decision and self._reply.decision.expects_more)
+            spoken_ms = self._speech_end_ms - self._speech_start_ms
+            sound = ShortSound(words, spoken_ms, attempt.hummed, rejoins, expected)
+            attempt.resume_ms = resume_after_ms(sound, playback, self._settings.barge_in)
+            if attempt.resume_ms is not None:
                 return
+        if self._paused:
             yield from self._interrupt(playback)
+        if not words.doubtful:
+            attempt.utterance.sure_text = words.text
+        earlier = self._history.unanswered if rejoins and not attempt.failed else ""
+        attempt.said = f"{earlier} {words.text}".strip()
+        attempt.judge = TurnJudge(self._settings, words.text, earlier, self._prompt)
+        attempt.decision = attempt.judge.first_verdict
+        if attempt.judge.wants_evidence:
+            yield actions.JudgeEnding(*attempt.ids, words, self._history.messages(words.text))
         if self._settings.turn.speculate:
             yield from self._ask(attempt)
-        yield from self._judge(attempt)
-
-    def _judge(self, attempt: _AttemptState) -> Iterator[Action]:
-        """Chooses how long to wait, once there is both a silence and a transcript."""
-        if attempt.text is None or attempt.silent_since_ms is None:
-            return
-        turn = self._settings.turn
-        attempt.decision = judge_words(attempt.text, turn, self._settings.stt.language in ("en", "auto"))
-        if attempt.decision is None and turn.provider == "smart" and attempt.text:
-            spoken_ms = self._speech_end_ms + self._settings.vad.stop_ms - self._speech_start_ms
-            yield actions.JudgeEnding(*attempt.ids, spoken_ms)
-        elif attempt.decision is None:
-            attempt.decision = TurnDecision(turn.silence_ms, "silence")
 
     def _on_deadline(self) -> Iterator[Action]:
         attempt, self._pending = self._pending, None
-        if attempt and attempt.backchannel:
+        if attempt and attempt.resume_ms is not None:
             self._paused = False
             if self._reply:
                 yield actions.ResumeReply(*self._reply.ids)
             yield actions.EndAttempt(*attempt.ids, "backchannel")
-        elif attempt and attempt.text and attempt.decision:
+        elif attempt and attempt.said and attempt.decision:
             self._reply = attempt
+            yield from _note_decision(attempt)
             yield actions.ReleaseReply(*attempt.ids, attempt.decision.reason)
             yield from self._ask(attempt)
         elif attempt:
@@ -243,8 +262,8 @@ class TurnMachine:
             yield actions.PlayPrepared(*self._reply.ids, self._settings.filler.text, filler=True)
 
     def _on_reply_end(self, reply: _AttemptState, heard_text: str) -> Iterator[Action]:
-        self._reply, self._paused = None, False
-        self._history.add(reply.text or "", heard_text)
+        self._reply, self._paused, self._prompt = None, False, heard_text or self._prompt
+        self._history.add(reply.text, heard_text)
         yield actions.EndAttempt(*reply.ids, "played")
         yield from self._read_ahead()
 
@@ -260,7 +279,7 @@ class TurnMachine:
         return attempt
 
     def _ask(self, attempt: _AttemptState) -> Iterator[Action]:
-        if attempt.text and not attempt.asked:
+        if attempt.said and not attempt.asked:
             attempt.asked = True
             yield actions.Ask(*attempt.ids, self._history.messages(attempt.text))
 
@@ -272,14 +291,24 @@ class TurnMachine:
         """Drops the pending attempt, as the caller went on. The next one hears the whole utterance."""
         attempt, self._pending = self._pending, None
         if attempt:
+            yield from _note_decision(attempt)
             yield from _cancel(attempt, "withdrawn")
 
     def _interrupt(self, playback: Playback) -> Iterator[Action]:
         reply, self._reply, self._paused = self._reply, None, False
         if reply:
-            self._history.add(reply.text or "", "" if self._utterance.rejoins else playback.heard_text)
+            heard = "" if self._utterance.rejoins else playback.heard_text
+            self._history.add(reply.text, heard)
+            self._prompt = heard or self._prompt
             yield from _cancel(reply, "interrupted")
             yield from self._read_ahead()
+
+
+def _note_decision(attempt: _AttemptState) -> Iterator[Action]:
+    """Evidence comes bit by bit, so a decision is recorded only once it has had its effect."""
+    judge, attempt.judge = attempt.judge, None
+    if judge and judge.wants_evidence and attempt.decision and attempt.silent_since_ms is not None:
+        yield actions.NoteDecision(*attempt.ids, attempt.decision)
 
 
 def _cancel(attempt: _AttemptState, status: AttemptStatus) -> list[Action]:

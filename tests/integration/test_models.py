@@ -1,17 +1,30 @@
 """The real models, in their smallest sizes."""
 
 import asyncio
+import re
 import shutil
 
 import numpy as np
 import onnxruntime
 import pytest
 import soundfile
+import soxr
+from pipecat.frames.frames import (
+    ErrorFrame,
+    InputAudioRawFrame,
+    TranscriptionFrame,
+    VADUserStartedSpeakingFrame,
+    VADUserStoppedSpeakingFrame,
+)
+from pipecat.pipeline.worker import PipelineParams
+from pipecat.tests.utils import SleepFrame, run_test
 
+import turnscope
 from tests.support.running import GREETING, QUESTION, SMALLEST, barge_in, cli, need, play, set_flags
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
 from turnscope.config.loading import load_settings
+from turnscope.core.audio_format import to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.stats.word_errors import word_errors
 from turnscope.pipeline.model_scheduler import CancelToken
@@ -176,3 +189,58 @@ async def test_calls_at_once_share_the_weights_but_not_the_prompt_cache():
         async with stack.llm.for_call() as one, stack.llm.for_call() as two:
             assert await asyncio.gather(*map(answer, (one, two), questions)) == alone
             assert one._runtime._decoder.tokens != two._runtime._decoder.tokens
+
+
+async def test_whisper_and_the_llm_are_surer_of_an_ending_than_of_half_a_sentence():
+    speech = read_mono(GREETING.audio, 16000)
+    async with only("stt", "llm.provider=local", "llm.max_tokens=8", "llm.read_ahead=true") as stack:
+        half, whole = [await stack.stt.transcribe(audio, REQUEST) for audio in (speech[:24000], speech)]
+        assert half.ending < 0.5 < whole.ending
+        unfinished, finished = [
+            await stack.llm.ending([{"role": "user", "content": text}], REQUEST)
+            for text in ("What is the capital of.", "What is the capital of France?")
+        ]
+        assert unfinished * 10 < finished <= 1
+        # The reply goes on from the pass that gave that probability.
+        assert "France" in await reply_to(stack, "What is the capital of France?")
+
+
+async def test_whisper_builds_on_its_partials_but_never_on_other_speech():
+    speech, other = (read_mono(entry.audio, 16000) for entry in (GREETING, QUESTION))
+    async with only("stt") as stack:
+        text = ""
+        for end in range(16000, len(speech) + 8000, 8000):
+            text = (await stack.stt.transcribe(speech[:end], REQUEST, text)).text
+        assert word_errors(GREETING.text, text)[0] == 0
+        assert word_errors(QUESTION.text, (await stack.stt.transcribe(other, REQUEST, text)).text)[0] == 0
+
+
+@pytest.mark.parametrize("earlier", ["The capital of Spain is Madrid.", "The capital is not known to me."])
+async def test_an_opening_that_is_guessed_from_an_earlier_reply_is_checked(earlier):
+    async with only("llm", "llm.max_sentences=1", "llm.read_ahead=true") as stack:
+        reply = await reply_to(
+            stack, "What is the capital of Spain?", earlier, "What is the capital of Peru?"
+        )
+    assert re.fullmatch(r"The capital (of Peru )?is Lima\.?", reply)
+
+
+async def test_whisper_takes_speech_over_30_s_in_one_request():
+    questions = read_scenario(BUNDLED["twelve_turns"])
+    speech = np.concatenate([np.pad(read_mono(entry.audio, 16000), 6000) for entry in questions])
+    assert len(speech) > 31 * 16000
+    async with only("stt") as stack:
+        text = (await stack.stt.transcribe(speech, REQUEST)).text
+    assert word_errors(" ".join(entry.text for entry in questions), text)[0] < 8
+
+
+async def test_our_whisper_is_an_ordinary_pipecat_service():
+    speech = to_pcm(soxr.resample(read_mono(QUESTION.audio, 16000), 16000, 8000)).tobytes()
+    sent = [VADUserStartedSpeakingFrame(), InputAudioRawFrame(speech, 8000, 1), VADUserStoppedSpeakingFrame()]
+    received, errors = await run_test(
+        turnscope.WhisperSTTService(model="tiny"),
+        frames_to_send=[part for frame in sent for part in (frame, SleepFrame(0.05))],
+        pipeline_params=PipelineParams(audio_in_sample_rate=8000),
+    )
+    (transcript,) = [frame for frame in received if isinstance(frame, TranscriptionFrame)]
+    assert ("Rome" in transcript.text, transcript.finalized) == (True, True)
+    assert not [frame for frame in errors if isinstance(frame, ErrorFrame)]

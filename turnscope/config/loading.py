@@ -18,11 +18,12 @@ from turnscope.core.text_files import read_text, read_toml, user_path
 from turnscope.core.validation import validate
 from turnscope.pipeline.providers.openai.address import default_model
 from turnscope.pipeline.service_settings import ServiceSettings
-from turnscope.pipeline.settings import LOCAL_MODELS
+from turnscope.pipeline.settings import FIXED_SILENCE_MS, LOCAL_MODELS, TurnSettings
 from turnscope.pipeline.tool_settings import ToolSettings
 
 # A setting's description begins so if only that provider reads it.
 _ONLY_FOR = re.compile(r"For (sim|local|openai)\b")
+_RULE_KEYS = frozenset({"quick_ms", "patience_ms", "word_cues"})
 _HOSTED_ONLY = ("base_url", "api_key_env", "parameters")
 
 
@@ -40,6 +41,9 @@ def load_settings(
         _warn_of_unread(name, service, values.get(name, {}))
         if service.backup:
             _warn_of_unread(f"{name}.fallback", service.backup, values[name].get("fallback", {}))
+    for name in ("quick_ms", "threshold") if settings.turn.provider == "scored" else ():
+        if getattr(settings.turn, name) != TurnSettings.model_fields[name].default:
+            notify(f"turn.{name} has no effect, as turn.provider is scored.")
     return settings
 
 
@@ -87,7 +91,7 @@ def budgets_in(config: Path, only_beside: str | None = None) -> dict[str, float 
 
 
 def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source: str) -> Settings:
-    values = merged(base, _with_whole_limits(changes))
+    values = merged(base, _with_turn_provider(base, _with_whole_limits(changes)))
     settings = validate(Settings, values, source)
     for name, service in settings.services.items():
         implied: dict[str, Any] = {}
@@ -101,6 +105,16 @@ def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source
             implied["fallback"] = {k: v for k, v in inherited.items() if k not in backup.model_fields_set}
         values = merged(values, {name: implied})
     return validate(Settings, values, source)
+
+
+def _with_turn_provider(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The keys of the `silence` provider choose it, and a fixed timeout keeps its own default."""
+    turn = changes.get("turn")
+    if not isinstance(turn, Mapping) or base.get("turn", {}).get("provider", "scored") != "scored":
+        return changes
+    provider = turn.get("provider", "scored" if _RULE_KEYS.isdisjoint(turn) else "silence")
+    implied = {} if provider == "scored" else {"provider": provider, "silence_ms": FIXED_SILENCE_MS}
+    return {**changes, "turn": implied | dict(turn)}
 
 
 def _with_whole_limits(changes: Mapping[str, Any]) -> dict[str, Any]:

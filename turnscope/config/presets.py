@@ -4,7 +4,10 @@ from typing import Any
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "local": {},
-    "fast": {"llm": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "history_turns": 4}},
+    "fast": {
+        "turn": {"silence_ms": 460},
+        "llm": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "history_turns": 4},
+    },
     "sim": {
         "vad": {"provider": "webrtc", "start_ms": 100},
         "turn": {

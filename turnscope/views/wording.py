@@ -113,7 +113,8 @@ def turn_remarks(record: TurnRecord) -> list[str]:
         remarks.insert(0, f"The agent spoke first, {ms(record.greeting.start_ms)} ms into the call{cut}.")
     if record.early_replies:
         times = "once" if record.early_replies == 1 else f"{record.early_replies} times"
-        remarks.insert(0, f"Early reply: the agent spoke {times} before the caller had finished.")
+        over = f", for {ms(record.talked_over_ms)} ms" if record.talked_over_ms else ""
+        remarks.insert(0, f"Early reply: the agent spoke {times} before the caller had finished{over}.")
     if (record.underrun_ms or 0) > 50:
         remarks.append(f"The reply ran out of audio for {ms(record.underrun_ms)} ms.")
     if (record.dead_air_ms or 0) >= _NOTICEABLE_DEAD_AIR_MS:

@@ -1,5 +1,6 @@
 """Messages to tokens and tokens to text, with a local model's own template."""
 
+import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -34,6 +35,17 @@ class ChatFormat:
         self._template = environment.from_string(source, names)
         added = self.tokenizer.get_added_tokens_decoder()
         self._special = {index: token.content for index, token in added.items() if token.special}
+        self.sentence_end_ids = [
+            index for mark in ".?!" if (index := self.tokenizer.token_to_id(mark)) is not None
+        ]
+
+    @functools.cached_property
+    def _closing(self) -> int:
+        """How many tokens the template puts after the last message."""
+        text = self._template.render(
+            messages=[Message(role="user", content=_CUT)], add_generation_prompt=True
+        )
+        return len(self.tokenizer.encode(text.partition(_CUT)[2], add_special_tokens=False).ids)
 
     @property
     def end_ids(self) -> list[int]:
@@ -42,6 +54,15 @@ class ChatFormat:
         Any special token ends a reply: a small model sometimes opens the next message instead.
         """
         return list(self._special)
+
+    def last_word(self, prompt: Sequence[int]) -> int | None:
+        """Where in a whole prompt the last message's last word ends."""
+        for index in range(len(prompt) - self._closing - 1, 0, -1):
+            if prompt[index] in self._special:
+                break
+            if any(map(str.isalnum, self.tokenizer.decode([prompt[index]]))):
+                return index
+        return None
 
     def prompt(self, messages: Sequence[Message], max_tokens: int, unfinished: bool = False) -> list[int]:
         """The tokens of a conversation.

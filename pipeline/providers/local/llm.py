@@ -23,6 +23,7 @@ from turnscope.pipeline.providers.local.chat_format import ChatFormat
 from turnscope.pipeline.providers.local.models.runtime import (
     CachedDecoder,
     Floats,
+    log_softmax,
     run_options,
     shared_length,
 )
@@ -31,7 +32,11 @@ from turnscope.pipeline.service_settings import LlmSettings
 
 # Few enough that little is lost when reading ahead is stopped, and enough to be efficient.
 _TOKENS_PER_READ = 24
+# The caller waits for this many tokens of a reply, and replies often open alike.
+_OPENING_TOKENS, _MATCHED_TOKENS = 6, 3
 _CT2_CONTEXT = 2048
+# For a message with no full stop of its own, after which the model could have been asked.
+_ENDS_AFTER_A_MARK = 0.5
 
 
 class LlmRuntime(Protocol):
@@ -44,6 +49,9 @@ class LlmRuntime(Protocol):
 
     def read(self, prompt: list[int], cancel: CancelToken) -> bool:
         """Take one step towards having `prompt` cached, and say whether there is more to do."""
+
+    def last_logits(self, prompt: list[int], count: int, cancel: CancelToken) -> Floats | None:
+        """The logits that follow each of the prompt's last `count` tokens, if this runtime shows them."""
 
     def with_new_cache(self) -> "LlmRuntime":
         """The same model, for another conversation at the same time."""
@@ -60,16 +68,22 @@ class OnnxRuntime:
         self._end_ids = set(chat.end_ids)
         self._reuse = reuse
         self.capacity = self._decoder.capacity
+        # The prompt that `last_logits` read, with the first token of its reply.
+        self._begun: list[int] = []
 
     def generate(self, prompt: list[int], max_tokens: int, cancel: CancelToken) -> Generator[int]:
-        if not self._reuse:
+        begun, self._begun = self._begun, []
+        if begun[:-1] != prompt and not self._reuse:
             self._decoder.keep(0)
         tokens = list(prompt)
-        for _ in range(max_tokens):
-            # Checked on every step, since another call may have used the cache in between.
-            while (logits := self._step(tokens, cancel, wanted=1)) is None:
-                pass
-            tokens.append(int(np.argmax(logits)))
+        chosen = begun[-1:] if begun[:-1] == prompt else []
+        for count in range(max_tokens):
+            if not chosen:
+                opening = min(_OPENING_TOKENS, max_tokens) if self._reuse else 0
+                guesses = _as_before(tokens, opening - count - 1)
+                chosen = self._read_all(tokens + guesses, cancel, len(guesses) + 1).argmax(axis=1).tolist()
+                del chosen[shared_length(chosen, guesses) + 1 :]
+            tokens.append(chosen.pop(0))
             if tokens[-1] in self._end_ids:
                 return
             yield tokens[-1]
@@ -79,20 +93,42 @@ class OnnxRuntime:
             return False
         return self._step(prompt, cancel, wanted=0) is None
 
+    def last_logits(self, prompt: list[int], count: int, cancel: CancelToken) -> Floats:
+        if not self._reuse:
+            self._decoder.keep(0)
+        logits = self._read_all(prompt, cancel, count)
+        self._begun = [*prompt, int(np.argmax(logits[-1]))]
+        return logits
+
     def with_new_cache(self) -> "OnnxRuntime":
         other = copy.copy(self)
         other._decoder = self._decoder.with_new_cache()
         return other
 
+    def _read_all(self, tokens: list[int], cancel: CancelToken, wanted: int) -> Floats:
+        # The cache is checked on every step, since another call may have used it in between.
+        while (logits := self._step(tokens, cancel, wanted)) is None:
+            pass
+        return logits
+
     def _step(self, tokens: list[int], cancel: CancelToken, wanted: int) -> Floats | None:
         """Feed the next stretch of `tokens`. Returns logits once it has reached their end."""
-        cached = min(shared_length(self._decoder.tokens, tokens), len(tokens) - 1)
+        cached = min(shared_length(self._decoder.tokens, tokens), len(tokens) - max(wanted, 1))
         self._decoder.keep(cached)
         # The first token goes alone: its huge activations would coarsen the others' 8-bit scale.
-        end = min(cached + (_TOKENS_PER_READ * (1 + wanted) if cached else 1), len(tokens))
-        last = end == len(tokens)
+        end = cached + (_TOKENS_PER_READ * (2 if wanted else 1) if cached else 1)
+        last = end > len(tokens) - max(wanted, 1)
+        end = len(tokens) if last else end
         logits = self._decoder.feed(tokens[cached:end], wanted if last else 0, run_options(cancel))
         return logits if last else None
+
+
+def _as_before(tokens: list[int], count: int) -> list[int]:
+    """What followed the last few tokens when they last occurred. One pass can check all these guesses."""
+    for end in range(len(tokens) - 1, _MATCHED_TOKENS - 1, -1) if count > 0 else ():
+        if tokens[end - _MATCHED_TOKENS : end] == tokens[-_MATCHED_TOKENS:]:
+            return tokens[end : end + count]
+    return []
 
 
 class CTranslate2Runtime:
@@ -120,6 +156,9 @@ class CTranslate2Runtime:
 
     def read(self, prompt: list[int], cancel: CancelToken) -> bool:
         return False
+
+    def last_logits(self, prompt: list[int], count: int, cancel: CancelToken) -> None:
+        return None
 
     def with_new_cache(self) -> "CTranslate2Runtime":
         return self
@@ -203,6 +242,25 @@ class LocalLlm(LlmProvider):
         prompt = self._chat.prompt(as_text(messages, self._tools), room, unfinished=True)
         while await self._read_some(prompt):
             pass
+
+    async def ending(self, messages: Sequence[Message], request: Request) -> float | None:
+        """It comes from the pass that reads the prompt, so a reply to the same messages starts at once."""
+        max_tokens = min(self._settings.max_tokens, self._runtime.capacity // 2)
+        limit = max_tokens + (CALL_TOKENS if self._tools else 0)
+        prompt = self._chat.prompt(as_text(messages, self._tools), self._runtime.capacity - limit)
+        worded = self._chat.last_word(prompt)
+        if worded is None:
+            return None
+        cancel = CancelToken()
+        logits = await self._scheduler.run(
+            lambda: self._runtime.last_logits(prompt, len(prompt) - worded, cancel), Priority.DECISION, cancel
+        )
+        if logits is None:
+            return None
+        after_word, after_next = (np.exp(log_softmax(row)) for row in logits[:2])
+        ends, marks = self._chat.end_ids, self._chat.sentence_end_ids
+        ends_after_mark = after_next[ends].sum() if prompt[worded + 1] in marks else _ENDS_AFTER_A_MARK
+        return float(after_word[ends].sum() + after_word[marks].sum() * ends_after_mark)
 
     async def _read_some(self, prompt: list[int]) -> bool:
         cancel = CancelToken()

@@ -14,6 +14,7 @@ from turnscope.core.errors import InputError, suggest
 from turnscope.instrumentation.detection.silero import holds_speech
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
+from turnscope.pipeline.providers.local.long_speech import next_cut
 from turnscope.pipeline.service_settings import SttSettings
 
 FULL_WINDOW = 30 * RATE
@@ -33,6 +34,9 @@ class Decoded:
     tokens: int
     mean_log_probability: float
     no_speech_probability: float
+    # As in `Transcript`.
+    ending: float | None = None
+    assent: float | None = None
 
 
 class WhisperRuntime(Protocol):
@@ -100,9 +104,11 @@ class WhisperStt(SttProvider):
         )
 
     def _transcribe(self, audio: Audio, draft: str, final: bool, cancel: CancelToken) -> Transcript:
-        # Given noise, Whisper is often sure of words that were never said.
-        if not holds_speech(audio):
+        # Given noise, Whisper is often sure of words that were never said. A draft has passed this check.
+        if not draft and not holds_speech(audio):
             return Transcript("")
+        if len(audio) > FULL_WINDOW:
+            return self._transcribe_in_pieces(audio, final, cancel)
         max_tokens = min(8 + round(_TOKENS_PER_S * len(audio) / RATE), _MAX_TOKENS)
         decoded = self._runtime.decode(audio, self._settings.short_window, draft, max_tokens, cancel)
         if self._settings.short_window and final and (decoded.tokens >= max_tokens or _repeats(decoded.text)):
@@ -114,7 +120,17 @@ class WhisperStt(SttProvider):
             return Transcript("")
         text = _REPEATED_PHRASE.sub(r"\1", decoded.text) if decoded.tokens >= max_tokens else decoded.text
         doubtful = decoded.mean_log_probability < _DOUBTFUL_LOG_PROBABILITY
-        return Transcript(text.strip() if any(map(str.isalnum, text)) else "", doubtful)
+        text = text.strip() if any(map(str.isalnum, text)) else ""
+        return Transcript(text, doubtful, ending=decoded.ending, assent=decoded.assent)
+
+    def _transcribe_in_pieces(self, audio: Audio, final: bool, cancel: CancelToken) -> Transcript:
+        pieces = []
+        while len(audio):
+            cut = next_cut(audio) or len(audio)
+            pieces.append(self._transcribe(audio[:cut], "", final, cancel))
+            audio = audio[cut:]
+        text = " ".join(piece.text for piece in pieces if piece.text)
+        return Transcript(text, ending=pieces[-1].ending)
 
 
 def _repeats(text: str) -> bool:

@@ -2,8 +2,10 @@
 
 The silence that pads a window is nearly the same whatever was said. So it is encoded once, and its 1,250
 frames are merged, for each attention head, into 128 that every later window attends to as well.
+The start of a long utterance is kept from its partial transcripts in the same way.
 """
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,35 @@ from turnscope.pipeline.providers.local.models.runtime import Floats, open_sessi
 _SAMPLES_PER_FRAME = 320
 _FULL_FRAMES = 1500
 _PADDING_FRAMES = 10
+# A frame is encoded again until this many have followed it.
+_UNSETTLED_FRAMES = 50
 _TAIL_START = 250
 _TAIL_FRAMES = 128
 # Whisper floors its spectrum 80 dB below the peak. With the peak fixed, padding always looks the same.
 _PEAK_FEATURE = 1.25
+
+
+@dataclass
+class _Settled:
+    """The start of some speech, whose frames need not be encoded again."""
+
+    audio: Audio
+    # What the window that ended it attended to, that window's outputs, and how many of its frames count.
+    earlier: dict[str, Floats]
+    encoded: dict[str, Floats] = field(default_factory=dict)
+    count: int = 0
+
+    @property
+    def context(self) -> dict[str, Floats]:
+        """Attention takes frames in any order, so these simply join the tail."""
+        if not self.count:
+            return self.earlier
+        joined = {}
+        for name, value in self.earlier.items():
+            axis = 3 if name.endswith("_bias") else 2
+            own = np.split(self.encoded[name.removeprefix("tail_")], [self.count], axis)[0]
+            joined[name] = np.concatenate([own, value], axis)
+        return joined
 
 
 class Encoder:
@@ -36,15 +63,28 @@ class Encoder:
         for name in list(self._no_tail):
             self._no_tail[f"{name[5:-2]}_bias"] = np.zeros((1, shapes[name][1], 1, 0), np.float32)
         self._tail = dict(np.load(folder / "tail.npz")) if (folder / "tail.npz").exists() else self._no_tail
+        self._settled = _Settled(np.zeros(0, np.float32), self._tail)
 
-    def encode(self, audio: Audio, short: bool, options: Any) -> dict[str, Floats]:
-        """The decoder's inputs."""
-        return self._run(audio, short, "cross", options)
+    def encode(self, audio: Audio, short: bool, goes_on: bool, options: Any) -> dict[str, Floats]:
+        """The decoder's inputs. If `goes_on`, the audio may begin with what was encoded last."""
+        frames = len(audio) // _SAMPLES_PER_FRAME + _PADDING_FRAMES
+        if not short or frames > _FULL_FRAMES - _TAIL_START:
+            encoded = self._run(audio, 0, _FULL_FRAMES, self._no_tail, options)
+            return {name: value for name, value in encoded.items() if name.startswith("cross")}
+        known = self._settled
+        if not (goes_on and np.array_equal(known.audio, audio[: len(known.audio)])):
+            known = _Settled(audio[:0], self._tail)
+        first = len(known.audio) // _SAMPLES_PER_FRAME
+        context = known.context
+        encoded = self._run(audio, first, frames, context, options)
+        count = max(frames - _PADDING_FRAMES - _UNSETTLED_FRAMES - first, 0)
+        self._settled = _Settled(audio[: (first + count) * _SAMPLES_PER_FRAME], context, encoded, count)
+        return {name: value for name, value in encoded.items() if name.startswith("cross")}
 
     def save_tail(self, folder: Path) -> None:
         time = np.arange(RATE) / RATE
         bursts = np.random.default_rng(0).standard_normal(RATE) * np.sin(12 * time) ** 2 / 10
-        encoded = self._run(bursts.astype(np.float32), False, "", None)
+        encoded = self._run(bursts.astype(np.float32), 0, _FULL_FRAMES, self._no_tail, None)
         tail: dict[str, Any] = {}
         for name in (name[:-2] for name in encoded if name.endswith("_k")):
             heads = zip(*(encoded[f"{name}_{part}"][0, :, _TAIL_START:] for part in "kv"), strict=True)
@@ -53,23 +93,22 @@ class Encoder:
             tail[f"{name}_bias"] = np.log(counts)[None, :, None]
         np.savez(folder / "tail.npz", **tail)
 
-    def _run(self, audio: Audio, short: bool, prefix: str, options: Any) -> dict[str, Floats]:
-        frames = len(audio) // _SAMPLES_PER_FRAME + _PADDING_FRAMES
-        if not short or frames > _FULL_FRAMES - _TAIL_START:
-            frames, short = _FULL_FRAMES, False
-        mel = self._features(np.pad(audio, (0, frames * _SAMPLES_PER_FRAME - len(audio))))[
-            None, :, : 2 * frames
-        ]
-        inputs = {"mel": np.ascontiguousarray(mel + (_PEAK_FEATURE - mel.max()))}
+    def _run(
+        self, audio: Audio, first: int, end: int, context: dict[str, Floats], options: Any
+    ) -> dict[str, Floats]:
+        """The keys, values and biases of the frames from `first` to `end`, and then of `context`."""
+        mel = self._features(np.pad(audio, (0, end * _SAMPLES_PER_FRAME - len(audio))))[None, :, : 2 * end]
+        inputs = {"mel": mel[:, :, 2 * max(first - 1, 0) :] + (_PEAK_FEATURE - mel.max()), "first": [first]}
         biases: dict[str, Floats] = {}
-        for name, value in (self._tail if short else self._no_tail).items():
+        for name, value in context.items():
             if name.startswith("tail_"):
                 inputs[name] = value
             else:
-                padded = np.concatenate([np.zeros((*value.shape[:3], frames), np.float32), value], axis=3)
-                (biases if name.startswith("cross") else inputs)[name] = padded
-        wanted = [value.name for value in self._session.get_outputs() if value.name.startswith(prefix)]
-        return dict(zip(wanted, self._session.run(wanted, inputs, options), strict=True)) | biases
+                own = np.zeros((*value.shape[:3], end - first), np.float32)
+                biases[name] = np.concatenate([own, value], axis=3)
+        inputs |= {name: bias for name, bias in biases.items() if name.startswith("self")}
+        names = [value.name for value in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(names, inputs, options), strict=True)) | biases
 
 
 def _merge(keys: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:

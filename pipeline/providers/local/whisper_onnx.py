@@ -8,11 +8,13 @@ import tokenizers
 
 from turnscope.core.audio_format import Audio
 from turnscope.pipeline.model_scheduler import CancelToken
-from turnscope.pipeline.providers.local.models.runtime import CachedDecoder, Floats, run_options
+from turnscope.pipeline.providers.local.models.runtime import CachedDecoder, Floats, log_softmax, run_options
 from turnscope.pipeline.providers.local.whisper import Decoded, Languages
+from turnscope.pipeline.providers.local.whisper_cues import WhisperCues
 from turnscope.pipeline.providers.local.whisper_encoder import Encoder
 
 _GUESSES_AFTER_A_MISS = 6
+_PUNCTUATION = ' .,?!…-"。，、？！؟'
 
 
 class OnnxWhisper:
@@ -22,41 +24,54 @@ class OnnxWhisper:
         self._encoder = Encoder(folder, threads)
         self._decoder = CachedDecoder(folder / "decoder.onnx", threads)
         self._languages = Languages(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")), language)
+        self._cues = WhisperCues(self._languages.vocabulary)
         config = json.loads((folder / "generation_config.json").read_text())
         self._never = np.array(config["suppress_tokens"])
         self._never_first = np.array(config["begin_suppress_tokens"])
 
     def decode(self, audio: Audio, short: bool, draft: str, max_tokens: int, cancel: CancelToken) -> Decoded:
         options, decoder = run_options(cancel), self._decoder
-        decoder.bind(self._encoder.encode(audio, short, options))
+        decoder.bind(self._encoder.encode(audio, short, bool(draft), options))
         decoder.keep(0)
         tokenizer = self._languages.chosen or self._languages.tokenizer("en")
-        opening = _log_softmax(decoder.feed([tokenizer.sot], 1, options)[0])
+        opening = log_softmax(decoder.feed([tokenizer.sot], 1, options)[0])
         if self._languages.chosen is None:
             codes = self._languages.codes
             tokenizer = self._languages.tokenizer(codes[max(codes, key=lambda index: opening[index])])
         drafted = tokenizer.encode(f" {draft}")[:max_tokens] if draft else []
         pending, guesses = [*tokenizer.sot_sequence[1:], tokenizer.no_timestamps], drafted
+        last_mark = tokenizer.encode("?" if draft.endswith("?") else ".")
         tokens: list[int] = []
-        scores = []
+        # The log probabilities that each token was chosen from, and then the end of the text.
+        rows: list[Floats] = []
         while pending and len(tokens) < max_tokens:
             kept = len(decoder.tokens) + len(pending)
-            rows = decoder.feed(pending + guesses, len(guesses) + 1, options)
-            for row, guess in zip(rows, [*guesses, None], strict=True):
+            logits = decoder.feed(pending + guesses, len(guesses) + 1, options)
+            for row, guess in zip(logits, [*guesses, None], strict=True):
                 row[self._never] = row[tokenizer.eot + 1 :] = -np.inf
                 if not tokens:
                     row[self._never_first] = -np.inf
                 token = int(row.argmax())
-                scores.append(_log_softmax(row)[token])
+                rows.append(log_softmax(row))
                 pending = [] if token == tokenizer.eot else [token]
                 tokens += pending
                 if token != guess:
                     break
                 kept += 1
             decoder.keep(kept)
-            guesses = _continuation(drafted, tokens)
-        no_speech = float(np.exp(opening[tokenizer.no_speech]))
-        return Decoded(tokenizer.decode(tokens), len(tokens), float(np.mean(scores)), no_speech)
+            # A second token costs a pass little, and a transcript nearly always ends in a mark.
+            guesses = _continuation(drafted, tokens) or last_mark
+        text, worded = tokenizer.decode(tokens), len(tokens)
+        while worded and not tokenizer.decode(tokens[worded - 1 : worded]).strip(_PUNCTUATION):
+            worded -= 1
+        return Decoded(
+            text,
+            len(tokens),
+            mean_log_probability=float(np.mean([row.max() for row in rows])),
+            no_speech_probability=float(np.exp(opening[tokenizer.no_speech])),
+            ending=round(self._cues.ending(rows[worded]), 4) if worded < len(rows) else None,
+            assent=round(self._cues.assent(rows[0]), 4) if tokenizer.language_code == "en" else None,
+        )
 
 
 def _continuation(drafted: list[int], tokens: list[int]) -> list[int]:
@@ -65,8 +80,3 @@ def _continuation(drafted: list[int], tokens: list[int]) -> list[int]:
         if [drafted[index]] == tokens[-1:]:
             return drafted[index + 1 : index + 1 + _GUESSES_AFTER_A_MISS]
     return []
-
-
-def _log_softmax(logits: Floats) -> Floats:
-    shifted: Floats = logits - logits.max()
-    return shifted - np.float32(np.log(np.exp(shifted).sum()))

@@ -44,3 +44,30 @@ def test_the_agent_does_not_interrupt_itself_on_speakers(delay_ms):
     assert speech_starts_ms(PassThrough(), delay_ms)
     assert speech_starts_ms(Canceller(), delay_ms) == []
     assert 6000 <= speech_starts_ms(Canceller(), delay_ms, interruption_at_ms=6000)[0] < 7000
+
+
+def through(guard, heard, played):
+    frames = range(0, len(heard) - 320, 320)
+    return np.concatenate([guard.clean(heard[at : at + 320], played[at : at + 320]) for at in frames])
+
+
+@pytest.mark.parametrize("onset_ms", [300, 700, 2500])
+@pytest.mark.parametrize("hiss", [0, 0.01])
+def test_with_no_echo_a_caller_comes_through_whole(onset_ms, hiss):
+    """The caller's own hiss starts before their words, as when a clip is played into a silent microphone."""
+    played = np.concatenate([read_mono(one.audio, 16_000)[4000:] for one in (GREETING, HESITATION)])
+    caller = read_mono(INTERRUPTION.audio, 16_000)
+    heard = np.zeros_like(played)
+    heard[onset_ms * 16 :][: len(caller)] = caller + np.random.default_rng(0).normal(0, hiss, len(caller))
+    cleaned = through(Canceller(), heard, played)[Canceller.delay :]
+    # In a call's first moments it takes a word to rule an echo out.
+    start = max(onset_ms, 0 if onset_ms > 400 else 1100) * 16
+    assert np.array_equal(cleaned[start:], heard[start : len(cleaned)])
+
+
+def test_an_echo_that_begins_in_mid_call_is_soon_cancelled():
+    played = np.concatenate([read_mono(one.audio, 16_000) for one in (GREETING, HESITATION, GREETING)])
+    heard = np.roll(played, 1500) / np.float32(4)
+    heard[: 3 * 16_000] = 0
+    late = slice(6 * 16_000, 9 * 16_000)
+    assert through(Canceller(), heard, played)[late].std() < heard[late].std() / 30

@@ -5,11 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnscope.pipeline.chunker import Chunker
-from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
-from turnscope.pipeline.settings import BACKCHANNELS, TurnSettings
-from turnscope.pipeline.turns.backchannels import is_backchannel
-from turnscope.pipeline.turns.end_of_turn import judge_words
 from turnscope.pipeline.turns.history import History
 
 
@@ -62,41 +58,3 @@ def test_history_is_bounded_and_its_roles_alternate():
     for said, heard in [("a", "1"), ("b", "2"), ("c", ""), ("d", "3")]:
         history.add(said, heard)
     assert [message["content"] for message in history.messages("e")] == ["system", "b", "2", "c d", "3", "e"]
-
-
-@pytest.mark.parametrize(
-    ("transcript", "silence_ms"),
-    [
-        ("When do you open?", 240),
-        ("I would like a table for", 1200),
-        ("Hello.", 1200),
-        ("Hello, my name is Ada Park.", 1200),
-        ("It is 4 1 5.", 1200),
-        ("No.", 800),
-        ("My name is Ada Park and I need a taxi.", None),
-        ("I need a new one.", None),
-    ],
-)
-def test_words_say_how_long_to_wait(transcript, silence_ms):
-    verdict = judge_words(transcript, TurnSettings(), english=True)
-    assert (verdict and verdict.silence_ms) == silence_ms
-
-
-@pytest.mark.parametrize(
-    ("text", "doubtful", "expected"),
-    [
-        ("Mm-hmm.", False, True),
-        ("Uh-huh, I see.", False, True),
-        ("", False, True),
-        ("Mahum.", False, True),
-        ("Got you.", False, True),
-        ("Mom", True, True),
-        ("Mom", False, False),
-        ("Can you?", False, False),
-        ("Tuesday.", False, False),
-        ("Wait.", True, False),
-        ("Okay, stop.", False, False),
-    ],
-)
-def test_backchannels(text, doubtful, expected):
-    assert is_backchannel(Transcript(text, doubtful), BACKCHANNELS) is expected

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from turnscope.instrumentation.marks.kinds import SoundEnd
 from turnscope.pipeline.playout import Playback, Playout
 from turnscope.pipeline.providers.interfaces import ToolCall, Transcript
 from turnscope.pipeline.turns import actions, events
+from turnscope.pipeline.turns.end_of_turn import SIGNALS
 from turnscope.pipeline.turns.machine import TurnMachine
 
 WORDS, WORD_MS, FADE_MS = 6, 200, 10
@@ -64,17 +66,17 @@ class World:
 
     def voice(self, choice=-1):
         self.vad, kind = VAD[self.vad][choice % len(VAD[self.vad])]
-        self.tell(kind(self.playback) if kind is events.SpeechStarted else kind())
+        self.tell(kind(self.playback) if kind in (events.SpeechStarted, events.SpeechStopped) else kind())
 
     def transcribe(self, text):
         """Late answers come too, for attempts that have been cancelled."""
         if self.transcribing:
-            transcript = None if text is None else Transcript(text)
+            transcript = Transcript(text) if isinstance(text, str) else text
             self.tell(events.TranscriptArrived(self.transcribing.pop(0), transcript, self.playback))
 
-    def judge(self, completeness):
+    def judge(self, probability):
         if self.judging:
-            self.tell(events.EndingJudged(self.judging.pop(0), completeness))
+            self.tell(events.EndingJudged(self.judging.pop(0), dict.fromkeys(SIGNALS, probability)))
 
     def synthesize(self, words):
         for attempt, made in self.speaking.items():
@@ -99,11 +101,12 @@ class World:
                     self.tell(events.ReplyEnded(mark.attempt, mark.text))
             self.tell(events.AudioPassed(20, self.playback))
 
-    def say(self, text, ms=300):
+    def say(self, text, ms=300, ended=0.9):
         self.voice()
         self.wait(ms)
         self.voice()
         self.transcribe(text)
+        self.judge(ended)
 
     def settle(self):
         if self.vad != "quiet":
@@ -130,6 +133,7 @@ EXCHANGE = [
     (World.voice, -1),
     (World.voice, -1),
     (World.transcribe, "Why?"),
+    (World.judge, 1),
     (World.wait, 100),
     (World.synthesize, 3),
     (World.wait, 300),
@@ -139,6 +143,7 @@ SWITCHES = [
     "turn.rejoin=false",
     "barge_in.pause=false",
     "turn.provider=smart",
+    "turn.provider=silence",
     "filler.after_ms=900",
 ]
 
@@ -149,7 +154,7 @@ SWITCHES = [
     st.lists(st.lists(STEPS, max_size=6) | st.just(EXCHANGE), min_size=4, max_size=14),
 )
 def test_what_is_always_true(switches, steps):
-    world = World(*switches)
+    world = World(*sorted(switches))
     for step, argument in itertools.chain(*steps):
         step(world, argument)
     world.settle()
@@ -179,7 +184,7 @@ def test_what_is_always_true(switches, steps):
 
 
 def replying(*overrides):
-    world = World(*overrides)
+    world = World("turn.provider=silence", *overrides)
     world.say("Tell me more.")
     world.synthesize(WORDS)
     world.wait(800)
@@ -191,7 +196,7 @@ def statuses(world):
 
 
 def test_the_wait_counts_from_the_start_of_the_silence():
-    world = World("turn.silence_ms=700", "vad.stop_ms=200")
+    world = World("turn.provider=silence", "turn.silence_ms=700", "vad.stop_ms=200")
     world.say("Tell me more.", ms=1000)
     assert world.machine.deadline_ms == 1500
     world.wait(600)
@@ -230,6 +235,84 @@ def test_speech_just_as_a_reply_ends_does_not_take_that_reply_for_unheard():
     world.voice()
     world.wait(20)
     assert statuses(world) == [(1, "played")]
+
+
+def last_question(world):
+    return world.requests[-1][0][-1]["content"]
+
+
+def test_a_decision_waits_no_longer_than_its_limit_for_evidence_that_never_comes():
+    world = World("turn.silence_ms=500")
+    world.voice()
+    world.voice()
+    world.transcribe("Tell me more.")
+    world.wait(3000)
+    ((at_ms, release),) = world.done(actions.ReleaseReply)
+    assert 500 < at_ms <= 1100
+    assert "too late" in release.reason
+
+
+def test_each_silence_is_noted_once_with_the_evidence_that_stood():
+    world = World()
+    world.say("I would like", ended=0.1)
+    world.wait(100)
+    world.say("I would like a table.", ended=0.9)
+    world.settle()
+    assert [note.decision.evidence["llm"] for _, note in world.done(actions.NoteDecision)] == [0.1, 0.9]
+
+
+def answered_too_soon(first_half, ended, sounded_ms):
+    world = World()
+    world.say(first_half, ended=ended)
+    world.synthesize(WORDS)
+    while (world.playback.sounded_ms or 0) < sounded_ms:
+        world.wait(20)
+    return world
+
+
+@pytest.mark.parametrize("rest", [Transcript("Can you?", doubtful=True), Transcript("4", assent=0.9)])
+def test_the_rest_of_a_turn_is_answered_with_its_start_even_if_stt_doubts_it(rest):
+    world = answered_too_soon("I lost my card.", 0.9, 100)
+    world.say(rest)
+    world.settle()
+    assert statuses(world) == [(1, "interrupted"), (2, "played")]
+    assert [one["content"] for one in world.requests[-1][0][1:]] == [f"I lost my card. {rest.text}"]
+
+
+def test_a_turn_that_seemed_unfinished_can_be_taken_up_again_for_longer():
+    world = answered_too_soon("I would like a", 0.01, 700)
+    world.say("Right.")
+    assert last_question(world) == "I would like a Right."
+
+
+def test_the_start_of_a_turn_is_answered_even_if_a_long_noise_cut_its_reply():
+    world = answered_too_soon("I lost my card.", 0.9, 100)
+    world.say("", ms=2000)
+    world.settle()
+    assert (statuses(world)[-1], last_question(world)) == ((2, "played"), "I lost my card.")
+
+
+def test_words_are_not_lost_to_a_noise_that_follows_them():
+    world = World()
+    world.say("Cancel it.")
+    world.say("")
+    world.settle()
+    assert (statuses(world)[-1], last_question(world)) == ((2, "played"), "Cancel it.")
+
+
+def test_a_backchannel_is_transcribed_at_the_hint_but_judged_only_once_it_is_over():
+    world = replying()
+    world.voice()
+    world.voice(0)
+    world.transcribe("Mom")
+    assert world.done(actions.CancelAttempt) == []
+    world.voice(0)
+    world.voice(0)
+    world.transcribe("Mm-hm.")
+    world.voice()
+    stopped_ms = world.now_ms
+    world.wait(200)
+    assert [at_ms - stopped_ms for at_ms, _ in world.done(actions.ResumeReply)] == [40]
 
 
 def tool_steps(result):

@@ -67,14 +67,13 @@ class Graph:
     def linear(self, x: str, *names: str) -> str:
         """An 8-bit layer; several names are fused into one."""
         weight, bias = self.checkpoint.linear(*names)
-        steps, scales = _quantize(weight)
-        # Unsigned weights: with signed ones, AVX2's multiply-add saturates and the model talks nonsense.
+        steps, scales = quantize(weight)
         return self.op(
             "DynamicQuantizeMatMul",
             x,
-            self.constant(np.ascontiguousarray(steps.T).view(np.uint8) ^ 128),
+            self.constant(np.ascontiguousarray(steps.T)),
             self.constant(scales.ravel()),
-            self.constant(np.array(128, np.uint8)),
+            self.constant(np.array(0, np.int8)),
             *([] if bias is None else [self.constant(bias)]),
             domain=CONTRIB,
         )
@@ -85,7 +84,7 @@ class Graph:
         self.input("wanted", ["wanted_count"], TensorProto.INT64)
         self.input("last_position", [1], TensorProto.INT32)
         self.input("length", [], TensorProto.INT32)
-        steps, scales = _quantize(self.checkpoint[f"{name}.weight"])
+        steps, scales = quantize(self.checkpoint[f"{name}.weight"])
         rows = self.op("Cast", self.op("Gather", self.constant(steps), tokens), to=TensorProto.FLOAT)
         return self.op("Mul", rows, self.op("Gather", self.constant(scales), tokens))
 
@@ -129,7 +128,15 @@ def building(checkpoint: Checkpoint, path: Path) -> Iterator[Graph]:
     path.write_bytes(model.SerializeToString())
 
 
-def _quantize(weight: Tensor) -> tuple[NDArray[np.int8], Tensor]:
-    scales = np.maximum(np.abs(weight).max(axis=1, keepdims=True), 1e-12) / np.float32(127)
+def quantize(weight: Tensor) -> tuple[NDArray[np.int8], Tensor]:
+    """Signed steps, and each row's scale. Signed weights multiply much faster than unsigned ones.
+
+    Without VNNI, x86 adds each two neighbouring products in 16 bits, and a model talks nonsense if that
+    saturates. So it is a pair's sum that must fit in 127, which costs far less than using 7 bits.
+    """
+    reach = np.maximum(weight.max(axis=1), -weight.min(axis=1))
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    reach = np.maximum(reach, np.abs(pairs, out=pairs).max(axis=1))
+    scales = np.maximum(reach[:, None], 1e-12) / np.float32(127)
     weight /= scales
     return np.rint(weight, out=weight).astype(np.int8), scales

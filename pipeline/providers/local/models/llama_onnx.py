@@ -21,7 +21,7 @@ def llama_folder(model: str) -> Path:
             _build(graph)
         store.copy_files(checkpoint.folder, target, *CHAT_FILES)
 
-    return store.converted(model, "llama-onnx-1", fill)
+    return store.converted(model, "llama-onnx-2", fill)
 
 
 def _build(graph: Graph) -> None:

@@ -99,3 +99,8 @@ def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     """How many tokens two sequences begin with in common."""
     pairs = zip(one, other, strict=False)
     return next((index for index, (a, b) in enumerate(pairs) if a != b), min(len(one), len(other)))
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted: Floats = logits - logits.max()
+    return shifted - np.float32(np.log(np.exp(shifted).sum()))

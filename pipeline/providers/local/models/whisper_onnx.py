@@ -23,7 +23,7 @@ def whisper_folder(model: str, add_tail: Callable[[Path], None]) -> Path:
         store.copy_files(checkpoint.folder, target, *WHISPER_FILES)
         add_tail(target)
 
-    return store.converted(model, "whisper-onnx-1", fill)
+    return store.converted(model, "whisper-onnx-2", fill)
 
 
 def _norm(graph: Graph, x: str, name: str) -> str:
@@ -69,10 +69,12 @@ def _build_encoder(graph: Graph) -> None:
     for name, stride in (("conv1", 1), ("conv2", 2)):
         weights = (graph.weight(f"model.encoder.{name}.{part}") for part in ("weight", "bias"))
         x = graph.op("Gelu", graph.op("Conv", x, *weights, pads=[1, 1], strides=[stride]))
-    count = graph.op("Shape", x, start=2)
-    positions = graph.op(
-        "Slice", graph.weight("model.encoder.embed_positions.weight"), graph.integers(0), count
-    )
+    # A window that begins in mid-speech comes with one frame more, which only the convolutions need.
+    first = graph.input("first", [1], TensorProto.INT64)
+    spare = graph.op("Min", first, graph.integers(1))
+    x = graph.op("Slice", x, spare, graph.op("Shape", x, start=2), graph.integers(2))
+    end = graph.op("Add", first, graph.op("Shape", x, start=2))
+    positions = graph.op("Slice", graph.weight("model.encoder.embed_positions.weight"), first, end)
     x = graph.op("Add", graph.op("Transpose", x, perm=[0, 2, 1]), positions)
     heads = config["encoder_attention_heads"]
     for index in range(config["encoder_layers"]):

@@ -1,0 +1,102 @@
+"""Backchannels and one-word interruptions over a reply, through the pipeline with the real VAD and STT."""
+
+import argparse
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from benchmarks.support.corpus import recordings
+from benchmarks.support.harness import once, print_table, replay_ours, share
+from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
+from turnscope.caller.script import caller_voice
+from turnscope.config.loading import load_settings
+from turnscope.core.audio_format import RATE
+from turnscope.core.process import prepare_process
+from turnscope.instrumentation.marks.kinds import CallerSpeech
+from turnscope.instrumentation.records.turn_record import Overlap
+from turnscope.results.reader import read_marks
+
+QUESTION = read_scenario(BUNDLED["conversation"])[1]
+SYNTHETIC = {
+    # The hum is in phonemes.
+    "go on": ("Uh huh.", "Okay.", "Right.", "Yeah.", "I see.", "[[ m hˈm ]]."),
+    "stop": ("Wait.", "Stop.", "No.", "Hold on.", "What?", "Tuesday."),
+}
+EXPECTS = {"go on": "continue", "stop": "interrupt"}
+VOICES = ("en_US-kristin-medium", "en_US-john-medium")
+# Late enough that a sound is not taken for the rest of the caller's turn.
+AFTER_MS = 800
+# A simulated reply with no gaps and no question, which outlasts the sound.
+SETTINGS = [
+    "llm.provider=sim",
+    "tts.provider=sim",
+    "llm.reply=It goes on and on and on and on and on.",
+    "caller.gap_ms=300",
+    "caller.patience_ms=2000",
+]
+
+
+def synthetic(out: Path, expect: str) -> list[Path]:
+    out.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for voice in VOICES:
+        say = caller_voice(voice)
+        for index, text in enumerate(SYNTHETIC[expect]):
+            paths.append(out / f"{voice}-{expect}-{index}.wav")
+            soundfile.write(paths[-1], np.pad(say(text), RATE // 4), RATE)
+    return paths
+
+
+async def overlaps(folder: Path, clips: Sequence[Path], expect: str) -> list[Overlap]:
+    # To save time, the next question cuts the reply to an interruption.
+    again = QUESTION.model_copy(update={"barge_in_after_ms": 600}) if expect == "stop" else QUESTION
+    entries = []
+    for clip in clips:
+        sound = Entry(audio=clip, barge_in_after_ms=AFTER_MS, expect=EXPECTS[expect])
+        entries += [again if entries else QUESTION, sound]
+    settings = load_settings("fast", None, SETTINGS)
+    run = await once(folder, partial(replay_ours, entries=entries, settings=settings))
+    names = {clip.name for clip in clips}
+    sounds = (mark for mark in read_marks(run.folder) if isinstance(mark, CallerSpeech))
+    onsets = {sound.onset_ms for sound in sounds if sound.source in names}
+    return [one for record in run.records for one in record.overlaps if one.onset_ms in onsets]
+
+
+async def measure(out: Path, kinds: Sequence[str]) -> None:
+    rows = []
+    for kind in kinds:
+        found = {}
+        for expect in SYNTHETIC:
+            if kind == "real":
+                clips = [path for path, line in recordings("short") if line["expect"] == expect]
+            else:
+                clips = synthetic(out, expect)
+            found[expect] = await overlaps(out / f"{kind}-{expect}", clips, expect)
+        silences = [one.paused_ms for one in found["go on"] if one.result == "resumed"]
+        rows.append(
+            [
+                kind,
+                share([one.result == "stopped" for one in found["stop"]]),
+                share([one.result != "stopped" for one in found["go on"]]),
+                "{:,.0f} and {:,.0f} ms".format(*np.percentile(silences, [50, 90])),
+            ]
+        )
+    heading = ["interruptions that stopped the reply", "backchannels that let it go on"]
+    print_table(["speech", *heading, "the silence that they caused, p50 and p90"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/short-sounds"))
+    parser.add_argument("--speech", nargs="+", choices=("real", "synthetic"), default=("real", "synthetic"))
+    arguments = parser.parse_args()
+    prepare_process()
+    asyncio.run(measure(arguments.out, arguments.speech))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Fitting the weights of the `scored` end of turn: a logistic regression for each set of signals."""
+
+from collections.abc import Sequence
+from itertools import combinations, product
+
+import numpy as np
+
+from benchmarks.support.silences import PRESETS, HeardTurn
+from turnscope.pipeline.turns.end_of_turn import CUE_GROUPS, SIGNALS, features, weights_key
+from turnscope.pipeline.turns.word_cues import word_cue
+
+# A ridge penalty, as there are only a few hundred silences.
+_SHRINK = 2.0
+
+
+def fit_weights(turns: Sequence[HeardTurn]) -> dict[str, dict[str, float]]:
+    subsets = (subset for size in range(len(SIGNALS) + 1) for subset in combinations(SIGNALS, size))
+    return {weights_key(dict.fromkeys(subset, 0.0)): _fit(turns, subset) for subset in subsets}
+
+
+def _fit(turns: Sequence[HeardTurn], signals: Sequence[str]) -> dict[str, float]:
+    names = ["base", *signals, *dict.fromkeys(CUE_GROUPS.values())]
+    rows, ended = [], []
+    for turn in turns:
+        # The presets' LLMs share the weights, so each silence counts once for each.
+        for silence, preset in product(turn.silences, PRESETS):
+            if all(name in silence.evidence[preset] for name in SIGNALS):
+                evidence = {name: silence.evidence[preset][name] for name in signals}
+                found = features(evidence, word_cue(silence.text, english=True))
+                rows.append([found.get(name, 0.0) for name in names])
+                ended.append(turn.is_end(silence))
+    x, y = np.array(rows), np.array(ended)
+    # Ends and pauses count equally, so that a score of 0 does not depend on how often this corpus pauses.
+    share = np.where(y, 0.5 / y.mean(), 0.5 / (1 - y.mean()))
+    penalty = np.diag([0.0, *[_SHRINK] * (len(names) - 1)])
+    weights = np.zeros(len(names))
+    for _ in range(25):
+        p = 1 / (1 + np.exp(-x @ weights))
+        curvature = (x.T * share * p * (1 - p)) @ x + penalty
+        weights -= np.linalg.solve(curvature, x.T @ (share * (p - y)) + penalty @ weights)
+    return {name: round(float(weight), 2) for name, weight in zip(names, weights, strict=True)}

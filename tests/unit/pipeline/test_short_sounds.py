@@ -1,0 +1,73 @@
+"""Backchannel, interruption or answer."""
+
+import numpy as np
+import pytest
+
+from turnscope.pipeline.playout import Playback
+from turnscope.pipeline.providers.interfaces import Transcript
+from turnscope.pipeline.settings import BACKCHANNELS, BargeInSettings
+from turnscope.pipeline.turns.backchannels import ShortSound, is_backchannel, resume_after_ms
+from turnscope.pipeline.turns.hums import is_hum
+
+
+def sound(text, doubtful=False, assent=None, **more):
+    return ShortSound(Transcript(text, doubtful, assent=assent), **more)
+
+
+@pytest.mark.parametrize(
+    "one",
+    [
+        *map(sound, ["", "Mm-hmm.", "Uh-huh, I see.", "Mahum.", "Got you."]),
+        sound("Year", doubtful=True, assent=0.5),
+        sound("Muhammad", doubtful=True, assent=0.05, hummed=True),
+        sound("Mom", doubtful=True, hummed=True),
+    ],
+    ids=lambda one: one.transcript.text,
+)
+def test_a_backchannel(one):
+    assert is_backchannel(one, BACKCHANNELS)
+
+
+@pytest.mark.parametrize(
+    "one",
+    [
+        *map(sound, ["Mom", "Can you?", "Tuesday.", "Okay, stop."]),
+        sound("Star", doubtful=True, assent=0.01),
+        sound("Wait.", doubtful=True, assent=0.9),
+        sound("Two.", assent=0.001, hummed=True),
+        sound("Oh.", assent=0.3),
+        sound("Oh.", assent=0.9, rejoins=True, expected=True),
+        sound("Year", doubtful=True, assent=0.5, spoken_ms=1100),
+    ],
+    ids=lambda one: one.transcript.text,
+)
+def test_an_interruption(one):
+    assert not is_backchannel(one, BACKCHANNELS)
+
+
+@pytest.mark.parametrize(
+    ("reply", "answers"),
+    [
+        ("I have a table at seven. Shall I book it| for you?", True),
+        ("Shall I book it? It is| by the window, and it seats four people.", True),
+        ("I have a table| at seven. Shall I book it for you?", False),
+        ("Shall I book it? It is by the window, and it| seats four people.", False),
+        ("I can help. What would you like| to order?", False),
+        ("It is by the window, and it seats| four people.", False),
+    ],
+)
+def test_yes_answers_a_yes_or_no_question_that_is_half_asked(reply, answers):
+    playback = Playback(reply.partition("|")[0], 2000, 900, reply.replace("|", ""))
+    assert (resume_after_ms(sound("Yes."), playback, BargeInSettings()) is None) is answers
+    assert resume_after_ms(sound(""), playback, BargeInSettings()) is not None
+
+
+@pytest.mark.parametrize(("formant_hz", "hummed"), [(250, True), (800, False)])
+def test_a_hum_is_duller_than_a_vowel(formant_hz, hummed):
+    time = np.arange(6400) / 16_000
+    voice = sum(
+        np.sin(2 * np.pi * hz * time) / (1 + ((hz - formant_hz) / 100) ** 2) for hz in range(120, 4000, 120)
+    )
+    audio = np.pad(voice / 10, 6400) + np.random.default_rng(0).normal(0, 0.003, 19_200)
+    assert is_hum(audio.astype(np.float32)) is hummed
+    assert not is_hum(np.zeros(16_000, np.float32))
