@@ -39,7 +39,11 @@ def analyzed(path: Path, mono: bool) -> list[TurnRecord]:
 
 def score(known: KnownTurn, records: list[TurnRecord]) -> Score:
     """A turn that is not found, or found with no answer, is infinitely wrong."""
-    found = min(records, key=lambda one: abs(one.speech_end_ms - known.end_ms), default=None)
+    found = min(
+        records,
+        key=lambda one: max(one.speech_start_ms - known.end_ms, known.end_ms - one.speech_end_ms),
+        default=None,
+    )
     doubted = bool(found and found.doubts)
     if found is None or found.answer_ms is None or abs(found.speech_end_ms - known.end_ms) > 1000:
         return np.inf, doubted

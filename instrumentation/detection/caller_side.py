@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +11,7 @@ from turnscope.core.audio_format import AUDIBLE_DBFS, SAMPLES_PER_MS, Audio, win
 from turnscope.instrumentation.detection import silero
 from turnscope.instrumentation.detection.key_presses import key_presses
 from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, sounds_in
-from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
+from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, find_speech, group_turns
 from turnscope.instrumentation.marks.kinds import Doubt
 
 LEVEL_MS = 20
@@ -25,8 +25,10 @@ _MIN_SNR_DB = 9
 _MISSED_MS = 75
 # A last syllable is no further than this under its phrase's peak. A room's echo and a breath are.
 _TAIL_DB = 24
-# A phrase that follows the one before it by between these times, and is this much softer, may be another's.
-_SOFT_PAUSE_MS, _SOFT_DB = (700, 2500), 10
+# A phrase that follows the one before it by this long, and is this much softer, may be another's.
+_SOFT_PAUSE_MS, _SOFT_DB = 700, 10
+# If it is also brief, and comes when the turn is over, it is more likely a sigh or a noise than a word.
+_MURMUR_MS = 500
 _MAX_KEYS_MS = 60_000
 
 UNSURE_WORD = "A sound in the wait may be a word of the caller's. If it is, the wait was shorter."
@@ -68,50 +70,55 @@ def find_caller_side(
     blocks: Callable[[], Iterable[Audio]],
     read: Callable[[int, int], Audio],
     levels: Audio,
-    one_voice: bool = True,
+    agent: Sequence[Segment],
 ) -> CallerSide:
     """`blocks` gives the whole side, `read` the samples between two positions, and `levels` its frames'."""
     sounds = sounds_in(blocks(), audible_level(levels))
     keys = [press for sound in sounds if sound.kind != "speech" for press in _presses(sound, read)]
-    spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
-    found = [one for one in find_speech(blocks) if share_within(one, group_turns(keys, PHRASE_GAP_MS)) < 0.3]
-    speech = (
-        _with_missed_words(found, spoken, levels)
-        if one_voice or not spoken
-        else _agreed(found, spoken, levels)
-    )
+    dialling = group_turns(keys, PHRASE_GAP_MS)
+    found = [one for one in find_speech(blocks) if share_within(one, dialling) < 0.3]
+    return replace(own_speech(combined_speech(found, sounds, levels), sounds, levels, agent), keys=keys)
+
+
+def own_speech(
+    speech: Sequence[Segment], sounds: Sequence[Sound], levels: Audio, other: Sequence[Segment]
+) -> CallerSide:
+    """Leaves out what is too faint to be this side's speech. `other` is where the other side talks."""
     if not speech:
-        return CallerSide([], keys)
+        return CallerSide([])
+    spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
     phrases = group_turns(speech, PHRASE_GAP_MS)
-    faint_dbfs = float(np.percentile([_peak(levels, one) for one in phrases], 75)) - (
-        _FAINT_DB if one_voice else _RANGE_DB
-    )
-    # What only one detector takes for speech must be nearly as loud as the rest. In a mix, music may be.
-    unconfirmed_dbfs = faint_dbfs + _FAINT_DB / 2 if one_voice else 0
-    faint = [
-        one
-        for one in phrases
-        if _peak(levels, one) < (faint_dbfs if share_within(one, spoken) else unconfirmed_dbfs)
-    ]
+    faint_dbfs = float(np.percentile([_peak(levels, one) for one in phrases], 75)) - _FAINT_DB
+    # What only one detector takes for speech must be nearly as loud as the rest.
+    unconfirmed_dbfs = faint_dbfs + _FAINT_DB / 2
+    kept: list[Segment] = []
+    faint, soft = [], []
+    for one in phrases:
+        pause = Segment(kept[-1].end_ms if kept else one.start_ms, one.start_ms)
+        pause_ms, peak = pause.end_ms - pause.start_ms, _peak(levels, one)
+        trails = (
+            pause_ms > _SOFT_PAUSE_MS
+            and peak < _peak(levels, kept[-1]) - _SOFT_DB
+            and not share_within(pause, other)
+        )
+        murmur = trails and pause_ms > TURN_PAUSE_MS and one.end_ms - one.start_ms < _MURMUR_MS
+        if murmur or peak < (faint_dbfs if share_within(one, spoken) else unconfirmed_dbfs):
+            faint.append(one)
+        else:
+            kept.append(one)
+            soft += [one] if trails else []
     speech = [one for one in speech if not share_within(one, faint)]
     voices = [
         Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "voice" and one.dbfs > faint_dbfs
     ]
-    unsure = [(one, UNSURE_WORD) for one in (*faint, *voices) if share_within(one, speech) < 0.3]
-    unsure += [
-        (one, SOFT_END)
-        for before, one in pairwise(phrases)
-        if _SOFT_PAUSE_MS[0] < one.start_ms - before.end_ms < _SOFT_PAUSE_MS[1]
-        and faint_dbfs <= _peak(levels, one) < _peak(levels, before) - _SOFT_DB
+    unsure = [
+        (one, UNSURE_WORD)
+        for one in (*faint, *voices)
+        if max(share_within(one, speech), share_within(one, other)) < 0.3
     ]
-    unsure += [
-        (one, NOISY_END)
-        for one in speech
-        if len(after := levels[int(one.end_ms) // LEVEL_MS + 5 :][:15])
-        and _peak(levels, Segment(max(one.start_ms, one.end_ms - 500), one.end_ms)) - np.median(after)
-        < _MIN_SNR_DB
-    ]
-    return CallerSide(speech, keys, unsure)
+    unsure += [(one, SOFT_END) for one in soft]
+    unsure += [(one, NOISY_END) for one in speech if _ends_in_noise(one, levels)]
+    return CallerSide(speech, unsure=unsure)
 
 
 def _peak(levels: Audio, one: Segment) -> float:
@@ -124,11 +131,22 @@ def _presses(sound: Sound, read: Callable[[int, int], Audio]) -> list[Segment]:
     return key_presses(read(start_ms * SAMPLES_PER_MS, end_ms * SAMPLES_PER_MS), start_ms)
 
 
-def _with_missed_words(found: Sequence[Segment], spoken: Sequence[Segment], levels: Audio) -> list[Segment]:
+def _ends_in_noise(speech: Segment, levels: Audio) -> bool:
+    """Whether what follows, steady noise or a clatter, is too near the last word's level to place its end."""
+    after = _after(levels, speech.end_ms)
+    last = _peak(levels, Segment(max(speech.start_ms, speech.end_ms - 300), speech.end_ms))
+    return bool(len(after) and last - np.percentile(after, 70) < _MIN_SNR_DB)
+
+
+def combined_speech(found: Sequence[Segment], sounds: Sequence[Sound], levels: Audio) -> list[Segment]:
     """`found` has the finer edges, but Silero, run over a whole call, sleeps through some short words."""
+    words = [one for one in sounds if one.kind == "speech"]
+    spoken = [Segment(one.start_ms, one.end_ms) for one in words]
+    others = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind != "speech"]
+    found = [_without_hang(one, spoken, levels) for one in found]
     added = []
-    for one in spoken:
-        near = _touching(one, found)
+    for word in words:
+        near = _touching(one := Segment(word.start_ms, word.end_ms), found)
         if not near:
             added.append(one)
             continue
@@ -136,19 +154,37 @@ def _with_missed_words(found: Sequence[Segment], spoken: Sequence[Segment], leve
             added.append(Segment(one.start_ms, near[0].start_ms))
         added += [Segment(a.end_ms, b.start_ms) for a, b in pairwise(near)]
         tail = Segment(near[-1].end_ms + 40, one.end_ms)
+        # Among other noises, loudness runs on past the word, and only a vowel shows that it is still one.
+        busy = _is_busy(levels, one) or bool(
+            _touching(Segment(one.end_ms, one.end_ms + PHRASE_GAP_MS), others)
+        )
+        if busy and word.vowels_end_ms < tail.start_ms:
+            continue
         if tail.end_ms - tail.start_ms > _MISSED_MS and _peak(levels, tail) > _peak(levels, one) - _TAIL_DB:
-            added.append(Segment(near[-1].end_ms, one.end_ms))
+            end_ms = min(one.end_ms, word.vowels_end_ms + _MISSED_MS) if busy else one.end_ms
+            added.append(Segment(near[-1].end_ms, end_ms))
     return group_turns(sorted([*found, *added], key=lambda one: one.start_ms), 1)
 
 
-def _agreed(found: Sequence[Segment], spoken: Sequence[Segment], levels: Audio) -> list[Segment]:
-    """For a mix, where Silero runs on into hold music: the finer edges, but only near those of `spoken`."""
-    near = group_turns((Segment(one.start_ms - _MISSED_MS, one.end_ms + _MISSED_MS) for one in spoken), 1)
-    return [
-        Segment(max(one.start_ms, part.start_ms), min(one.end_ms, part.end_ms))
-        for one in _with_missed_words(found, spoken, levels)
-        for part in _touching(one, near)
-    ]
+def _after(levels: Audio, end_ms: float) -> Audio:
+    """The levels of the 300 ms that begin just after this end."""
+    return levels[int(end_ms) // LEVEL_MS + 3 :][:15]
+
+
+def _is_busy(levels: Audio, one: Segment) -> bool:
+    after = _after(levels, one.end_ms)
+    return bool(len(after) and np.median(after) > _peak(levels, one) - _RANGE_DB)
+
+
+def _without_hang(one: Segment, spoken: Sequence[Segment], levels: Audio) -> Segment:
+    """In steady noise Silero holds on after a word. That part is no louder than what follows it."""
+    near, after = _touching(one, spoken), _after(levels, one.end_ms)
+    if not (near and len(after)) or one.end_ms - near[-1].end_ms <= _MISSED_MS:
+        return one
+    first = int(near[-1].end_ms) // LEVEL_MS
+    loud = np.flatnonzero(levels[first : int(one.end_ms) // LEVEL_MS] > np.percentile(after, 90) + 1.5)
+    last = first + (int(loud[-1]) + 1 if len(loud) else 0)
+    return replace(one, end_ms=min(one.end_ms, last * LEVEL_MS + _MISSED_MS / 2))
 
 
 def _touching(one: Segment, others: Sequence[Segment]) -> Sequence[Segment]:

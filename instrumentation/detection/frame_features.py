@@ -22,6 +22,8 @@ _PERIODS = slice(20, 116)
 _TAPER_LIKENESS = np.fft.irfft(np.abs(np.fft.rfft(_TAPER[::2], _FFT // 2)) ** 2)
 _TAPER_LIKENESS = _TAPER_LIKENESS[_PERIODS] / _TAPER_LIKENESS[0]
 _VOICED, _STEADY = 0.5, 0.96
+# A beep has this share of its power in two narrow peaks. So has a hummed "m", but at a lower pitch.
+_PURE_SHARE, _PEAK_BINS, _MIN_PURE_HZ = 0.99, 3, 390
 # Silero misses more words over digital silence than over a little noise.
 _DITHER = np.random.default_rng(0).standard_normal(2 * STEP, np.float32) * np.float32(0.004)
 _RUN_UP = 3 * silero.WINDOW
@@ -38,6 +40,8 @@ class FrameFeatures:
     # Its partials are where they were 64 ms before, as a tone's or a note's are. A voice's glide.
     steady: bool = False
     peak_hz: float = 0.0
+    # It is one or two sine waves, which shows even in a beep that is too short to be steady.
+    pure: bool = False
 
     @property
     def voiced(self) -> bool:
@@ -62,11 +66,15 @@ class FrameAnalyzer:
         starts = [start_ms + index * silero.WINDOW_MS for index in range(_FRAMES)]
         if not sounding:
             # Each sound meets a fresh Silero: after long silence or noise its state is slow to find speech.
-            self._silero, self._peak = None, 0.0
+            self.forget()
             return [FrameFeatures(*pair) for pair in zip(starts, levels, strict=True)]
         audio = np.concatenate([before, step])
         columns = zip(starts, levels, self._speech(audio), *_harmonics(audio), strict=True)
         return [FrameFeatures(*row) for row in columns]
+
+    def forget(self) -> None:
+        """Gives the next step a fresh Silero."""
+        self._silero, self._peak = None, 0.0
 
     def _speech(self, audio: Audio) -> list[float]:
         count = STEP if self._silero else STEP + _RUN_UP
@@ -76,8 +84,8 @@ class FrameAnalyzer:
         return list(self._silero.probabilities(scaled)[-_FRAMES:].tolist())
 
 
-def _harmonics(audio: Audio) -> tuple[list[float], list[bool], list[float]]:
-    """For each frame of the last step: its voicing, whether it is steady, and its strongest partial."""
+def _harmonics(audio: Audio) -> tuple[list[float], list[bool], list[float], list[bool]]:
+    """For each frame of the last step: its `voicing`, `steady`, `peak_hz` and `pure`."""
     first = len(audio) - _SPAN - (_FRAMES + 1) * silero.WINDOW
     spans = np.lib.stride_tricks.sliding_window_view(audio[first:], _SPAN)[:: silero.WINDOW]
     spectra = np.abs(np.fft.rfft(spans * _TAPER, _FFT)[:, :_HIGH])
@@ -88,4 +96,8 @@ def _harmonics(audio: Audio) -> tuple[list[float], list[bool], list[float]]:
     shapes = spectra / (np.linalg.norm(spectra, axis=1, keepdims=True) + 1e-20)
     steadiness = (shapes[2:] * shapes[:-2]).sum(axis=1)
     peaks_hz = spectra[2:].argmax(axis=1) * RATE / _FFT
-    return voicing.tolist(), (steadiness > _STEADY).tolist(), peaks_hz.tolist()
+    rest = np.square(shapes[2:])
+    for _ in range(2):
+        rest[np.abs(np.arange(_HIGH) - rest.argmax(axis=1)[:, None]) <= _PEAK_BINS] = 0
+    pure = (rest.sum(axis=1) < 1 - _PURE_SHARE) & (peaks_hz > _MIN_PURE_HZ)
+    return voicing.tolist(), (steadiness > _STEADY).tolist(), peaks_hz.tolist(), pure.tolist()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
+from turnscope.instrumentation.detection.caller_side import share_within
 from turnscope.instrumentation.detection.reply_tracker import MAX_STOP_MS, STOP_AFTER_SOUND_MS, ReplyTracker
 from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
@@ -24,6 +25,10 @@ _REPLY_END_MS = 1500
 UNSURE_RESUME = (
     "The agent fell silent for a short sound and spoke again, and a recording does not show "
     "whether it resumed its reply or began another."
+)
+UNSURE_SPLIT = (
+    "The agent said something short in a pause of the caller's. If that was its whole reply, "
+    "there are two turns here."
 )
 
 
@@ -90,6 +95,12 @@ def _caller_sounds(
         if before.end_ms < agent[-1].start_ms or last.start_ms - before.end_ms > _LAST_WORDS_PAUSE_MS:
             break
         sounds[-2:] = [CallerSound(replace(before, end_ms=last.end_ms))]
+    turns = [sound.speech for sound in sounds if not sound.backchannel]
+    doubts += [
+        Doubt(at_ms=one.start_ms, until_ms=one.end_ms, reason=UNSURE_SPLIT)
+        for one in agent
+        if share_within(one, turns) == 1 and share_within(one, phrases) == 0
+    ]
     return sounds, doubts
 
 
@@ -111,7 +122,9 @@ def _reply_spans(
             back_ms = after.start_ms - aside.end_ms
             joins = back_ms < max(_RESUME_MS, min(_RESUME_SHARE * usual_ms, 2 * _RESUME_MS))
             pauses = ((min(before.end_ms, aside.end_ms - 1), after.start_ms),)
-            if joins and back_ms > usual_ms:
+            # Sooner than its usual wait it cannot be answering, and much later it cannot be resuming.
+            cut = before.end_ms > aside.start_ms
+            if (back_ms > usual_ms) if joins else (cut and back_ms < 2 * _RESUME_MS):
                 doubts.append(Doubt(at_ms=aside.start_ms, until_ms=aside.end_ms, reason=UNSURE_RESUME))
         if joins:
             reply = replies.pop()

@@ -171,7 +171,8 @@ class ReplyTracker:
         opens = self._reply is None
         reply = self._reply = self._reply or self._open(sound.start_ms)
         self._note_silence(reply, sound.start_ms)
-        reply.last_ms = max(reply.last_ms, sound.end_ms)
+        # Speech that ran into music is told once more, with an earlier end.
+        reply.last_ms = sound.end_ms if sound.kind == "speech" else max(reply.last_ms, sound.end_ms)
         reply.sounded_until_ms = max(reply.sounded_until_ms, sound.end_ms)
         return opens
 

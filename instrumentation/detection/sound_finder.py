@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise, takewhile
 from typing import Literal
 
 import numpy as np
@@ -29,9 +29,12 @@ _ENTER, _REENTER, _STAY = 0.65, 0.45, 0.35
 _HINT, _WHISPER = 0.15, 0.9
 _VOWEL_FRAMES, _ONE_PITCH = 12, 0.7
 _REENTER_MS = 800
+_NOTES_FRAMES = 30
+# No voice is steady for so many frames, and each new note breaks the steadiness for at most this long.
+_HELD_FRAMES, _NEW_NOTE_MS = 8, 128
 # How long consonants can last before a word's first vowel, between two, and after its last.
 _LEAD_MS, _BETWEEN_MS, _TAIL_MS = 230, 200, 260
-_CLOSURE_MS = 70
+_CLOSURE_MS, _BREAK_MS = 70, 40
 # A lead that is this much softer than the word, as an "h" is, may be longer.
 _SOFT_DB, _SOFT_LEAD_MS = 18, 380
 _MAX_LATE_MS = 1200
@@ -51,6 +54,8 @@ class Sound:
     # Another sound covered its start.
     masked: bool = False
     ended: bool = True
+    # In speech: the end of its last vowel. What sounds after that may be a consonant or a noise.
+    vowels_end_ms: float = 0.0
 
     @property
     def length_ms(self) -> float:
@@ -69,7 +74,7 @@ class _WordlessRun:
     def add(self, frame: FrameFeatures) -> None:
         self.dbfs = max(self.dbfs, frame.dbfs)
         self.frames += 1
-        if frame.steady:
+        if frame.steady or frame.pure:
             self.steady_hz[frame.peak_hz] += 1
         elif frame.voiced:
             self.gliding += 1
@@ -128,6 +133,8 @@ class SoundFinder:
         start_ms, levels = self.now_ms, window_dbfs(audio).tolist()
         self._follow_loudness(levels)
         sounding = bool(self._loud) and self._loud[-1][1] > start_ms
+        if sounding and not self._speech and self._music_broke_off(start_ms):
+            self._analyzer.forget()
         frames = self._analyzer.describe(audio, start_ms, sounding)
         found: list[Sound] = []
         for frame in frames:
@@ -141,6 +148,11 @@ class SoundFinder:
         elif self._run and self._run.end_ms > start_ms:
             found.append(self._run.sound(ended=False))
         return found
+
+    def _music_broke_off(self, since_ms: float) -> bool:
+        """Whether a sound has just begun after a gap in music, which leaves Silero slow to find speech."""
+        gaps = (after[0] - before[1] for before, after in pairwise(self._loud) if after[0] >= since_ms - 30)
+        return any(gap_ms >= _BREAK_MS for gap_ms in gaps) and self._follows_notes()
 
     def _follow_loudness(self, levels: list[float]) -> None:
         self._levels.extend(levels)
@@ -208,7 +220,8 @@ class SoundFinder:
                 # Its gliding frames were the speech's own.
                 kind = "noise" if before.kind == "voice" else before.kind
                 ended.append(replace(before, kind=kind, end_ms=min(before.end_ms, start_ms)))
-            self._speech = Sound("speech", start_ms, max(loud[1], start_ms), frame.dbfs, masked, ended=False)
+            end_ms = max(loud[1], start_ms)
+            self._speech = Sound("speech", start_ms, end_ms, frame.dbfs, masked, False, end_ms)
             self._run, self._speech_like_ms = None, frame.end_ms
         else:
             # Loudness counts only once it has lasted, so it can have begun in the frame before.
@@ -243,8 +256,9 @@ class SoundFinder:
 
     def _follows_notes(self) -> bool:
         """Whether a tone or music has sounded just before, so that a pitch alone is no sign of a voice."""
-        recent = (one for one in self._latest(30) if one.start_ms >= self._spoke_until_ms)
-        return sum(one.steady and one.speech < _HINT for one in recent) >= 2
+        recent = (one for one in self._latest(_NOTES_FRAMES) if one.start_ms >= self._spoke_until_ms)
+        steady = [one.speech for one in recent if one.steady]
+        return sum(speech < _HINT for speech in steady) >= 2 or len(steady) >= _HELD_FRAMES
 
     def _continue_speech(self, frame: FrameFeatures) -> list[Sound]:
         assert self._speech
@@ -254,13 +268,35 @@ class SoundFinder:
             frame.speech >= _STAY or (gliding and (frame.speech >= _HINT or self._is_one_long_vowel(8)))
         ):
             self._speech_like_ms = frame.end_ms
-        if frame.start_ms - self._speech_like_ms >= _TAIL_MS:
+            if gliding:
+                self._speech = replace(self._speech, vowels_end_ms=loud[1])
+        notes_ms = self._notes_since_ms() if frame.steady and frame.speech < _ENTER else None
+        if notes_ms is not None or frame.start_ms - self._speech_like_ms >= _TAIL_MS:
             speech, self._speech = self._speech, None
+            if notes_ms is not None:
+                speech = self._cut_at(speech, notes_ms)
+                self._analyzer.forget()
             self._spoke_until_ms = speech.end_ms
             return [replace(speech, ended=True), *self._await_speech(frame)]
         if loud:
             self._speech = replace(self._speech, end_ms=loud[1], dbfs=max(self._speech.dbfs, frame.dbfs))
         return []
+
+    def _notes_since_ms(self) -> float | None:
+        """When the words gave way to music or a tone, if they have. Silero takes a while to notice that."""
+        steady = [one for one in self._latest(_NOTES_FRAMES) if one.steady]
+        joined = takewhile(lambda pair: pair[0].start_ms - pair[1].end_ms <= _NEW_NOTE_MS, pairwise(steady))
+        notes = [steady[0], *(earlier for _, earlier in joined)]
+        unlike_speech = sum(one.speech < _STAY for one in notes)
+        if not self._has_words or len(notes) + unlike_speech < _HELD_FRAMES:
+            return None
+        # A note is steady from its third frame.
+        return notes[-1].start_ms - 2 * silero.WINDOW_MS
+
+    def _cut_at(self, speech: Sound, notes_ms: float) -> Sound:
+        gaps = (one[1] for one, after in pairwise(self._loud) if -_BREAK_MS <= notes_ms - after[0] < 150)
+        end_ms = max(min(speech.end_ms, next(gaps, notes_ms), notes_ms), speech.start_ms)
+        return replace(speech, end_ms=end_ms, vowels_end_ms=min(speech.vowels_end_ms, end_ms))
 
     def _onset(self, heard: FrameFeatures) -> tuple[float, bool]:
         """Where the speech that was recognised in this frame began, and whether another sound hid that."""
@@ -268,6 +304,8 @@ class SoundFinder:
         vowel_ms, earliest_ms = self._first_vowel(heard, earliest_ms)
         start_ms = self._loud_since(vowel_ms + silero.WINDOW_MS, earliest_ms)
         notes = self._follows_notes()
+        if notes and (after_ms := self._after_notes(vowel_ms)) is not None:
+            return after_ms, False
         if notes:
             # A gap here is the end of the music, and not a consonant's.
             starts_ms = [first for first, _ in self._loud if start_ms <= first < vowel_ms + silero.WINDOW_MS]
@@ -290,6 +328,15 @@ class SoundFinder:
         peak = max(levels[index:])
         return max(self.now_ms + rise * WINDOW_MS, earliest_ms), peak - background < _CLEAR_DB
 
+    def _after_notes(self, vowel_ms: float) -> float | None:
+        """Where sound began again after the last note, if that is close to this vowel and hints at speech."""
+        notes = [one for one in self._frames if one.steady]
+        note_ms = ([one for one in notes if one.speech < _HINT] or notes)[-1].start_ms
+        start_ms = next((first for first, _ in self._loud if first > note_ms), float("inf"))
+        lead = [one for one in self._frames if start_ms < one.end_ms and one.start_ms < vowel_ms]
+        hinted = any(one.speech >= _HINT for one in lead[:3])
+        return start_ms if hinted and vowel_ms - start_ms <= _SOFT_LEAD_MS else None
+
     def _first_vowel(self, heard: FrameFeatures, earliest_ms: float) -> tuple[float, float]:
         """Goes back over the syllables that Silero was slow to believe, and stops at a tone or a note.
 
@@ -301,6 +348,8 @@ class SoundFinder:
             gap_ms = vowel_ms - frame.end_ms
             if gap_ms > _BETWEEN_MS + _LEAD_MS:
                 break
+            if (frame.pure or before.pure) and frame.speech < _ENTER:
+                return vowel_ms, min(frame.end_ms + silero.WINDOW_MS * frame.pure, vowel_ms)
             if frame.steady and max(frame.speech, after.speech) < _STAY and (before.steady or gap_ms):
                 return vowel_ms, min(frame.end_ms + silero.WINDOW_MS, vowel_ms)
             if frame.dbfs <= self._threshold:
@@ -308,7 +357,7 @@ class SoundFinder:
             gliding = frame.voiced and not frame.steady
             pitched = trust_pitch and gliding and (before.voiced or not gap_ms or frame.speech >= _HINT)
             near = gap_ms <= _BETWEEN_MS and (pitched or frame.speech >= _ENTER)
-            if near or (gliding and frame.speech >= _STAY and gap_ms <= PHRASE_GAP_MS + silero.WINDOW_MS):
+            if near or (gliding and frame.speech >= _STAY):
                 vowel_ms = frame.start_ms
         return vowel_ms, earliest_ms
 

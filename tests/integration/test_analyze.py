@@ -5,16 +5,14 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.running import BACKCHANNEL, GREETING, HESITATION, QUESTION, cli
-from turnscope.analyze.recorded_call import RecordedCall
-from turnscope.audio_fixtures.audio import read_mono
+from tests.support.recordings import AGENT, ANSWERS, CALLER, THANKS, answers_ms, conversation, music, speech
+from tests.support.running import BACKCHANNEL, GREETING, HESITATION, QUESTION, barge_in, cli, play
+from turnscope.analyze.job import AnalysisOptions, RecordingJob
+from turnscope.analyze.recorded_call import MONO_LIMITS, RecordedCall
 from turnscope.audio_fixtures.two_sides import read_sides
+from turnscope.cli.analysis_models import load_separator
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.ledger import rebuild
-
-
-def speech(entry):
-    return read_mono(entry.audio, 16000)[round(entry.speech[0] * 16000) : round(entry.speech[1] * 16000)]
 
 
 def constructed_call():
@@ -114,3 +112,37 @@ def test_real_calls_give_the_gaps_that_their_transcripts_show(corpus):
         ]
         assert len(misses_ms) >= 3
         assert np.median(misses_ms) < 200
+
+
+@pytest.mark.parametrize("flaw", ["none", "hold music", "caller first"])
+def test_a_mono_call_is_split_by_voice(tmp_path, flaw):
+    call = conversation(900, 1400, 600, greets=flaw != "caller first").add(CALLER, 800, THANKS)
+    if flaw == "hold music":
+        call.add(AGENT, 300, music(3000)).add(AGENT, -3300, np.zeros(0))
+    soundfile.write(tmp_path / "call.wav", call.add(AGENT, 3500, ANSWERS[4]).audio.mean(axis=1), 16000)
+    options = AnalysisOptions(agent_first=flaw != "caller first", separator=load_separator)
+    with RecordingJob(tmp_path / "call.wav", None, options).opened() as (_, marks):
+        assert answers_ms(rebuild(marks)) == pytest.approx([900, 1400, 600, 3500], abs=100)
+
+
+def test_mono_says_whose_voice_is_whose_and_transcribe_adds_their_words(tmp_path):
+    soundfile.write(tmp_path / "call.wav", conversation(900, 1400).audio.mean(axis=1), 16000)
+    flags = ["--mono", "--transcribe", "--model", "openai/whisper-tiny", "--json"]
+    run = json.loads(cli("analyze", tmp_path / "call.wav", "--out", tmp_path / "run", *flags).stdout)
+    assert (
+        "heard from 0.5 s, was taken for the agent's. To swap the two, give --first-voice" in run["notes"][0]
+    )
+    assert MONO_LIMITS in run["notes"]
+    first = run["turns"][0]
+    assert ("Italy" in first["transcript"], "Japan" in first["reply"]) == (True, True)
+
+
+async def test_the_recording_of_a_replay_gives_its_turns(tmp_path):
+    entries = [QUESTION, barge_in(600, BACKCHANNEL, "continue"), barge_in(2600, GREETING)]
+    reply = "llm.reply=" + "There is a great deal to see there, and " * 2 + "more."
+    run = await play(tmp_path, entries, [reply, "caller.gap_ms=600"])
+    records = analyzed(tmp_path / "call.wav")
+    assert [record.outcome for record in records] == [record.outcome for record in run.records]
+    assert [one.first_audio_ms for one in records] == pytest.approx(
+        [one.first_audio_ms for one in run.records], abs=20
+    )

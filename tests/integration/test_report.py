@@ -1,12 +1,11 @@
 import csv
 import io
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.marks import caller, changed, reply, until
-from tests.support.running import cli, need
+from tests.support.running import cli
 from tests.support.runs import stored_run
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import Cancel, SpeechStart, SttEnd
@@ -24,20 +23,6 @@ def run(tmp_path):
     return stored_run(
         tmp_path, [*first, *reply(2, 5000, llm=900, text=HOSTILE), caller(9000, 10_000), *failed]
     )
-
-
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    need(chromium, "Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
-        problems = []
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", problems.append)
-        page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
-        yield page
-    assert not problems
 
 
 def test_clicking_a_turn_plays_it_and_shows_its_stages_words_and_link(run, page):

@@ -10,7 +10,7 @@ from typing import Any
 from turnscope.analyze.recorded_call import RecordedCall
 from turnscope.analyze.speakers import SpeakerSeparator
 from turnscope.analyze.words import Transcriber
-from turnscope.audio_fixtures.audio import file_details, read_mono_blocks
+from turnscope.audio_fixtures.audio import file_details, read_blocks, read_mono_blocks
 from turnscope.audio_fixtures.labels import label_file, labels_for
 from turnscope.audio_fixtures.two_sides import holds_two_sides, read_sides
 from turnscope.core.audio_format import RATE
@@ -20,6 +20,7 @@ from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.results.call_set import Outline
 from turnscope.views.html.page_audio import MAX_EMBEDDED_S, PageAudio
 
+_UNEQUAL_S = 0.5
 _BROWSER_SUFFIXES = frozenset(".wav .flac .mp3 .ogg .oga .opus .m4a .mp4 .webm".split())
 
 
@@ -73,7 +74,20 @@ class RecordingJob:
             else:
                 channels = options.caller_channel, options.agent_channel
                 call.load(read_sides(self.file, self.agent_file, RATE, *channels, options.offset_s))
+                if self.agent_file and not options.offset_s:
+                    call.warnings += _unequal_lengths(self.file, self.agent_file)
             yield call, call.marks(labelled, options.transcriber() if options.transcriber else None)
+
+
+def _unequal_lengths(file: Path, agent_file: Path) -> list[str]:
+    """Nothing in two files says when each began, and only their lengths hint that it was not together."""
+    caller_s, agent_s = (sum(map(len, read_blocks(path, RATE))) / RATE for path in (file, agent_file))
+    if abs(caller_s - agent_s) < _UNEQUAL_S:
+        return []
+    return [
+        "The two files differ in length, and were taken to start together. If they end together, "
+        f"every wait is wrong: analyze them with --offset {caller_s - agent_s:.2f}."
+    ]
 
 
 def measure(job: RecordingJob) -> MeasuredCall | str:

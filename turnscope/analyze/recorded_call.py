@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from turnscope.analyze.speakers import Speakers, SpeakerSeparator
-from turnscope.analyze.swapped_sides import signs_of_swapping
+from turnscope.analyze.swapped_sides import first_words_ms, signs_of_swapping
 from turnscope.analyze.words import Transcriber, with_words, words_by_side
 from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import AUDIBLE_DBFS, SAMPLES_PER_MS, Audio, Pcm, to_pcm
@@ -84,7 +84,7 @@ class RecordedCall:
             position += len(block)
         which, other = ("first", "caller") if agent_first else ("second", "agent")
         self.notes += [
-            f"The {which} voice, heard from {speakers.agent[0].start_ms / 1000:.1f} s, was taken for the "
+            f"The {which} voice, heard from {first_words_ms(speakers.agent) / 1000:.1f} s, was taken for the "
             f"agent's. To swap the two, give --first-voice {other}.",
             MONO_LIMITS,
         ]
@@ -100,15 +100,15 @@ class RecordedCall:
             )
         caller_levels, agent_levels = _levels(self._caller, "caller"), _levels(self._agent, "agent")
         caller_audio, agent_audio = self._caller, self._agent
-        if self._speakers is None:
+        if self._speakers:
+            sounds = self._speakers.agents_sounds()
+        else:
             caller_audio = self._without_echo(self._caller, self._agent, "agent", "caller")
             agent_audio = self._without_echo(self._agent, self._caller, "caller", "agent")
-        quiet = agent_levels.max() < _QUIET_DBFS
-        sounds = sounds_in(agent_audio.blocks(), audible_level(agent_levels) if quiet else AUDIBLE_DBFS)
-        if self._speakers:
-            sounds = self._speakers.agents_sounds(sounds)
+            quiet = agent_levels.max() < _QUIET_DBFS
+            sounds = sounds_in(agent_audio.blocks(), audible_level(agent_levels) if quiet else AUDIBLE_DBFS)
         agent = phrases_of(sounds)
-        caller = CallerSide(labelled) if labelled else self._caller_side(caller_audio, caller_levels)
+        caller = CallerSide(labelled) if labelled else self._caller_side(caller_audio, caller_levels, agent)
         doubts = [*caller.doubts(agent), *(self._speakers.doubts if self._speakers else ())]
         end_ms = max([self.length_ms, *(one.end_ms for one in caller.speech)])
         marks = call_marks(
@@ -128,10 +128,10 @@ class RecordedCall:
         self._spools.append(Spool())
         return self._spools[-1]
 
-    def _caller_side(self, audio: Spool, levels: Audio) -> CallerSide:
+    def _caller_side(self, audio: Spool, levels: Audio, agent: Sequence[Segment]) -> CallerSide:
         if self._speakers:
             return CallerSide(self._speakers.caller)
-        side = find_caller_side(audio.blocks, audio.read, levels)
+        side = find_caller_side(audio.blocks, audio.read, levels, agent)
         if side.speech or side.keys:
             return side
         self.warnings.append("The caller's side holds no speech, so its edges come from loudness alone.")

@@ -15,13 +15,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turnscope.analyze.mixed_echo import without_own_echo
+from turnscope.analyze.swapped_sides import first_words_ms
 from turnscope.analyze.timbre import Floats, leanings, timbres
 from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.detection.caller_side import find_caller_side, frame_levels, share_within
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
-from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
+from turnscope.instrumentation.detection.caller_side import (
+    audible_level,
+    combined_speech,
+    frame_levels,
+    own_speech,
+    share_within,
+)
+from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, sounds_in
+from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
 from turnscope.instrumentation.marks.kinds import Doubt
 
 SEGMENTATION_MODEL = ("onnx-community/pyannote-segmentation-3.0", "onnx/model.onnx")
@@ -38,6 +45,9 @@ _SURE, _ONE_VOICE = 0.45, 0.9
 _MIN_RUN_MS = 400
 _OVERLAP_MS = 150
 _MARGIN_MS = 120
+_FAR_OUT_MS = 250
+# The call is heard about 8 s at a time, with 1 s more on each side.
+_STRIDE, _CONTEXT = 474 * _FRAME, 59 * _FRAME
 
 UNSURE_VOICE = "The two voices are hard to tell apart here, so a phrase may be given to the wrong side."
 BOTH_VOICES = (
@@ -50,6 +60,8 @@ class Speakers:
     caller: Sequence[Segment]
     agent: Sequence[Segment]
     doubts: Sequence[Doubt]
+    # Every sound in the mix.
+    sounds: Sequence[Sound]
 
     def is_callers(self, position: int, count: int) -> NDArray[np.bool_]:
         """Which of these samples are the caller's: their speech, and a margin short of the agent's."""
@@ -63,19 +75,19 @@ class Speakers:
                 own[max(start, 0) : max(end, 0)] = value
         return own
 
-    def agents_sounds(self, sounds: Sequence[Sound]) -> list[Sound]:
-        """Its speech as it was found here, and the wordless sounds among those that the caller left."""
-        spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
-        kept = [
+    def agents_sounds(self) -> list[Sound]:
+        """Its speech, and the wordless sounds, which are all taken for its own."""
+        speech = group_turns(sorted([*self.caller, *self.agent], key=lambda one: one.start_ms), 1)
+        wordless = [
             one
-            for one in sounds
-            if (share_within(Segment(one.start_ms, one.end_ms), self.agent) > 0.3) == (one.kind == "speech")
+            for one in self.sounds
+            if one.kind != "speech" and share_within(Segment(one.start_ms, one.end_ms), speech) < 0.3
         ]
-        missed = [one for one in self.agent if not share_within(one, spoken)]
-        return sorted(
-            [*kept, *(Sound("speech", one.start_ms, one.end_ms, 0) for one in missed)],
-            key=lambda one: one.start_ms,
-        )
+        masked = [Segment(one.start_ms - 200, one.start_ms + 200) for one in self.sounds if one.masked]
+        spoken = [
+            Sound("speech", one.start_ms, one.end_ms, 0, share_within(one, masked) > 0) for one in self.agent
+        ]
+        return sorted([*wordless, *spoken], key=lambda one: one.start_ms)
 
 
 class SpeakerSeparator:
@@ -90,7 +102,9 @@ class SpeakerSeparator:
 
     def separate(self, audio: Spool, agent_first: bool) -> Speakers:
         levels = frame_levels(audio.blocks())
-        speech = find_caller_side(audio.blocks, audio.read, levels, one_voice=False).speech
+        sounds = sounds_in(audio.blocks(), audible_level(levels))
+        speech = combined_speech(find_speech(audio.blocks), sounds, levels)
+        speech = _confirmed(speech, self._activity(audio))
         phrases = _phrases(without_own_echo(_phrases(speech), audio, levels))
         pieces = [piece for phrase in phrases for piece in _cut(phrase)]
         anchors, alike = self._anchors(audio, pieces) if len(pieces) > 1 else ([], True)
@@ -107,14 +121,25 @@ class SpeakerSeparator:
             for one, lean in runs
             if alike or abs(lean) < _SURE
         ]
-        agent = [one for one, lean in runs if ((lean > 0) == (runs[0][1] > 0)) == agent_first]
-        caller = [one for one, lean in runs if ((lean > 0) == (runs[0][1] > 0)) != agent_first]
-        if not (agent and caller):
+        one, other = (group_turns((run for run, lean in runs if (lean > 0) == side), 1) for side in (0, 1))
+        sides = [own_speech(one, sounds, levels, other), own_speech(other, sounds, levels, one)]
+        if not all(side.speech for side in sides):
             raise InputError(
                 "Two different voices were not found in the recording, so there is nothing to time. "
                 "Check that it holds both sides, or export the call with a side on each channel."
             )
-        return Speakers(group_turns(caller, 1), group_turns(agent, 1), doubts)
+        agent, caller = sorted(sides, key=lambda side: first_words_ms(side.speech), reverse=not agent_first)
+        doubts += caller.doubts(agent.speech)
+        return Speakers(caller.speech, agent.speech, doubts, sounds)
+
+    def _activity(self, audio: Spool) -> Audio:
+        """How likely it is that anyone talks, in each frame of the call."""
+        parts = []
+        for start in range(0, audio.length, _STRIDE):
+            first = max(start - _CONTEXT, 0)
+            (voices,) = self._voices([audio.read(first, min(start + _STRIDE + _CONTEXT, audio.length))])
+            parts.append(voices[(start - first) // _FRAME :][: _STRIDE // _FRAME].sum(axis=1))
+        return np.concatenate(parts)
 
     def _voices(self, clips: Sequence[Audio]) -> list[Audio]:
         """For clips put into one window: how likely each of the model's voices is, in each frame of each."""
@@ -173,6 +198,24 @@ class SpeakerSeparator:
             if turn == 0 and np.abs(found[0].mean()) > 0.85:
                 break
         return np.mean(found, axis=0), np.mean(loads, axis=0) > 1.5
+
+
+def _confirmed(speech: Sequence[Segment], activity: Audio) -> list[Segment]:
+    """Silero takes some music and clatter for speech, and this model seldom agrees."""
+    kept = []
+    for one in speech:
+        first, last = (round(ms * SAMPLES_PER_MS / _FRAME) for ms in (one.start_ms, one.end_ms))
+        talking = np.flatnonzero(activity[first : last + 1] > 0.5) + first
+        if len(talking) > 0.3 * (last - first):
+            start_ms, end_ms = (int(at) * _FRAME / SAMPLES_PER_MS for at in talking[[0, -1]])
+            # Its edges are rough, so they stand only where the others are far out.
+            kept.append(
+                Segment(
+                    start_ms if start_ms - one.start_ms > _FAR_OUT_MS else one.start_ms,
+                    end_ms if one.end_ms - end_ms > _FAR_OUT_MS else one.end_ms,
+                )
+            )
+    return kept
 
 
 def _phrases(speech: Sequence[Segment]) -> list[Segment]:

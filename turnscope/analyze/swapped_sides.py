@@ -8,6 +8,12 @@ from turnscope.instrumentation.detection.recording_marks import waits_ms
 from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
 
 _OFFER = re.compile(r"\b(?:(?:can|may) i (?:help|assist)|thanks?(?: you)? for calling)\b", re.IGNORECASE)
+_MIN_WORD_MS = 300
+
+
+def first_words_ms(speech: Sequence[Segment]) -> float:
+    """When a side first says something. A call often opens with a click or a cough that passes for speech."""
+    return next((one for one in speech if one.end_ms - one.start_ms >= _MIN_WORD_MS), speech[0]).start_ms
 
 
 def signs_of_swapping(
@@ -20,7 +26,7 @@ def signs_of_swapping(
     offers = [_OFFER.search(words) is not None for words in (caller_words, agent_words)]
     if any(offers):
         return [] if offers[1] else ["offers help"]
-    if not (caller and agent) or agent[0].start_ms < caller[0].start_ms:
+    if not (caller and agent) or first_words_ms(agent) < first_words_ms(caller):
         return []
     talk_ms = [sum(one.end_ms - one.start_ms for one in side) for side in (caller, agent)]
     theirs, its = waits_ms(agent, caller), waits_ms(caller, agent)
