@@ -64,7 +64,9 @@ def test_the_page_leads_to_a_call_which_plays_from_where_it_lies(done, page):
     page.goto((done.out / "report.html").as_uri())
     assert NOISY_END in page.inner_text("body")
     page.get_by_role("link", name=SLOW).first.click()
-    page.wait_for_function("document.querySelector('audio').duration > 10")
+    audio = page.locator("audio")
+    audio.evaluate("audio => audio.play()")
+    assert audio.evaluate("audio => audio.duration") > 10
 
 
 def test_a_stopped_analysis_measures_only_what_is_left(done, tmp_path):
