@@ -2,7 +2,7 @@
 
 import argparse
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from turnscope.audio_fixtures.audio import read_mono
 from turnscope.caller.script import caller_voice
 from turnscope.core.audio_format import RATE, WINDOW_MS, Audio, window_dbfs
 from turnscope.instrumentation.detection import silero
+from turnscope.instrumentation.detection.caller_side import find_caller_side, frame_levels
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, rough_segments
 
 PHRASES = (
@@ -86,7 +87,13 @@ def cases(seed: int) -> Iterator[tuple[str, Audio, Segment]]:
             yield name + room, degrade(audio, noises[noise], snr_db, reverb_s, random), moved
 
 
-def errors(found: list[Segment], truth: Segment) -> tuple[float, float]:
+def as_analyzed(audio: Audio) -> Sequence[Segment]:
+    """`analyze` adds the words that a second detector finds, and leaves out faint ones."""
+    side = find_caller_side(lambda: [audio], lambda start, end: audio[start:end], frame_levels([audio]), [])
+    return side.speech
+
+
+def errors(found: Sequence[Segment], truth: Segment) -> tuple[float, float]:
     """Of the onset and the end. Speech that was not found at all is infinitely wrong."""
     near = [one for one in found if one.end_ms > truth.start_ms and one.start_ms < truth.end_ms]
     return (near[0].start_ms - truth.start_ms, near[-1].end_ms - truth.end_ms) if near else (np.inf, np.inf)
@@ -99,15 +106,16 @@ def main() -> None:
     for name, audio, truth in cases(parser.parse_args().seed):
         ours = errors(find_speech(lambda audio=audio: [audio]), truth)
         plain = errors(rough_segments(silero.probabilities([audio])), truth)
+        _, analyzed = errors(as_analyzed(audio), truth)
         for row in (name, "all"):
-            rows.setdefault(row, []).append((*ours, *plain))
+            rows.setdefault(row, []).append((*ours, *plain, analyzed))
     rows["all"] = rows.pop("all")
-    print("| speech | n | end | end, p90 | Silero's end | onset | Silero's onset |")
-    print("|---" + "|--:" * 6 + "|")
+    print("| speech | n | end | end, p90 | `analyze`'s end | Silero's end | onset | Silero's onset |")
+    print("|---" + "|--:" * 7 + "|")
     for name, found in rows.items():
-        onset, end, plain_onset, plain_end = np.median(np.abs(found), axis=0)
+        onset, end, plain_onset, plain_end, analyzed = np.median(np.abs(found), axis=0)
         worst = np.percentile(np.abs(found)[:, 1], 90, method="nearest")
-        figures = " | ".join(f"{ms:.0f}" for ms in (end, worst, plain_end, onset, plain_onset))
+        figures = " | ".join(f"{ms:.0f}" for ms in (end, worst, analyzed, plain_end, onset, plain_onset))
         print(f"| {name} | {len(found)} | {figures} |")
 
 
