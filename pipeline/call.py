@@ -60,7 +60,13 @@ async def _processors(
             SttProcessor(stack.stt, fallback("stt"), settings.stt, settings.vad.start_ms),
             TurnProcessor(settings, transport.playout, stack.signals, stack.prepared),
             LlmProcessor(stack),
-            TtsProcessor(stack.tts, fallback("tts"), settings.tts, transport.playout.queued_ms),
+            TtsProcessor(
+                stack.tts,
+                fallback("tts"),
+                settings.tts,
+                settings.spoken_language,
+                transport.playout.queued_ms,
+            ),
         ]
 
 

@@ -1,5 +1,7 @@
 """The agent's settings. docs/settings.md describes each key."""
 
+import re
+from pathlib import PurePath
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -121,6 +123,12 @@ class AgentSettings(Strict):
         return [text for text in [*texts, *(tool.filler for tool in self.tools.values())] if text]
 
     @property
+    def spoken_language(self) -> str:
+        """The language of the replies: a Piper voice's own, or else the caller's."""
+        own = voice_language(self.tts.model or "") if self.tts.provider == "local" else None
+        return own or self.stt.language
+
+    @property
     def speech_to_speech(self) -> bool:
         return self.realtime.provider != "off"
 
@@ -133,6 +141,12 @@ class AgentSettings(Strict):
         """The stages whose figures are made up rather than met."""
         services = [name for name, service in self.services.items() if service.provider == "sim"]
         return services + ["tool"] * any(tool.function is None for tool in self.tools.values())
+
+
+def voice_language(voice: str) -> str | None:
+    """The language in a Piper voice's name, or in its file's."""
+    found = re.match(r"([a-z]{2,3})_[A-Z]{2}-", PurePath(voice).name)
+    return found[1] if found else None
 
 
 LOCAL_MODELS = {

@@ -23,6 +23,7 @@ from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.providers.tools import load_tools
 from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
+from turnscope.pipeline.text.spoken_form import spoken_form
 from turnscope.pipeline.turns.analyzers import Analyzer, PipecatAnalyzer, SmartTurn
 from turnscope.pipeline.turns.signals import EndOfMessageSignal, EndSignal, PunctuationSignal
 
@@ -216,6 +217,7 @@ class _Loader:
 
 async def _synthesize(stack: Stack, text: str) -> bytes:
     tts = stack.settings.tts
+    spoken = spoken_form(text, stack.settings.spoken_language, tts.spell_out)
     for shared, settings in zip((stack.tts, stack.fallbacks.get("tts")), (tts, tts.backup), strict=True):
         if shared is None or settings is None:
             continue
@@ -223,7 +225,7 @@ async def _synthesize(stack: Stack, text: str) -> bytes:
             async with shared.for_call() as voice:
                 # As a later piece, it leaves a simulated voice's draws for the turns as they were.
                 blocks = checked_audio(
-                    voice.speak(text, Request(new_request_id(), chunk=1)), settings.timeout_ms
+                    voice.speak(spoken, Request(new_request_id(), chunk=1)), settings.timeout_ms
                 )
                 async with aclosing(blocks):
                     audio = np.concatenate([np.zeros(0, np.float32), *[block async for block in blocks]])

@@ -191,6 +191,8 @@ class TtsStart(OperationStart):
     kind = "tts_start"
     service = "tts"
     chunk: int = 0
+    # What the voice was given, where that differs from the text.
+    spoken: str | None = None
 
 
 class TtsAudio(Mark):

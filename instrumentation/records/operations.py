@@ -136,7 +136,7 @@ def _usage(leg: _Leg) -> dict[str, float]:
     if isinstance(last, SttEnd) and last.audio_s is not None:
         return {"audio_s": last.audio_s}
     if isinstance(start, TtsStart) and leg.text:
-        return {"characters": len(leg.text.strip())}
+        return {"characters": len(start.spoken or leg.text.strip())}
     if isinstance(last, ModelEnd):
         tokens = {"input_tokens", "output_tokens", "audio_input_tokens", "audio_output_tokens"}
         return last.model_dump(include=tokens, exclude_none=True)

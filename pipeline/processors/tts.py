@@ -20,7 +20,6 @@ from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
 from turnscope.instrumentation.marks.kinds import LlmEnd, TtsAudio, TtsEnd, TtsStart
-from turnscope.pipeline.chunker import Chunker, spoken_form
 from turnscope.pipeline.frames import (
     UNTIMED,
     AnswerFollowsFrame,
@@ -34,6 +33,8 @@ from turnscope.pipeline.providers.deadlines import Ending
 from turnscope.pipeline.providers.interfaces import Request, TtsProvider
 from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.service_settings import TtsSettings
+from turnscope.pipeline.text.chunker import Chunker
+from turnscope.pipeline.text.spoken_form import spoken_form
 
 # For the wait until the next token, and for a longer piece than the last.
 _SPARE_MS = 200
@@ -56,11 +57,13 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
         voice: TtsProvider,
         fallback: TtsProvider | None,
         settings: TtsSettings,
+        language: str,
         queued_ms: Callable[[int], float],
     ) -> None:
         super().__init__("tts", settings, voice, fallback)
         self._queued_ms = queued_ms
         self._settings = settings
+        self._language = language
         self._reply: _Synthesis | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -94,7 +97,7 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
             self.abandon(self._task)
 
     def _new_chunker(self) -> Chunker:
-        return Chunker(self._settings.first_clause_words, self._settings.whole_reply)
+        return Chunker(self._settings.first_clause_words, self._settings.whole_reply, self._language)
 
     def _hurried(self, reply: _Synthesis) -> list[str]:
         """Text to speak at once, if the audio is about to run out.
@@ -112,8 +115,10 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
                 reply.trimming, reply.lead_ms = self._settings.trim_silence, None
                 await self.push_for(request, piece)
                 continue
+            if not (spoken := spoken_form(piece, self._language, self._settings.spell_out)):
+                continue
             # Once on the fallback, a reply keeps that voice.
-            ending, request = await self._speak_piece(reply, piece, request)
+            ending, request = await self._speak_piece(reply, piece, spoken, request)
             if ending.error:
                 stop_llm = tag(ErrorFrame(ending.error), request.attempt, request.request_id)
                 await self.push_frame(stop_llm, FrameDirection.UPSTREAM)
@@ -122,8 +127,12 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
             request = replace(request, chunk=request.chunk + 1)
         await self.push_for(request, ReplyCompleteFrame())
 
-    async def _speak_piece(self, reply: _Synthesis, piece: str, request: Request) -> tuple[Ending, Request]:
+    async def _speak_piece(
+        self, reply: _Synthesis, piece: str, spoken: str, request: Request
+    ) -> tuple[Ending, Request]:
         start = TtsStart(at_ms=UNTIMED, chunk=request.chunk, text=piece)
+        if spoken != piece.strip():
+            start = start.replace(spoken=spoken)
         await self.push_for(
             request, TTSStartedFrame(), start.replace(fallback=True) if request.fallback else start
         )
@@ -134,7 +143,7 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
             nonlocal first_audio_ms
             started, first_audio_ms, reply.trimming = loop.time(), None, trimming
             # A later piece may be one that the voice cannot say, such as a word in another script.
-            blocks = checked_audio(voice.speak(spoken_form(piece), request), timeout_ms, not request.chunk)
+            blocks = checked_audio(voice.speak(spoken, request), timeout_ms, not request.chunk)
             async with aclosing(blocks):
                 async for audio in blocks:
                     first_audio_ms = first_audio_ms or (loop.time() - started) * 1000

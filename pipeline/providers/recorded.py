@@ -29,7 +29,6 @@ from turnscope.instrumentation.marks.kinds import (
     every,
 )
 from turnscope.instrumentation.records.attempts import Attempt, OperationMarks, group_attempts
-from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
@@ -45,6 +44,7 @@ from turnscope.pipeline.providers.interfaces import (
     TtsProvider,
 )
 from turnscope.pipeline.settings import AgentSettings
+from turnscope.pipeline.text.chunker import Chunker
 
 _TOKEN = re.compile(r"\s*(?:\w+|[^\w\s])")
 # What a timer and the hand-over to the next stage add. The stored times include it already.

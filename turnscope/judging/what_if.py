@@ -69,6 +69,9 @@ class WhatIf:
                 if key not in _FORGOTTEN and "price" not in key
             }
             base[service] = kept | {"provider": "sim", "latency_ms": max(round(usual_ms, 2), 1)}
+        if "provider" not in changes.get("tts", {}):
+            # The imitation's pace is by the written character, so it has the spelling out in it already.
+            base["tts"]["spell_out"] = False
         # The recording has the noise in it already.
         base["line"] = base.get("line", {}) | {"snr_db": None, "noise": "pink"}
         changed = changes["tools"] if isinstance(changes.get("tools"), Mapping) else {}

@@ -10,10 +10,10 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from turnscope.core.audio_format import RATE, Audio
-from turnscope.pipeline.chunker import spoken_form
 from turnscope.pipeline.providers.deadlines import with_deadline
 from turnscope.pipeline.providers.interfaces import Request, ServiceError
 from turnscope.pipeline.stack import Stack
+from turnscope.pipeline.text.spoken_form import spoken_form
 from turnscope.server.protocol import REQUEST_ID, EventStream, read_body
 
 # What OpenAI's `pcm` is, and so what every client assumes.
@@ -53,7 +53,8 @@ class _Pipe:
 
 async def speak(stack: Stack, request: web.Request) -> web.StreamResponse:
     body = await read_body(request, _SpeechBody)
-    blocks = stack.tts.speak(spoken_form(body.input), Request(request[REQUEST_ID]))
+    text = spoken_form(body.input, stack.settings.spoken_language, stack.settings.tts.spell_out)
+    blocks = stack.tts.speak(text, Request(request[REQUEST_ID]))
     encoded = _encoded(with_deadline(blocks, stack.settings.tts.timeout_ms), body.response_format)
     events = EventStream(request) if body.stream_format == "sse" else None
     response = (

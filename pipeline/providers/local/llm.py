@@ -8,7 +8,6 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, PreemptedError, Priority
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
@@ -29,6 +28,7 @@ from turnscope.pipeline.providers.local.models.runtime import (
 )
 from turnscope.pipeline.providers.local.prompted_tools import CALL_TOKENS, OPEN, CallReader, as_text
 from turnscope.pipeline.service_settings import LlmSettings
+from turnscope.pipeline.text.chunker import Chunker
 
 # Few enough that little is lost when reading ahead is stopped, and enough to be efficient.
 _TOKENS_PER_READ = 24

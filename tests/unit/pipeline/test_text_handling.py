@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnscope.pipeline.chunker import Chunker
 from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
+from turnscope.pipeline.text.chunker import Chunker
 from turnscope.pipeline.turns.history import History
 
 
@@ -20,7 +20,7 @@ def pieces(tokens, first_clause_words=0):
         ("Dr. Lee paid $3.50 at example.com today.| Really?| Yes!", 0),
         ("1. Mix it.|\n2. Bake it.", 0),
         ("Sure,| I can do that, of course.| Next, please.", 3),
-        ("It costs 1,000| dollars, all told.", 3),
+        ("It costs 1,000 dollars,| all told.", 3),
         ("今天天气很好。|你想去哪里？|走吧", 0),
         ("好的，|我来帮你，请稍等。|谢谢！", 3),
     ],
