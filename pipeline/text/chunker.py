@@ -13,7 +13,7 @@ _CLAUSE_END = re.compile(r"(?<=[^\W\d])[,;:](?=\s|$)|[,;:](?=\s)|[，、；：�
 _WHOLE_WORD = re.compile(r"\S+(?=\s)")
 # How these are said depends on the next word, as in "$2 million", "Dr. Lee", "May 5" and "12 Elm Dr.".
 _NEEDS_NEXT_WORD = re.compile(
-    rf"(?:\d\)?|[.$€£¥₹#–-]|\b(?:{'|'.join(f'{name}|{name[:3]}' for name in MONTHS)})) $|{STREET_NAME}$"
+    rf"(?:\d(?:\)| ?(?i:[ap]m))?|[.$€£¥₹#–-]|\b(?:{'|'.join(f'{name}|{name[:3]}' for name in MONTHS)})) $|{STREET_NAME}$"
 )
 # What is never cut, even while it is unfinished: a Markdown link or image, and a web address.
 _UNBROKEN = re.compile(

@@ -23,9 +23,10 @@ _MAY_CLOSE = re.compile(
     r"|\b(?:Mon|Tues?|Wed|Thu|Thurs?|Fri|Sat|Sun)|(?<![A-Za-z])(?i:[ap]\.m))$"
 )
 _CARRIES_ON = re.compile(
-    rf"(?:{_DAY_OR_MONTH}|Eastern|Central|Mountain|Pacific|[A-Z]{1, 3}T|UTC|[NS][EW]?|[EW]|Suite|Ste|Apt)\b"
+    rf"(?:{_DAY_OR_MONTH}|Eastern|Central|Mountain|Pacific|[A-Z]{{1,3}}T|UTC|[NS][EW]?|[EW]|Suite|Ste|Apt)\b"
 )
-_NUMBER_SIGN = re.compile(r"\b[Nn]os?$")
+# sentencex takes English words such as "me", "ok" and "miss" for abbreviations, whatever follows them.
+_PLAIN_WORD = re.compile(r"[a-z]+|I|OK|Ok|No|May")
 _NEXT_WORD = re.compile(r"\W*(\w+)(\W?)")
 _CONTEXT = 60
 
@@ -33,17 +34,17 @@ _CONTEXT = 60
 def ends_sentence(before: str, after: str, language: str) -> bool | None:
     """Of a full stop between the two texts, with white space after it. None until more text has come."""
     before = before[-_CONTEXT:]
-    may_close, number_sign = _MAY_CLOSE.search(before), _NUMBER_SIGN.search(before)
+    may_close = _MAY_CLOSE.search(before)
     if not may_close and _LEADS_ON.search(before):
         return False
     last_word = before.rpartition(" ")[2].lstrip("\"'“‘«(")
     # A quotation or a bracket would hide all its sentence ends from the splitter.
-    if not (may_close or number_sign) and _splits(f"so {last_word}", " Xx", language):
+    if not may_close and _splits(f"so {last_word}", " Xx", language):
         return True
     if (following := _NEXT_WORD.match(after)) is None:
         return None
     word, is_whole = following.groups()
-    if number_sign:
+    if language == "en" and not may_close and _PLAIN_WORD.fullmatch(last_word):
         return not word[0].isdigit()
     if word[0].islower() or word[0].isdigit():
         return False

@@ -12,6 +12,7 @@ from piper import PiperConfig, PiperVoice
 from turnscope.core.audio_format import RATE, Audio
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import Request, TtsProvider
+from turnscope.pipeline.providers.local.hums import HUM, hum
 from turnscope.pipeline.providers.local.models.runtime import open_session, run_options
 
 # In latent frames of about 12 ms. Blocks grow, since each one buys the time to make the next.
@@ -31,6 +32,13 @@ class PiperSynthesizer:
         self.device = "cuda" if "CUDAExecutionProvider" in self._voice.session.get_providers() else "cpu"
 
     def blocks(self, text: str, cancel: CancelToken, stream: bool = True) -> Iterator[Audio]:
+        for index, part in enumerate(HUM.split(text)):
+            if index % 2:
+                yield hum(part, lambda sound: np.concatenate(list(self._words(sound, cancel, False))))
+            elif part.strip():
+                yield from self._words(part, cancel, stream)
+
+    def _words(self, text: str, cancel: CancelToken, stream: bool) -> Iterator[Audio]:
         options = run_options(cancel)
         for phonemes in filter(None, self._voice.phonemize(text)):
             resampler = soxr.ResampleStream(self._voice.config.sample_rate, RATE, 1)

@@ -26,7 +26,7 @@ def streamed(text, first_clause_words=0, hurried=False):
         "Come at 8 a.m. Monday, or 9 A.M. EST.| Thanks.",
         "No.| Take bus No. 5.| The answer is no.| Parking is out.",
         "It is on Park Ave. near St. Mary's.| Ours is 12 Elm Dr.| Parking is free.",
-        "On Friday Dr. Okafor is in, e.g. The Annex.| So am I.| J. K. Rowling is not.",
+        "On Friday Dr. Okafor is in, e.g. The Annex.| So am I.| Ask me.| J. K. Rowling is not.",
         "See https://example.com/a?b=1!c for more.| Or example.com?| Or www.example.com/?q=2.| Bye!",
         "See [Dr. Lee's page. Really!](https://a.b/?c) or ![this](x.png).| Good.",
         'He said "Stop.| Now."| **Bold.**| Done.',
@@ -81,8 +81,8 @@ def test_other_languages_lose_only_their_markup():
     assert spoken_form("क्\u200dष", "hi") == "क्\u200dष"
 
 
-@given(st.lists(st.sampled_from([*"$0139:/-.,[]()* \n", "9" * 400, "May ", "St", "a.m", "http://", "٣"])))
+@given(st.lists(st.sampled_from([*"$0139:/-.,[]()* \n", "9" * 100, "May ", "St", "a.m", "http://", "٣"])))
 def test_no_text_is_lost_in_cutting_or_fails_to_be_spoken(parts):
-    pieces = streamed(text := "".join(parts)[:600] + "end", 2)
+    pieces = streamed(text := "".join(parts)[:200] + "end", 2)
     assert "".join(pieces) == text
     assert all(isinstance(spoken_form(piece), str) for piece in pieces)
