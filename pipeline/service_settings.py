@@ -200,6 +200,7 @@ class LlmSettings(ServiceSettings):
     read_ahead: bool = key(True, "Fill the prompt cache, or reopen the connection, while others talk.")
     tokens_per_s: float = key(50, "For sim, whose tokens are words.", gt=0)
     reply: str = key("This is a simulated reply. It lasts a few seconds, like a real one.", "For sim.")
+    replies: list[str] = key([], "For sim: a reply for each of the first turns, ahead of `reply`.")
     price_per_million_input: Price | None = key(None, "For each million input tokens.")
     price_per_million_output: Price | None = key(None, "For each million output tokens.")
     fallback: "LlmSettings | None" = None

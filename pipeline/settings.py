@@ -109,12 +109,16 @@ class AgentSettings(Strict):
         for name, tool in self.tools.items():
             if not TOOL_NAME.fullmatch(name):
                 raise ValueError(f"{name!r:.80} cannot name a tool. Use up to 64 of A-Z, a-z, 0-9, _ and -.")
-            if self.llm.provider == "sim" and max(tool.turns or [0]) > self.llm.history_turns:
-                raise ValueError(
-                    f"tools.{name}.turns counts the turns in the context, which keeps "
-                    f"{self.llm.history_turns}. Raise llm.history_turns."
-                )
+            self._check_turns_kept(f"tools.{name}.turns", max(tool.turns or [0]))
+        self._check_turns_kept("llm.replies", len(self.llm.replies))
         return self
+
+    def _check_turns_kept(self, setting: str, last_turn: int) -> None:
+        if self.llm.provider == "sim" and last_turn > self.llm.history_turns:
+            raise ValueError(
+                f"{setting} counts the turns in the context, which keeps {self.llm.history_turns}. "
+                "Raise llm.history_turns."
+            )
 
     @property
     def prepared_texts(self) -> list[str]:

@@ -1,9 +1,10 @@
 """Synthesize the bundled conversations with Piper, and label their edges from the clean audio.
 
-Run from the repository's root: python scripts/make_fixtures.py
+Run from the repository's root: python scripts/make_fixtures.py [NAME]...
 """
 
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,16 @@ CONVERSATIONS = {
             Line("goodbye", "Thank you, that is all I need."),
         ],
     ),
+    "booking": (
+        "en_US-kristin-medium",
+        [
+            Line("request", "Hello, I would like a table for four on Friday."),
+            Line("time", "Around seven in the evening, please."),
+            Line("digits", "It is four one five, | five five five, | zero one three two."),
+            Line("confirmation", "Yes, please."),
+            Line("goodbye", "Thank you very much, goodbye."),
+        ],
+    ),
     "twelve_turns": (
         "en_US-bryce-medium",
         [Line(country.lower(), f"What is the capital of {country}?") for country in COUNTRIES],
@@ -70,7 +81,8 @@ def write_line(path: Path, line: Line, say: Callable[[str], Audio]) -> str:
 
 
 def main() -> None:
-    for name, (voice, lines) in CONVERSATIONS.items():
+    for name in sys.argv[1:] or CONVERSATIONS:
+        voice, lines = CONVERSATIONS[name]
         folder = Path("audio_fixtures", name)
         folder.mkdir(exist_ok=True)
         say = caller_voice(voice)

@@ -85,7 +85,7 @@ class SimulatedLlm(LlmProvider):
         self._delays = Delays(settings, seed, "llm")
 
     async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
-        """Streams the set reply, a word to a token, once it has called the tools that are due."""
+        """Streams the turn's reply, a word to a token, once it has called the tools that are due."""
         breaks = await self._delays.wait()
         read = sum(len(message["content"].split()) for message in messages)
         if due := self._tools_due(messages, request):
@@ -98,7 +98,9 @@ class SimulatedLlm(LlmProvider):
             return
         loop = asyncio.get_running_loop()
         start = loop.time()
-        words = re.findall(r"\s*\S+", self._settings.reply)[: request.max_tokens]
+        turn = sum(message["role"] == "user" for message in messages)
+        reply = next(iter(self._settings.replies[max(turn - 1, 0) :]), self._settings.reply)
+        words = re.findall(r"\s*\S+", reply)[: request.max_tokens]
         for index, word in enumerate(words):
             await asyncio.sleep(max(start + index / self._settings.tokens_per_s - loop.time(), 0))
             yield Token(word)

@@ -8,6 +8,7 @@ from datetime import date, time
 from pathlib import Path
 from typing import Any, get_args
 
+from turnscope.audio_fixtures.scenario import BUNDLED_AGENTS
 from turnscope.config.presets import PRESETS
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError, suggest
@@ -60,6 +61,8 @@ def _warn_of_unread(section: str, service: ServiceSettings, given: Mapping[str, 
 
 
 def user_values(config: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
+    if config and not config.is_file():
+        config = BUNDLED_AGENTS.get(str(config), config)
     values = _with_prompt_read(read_toml(config), config.parent) if config else {}
     for override in overrides:
         values = merged(values, _with_prompt_read(_parse_override(override), Path()))
