@@ -13,7 +13,10 @@ from turnscope.core.errors import InputError
 from turnscope.core.text_files import read_toml, user_path
 from turnscope.core.validation import Strict, validate
 
-BUNDLED = {name: Path(__file__).parent / name / "scenario.toml" for name in ("conversation", "booking", "twelve_turns")}
+BUNDLED = {
+    name: Path(__file__).parent / name / "scenario.toml"
+    for name in ("conversation", "booking", "twelve_turns")
+}
 # Settings for the agent that a bundled conversation is meant for.
 BUNDLED_AGENTS = {"booking": BUNDLED["booking"].with_name("agent.toml")}
 MAX_KEYS = 100

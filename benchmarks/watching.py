@@ -1,18 +1,17 @@
 """`watch --call` on the example bots, whose services have known delays: its error, and what the tap costs."""
 
 import argparse
-import asyncio
-import contextvars
 import os
 import shlex
+import shutil
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
-from aiohttp import web
 
 import turnscope
 from benchmarks.support.harness import print_table
@@ -21,30 +20,9 @@ from tests.support.running import QUESTION, TURNSCOPE, agent_sounds
 from tests.support.vendors import Vendors
 
 FRAMEWORKS = ["pipecat-oldest", "pipecat-newest", "livekit"]
-STAGES = {"transcriptions": "stt", "completions": "llm", "speech": "tts"}
 TOOL_MS = 400
 CALLER = ["caller.greeting_ms=20000", "caller.reply_end_ms=700", "caller.gap_ms=300"]
-_stage: contextvars.ContextVar[str] = contextvars.ContextVar("stage")
-
-
-class KnownDelays(Vendors):
-    """Holds each request for a random time, and notes how long it really was from its arrival."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.reply, self.token_s = "Half past seven.", 0
-        self.held: list[tuple[str, float, float]] = []
-        self._random = np.random.default_rng(0)
-
-    @web.middleware
-    async def _count(self, request, handler):
-        _stage.set(STAGES.get(request.path.rpartition("/")[2], ""))
-        return await super()._count(request, handler)
-
-    async def _work(self) -> None:
-        start_ms = time.time() * 1000
-        await asyncio.sleep(self._random.uniform(0.2, 0.4))
-        self.held.append((_stage.get(), start_ms, time.time() * 1000))
+KNOWN_DELAYS = Path(__file__).parent / "support/known_delays.py"
 
 
 @dataclass
@@ -65,7 +43,9 @@ def without_tap(python: Path, folder: Path, python_path: str) -> Path:
 
 def call(framework: str, folder: Path, vendors: Vendors, turns: int, tapped: bool) -> Call:
     folder.mkdir()
-    command, variables = watch_call_command(framework, folder, f"{vendors.url}/v1")
+    shutil.copy(KNOWN_DELAYS, folder)
+    changes = {"API = {": f"import {KNOWN_DELAYS.stem}\nAPI = {{"}
+    command, variables = watch_call_command(framework, folder, f"{vendors.url}/v1", changes)
     if not tapped:
         command[-2] = without_tap(command[-2], folder, variables["PYTHONPATH"])
     flags = [*["--play", QUESTION.audio] * turns, "--out", folder / "run"]
@@ -95,15 +75,16 @@ def call(framework: str, folder: Path, vendors: Vendors, turns: int, tapped: boo
     return Call(run, *(np.ptp(np.interp(span_ms, at_ms, used)) / np.ptp(span_ms) * 1e5 for used in used_s))
 
 
-def errors(run: turnscope.Run, vendors: KnownDelays) -> list[dict[str, float]]:
+def errors(run: turnscope.Run) -> list[dict[str, float]]:
     """Reported less true, for each turn."""
     heard = np.array([start for start, _ in agent_sounds(run.folder / "call.wav", gap_ms=600)])
     epoch_ms, found = run.manifest.epoch_ns / 1e6, []
+    held = (run.folder.parent / f"{KNOWN_DELAYS.stem}.txt").read_text().splitlines()
     for record in run.records:
         true = {"stt": 0.0, "llm": 0.0, "tool": TOOL_MS, "tts": 0.0}
-        for stage, start_ms, end_ms in vendors.held:
-            if record.speech_end_ms < start_ms - epoch_ms < record.first_audio_ms:
-                true[stage] += end_ms - start_ms
+        for stage, start_ms, end_ms in map(str.split, held):
+            if record.speech_end_ms < float(start_ms) - epoch_ms < record.first_audio_ms:
+                true[stage] += float(end_ms) - float(start_ms)
         wait_ms = heard[heard > record.speech_end_ms][0] - record.speech_end_ms
         found.append(
             {f"`{stage}`": record.stages[stage] - ms for stage, ms in true.items()}
@@ -117,13 +98,20 @@ def errors(run: turnscope.Run, vendors: KnownDelays) -> list[dict[str, float]]:
 
 def measure(framework: str, out: Path, rounds: int, turns: int) -> dict[str, str]:
     calls: dict[bool, list[Call]] = {True: [], False: []}
-    with KnownDelays() as vendors:
+    with Vendors() as vendors, ThreadPoolExecutor() as threads:
+        vendors.reply, vendors.token_s = "Half past seven.", 0
         for number in range(rounds):
-            for tapped in (True, False)[:: -1 if number % 2 else 1]:
-                folder = out / f"{framework}-{number}-{'tapped' if tapped else 'plain'}"
-                calls[tapped].append(call(framework, folder, vendors, turns, tapped))
+            # Side by side, since the machine's speed drifts by more than the tap costs.
+            pair = {
+                tapped: threads.submit(
+                    call, framework, out / f"{framework}-{number}-{name}", vendors, turns, tapped
+                )
+                for tapped, name in ((True, "tapped"), (False, "plain"))
+            }
+            for tapped, running in pair.items():
+                calls[tapped].append(running.result())
     # A bot's first request to each service also builds its client, which is a real wait of unknown length.
-    found = [turn for one in calls[True] for turn in errors(one.run, vendors)[1:]]
+    found = [turn for one in calls[True] for turn in errors(one.run)[1:]]
     column = {"version": calls[True][0].run.manifest.versions["bot"], "turns": str(len(found))}
     for name in found[0]:
         off = [turn[name] for turn in found]

@@ -11,10 +11,9 @@ _CLOSERS = "\"'”’)»」』）*_"
 _SENTENCE_END = re.compile(rf"\.+[{_CLOSERS}]*(?=\s)|[!?。！？｡।॥؟۔։።፧။។…]+[{_CLOSERS}]*|\n")
 _CLAUSE_END = re.compile(r"(?<=[^\W\d])[,;:](?=\s|$)|[,;:](?=\s)|[，、；：—،؛]")
 _WHOLE_WORD = re.compile(r"\S+(?=\s)")
+_MONTH = "|".join(f"{name}|{name[:3]}" for name in MONTHS)
 # How these are said depends on the next word, as in "$2 million", "Dr. Lee", "May 5" and "12 Elm Dr.".
-_NEEDS_NEXT_WORD = re.compile(
-    rf"(?:\d(?:\)| ?(?i:[ap]m))?|[.$€£¥₹#–-]|\b(?:{'|'.join(f'{name}|{name[:3]}' for name in MONTHS)})) $|{STREET_NAME}$"
-)
+_NEEDS_NEXT_WORD = re.compile(rf"(?:\d(?:\)| ?(?i:[ap]m))?|[.$€£¥₹#–-]|\b(?:{_MONTH})) $|{STREET_NAME}$")
 # What is never cut, even while it is unfinished: a Markdown link or image, and a web address.
 _UNBROKEN = re.compile(
     r"(?:(?<!\w)!)?\[[^\[\]\n]{0,80}(?:\]\([^)\s]{0,500}(?:\)|$)|\]?$)|(?<!\S)!$"

@@ -68,7 +68,7 @@ async def test_a_providers_doubt_and_broken_text_reach_the_record(tmp_path):
 
 @pytest.mark.parametrize(
     ("owner", "method"),
-    [(TurnMachine, "_judge"), (TtsProcessor, "_speak_piece"), (MarkObserver, "_on_token")],
+    [(TurnMachine, "_take_words"), (TtsProcessor, "_speak_piece"), (MarkObserver, "_on_token")],
     ids=["handling a frame", "in spawned work", "in the observer"],
 )
 async def test_an_exception_of_ours_ends_the_call_as_our_own_failure(tmp_path, monkeypatch, owner, method):

@@ -109,8 +109,9 @@ def test_a_call_to_pipecats_runner_has_a_barge_in_words_and_stages(tmp_path, ven
 
 
 async def test_load_calls_over_webrtc(tmp_path):
-    # The echo starts while the caller speaks, so it is no answer, but it shows that each call was heard.
-    async with webrtc_peer(lambda heard: heard) as server:
+    from aiortc.contrib.media import MediaPlayer
+
+    async with webrtc_peer(lambda _: MediaPlayer(str(GREETING.audio), loop=True).audio) as server:
         flags = ["--protocol", "webrtc", "--calls", "2", "--stagger", "0", "--out", tmp_path]
         waits = [f"--set=caller.{name}_ms=300" for name in ("greeting", "patience", "reply_end")]
         await asyncio.to_thread(cli, "load", QUESTION.audio, "--url", server.make_url("/"), *flags, *waits)

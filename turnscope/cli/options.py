@@ -50,7 +50,8 @@ Inputs = Annotated[
     list[Path] | None,
     Argument(
         metavar="[INPUT]...",
-        help="Audio files, folders, scenarios or runs. Bundled: conversation (default), booking, twelve_turns.",
+        help="Audio files, folders, scenarios or runs. Bundled: conversation (default), booking, "
+        "twelve_turns.",
     ),
 ]
 
