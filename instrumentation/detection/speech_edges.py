@@ -22,6 +22,7 @@ _HOP = _HOP_MS * SAMPLES_PER_MS
 _BANDS_HZ = (100, 1000, 3500, 8000)
 _NOISE_MS = 500
 _BRIEF_MS = 250
+_LATER_SOUND_DB = 10.0
 
 # The rest were chosen with benchmarks/edges.py.
 # A frame is speech if a band is this far over the nearby noise, and no further than this under the peak.
@@ -115,9 +116,11 @@ def _place_end(
     if len(noise) == 0:
         return end
     peak = levels[max(start, end - 100) : max(end, start + 1)].max()
-    floor = np.maximum(
-        np.percentile(noise, _NOISE_PERCENTILE, axis=0) + _OVER_NOISE_DB, peak - _UNDER_PEAK_DB
-    )
+    noise_db = np.percentile(noise, _NOISE_PERCENTILE, axis=0)
+    # A sound that starts only after a quiet spell, as hold music does, hides nothing of the word.
+    if len(spell := after[: _BRIEF_MS // _HOP_MS]) and noise_db.max() > spell.max() + _LATER_SOUND_DB:
+        noise_db = np.percentile(spell, _NOISE_PERCENTILE, axis=0)
+    floor = np.maximum(noise_db + _OVER_NOISE_DB, peak - _UNDER_PEAK_DB)
     loud = (levels[earliest - 1 : latest] > floor).any(axis=1)
     # Two frames running, so that a click after the speech does not count.
     held = np.flatnonzero(loud[1:] & loud[:-1])
