@@ -30,8 +30,14 @@ _SOFT_PAUSE_MS, _SOFT_DB = 700, 10
 # If it is also brief, and comes when the turn is over, it is more likely a sigh or a noise than a word.
 _MURMUR_MS = 500
 _MAX_KEYS_MS = 60_000
+# A final "t" or "ch" comes after a silent closure of up to the first, and lasts up to the second.
+_CLOSURE_MS, _RELEASE_MS = 180, 160
+# A creaky word has no pitch. It is taken for one if it lasts this long, follows another this soon, and
+# Silero gives it this much.
+_WORD_MS, _NEXT_WORD_MS, _HALF_BELIEVED = (120, 800), 600, 0.3
 
 UNSURE_WORD = "A sound in the wait may be a word of the caller's. If it is, the wait was shorter."
+UNSURE_LAST_WORD = "The turn ends in a sound that is not clearly a word. If it is none, the wait was longer."
 NOISY_END = "The caller's last word is hardly louder than the noise, so its end is hard to place."
 SOFT_END = "The turn ends in a much softer phrase. If that is another person's, the wait was longer."
 
@@ -111,14 +117,33 @@ def own_speech(
     voices = [
         Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "voice" and one.dbfs > faint_dbfs
     ]
-    unsure = [
+    creaky, rustles = _pitchless_words(speech, sounds, levels, unconfirmed_dbfs)
+    speech = group_turns(sorted([*speech, *creaky], key=lambda one: one.start_ms), 1)
+    unsure = [(one, UNSURE_LAST_WORD) for one in creaky]
+    unsure += [
         (one, UNSURE_WORD)
-        for one in (*faint, *voices)
+        for one in (*faint, *voices, *rustles)
         if max(share_within(one, speech), share_within(one, other)) < 0.3
     ]
     unsure += [(one, SOFT_END) for one in soft]
     unsure += [(one, NOISY_END) for one in speech if _ends_in_noise(one, levels)]
     return CallerSide(speech, unsure=unsure)
+
+
+def _pitchless_words(
+    speech: Sequence[Segment], sounds: Sequence[Sound], levels: Audio, min_dbfs: float
+) -> tuple[list[Segment], list[Segment]]:
+    """Of the noises after speech that are as long and loud as a word: the likely words, and the rest."""
+    likely, rest = [], []
+    for sound in sounds:
+        if sound.kind == "noise" and sound.dbfs >= min_dbfs and _WORD_MS[0] <= sound.length_ms <= _WORD_MS[1]:
+            one = Segment(sound.start_ms, sound.end_ms)
+            pause_ms = one.start_ms - _around(speech, one.start_ms)[0]
+            if 0 < pause_ms < _NEXT_WORD_MS and sound.speech >= _HALF_BELIEVED and not _is_busy(levels, one):
+                likely.append(one)
+            elif pause_ms < TURN_PAUSE_MS:
+                rest.append(one)
+    return likely, rest
 
 
 def _peak(levels: Audio, one: Segment) -> float:
@@ -163,7 +188,20 @@ def combined_speech(found: Sequence[Segment], sounds: Sequence[Sound], levels: A
         if tail.end_ms - tail.start_ms > _MISSED_MS and _peak(levels, tail) > _peak(levels, one) - _TAIL_DB:
             end_ms = min(one.end_ms, word.vowels_end_ms + _MISSED_MS) if busy else one.end_ms
             added.append(Segment(near[-1].end_ms, end_ms))
-    return group_turns(sorted([*found, *added], key=lambda one: one.start_ms), 1)
+    speech = group_turns(sorted([*found, *added], key=lambda one: one.start_ms), 1)
+    return group_turns((_with_release(one, levels) for one in speech), 1)
+
+
+def _with_release(one: Segment, levels: Audio) -> Segment:
+    """Adds the burst that ends a word such as "right", which Silero misses after so long a closure."""
+    end = int(one.end_ms) // LEVEL_MS
+    closure, release = _CLOSURE_MS // LEVEL_MS, _RELEASE_MS // LEVEL_MS
+    peak = _peak(levels, Segment(max(one.start_ms, one.end_ms - 500), one.end_ms))
+    loud = np.flatnonzero(levels[end + 1 :][: 2 * (closure + release)] > peak - _TAIL_DB)
+    # With any more sound after it, it may as well be a clatter or the next speaker.
+    if not len(loud) or not 0 < loud[0] <= closure or loud[-1] - loud[0] >= release:
+        return one
+    return replace(one, end_ms=float((end + 2 + loud[-1]) * LEVEL_MS) - LEVEL_MS / 2)
 
 
 def _after(levels: Audio, end_ms: float) -> Audio:

@@ -33,6 +33,7 @@ _MIN_REACTION_MS, _MAX_UNDER_SPEECH_DB = 400, 18
 
 UNSURE_REPLY = "The reply's first sound has a voice's pitch but is not clearly speech, so it may be noise."
 MASKED_REPLY = "Another sound covers the start of the reply, so its first word is hard to place."
+MISSED_REPLY = "The agent played a sound, but no words were found. A short reply may be hidden in it."
 
 
 @dataclass
@@ -61,7 +62,7 @@ class ReplyTracker:
         self._reply: _OpenReply | None = None
         self._sounds: deque[CallerSpeech] = deque(maxlen=32)
         self._turn: CallerSpeech | None = None
-        self._speech_dbfs = -float("inf")
+        self._speech_dbfs = self._words_ms = -float("inf")
         # Wordless sounds since the last turn or words, by their starts.
         self._wordless: dict[float, Sound] = {}
         # Replies in this turn that were only tones, and turn out to be fillers if words follow.
@@ -75,6 +76,7 @@ class ReplyTracker:
     def caller_spoke(self, sound: CallerSpeech) -> None:
         if not sound.backchannel:
             self._accept_short_tones()
+            self._doubt_wordless_wait(sound.onset_ms)
             self._turn, self._wordless = sound, {}
             self._tone_replies = [one for one in self._tone_replies if one.start_ms < sound.end_ms][-8:]
         self._sounds.append(sound)
@@ -113,6 +115,11 @@ class ReplyTracker:
         self._accept_short_tones()
         self._close()
 
+    def _doubt_wordless_wait(self, until_ms: float) -> None:
+        unanswered = self._speaks and self._turn is not None and self._words_ms < self._turn.end_ms
+        if unanswered and (filler_ms := self._filler_ms(until_ms)) is not None:
+            self._sink(Doubt(at_ms=filler_ms, until_ms=filler_ms + 1, reason=MISSED_REPLY))
+
     def _is_test_sound(self, sound: Sound) -> bool:
         if self._answers_in_tones and sound.kind != "noise":
             return True
@@ -149,7 +156,7 @@ class ReplyTracker:
             self._take_back_tones(sound.start_ms)
         if self._extend(sound) and doubt:
             self._sink(Doubt(at_ms=sound.start_ms, until_ms=sound.start_ms + 1, reason=doubt))
-        self._wordless = {}
+        self._wordless, self._words_ms = {}, sound.end_ms
 
     def _take_back_tones(self, words_ms: float) -> None:
         """The agent does speak, so the tones that were taken for its replies were ringing or fillers."""

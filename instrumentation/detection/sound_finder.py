@@ -56,6 +56,8 @@ class Sound:
     ended: bool = True
     # In speech: the end of its last vowel. What sounds after that may be a consonant or a noise.
     vowels_end_ms: float = 0.0
+    # In a wordless sound: the most that Silero believed it to be speech.
+    speech: float = 0.0
 
     @property
     def length_ms(self) -> float:
@@ -69,10 +71,12 @@ class _WordlessRun:
     dbfs: float = _SILENT_DBFS
     frames: int = 0
     gliding: int = 0
+    speech: float = 0.0
     steady_hz: Counter[float] = field(default_factory=Counter)
 
     def add(self, frame: FrameFeatures) -> None:
         self.dbfs = max(self.dbfs, frame.dbfs)
+        self.speech = max(self.speech, frame.speech)
         self.frames += 1
         if frame.steady or frame.pure:
             self.steady_hz[frame.peak_hz] += 1
@@ -96,7 +100,7 @@ class _WordlessRun:
             kind = "tone" if held >= 0.9 * steady and self.gliding <= 3 + 0.15 * self.frames else "music"
         elif self.gliding >= max(4, self.frames / 3):
             kind = "voice"
-        return Sound(kind, self.start_ms, self.end_ms, self.dbfs, ended=ended)
+        return Sound(kind, self.start_ms, self.end_ms, self.dbfs, ended=ended, speech=self.speech)
 
 
 class SoundFinder:
@@ -350,7 +354,9 @@ class SoundFinder:
                 break
             if (frame.pure or before.pure) and frame.speech < _ENTER:
                 return vowel_ms, min(frame.end_ms + silero.WINDOW_MS * frame.pure, vowel_ms)
-            if frame.steady and max(frame.speech, after.speech) < _STAY and (before.steady or gap_ms):
+            # A vowel can be held as flat as a note, but Silero then still half believes it.
+            doubted = max(frame.speech, after.speech) < (_HINT if trust_pitch else _STAY)
+            if frame.steady and doubted and (before.steady or gap_ms):
                 return vowel_ms, min(frame.end_ms + silero.WINDOW_MS, vowel_ms)
             if frame.dbfs <= self._threshold:
                 continue

@@ -23,9 +23,10 @@ from tests.support.recordings import (
     typing,
 )
 from turnscope.core.audio_format import to_pcm
-from turnscope.instrumentation.detection.caller_side import NOISY_END
+from turnscope.instrumentation.detection.caller_side import NOISY_END, UNSURE_WORD
 from turnscope.instrumentation.detection.recording_marks import UNSURE_RESUME, UNSURE_SPLIT
 from turnscope.instrumentation.detection.reply_detector import ReplyDetector
+from turnscope.instrumentation.detection.reply_tracker import MISSED_REPLY
 from turnscope.instrumentation.marks.kinds import CallEnd
 
 
@@ -153,6 +154,23 @@ def test_swapped_sides_are_pointed_out():
 def test_a_last_word_that_is_lost_in_noise_is_doubted():
     call = Call().add(CALLER, 1000, ASK).add(CALLER, -100, hiss(900, ASK.std())).add(AGENT, 400, ANSWERS[0])
     assert NOISY_END in measured(call.audio)[0][0].doubts
+
+
+def test_a_wait_with_music_and_no_words_is_doubted_and_music_after_words_is_not():
+    call = conversation(800).add(AGENT, 500, music(2000)).add(CALLER, 900, ASK).add(AGENT, 400, music(3000))
+    records, _ = measured(call.add(CALLER, 2000, HELLO).add(AGENT, 800, ANSWERS[3]).audio)
+    assert [record.doubts for record in records] == [[], [MISSED_REPLY], []]
+
+
+def test_the_burst_of_a_final_t_ends_the_turn_though_a_silence_comes_before_it():
+    call = Call().add(CALLER, 1000, ASK).add(CALLER, 150, hiss(60, ASK.std() / 2)).add(AGENT, 900, ANSWERS[0])
+    assert answers_ms(measured(call.audio)[0]) == [pytest.approx(900, abs=30)]
+
+
+def test_a_noise_in_the_wait_as_long_and_loud_as_a_word_is_doubted():
+    call = Call().add(CALLER, 1000, ASK).add(CALLER, 800, hiss(300, 2 * ASK.std()))
+    (record,), _ = measured(call.add(AGENT, 900, ANSWERS[0]).audio)
+    assert (record.answer_ms, record.doubts) == (near(2000), [UNSURE_WORD])
 
 
 def test_a_short_reply_within_the_callers_pause_is_doubted():
