@@ -86,7 +86,7 @@ def main() -> None:
     ):
         started = []
         for number in range(flags.calls):
-            random = np.random.default_rng([0 if flags.tuning else 2, number])
+            random = np.random.default_rng([0 if flags.tuning else 3, number])
             call = build_call(cast, dishes, CONDITIONS[number % len(CONDITIONS)], random)
             path = call.save(Path(name, str(number)), flags.mono)
             started.append((call.condition, call.turns, pool.submit(partial(analyzed, path, flags.mono))))

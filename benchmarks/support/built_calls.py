@@ -25,10 +25,16 @@ CONDITIONS = (
     "codec",
     "three at once",
 )
-# The first of each pair is for tuning, and the second for the published figures.
+# The first set is for tuning, and the second for the published figures.
 PIPER_VOICES = (
-    ("en_US-kristin-medium", "en_US-john-medium"),
-    ("en_US-ljspeech-medium", "en_US-norman-medium", "en_GB-cori-high"),
+    (
+        "en_US-kristin-medium",
+        "en_US-john-medium",
+        "en_US-ljspeech-medium",
+        "en_US-norman-medium",
+        "en_GB-cori-high",
+    ),
+    ("en_US-bryce-medium",),
 )
 SENTENCES = (
     "Sure, I can help you with that.|Which day would suit you best?|Friday at half past six, please.|"
@@ -87,26 +93,25 @@ def _trimmed(audio: Audio) -> Audio:
     return clip / np.sqrt(np.mean(np.square(clip)))
 
 
+def _cut(path: Path, labels: list[dict[str, float]]) -> Audio:
+    first, last = round((labels[0]["start"] - 0.1) * RATE), round((labels[-1]["end"] + 0.1) * RATE)
+    return _trimmed(read_mono(path, RATE)[max(first, 0) : last])
+
+
 def voices(held_out: bool) -> list[list[Audio]]:
-    """Each voice's clips. Real speakers are shared out by turns between the two sets."""
+    """Each voice's clips. The phone callers are for tuning, and the coffee orders are held out."""
     speakers = defaultdict(list)
     for path, line in recordings("pauses"):
         labels = line["labels"]
         length_s = labels[-1]["end"] - labels[0]["start"]
-        if (
-            line["set"] == "harper-valley"
-            and line["longest_pause_s"] < 1
-            and length_s < 8
-            and "[" not in line["transcript"]
-        ):
-            first, last = round((labels[0]["start"] - 0.1) * RATE), round((labels[-1]["end"] + 0.1) * RATE)
-            speakers[line["speaker"], line["role"]].append(
-                _trimmed(read_mono(path, RATE)[max(first, 0) : last])
-            )
-    numbers = sorted({number for (number, _), clips in speakers.items() if len(clips) >= 3})[held_out::2]
-    real = [
-        max((clips for (own, _), clips in speakers.items() if own == number), key=len) for number in numbers
-    ]
+        if line["longest_pause_s"] >= 1 or length_s >= 8 or "[" in line["transcript"]:
+            continue
+        if line["set"] == "harper-valley" and not held_out:
+            speakers[line["speaker"], line["role"]].append(_cut(path, labels))
+        elif line["set"] == "coffee" and held_out:
+            # Each order has a speaker of its own, so its phrases are that voice's other clips.
+            speakers[path.name] = [_cut(path, part) for part in (labels, *([one] for one in labels))]
+    real = [clips for clips in speakers.values() if len(clips) >= 3]
     return real + [
         [_trimmed(say(text)) for text in SENTENCES] for say in map(caller_voice, PIPER_VOICES[held_out])
     ]
