@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -150,9 +150,11 @@ def _open_with_ffmpeg(file: BinaryIO, path: Path) -> _DecodedAudio:
     if path.stat().st_size == 0:
         raise refusal("the file is empty")
     file.seek(0)
+    # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told not to.
+    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         # No protocols: a playlist in disguise must not make us open other files or addresses.
-        container = av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
+        container = av.open(file, "r", options={"protocol_whitelist": "none"}, **any_tags)
     except (av.FFmpegError, OSError) as error:
         raise refusal("it is not a known audio format, or its header is damaged") from error
     track = next(iter(container.streams.audio), None)

@@ -42,6 +42,13 @@ def test_missing_packets_shift_nothing(sides, tmp_path):
     assert analyzed(sides[0], agent) == (pytest.approx([1500, 900], abs=50), [])
 
 
+def test_tags_that_are_not_utf_8_do_no_harm(sides, tmp_path):
+    agent = encode(tmp_path / "agent.webm", sides[1], "libopus")
+    assert b"Lavf" in agent.read_bytes()
+    agent.write_bytes(agent.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert analyzed(sides[0], agent) == (pytest.approx([1500, 900], abs=50), [])
+
+
 def test_an_mp3_that_does_not_state_its_delay_is_on_time(sides, tmp_path):
     stated, unstated = (
         analyzed(sides[0], encode(tmp_path / f"{flag}.mp3", sides[1], "libmp3lame", write_xing=flag))[0]
