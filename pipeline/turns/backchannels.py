@@ -20,6 +20,8 @@ _MAX_WORDS = 3
 
 # These open a sentence more often than they stand alone, so the reply waits this much longer for the rest.
 _OPENERS, _OPENER_MS = frozenset({"yes", "um", "uh"}), 400
+# The VAD often hears only a syllable of a soft start, so a scrap of sound may be followed by the rest.
+_FRAGMENT_MS = 200
 
 # "Yes" over a reply's last words is an answer, whatever they are.
 _LAST_WORDS_MS = 400
@@ -45,12 +47,20 @@ class ShortSound:
     def words(self) -> list[str]:
         return re.findall(r"\w+", self.transcript.text.lower())
 
+    @property
+    def is_fragment(self) -> bool:
+        """Whether it is too short for a word, and STT made nothing of it that says "go on"."""
+        unclear = self.transcript.doubtful and (self.transcript.assent or 0) < _ASSENT
+        return self.spoken_ms < _SHORTEST_WORD_MS and (unclear or not self.words)
+
 
 def resume_after_ms(sound: ShortSound, playback: Playback, settings: BargeInSettings) -> float | None:
     """The silence after which the reply goes on, or None if it must stop."""
     if not is_backchannel(sound, settings.backchannels) or (sound.words and is_answer(playback)):
         return None
-    return settings.resume_ms + (_OPENER_MS if _OPENERS.issuperset(sound.words or [""]) else 0)
+    if sound.words and _OPENERS.issuperset(sound.words):
+        return settings.resume_ms + _OPENER_MS
+    return settings.resume_ms + (_FRAGMENT_MS if sound.is_fragment else 0)
 
 
 def is_backchannel(sound: ShortSound, backchannels: str) -> bool:

@@ -62,6 +62,22 @@ def test_yes_answers_a_yes_or_no_question_that_is_half_asked(reply, answers):
     assert resume_after_ms(sound(""), playback, BargeInSettings()) is not None
 
 
+@pytest.mark.parametrize(
+    ("one", "wait_ms"),
+    [
+        (sound("Yeah.", spoken_ms=150), 240),
+        (sound("Year", doubtful=True, assent=0.5, spoken_ms=150), 240),
+        (sound("", spoken_ms=400), 240),
+        (sound("", spoken_ms=100), 440),
+        (sound("Never", doubtful=True, assent=0.004, spoken_ms=40), 440),
+        (sound("Um,"), 640),
+    ],
+)
+def test_the_reply_waits_longer_after_what_may_be_the_start_of_a_sentence(one, wait_ms):
+    playback = Playback("It is by the window", 2000, 900, "It is by the window, and it seats four.")
+    assert resume_after_ms(one, playback, BargeInSettings()) == wait_ms
+
+
 @pytest.mark.parametrize(("formant_hz", "hummed"), [(250, True), (800, False)])
 def test_a_hum_is_duller_than_a_vowel(formant_hz, hummed):
     time = np.arange(6400) / 16_000
