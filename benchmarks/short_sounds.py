@@ -40,7 +40,16 @@ SETTINGS = [
 ]
 
 
-def synthetic(out: Path, expect: str) -> list[Path]:
+def real(expect: str) -> list[Entry]:
+    """With their labelled times, since some are too faint to be found."""
+    return [
+        Entry(audio=path, speech=(line["labels"][0]["start"], line["labels"][-1]["end"]))
+        for path, line in recordings("short")
+        if line["expect"] == expect
+    ]
+
+
+def synthetic(out: Path, expect: str) -> list[Entry]:
     out.mkdir(parents=True, exist_ok=True)
     paths = []
     for voice in VOICES:
@@ -48,19 +57,19 @@ def synthetic(out: Path, expect: str) -> list[Path]:
         for index, text in enumerate(SYNTHETIC[expect]):
             paths.append(out / f"{voice}-{expect}-{index}.wav")
             soundfile.write(paths[-1], np.pad(say(text), RATE // 4), RATE)
-    return paths
+    return [Entry(audio=path) for path in paths]
 
 
-async def overlaps(folder: Path, clips: Sequence[Path], expect: str) -> list[Overlap]:
+async def overlaps(folder: Path, clips: Sequence[Entry], expect: str) -> list[Overlap]:
     # To save time, the next question cuts the reply to an interruption.
     again = QUESTION.model_copy(update={"barge_in_after_ms": 600}) if expect == "stop" else QUESTION
     entries = []
     for clip in clips:
-        sound = Entry(audio=clip, barge_in_after_ms=AFTER_MS, expect=EXPECTS[expect])
+        sound = clip.model_copy(update={"barge_in_after_ms": AFTER_MS, "expect": EXPECTS[expect]})
         entries += [again if entries else QUESTION, sound]
     settings = load_settings("fast", None, SETTINGS)
     run = await once(folder, partial(replay_ours, entries=entries, settings=settings))
-    names = {clip.name for clip in clips}
+    names = {clip.audio.name for clip in clips}
     sounds = (mark for mark in read_marks(run.folder) if isinstance(mark, CallerSpeech))
     onsets = {sound.onset_ms for sound in sounds if sound.source in names}
     return [one for record in run.records for one in record.overlaps if one.onset_ms in onsets]
@@ -71,10 +80,7 @@ async def measure(out: Path, kinds: Sequence[str]) -> None:
     for kind in kinds:
         found = {}
         for expect in SYNTHETIC:
-            if kind == "real":
-                clips = [path for path, line in recordings("short") if line["expect"] == expect]
-            else:
-                clips = synthetic(out, expect)
+            clips = real(expect) if kind == "real" else synthetic(out, expect)
             found[expect] = await overlaps(out / f"{kind}-{expect}", clips, expect)
         silences = [one.paused_ms for one in found["go on"] if one.result == "resumed"]
         rows.append(
