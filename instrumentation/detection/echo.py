@@ -1,6 +1,6 @@
 """Finding one side's echo on the other by the likeness of their waveforms, and taking it out."""
 
-from collections import Counter, deque
+from collections import deque
 
 import numpy as np
 
@@ -12,9 +12,13 @@ _REACH = MAX_ECHO_MS * SAMPLES_PER_MS
 _FFT = 16_384
 # Likeness is judged from 200 Hz to 3.5 kHz, which every line carries.
 _BINS = slice(200 * _FFT // RATE, 3500 * _FFT // RATE)
+# A step fades in and out over 4 ms, or its cut edges would match those of the other side's window.
+_FADE = np.sin(np.minimum(np.minimum(np.arange(STEP), np.arange(STEP)[::-1]) / 64, 1) * np.pi / 2) ** 2
 # How far a delay stands out from the others, in standard deviations: enough for a vote, and for proof.
 _LIKELY, _CERTAIN = 7.0, 14.0
 _MIN_VOTES = 3
+# A vote lapses after this many comparisons, or the chance likenesses of a long call would add up.
+_VOTE_STEPS = 200
 # A source that is quieter than this has no echo that matters.
 _MIN_SOURCE_POWER = 10 ** (-55 / 10)
 
@@ -37,7 +41,9 @@ class EchoSuppressor:
     def __init__(self) -> None:
         self._other = np.zeros(_REACH + (_TAIL_HOPS + 1) * _HOP + STEP, np.float32)
         self._before = np.zeros(_HOP, np.float32)
-        self._votes: Counter[int] = Counter()
+        # The delay that each recent step voted for, in units of 4 ms.
+        self._votes: deque[int | None] = deque(maxlen=_VOTE_STEPS)
+        self._vote_count = 0
         self._delay: int | None = None
         # The echo's power over its source's in each band, for the latest steps that could show it.
         self._couplings: deque[Audio] = deque(maxlen=60)
@@ -48,7 +54,7 @@ class EchoSuppressor:
     @property
     def delay_ms(self) -> float | None:
         """How late the echo is, if there is any to speak of."""
-        found = self._delay is not None and self._votes.total() >= _MIN_VOTES and self._suppressed_hops >= 20
+        found = self._delay is not None and self._vote_count >= _MIN_VOTES and self._suppressed_hops >= 20
         return self._delay / SAMPLES_PER_MS if found and self._delay is not None else None
 
     def process(self, own: Audio, other: Audio) -> Audio:
@@ -68,13 +74,14 @@ class EchoSuppressor:
 
     def _match(self, own: Audio, source: Audio) -> float:
         """Votes for the delay at which the two are alike. Gives the echo's gain if this step holds some."""
-        cross = (np.fft.rfft(source, _FFT) * np.fft.rfft(own, _FFT).conj())[_BINS]
+        cross = (np.fft.rfft(source, _FFT) * np.fft.rfft(own * _FADE, _FFT).conj())[_BINS]
         # With every frequency weighted alike, two vowels of the same pitch do not match.
         phases = np.zeros(_FFT // 4 + 1, np.complex64)
         phases[_BINS] = cross / (np.abs(cross) + 1e-20)
         likeness = np.abs(np.fft.irfft(phases)[: _REACH // 2 + 1])
         best = int(likeness.argmax())
         score = float(likeness[best] / (np.sqrt(np.square(likeness).mean()) + 1e-20))
+        self._votes.append(None)
         if score < _LIKELY:
             return 0.0
         delay, copy = _REACH - 2 * best, source[2 * best :][:STEP]
@@ -86,8 +93,9 @@ class EchoSuppressor:
         # A click matches any other click, and is unlike it in the rest of the step.
         if gain**2 * energy < 0.05 * float(own @ own):
             return 0.0
-        self._votes[slot := round(delay / (4 * SAMPLES_PER_MS))] += 1
-        votes = sum(self._votes[slot + near] for near in (-1, 0, 1))
+        self._votes[-1] = slot = round(delay / (4 * SAMPLES_PER_MS))
+        self._vote_count += 1
+        votes = sum(self._votes.count(slot + near) for near in (-1, 0, 1))
         if (votes >= _MIN_VOTES or score > _CERTAIN) and (self._delay is None or votes >= _MIN_VOTES):
             self._delay = delay
         return gain if self._delay is not None and abs(delay - self._delay) < _HOP else 0.0
