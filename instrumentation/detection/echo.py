@@ -82,7 +82,8 @@ class EchoSuppressor:
         best = int(likeness.argmax())
         score = float(likeness[best] / (np.sqrt(np.square(likeness).mean()) + 1e-20))
         self._votes.append(None)
-        if score < _LIKELY:
+        # At the longest delay the two windows start together, which is a likeness of its own.
+        if score < _LIKELY or 2 * best < _HOP:
             return 0.0
         delay, copy = _REACH - 2 * best, source[2 * best :][:STEP]
         energy = float(copy @ copy)

@@ -24,5 +24,5 @@ def test_rare_likenesses_in_a_long_call_do_not_add_up(every, delay):
 def test_the_edges_of_a_step_are_no_likeness():
     seconds = np.arange(100 * STEP).reshape(-1, STEP) / 16_000
     own, other = (level * np.sin(2 * np.pi * hz * seconds) for level, hz in ((0.05, 121), (0.1, 123)))
-    floor = np.random.default_rng(0).normal(0, 2e-4, (2, *own.shape))
+    floor = np.random.default_rng(0).normal(0, 1e-3, (2, *own.shape))
     assert learnt_delay(own + floor[0], other + floor[1]) is None
