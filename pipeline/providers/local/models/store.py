@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 
 from filelock import FileLock
@@ -50,10 +51,20 @@ def source_folder(model: str) -> Path:
 
 def download(repository: str, patterns: Sequence[str]) -> Path:
     """Fetch files with a progress bar. The hub's client keeps what an interrupted run had finished."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     with _explained(repository):
-        return Path(snapshot_download(repository, allow_patterns=list(patterns)))
+        try:
+            return Path(snapshot_download(repository, allow_patterns=list(patterns)))
+        except LocalEntryNotFoundError:
+            # A snapshot is listed by its commit, and some mirrors of the hub list only a branch.
+            names = [name for name in list_repo_files(repository) if "/" not in name]
+            wanted = [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]
+            if not wanted:
+                raise
+            files = [hf_hub_download(repository, name) for name in wanted]
+            return Path(files[0]).parent
 
 
 def download_file(repository: str, name: str) -> Path:
