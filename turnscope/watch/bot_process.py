@@ -29,6 +29,12 @@ _COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 _EXCEPTION = re.compile(r"[\s|]*((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Exit)\b(?::.*)?)")
 _LOGGED_ERROR = re.compile(r".*?\b(?:ERROR|CRITICAL)\b[\s|:-]*(.+)")
 
+# What a WebSocket server logs when we connect only to see whether it listens.
+_OUR_OWN_KNOCK = re.compile(
+    "opening handshake failed|stream ends after 0 bytes|closed while reading HTTP request line"
+    "|did not receive a valid HTTP request"
+)
+
 
 class BotProcess:
     """With `quiet`, it runs apart from the terminal, and its output goes to a file that has no name."""
@@ -127,6 +133,7 @@ class BotProcess:
 
 def last_error(lines: Sequence[str]) -> str | None:
     """The last exception in a bot's output, or else the last error that it logged."""
+    lines = [line for line in lines if not _OUR_OWN_KNOCK.search(line)]
     found = (pattern.fullmatch(line) for pattern in (_EXCEPTION, _LOGGED_ERROR) for line in reversed(lines))
     return next((secrets.brief(match[1]) for match in found if match), None)
 

@@ -27,7 +27,10 @@ def listed(tmp_path, monkeypatch):
 
 def test_the_models_own_files_are_fetched_one_by_one(listed):
     listed += ["README.md", "onnx/config.json", "config.json", "model.safetensors", "pytorch_model.bin"]
-    assert {path.name for path in store.source_folder("a/b").iterdir()} == {"config.json", "model.safetensors"}
+    assert {path.name for path in store.source_folder("a/b").iterdir()} == {
+        "config.json",
+        "model.safetensors",
+    }
 
 
 def test_a_repository_with_no_model_is_an_error(listed):
