@@ -25,6 +25,8 @@ POLICIES = {
 }
 COLOURS = ("#888888", "#d97706", "#0d9488", "#93b4f0", "#1d4ed8")
 KNOB_MS = range(200, 1500, 10)
+# The presets as they are, and the first release's rule.
+DEFAULTS = [("local", []), ("fast", []), ("fast", ["turn.provider=silence", "turn.silence_ms=400"])]
 MEANS_MS = (500, 600, 700, 800)
 
 
@@ -123,6 +125,15 @@ def report(title: str, turns: Sequence[HeardTurn], found: dict[str, list[Outcome
     print_table(["pauses cut off (p90 wait, ms)", *(f"mean {ms} ms" for ms in MEANS_MS)], rows)
 
 
+def report_defaults(turns: Sequence[HeardTurn], weights: dict[str, Weights]) -> None:
+    rows = []
+    for preset, overrides in DEFAULTS:
+        one = play(turns, load_settings(preset, None, overrides), SIGNALS, weights, preset)
+        waits = (f"{ms:,.0f}" for ms in (one.mean_ms, np.percentile(one.waits_ms, 90)))
+        rows.append([" ".join([preset, *overrides]), *waits, f"{one.pauses_cut:.0%}", f"{one.turns_cut:.0%}"])
+    print_table(["settings", "mean wait, ms", "p90", "pauses cut off", "turns cut off"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, default=Path("runs/silences"))
@@ -138,6 +149,7 @@ def main() -> None:
         own = [turn for turn in turns if turn.corpus == name]
         report(name, own, curves(own, weights, arguments.preset))
     report("all", turns, found := curves(turns, weights, arguments.preset))
+    report_defaults(turns, weights)
     arguments.chart.write_text(chart(found), encoding="utf-8")
 
 
