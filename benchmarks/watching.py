@@ -17,7 +17,7 @@ import turnscope
 from benchmarks.support.harness import print_table
 from tests.support.bots import watch_call_command
 from tests.support.running import QUESTION, TURNSCOPE, agent_sounds
-from tests.support.vendors import Vendors
+from tests.support.vendors.server import Vendors
 
 FRAMEWORKS = ["pipecat-oldest", "pipecat-newest", "livekit"]
 TOOL_MS = 400

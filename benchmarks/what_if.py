@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.support.harness import latency, print_table, real_turns
 from tests.support.running import TURNSCOPE, set_flags
-from tests.support.vendors import Vendors
+from tests.support.vendors.server import Vendors
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.results.reader import open_run
 

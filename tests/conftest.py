@@ -10,7 +10,7 @@ from tests.support.running import (
     QUESTION,
 )
 from tests.support.servers import ChatServer, Collector
-from tests.support.vendors import Vendors
+from tests.support.vendors.server import Vendors
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 for name in [

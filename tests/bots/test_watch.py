@@ -20,7 +20,7 @@ from tests.support.running import (
     play,
     wait_until,
 )
-from tests.support.vendor_sockets import REPLY, WORDS
+from tests.support.vendors.sockets import REPLY, WORDS
 
 
 def test_a_stock_bot_is_measured_from_inside_and_outside(tmp_path, vendors, interruption):

@@ -11,8 +11,8 @@ import turnscope
 from tests.support.bots import python_of, watch_call_command
 from tests.support.running import QUESTION, agent_sounds, cli, files_holding, lines_of
 from tests.support.servers import free_port
-from tests.support.vendor_sockets import REPLY, WORDS
-from tests.support.vendors import Vendors
+from tests.support.vendors.server import Vendors
+from tests.support.vendors.sockets import REPLY, WORDS
 
 # A busy machine starts a bot's first reply late.
 PATIENT = ["--set", "caller.greeting_ms=20000"]

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.running import need, wait_until
 from tests.support.servers import FINISH, CannedServer, ChatServer, delta, stream_of
-from tests.support.vendor_sockets import REPLY, WORDS
+from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.core.notices import Notice

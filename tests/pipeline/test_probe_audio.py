@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.running import QUESTION, cli
-from tests.support.vendor_sockets import WORDS
+from tests.support.vendors.sockets import WORDS
 from turnscope.caller.agents import scripted
 from turnscope.config.settings import Settings
 from turnscope.instrumentation.records.request_record import LoadLevel

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.running import QUESTION, agent_sounds, barge_in, files_holding, play, spans_in, wait_until
-from tests.support.vendor_sockets import REPLY, WORDS
+from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.pipeline.stack import check_stack

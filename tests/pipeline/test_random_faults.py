@@ -7,8 +7,8 @@ from contextlib import aclosing
 import pytest
 
 from tests.support.running import QUESTION
-from tests.support.vendor_sockets import REPLY, WORDS
-from tests.support.vendors import Vendors
+from tests.support.vendors.server import Vendors
+from tests.support.vendors.sockets import REPLY, WORDS
 from tests.support.wire import Relay
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.caller.agents import scripted

@@ -6,7 +6,7 @@ import pytest
 
 from tests.pipeline.test_probe_audio import probe
 from tests.support.running import QUESTION, barge_in, play
-from tests.support.vendor_sockets import REPLY, WORDS
+from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
 from turnscope.core.notices import Notice
 from turnscope.pipeline.providers.interfaces import Request, ServiceError

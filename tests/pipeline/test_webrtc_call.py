@@ -28,7 +28,7 @@ from tests.support.running import (
     wait_until,
 )
 from tests.support.servers import free_port
-from tests.support.vendor_sockets import REPLY, WORDS
+from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.caller.agents import open_agent, scripted
 from turnscope.caller.connections.base import ReceivedAudio
 from turnscope.caller.destination import Destination

@@ -9,7 +9,7 @@ from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 
 from tests.support.marks import caller, records
-from tests.support.vendor_sockets import tone
+from tests.support.vendors.sockets import tone
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.taps.pipecat_frames import FrameReader
 from turnscope.watch.tracker import Tracker

@@ -1,4 +1,4 @@
-"""OpenAI's Realtime protocol on the stand-in server in vendors.py."""
+"""OpenAI's Realtime protocol on the stand-in server in server.py."""
 
 import base64
 import itertools
@@ -10,8 +10,8 @@ from openai.types.realtime import (
 )
 from pydantic import TypeAdapter, ValidationError
 
-from tests.support.vendor_openai import ENDED, language_fault, refusal
-from tests.support.vendor_sockets import REPLY, WORDS, Hearing, encoded
+from tests.support.vendors.openai_routes import ENDED, language_fault, refusal
+from tests.support.vendors.sockets import REPLY, WORDS, Hearing, encoded
 
 _CLIENT_EVENT = TypeAdapter(RealtimeClientEvent)
 _SESSIONS = {

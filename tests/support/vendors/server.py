@@ -10,10 +10,10 @@ import threading
 import psutil
 from aiohttp import web
 
-from tests.support.vendor_openai import OpenAIRoutes, refusal
-from tests.support.vendor_realtime import RealtimeRoute
-from tests.support.vendor_sockets import REPLY, SocketProtocols
-from tests.support.vendor_tools import ToolScript, anthropic_fault, anthropic_rounds, in_halves
+from tests.support.vendors.openai_routes import OpenAIRoutes, refusal
+from tests.support.vendors.realtime import RealtimeRoute
+from tests.support.vendors.sockets import REPLY, SocketProtocols
+from tests.support.vendors.tools import ToolScript, anthropic_fault, anthropic_rounds, in_halves
 
 
 class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):

@@ -1,4 +1,4 @@
-"""OpenAI's HTTP routes on the stand-in server in vendors.py. Known fields come from the official client."""
+"""OpenAI's HTTP routes on the stand-in server in server.py. Known fields come from the official client."""
 
 import json
 import re
@@ -10,8 +10,8 @@ from openai.types.audio.transcription_create_params import TranscriptionCreatePa
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
-from tests.support.vendor_sockets import WORDS
-from tests.support.vendor_tools import chat_fault, chat_rounds, in_halves, responses_fault, responses_rounds
+from tests.support.vendors.sockets import WORDS
+from tests.support.vendors.tools import chat_fault, chat_rounds, in_halves, responses_fault, responses_rounds
 
 REASONS = re.compile(r"gpt-[5-9]|o\d")
 ENDED = re.compile(r"tts-1|whisper-1|gpt-4|gpt-realtime(-mini)?$")

@@ -1,4 +1,4 @@
-"""The WebSocket protocols of the stand-in server in vendors.py."""
+"""The WebSocket protocols of the stand-in server in server.py."""
 
 import asyncio
 import base64

@@ -1,0 +1,1 @@
+"""Stand-ins for the vendors, each as strict as its documentation."""
