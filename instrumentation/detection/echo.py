@@ -13,7 +13,8 @@ _FFT = 16_384
 # Likeness is judged from 200 Hz to 3.5 kHz, which every line carries.
 _BINS = slice(200 * _FFT // RATE, 3500 * _FFT // RATE)
 # A step fades in and out over 4 ms, or its cut edges would match those of the other side's window.
-_FADE = np.sin(np.minimum(np.minimum(np.arange(STEP), np.arange(STEP)[::-1]) / 64, 1) * np.pi / 2) ** 2
+_RISE = np.sin(np.linspace(0, np.pi / 2, 4 * SAMPLES_PER_MS, endpoint=False)) ** 2
+_FADE = np.concatenate([_RISE, np.ones(STEP - 2 * len(_RISE)), _RISE[::-1]], dtype=np.float32)
 # How far a delay stands out from the others, in standard deviations: enough for a vote, and for proof.
 _LIKELY, _CERTAIN = 7.0, 14.0
 _MIN_VOTES = 3
