@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 
 from benchmarks.support.corpus import recordings
-from benchmarks.support.harness import latency, once, print_table, real_turns, replay_ours, share
+from benchmarks.support.harness import latency, once, over_reply, print_table, real_turns, replay_ours, share
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
 from turnscope.config.loading import load_settings
@@ -28,10 +28,6 @@ GROWING_CALLS = 4
 QUESTION = read_scenario(BUNDLED["conversation"])[1]
 # One long simulated reply, so that the pipeline has something to pause all the way through.
 ENDLESS = ["llm.provider=sim", "tts.provider=sim", "llm.tokens_per_s=1000"]
-
-
-def over_reply(entry: Entry, after_ms: float, expect: str) -> Entry:
-    return entry.model_copy(update={"barge_in_after_ms": after_ms, "expect": expect})
 
 
 def reply_of(seconds: float) -> str:

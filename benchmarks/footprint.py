@@ -12,10 +12,9 @@ import soundfile
 
 from benchmarks.support.corpus import recordings
 from benchmarks.support.harness import print_table
+from tests.support.running import TURNSCOPE
 from turnscope.audio_fixtures.two_sides import read_sides
 from turnscope.core.audio_format import Audio
-
-TURNSCOPE = str(Path(sys.executable).with_name("turnscope"))
 
 
 def cost(*command: str | Path, **env: str) -> tuple[float, float]:

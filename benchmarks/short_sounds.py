@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from benchmarks.support.corpus import recordings
-from benchmarks.support.harness import once, print_table, replay_ours, share
+from benchmarks.support.harness import once, over_reply, print_table, replay_ours, share
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
 from turnscope.caller.script import caller_voice
 from turnscope.config.loading import load_settings
@@ -65,7 +65,7 @@ async def overlaps(folder: Path, clips: Sequence[Entry], expect: str) -> list[Ov
     again = QUESTION.model_copy(update={"barge_in_after_ms": 600}) if expect == "stop" else QUESTION
     entries = []
     for clip in clips:
-        sound = clip.model_copy(update={"barge_in_after_ms": AFTER_MS, "expect": EXPECTS[expect]})
+        sound = over_reply(clip, AFTER_MS, EXPECTS[expect])
         entries += [again if entries else QUESTION, sound]
     settings = load_settings("fast", None, SETTINGS)
     run = await once(folder, partial(replay_ours, entries=entries, settings=settings))

@@ -12,8 +12,9 @@ import numpy as np
 import soundfile
 
 import turnscope
-from benchmarks.footprint import TURNSCOPE, real_call
+from benchmarks.footprint import real_call
 from benchmarks.support.harness import held_out_turns, print_table
+from tests.support.running import TURNSCOPE
 from turnscope.instrumentation.records.turn_record import TurnRecord
 
 TURNS_A_CALL = 9
@@ -27,7 +28,7 @@ def hint_to_audio_ms(record: TurnRecord) -> float:
 
 
 def measure(
-    command: str, folder: Path, clips: list[Path], call: Path, cache: Path | None
+    command: str | Path, folder: Path, clips: list[Path], call: Path, cache: Path | None
 ) -> dict[str, list[float]]:
     env = os.environ | ({"TURNSCOPE_CACHE": str(cache)} if cache else {})
 

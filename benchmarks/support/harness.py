@@ -37,6 +37,10 @@ def held_out_turns() -> list[Entry]:
     return [entries[index] for index in np.random.default_rng(0).permutation(len(entries))]
 
 
+def over_reply(entry: Entry, after_ms: float, expect: str) -> Entry:
+    return entry.model_copy(update={"barge_in_after_ms": after_ms, "expect": expect})
+
+
 async def once(folder: Path, play: Callable[[Path], Awaitable[Run]]) -> Run:
     """Plays a call unless `folder` holds all of it, so that a benchmark that was stopped can go on."""
     if (folder / MANIFEST).exists() and (run := open_run(folder)).manifest.status == "complete":
