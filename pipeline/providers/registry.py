@@ -149,7 +149,7 @@ def _piper(setup: Setup) -> TtsProvider:
 
     tts = setup.settings.tts
     folder = piper_voices.voice_folder(str(tts.model))
-    synthesizer = PiperSynthesizer(folder, setup.threads, cuda=setup.settings.compute.device != "cpu")
+    synthesizer = PiperSynthesizer(folder, setup.threads, setup.settings.compute.device != "cpu", setup.seed)
     return PiperTts(synthesizer, tts.stream, setup.scheduler)
 
 

@@ -5,7 +5,6 @@ import re
 import shutil
 
 import numpy as np
-import onnxruntime
 import pytest
 import soundfile
 import soxr
@@ -30,6 +29,8 @@ from turnscope.instrumentation.stats.word_errors import word_errors
 from turnscope.pipeline.model_scheduler import CancelToken
 from turnscope.pipeline.providers.interfaces import Request, Token
 from turnscope.pipeline.providers.local.models import ct2, piper_voices, store
+from turnscope.pipeline.providers.local.models.llama_onnx import llama_folder
+from turnscope.pipeline.providers.local.models.runtime import CachedDecoder
 from turnscope.pipeline.providers.local.piper import PiperSynthesizer
 from turnscope.pipeline.stack import open_stack
 
@@ -123,7 +124,6 @@ async def test_a_cache_that_was_read_ahead_trimmed_or_shared_changes_no_answer()
 
 def test_piper_in_blocks_is_piper_whole():
     def spoken(stream):
-        onnxruntime.set_seed(1)
         synthesizer = PiperSynthesizer(piper_voices.voice_folder(VOICE), 1)
         return list(
             synthesizer.blocks("This sentence is long enough for several blocks.", CancelToken(), stream)
@@ -132,6 +132,22 @@ def test_piper_in_blocks_is_piper_whole():
     blocks, (whole,) = spoken(True), spoken(False)
     assert len(blocks) > 2
     assert np.concatenate(blocks) == pytest.approx(whole, abs=1e-3)
+
+
+def test_a_voice_says_the_same_words_alike_whatever_it_said_before_and_another_seed_does_not():
+    one, other = (PiperSynthesizer(piper_voices.voice_folder(VOICE), 1, seed=seed) for seed in (0, 1))
+    first, _, again = map(one.say, ("Good morning.", "A guess that was dropped.", "Good morning."))
+    assert (np.array_equal(first, again), np.array_equal(first, other.say("Good morning."))) == (True, False)
+
+
+def test_the_llms_logits_do_not_depend_on_how_its_prompt_was_read():
+    decoder = CachedDecoder(llama_folder(SMALLEST[1].partition("=")[2]) / "decoder.onnx", 1)
+    prompt, found = list(range(1000, 1040)), []
+    for step in (40, 7):
+        decoder.keep(0)
+        found.append([decoder.feed(prompt[at : at + step], 1, None) for at in range(0, 40, step)][-1])
+    # With one scale for all the tokens of a step, they differ by 2 or more.
+    assert found[0] == pytest.approx(found[1], abs=0.5)
 
 
 async def test_a_conversation_on_real_models(tmp_path, no_leaks):

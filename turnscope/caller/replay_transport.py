@@ -39,7 +39,13 @@ class ReplayTransport(Transport):
         # A prepared greeting starts at once, so this is time enough to hear it.
         first_wait_ms = settings.caller.gap_ms + FRAME_MS * 5 if settings.greeting.text else 0
         self._caller = ScriptedCaller(
-            script, script.repeated(repeat), settings.caller, seed, self._note, first_wait_ms
+            script,
+            script.repeated(repeat),
+            settings.caller,
+            seed,
+            self._note,
+            first_wait_ms,
+            repeatable=settings.stt.provider == "local",
         )
         self._taken: int | None = None
 

@@ -14,6 +14,7 @@ from turnscope.instrumentation.marks.recorder import new_request_id
 _END_QUIET_MS = 200
 # A whole number of frames and of VAD windows. A stored turn keeps its place on it, to be heard as it was.
 _GRID = 2560
+_NOISE_SAMPLES = 131_071
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,13 @@ class ScriptedCaller:
         sink: Callable[[CallerSpeech], None],
         first_wait_ms: float = 0,
         position: int = 0,
+        repeatable: bool = False,
     ) -> None:
-        """It is silent until `first_wait_ms` into the call, so that the agent can speak first."""
+        """It is silent until `first_wait_ms` into the call, so that the agent can speak first.
+
+        If `repeatable`, the seed alone decides how each turn lies on the VAD's windows, and the noise under
+        it. A model then hears the same samples however long the last reply took.
+        """
         self._first_wait_ms = first_wait_ms
         self._greeting_due_ms = 0.0
         self.finished = False
@@ -49,6 +55,10 @@ class ScriptedCaller:
         self._settings = settings
         self._sink = sink
         self._random = np.random.default_rng(abs(seed))
+        self._repeatable = repeatable
+        self._noise = self._random.standard_normal(_NOISE_SAMPLES, np.float32)
+        # Where the next turn lies on the grid and in the noise, and where the noise now starts.
+        self._phase, self._noise_shift = int(self._random.integers(_NOISE_SAMPLES)), 0
         self._position = position
         self._next = next(cues, None)
         self._playing: _Placed | None = None
@@ -99,9 +109,11 @@ class ScriptedCaller:
         """The next `count` samples. A noise floor lies under all of them: VADs misjudge digital silence."""
         start, self._position = self._position, self._position + count
         self._advance(start)
-        audio = self._random.standard_normal(count, np.float32) * np.float32(
-            10 ** (self._settings.noise_dbfs / 20)
-        )
+        if self._repeatable:
+            noise = self._noise.take(np.arange(start, start + count) - self._noise_shift, mode="wrap")
+        else:
+            noise = self._random.standard_normal(count, np.float32)
+        audio: Audio = noise * np.float32(10 ** (self._settings.noise_dbfs / 20))
         if placed := self._playing:
             first = max(start, placed.cue.start + placed.shift)
             last = min(self._position, placed.cue.end + placed.shift)
@@ -131,6 +143,11 @@ class ScriptedCaller:
             shift = max(round(due_ms * SAMPLES_PER_MS) - cue.onset, position - cue.start)
             if cue.stored_shift is not None:
                 shift += (cue.stored_shift - shift) % _GRID
+            elif self._repeatable:
+                # The nearest such place, so that the gap is right on average.
+                shift = max(round(due_ms * SAMPLES_PER_MS) - cue.onset - _GRID // 2, position - cue.start)
+                shift += (self._phase - shift) % _GRID
+                self._noise_shift = shift + self._phase
         else:
             return
         if cue.start + shift < self._position:
@@ -150,6 +167,8 @@ class ScriptedCaller:
         self._playing, self._next = placed, next(self._cues, None)
         self.wants_context_reset = cue.resets_context
         self._first_wait_ms = 0
+        if self._repeatable:
+            self._phase = int(self._random.integers(_NOISE_SAMPLES))
         if cue.expect != "continue":
             self._turn_end_ms = placed.speech_end_ms
             self._first_audible_ms = self._answered_ms = None

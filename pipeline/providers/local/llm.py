@@ -115,8 +115,7 @@ class OnnxRuntime:
         """Feed the next stretch of `tokens`. Returns logits once it has reached their end."""
         cached = min(shared_length(self._decoder.tokens, tokens), len(tokens) - max(wanted, 1))
         self._decoder.keep(cached)
-        # The first token goes alone: its huge activations would coarsen the others' 8-bit scale.
-        end = cached + (_TOKENS_PER_READ * (2 if wanted else 1) if cached else 1)
+        end = cached + _TOKENS_PER_READ * (2 if wanted else 1)
         last = end > len(tokens) - max(wanted, 1)
         end = len(tokens) if last else end
         logits = self._decoder.feed(tokens[cached:end], wanted if last else 0, run_options(cancel))

@@ -13,6 +13,7 @@ from turnscope.core.audio_format import RATE, Audio
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import Request, TtsProvider
 from turnscope.pipeline.providers.local.hums import HUM, hum
+from turnscope.pipeline.providers.local.models.piper_voices import NOISE
 from turnscope.pipeline.providers.local.models.runtime import open_session, run_options
 
 # In latent frames of about 12 ms. Blocks grow, since each one buys the time to make the next.
@@ -20,10 +21,13 @@ _FIRST_BLOCK = 20
 _MAX_BLOCK = 96
 # The decoder sees this far to each side, so blocks join as if the sentence were decoded whole.
 _CONTEXT = 12
+# A prime, so that a long sentence which goes round the table does not line up with itself.
+_NOISE_VALUES = 131_071
 
 
 class PiperSynthesizer:
-    def __init__(self, folder: Path, threads: int, cuda: bool = False) -> None:
+    def __init__(self, folder: Path, threads: int, cuda: bool = False, seed: int = 0) -> None:
+        self._noise = np.random.default_rng(seed % 2**32).standard_normal(_NOISE_VALUES, np.float32)
         config = PiperConfig.from_dict(json.loads((folder / "voice.json").read_text()))
         self._voice = PiperVoice(open_session(folder / "encoder.onnx", threads, cuda), config)
         split = (folder / "decoder.onnx").exists()
@@ -56,6 +60,7 @@ class PiperSynthesizer:
             "input": np.array([ids], np.int64),
             "input_lengths": np.array([len(ids)], np.int64),
             "scales": np.array([config.noise_scale, config.length_scale, config.noise_w_scale], np.float32),
+            NOISE: self._noise,
         }
         latent = self._voice.session.run(None, inputs | speaker, options)[0]
         if self._decoder is None:

@@ -14,8 +14,10 @@ from tests.support.running import (
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller import script as scripts
 from turnscope.caller.agents import gather_inputs, open_agent, scripted
+from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
+from turnscope.instrumentation.marks.kinds import SoundEnd
 
 
 def test_an_edited_scenario_or_label_file_is_another_input(tmp_path):
@@ -100,3 +102,20 @@ def test_a_repeat_does_not_barge_in_on_a_greeting_that_is_over():
     with scripted(entries, load_settings("sim"), print) as script:
         played = [(cue.barge_in_after_ms, cue.resets_context) for cue in script.repeated(2)]
     assert played == [(100, False), (900, False), (None, False), (None, True), (None, False)]
+
+
+def test_a_repeatable_caller_gives_a_model_the_same_samples_however_long_the_last_reply_took():
+    def second_turn(reply_ends_ms):
+        settings, sounds = load_settings("sim"), []
+        with scripted([QUESTION, QUESTION], settings, print) as script:
+            caller = ScriptedCaller(
+                script, script.repeated(1), settings.caller, 0, sounds.append, repeatable=True
+            )
+            audio = [caller.speak(320) for _ in range(250)]
+            caller.on_mark(SoundEnd(at_ms=reply_ends_ms, status="ok"))
+            audio += [caller.speak(320) for _ in range(300)]
+        onset = round(sounds[1].onset_ms * 16)
+        assert sounds[1].onset_ms - reply_ends_ms == pytest.approx(settings.caller.gap_ms, abs=80)
+        return onset % 2560, np.concatenate(audio)[onset - 4000 : onset + 30_000].tobytes()
+
+    assert second_turn(5005) == second_turn(5335)

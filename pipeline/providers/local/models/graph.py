@@ -78,6 +78,30 @@ class Graph:
             domain=CONTRIB,
         )
 
+    def tokenwise(self, x: str) -> tuple[str, str]:
+        """`x` in 8 bits, and its scales. Each token has its own, so none depends on what is read with it."""
+        reach = self.op("ReduceMax", self.op("Abs", x), self.integers(-1))
+        scales = self.op("Mul", reach, self.constant(np.array(1 / 127, np.float32)))
+        one, zero = self.constant(np.array(1, np.float32)), self.constant(np.array(128, np.uint8))
+        return self.op("QuantizeLinear", self.op("Div", x, scales), one, zero), scales
+
+    def tokenwise_linear(self, x: tuple[str, str], *names: str) -> str:
+        """As `linear`, for what `tokenwise` gave."""
+        weight, bias = self.checkpoint.linear(*names)
+        steps, scales = quantize(weight)
+        product = self.op(
+            "MatMulIntegerToFloat",
+            x[0],
+            self.constant(np.ascontiguousarray(steps.T)),
+            self.constant(np.array(1, np.float32)),
+            self.constant(scales.ravel()),
+            self.constant(np.array(128, np.uint8)),
+            self.constant(np.array(0, np.int8)),
+            domain=CONTRIB,
+        )
+        scaled = self.op("Mul", product, x[1])
+        return scaled if bias is None else self.op("Add", scaled, self.constant(bias))
+
     def embed_tokens(self, name: str) -> str:
         """Declares the inputs that every decoder takes, and looks the tokens up."""
         tokens = self.input("tokens", [1, "count"], TensorProto.INT64)
@@ -104,15 +128,17 @@ class Graph:
             do_rotary=int(bool(rotary)),
         )
 
-    def logits(self, x: str, head: str, embeddings: str) -> None:
+    def logits(self, x: str, head: str, embeddings: str, tokenwise: bool = False) -> None:
         """Adds the output layer.
 
         Logits are much of the work, so the caller says which positions need them.
         """
         wanted = self.op("Gather", x, "wanted", axis=1)
-        self.output(
-            "logits", self.linear(wanted, head if f"{head}.weight" in self.checkpoint else embeddings)
+        name = head if f"{head}.weight" in self.checkpoint else embeddings
+        layer = (
+            self.tokenwise_linear(self.tokenwise(wanted), name) if tokenwise else self.linear(wanted, name)
         )
+        self.output("logits", layer)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def llama_folder(model: str) -> Path:
             _build(graph)
         store.copy_files(checkpoint.folder, target, *CHAT_FILES)
 
-    return store.converted(model, "llama-onnx-2", fill)
+    return store.converted(model, "llama-onnx-3", fill)
 
 
 def _build(graph: Graph) -> None:
@@ -38,15 +38,16 @@ def _build(graph: Graph) -> None:
         gain = graph.weight(f"{name}.weight")
         return graph.op("SimplifiedLayerNormalization", x, gain, epsilon=config["rms_norm_eps"], axis=-1)
 
+    linear = graph.tokenwise_linear
     x = graph.embed_tokens("model.embed_tokens")
     for index in range(config["num_hidden_layers"]):
         at = f"model.layers.{index}"
-        normed = norm(x, f"{at}.input_layernorm")
-        qkv = graph.linear(normed, *(f"{at}.self_attn.{part}_proj" for part in "qkv"))
+        normed = graph.tokenwise(norm(x, f"{at}.input_layernorm"))
+        qkv = linear(normed, *(f"{at}.self_attn.{part}_proj" for part in "qkv"))
         attended = graph.cached_attention(qkv, heads, cache_shape, *rotary)
-        x = graph.op("Add", x, graph.linear(attended, f"{at}.self_attn.o_proj"))
-        normed = norm(x, f"{at}.post_attention_layernorm")
-        gate = graph.op("QuickGelu", graph.linear(normed, f"{at}.mlp.gate_proj"), domain=CONTRIB, alpha=1.0)
-        gated = graph.op("Mul", gate, graph.linear(normed, f"{at}.mlp.up_proj"))
-        x = graph.op("Add", x, graph.linear(gated, f"{at}.mlp.down_proj"))
-    graph.logits(norm(x, "model.norm"), "lm_head", "model.embed_tokens")
+        x = graph.op("Add", x, linear(graph.tokenwise(attended), f"{at}.self_attn.o_proj"))
+        normed = graph.tokenwise(norm(x, f"{at}.post_attention_layernorm"))
+        gate = graph.op("QuickGelu", linear(normed, f"{at}.mlp.gate_proj"), domain=CONTRIB, alpha=1.0)
+        gated = graph.op("Mul", gate, linear(normed, f"{at}.mlp.up_proj"))
+        x = graph.op("Add", x, linear(graph.tokenwise(gated), f"{at}.mlp.down_proj"))
+    graph.logits(norm(x, "model.norm"), "lm_head", "model.embed_tokens", tokenwise=True)

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from turnscope.core.errors import InputError
 from turnscope.core.text_files import user_path
@@ -11,6 +12,7 @@ from turnscope.pipeline.providers.local.models import store
 _REPOSITORY = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<name>\w+)-(?P<quality>\w+)")
 # Where the VITS decoder begins. It is all convolutions, so any stretch of its input can run alone.
+NOISE = "noise"
 _DECODER_START = "/dec/conv_pre/Conv"
 
 
@@ -36,7 +38,7 @@ def voice_folder(voice: str) -> Path:
         except Exception as error:  # onnx passes on protobuf's own errors.
             raise InputError(f"{model} is not a Piper voice: {error}. Download it again.") from error
 
-    return store.converted(str(own or voice), "piper-1", fill)
+    return store.converted(str(own or voice), "piper-2", fill)
 
 
 def _own_file(voice: str) -> Path | None:
@@ -53,11 +55,41 @@ def download(voice: str) -> tuple[Path, Path]:
     return store.download_file(_REPOSITORY, f"{folder}/{voice}.onnx"), config
 
 
+def _take_noise_as_input(graph: Any) -> None:
+    """A voice draws fresh noise for each sentence, which changes its length. A given table repeats."""
+    from onnx import TensorProto, helper
+
+    nodes = []
+    for node in graph.node:
+        if node.op_type != "RandomNormalLike":
+            nodes.append(node)
+            continue
+        like, out = node.input[0], node.output[0]
+        steps: list[tuple[str, list[str], str, dict[str, Any]]] = [
+            ("Constant", [], "zero", {"value_int": 0}),
+            ("Constant", [], "one", {"value_int": 1}),
+            ("Size", [like], "size", {}),
+            ("Shape", [like], "shape", {}),
+            ("Size", [NOISE], "table", {}),
+            ("Range", [f"{out}/zero", f"{out}/size", f"{out}/one"], "places", {}),
+            ("Mod", [f"{out}/places", f"{out}/table"], "wrapped", {}),
+            ("Gather", [NOISE, f"{out}/wrapped"], "flat", {}),
+        ]
+        nodes += [
+            helper.make_node(kind, given, [f"{out}/{name}"], **more) for kind, given, name, more in steps
+        ]
+        nodes.append(helper.make_node("Reshape", [f"{out}/flat", f"{out}/shape"], [out]))
+    del graph.node[:]
+    graph.node.extend(nodes)
+    graph.input.append(helper.make_tensor_value_info(NOISE, TensorProto.FLOAT, [None]))
+
+
 def _split(path: Path, target: Path) -> None:
     import onnx
     from onnx.utils import Extractor
 
     model = onnx.load(path)
+    _take_noise_as_input(model.graph)
     inputs = [value.name for value in model.graph.input]
     start = next((node for node in model.graph.node if node.name == _DECODER_START), None)
     if start is None:
