@@ -12,7 +12,8 @@ from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.agents import open_agent, record_call, scripted
 from turnscope.config.loading import load_settings
 from turnscope.core.process import prepare_process
-from turnscope.judging.compare import ComparedRun, compare, turn_groups
+from turnscope.judging.compare import compare
+from turnscope.judging.samples import ComparedRun, turn_groups
 
 MEDIANS_MS = {"stt": 150, "llm": 300, "tts": 100}
 DEVIATION_MS, SHIFT_MS, TURNS, AT_ONCE = 35, 60, 30, 30

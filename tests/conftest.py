@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 from loguru import logger
 
+from tests.support.browser import open_page
 from tests.support.running import (
     QUESTION,
 )
@@ -24,13 +25,6 @@ for name in [
 logger.remove()
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(autouse=True)
-def seeded_voices():
-    import onnxruntime
-
-    onnxruntime.set_seed(3)
 
 
 @pytest.fixture
@@ -80,3 +74,9 @@ def interruption(tmp_path):
     entry = f'[[turn]]\naudio = "{QUESTION.audio}"\nspeech = {list(QUESTION.speech)}\n'
     (tmp_path / "scenario.toml").write_text(f"{entry}{entry}barge_in_after_ms = 1000\n")
     return tmp_path / "scenario.toml"
+
+
+@pytest.fixture
+def page():
+    with open_page(offline=True) as page:
+        yield page

@@ -252,6 +252,15 @@ class FallbackStart(Mark):
     streamed_s: float | None = None
 
 
+class Connected(Mark):
+    """A request that has just ended had to open a connection first."""
+
+    kind = "connected"
+    service: str
+    took_ms: float
+    chunk: int = 0
+
+
 class Judgement(Mark):
     """The agent weighed the evidence at a silence, and chose how long that must last to end the turn."""
 

@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from turnscope.instrumentation.marks.kinds import (
     Audible,
     CallerSpeech,
+    Cancel,
     Done,
     Judgement,
+    Mark,
     Pause,
     Release,
     Resume,
+    Silence,
+    SpeechStart,
+    every,
 )
 from turnscope.instrumentation.records.attempts import Attempt
-from turnscope.instrumentation.records.turn_record import Decision
+from turnscope.instrumentation.records.turn_record import CallerPause, Decision
 
 
 def decisions_of(attempts: Sequence[Attempt]) -> list[Decision]:
@@ -27,6 +32,22 @@ def decisions_of(attempts: Sequence[Attempt]) -> list[Decision]:
         for attempt in attempts
         if (judgement := attempt.first(Judgement))
     ]
+
+
+def pauses_of(
+    attempts: Sequence[Attempt], caller: CallerSpeech, listening: Sequence[Mark]
+) -> list[CallerPause]:
+    resumed = [mark.at_ms for mark in every(listening, SpeechStart)]
+    found = []
+    for attempt in attempts:
+        start_ms, cancel_ms = attempt.at(Silence), attempt.at(Cancel)
+        if start_ms is None or cancel_ms is None or attempt.at(Audible) is not None:
+            continue
+        # A watched bot's attempt stays open while the caller goes on.
+        end_ms = min([cancel_ms, *(ms for ms in resumed if ms > start_ms)])
+        if caller.onset_ms < start_ms < caller.end_ms:
+            found.append(CallerPause(start_ms=start_ms, end_ms=end_ms))
+    return found
 
 
 def talked_over_ms(attempts: Sequence[Attempt], caller: CallerSpeech) -> float | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from turnscope.instrumentation.marks.kinds import (
+    Connected,
     FallbackStart,
     LlmEnd,
     LlmStart,
@@ -76,7 +77,7 @@ def operations_of(attempt: Attempt, used: bool, now_ms: float) -> list[Operation
             text=leg.text,
             arguments=leg.operation.start.arguments if isinstance(leg.operation.start, ToolStart) else None,
             result=leg.end.result if isinstance(leg.end, ToolEnd) else None,
-            timings={} if leg.handover else _timings(leg, attempt),
+            timings={} if leg.handover else _timings(leg, attempt) | _connecting(leg, attempt),
             usage=_usage(leg),
         )
         for leg in _legs(attempt, now_ms)
@@ -92,6 +93,12 @@ def _legs(attempt: Attempt, now_ms: float) -> Iterator[_Leg]:
             yield _Leg(operation, handover.at_ms, end_ms, by_fallback=True)
         else:
             yield _Leg(operation, start.at_ms, end_ms, by_fallback=start.fallback)
+
+
+def _connecting(leg: _Leg, attempt: Attempt) -> Timings:
+    own = (leg.operation.start.service, leg.operation.piece)
+    took = [one.took_ms for one in attempt.every(Connected) if (one.service, one.chunk) == own]
+    return {"connect_ms": took[-1]} if took else {}
 
 
 def _timings(leg: _Leg, attempt: Attempt) -> Timings:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import Record
 
 K = TypeVar("K")
@@ -11,7 +12,7 @@ K = TypeVar("K")
 
 @dataclass(frozen=True)
 class ProbeKind:
-    # The figure that targets are ranked by.
+    # The figure that targets are ranked by, unless the user chooses another.
     headline: str
     figures: tuple[str, ...]
     details: tuple[str, ...]
@@ -55,6 +56,19 @@ KINDS = {
         ("early_replies", "underruns", "audio_ms"),
     ),
 }
+
+
+def ranked_figure(kind: str, asked: str | None) -> str:
+    """The figure that a user's name stands for, or the kind's own."""
+    times = [name.removesuffix("_ms") for name in KINDS[kind].figures if name.endswith("_ms")]
+    name = (asked or KINDS[kind].headline).lower().replace("-", "_").removesuffix("_ms")
+    if name not in times:
+        raise InputError(
+            f"--rank-by {asked} is not a time that probe {kind} takes. Choose {', '.join(times)}."
+        )
+    return f"{name}_ms"
+
+
 _OWN_FIELDS = {name for kind in KINDS.values() for name in (*kind.figures, *kind.details)} - {"total_ms"}
 
 

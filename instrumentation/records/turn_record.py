@@ -18,6 +18,8 @@ STAGES = {
     "playout": "queues, device and line",
     "other": "something that was not observed",
 }
+# A wait within the first feels natural, within the second good, and past the third broken.
+LIMITS_MS = (500, 800, 1500)
 OUTCOMES = ("answered", "interrupted", "unanswered", "failed")
 # Each party that can leave a turn without an answer, as a sentence names it.
 PARTIES = {
@@ -112,6 +114,13 @@ class Decision(Record):
     cue: str | None = None
 
 
+class CallerPause(Record):
+    """A silence inside a turn that the agent waited out: from when it noticed, until the caller went on."""
+
+    start_ms: float
+    end_ms: float
+
+
 class Fallback(Record):
     service: str
     at_ms: float
@@ -150,6 +159,7 @@ class TurnRecord(Record):
     calls: int | None = None
     request_id: str
     merged_request_ids: list[str] = []
+    previous_request_id: str | None = None
     outcome: Outcome
     # Last words that needed no reply. Such a turn is unanswered, but no failure.
     closing: bool = False
@@ -188,6 +198,9 @@ class TurnRecord(Record):
     decision: str | None = None
     decision_setting: str | None = None
     decisions: list[Decision] = []
+    # When the agent decided that the turn was over.
+    decided_ms: float | None = None
+    pauses: list[CallerPause] = []
     keys: str | None = None
     reference: str | None = None
     transcript: str | None = None

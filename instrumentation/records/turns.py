@@ -31,7 +31,7 @@ from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms,
 from turnscope.instrumentation.records.blame import Cause, failure_cause, silence_cause
 from turnscope.instrumentation.records.closing import is_closing
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
-from turnscope.instrumentation.records.decisions import decisions_of, talked_over_ms
+from turnscope.instrumentation.records.decisions import decisions_of, pauses_of, talked_over_ms
 from turnscope.instrumentation.records.operations import operations_of
 from turnscope.instrumentation.records.overlaps import measure_overlaps
 from turnscope.instrumentation.records.turn_record import (
@@ -78,11 +78,11 @@ class TurnMarks:
 def build_record(
     number: int,
     turn: TurnMarks,
-    taken_ids: Collection[str] = (),
+    taken_ids: Sequence[str] = (),
     simulated: Sequence[str] = (),
     settings: StoredSettings | None = None,
 ) -> TurnRecord:
-    """One turn's record. `taken_ids` are the previous turn's, as an agent can join two turns into one."""
+    """One turn's record. `taken_ids` are the last turn's, its own first: an agent can join two turns."""
     caller = turn.caller
     sounded = [(at, attempt) for attempt in turn.attempts if (at := attempt.at(Audible)) is not None]
     sounded.sort(key=lambda pair: pair[0])
@@ -128,6 +128,7 @@ def build_record(
         turn=number,
         request_id=request_id,
         merged_request_ids=merged,
+        previous_request_id=next(iter(taken_ids), None),
         outcome="failed" if error else outcome,
         doubts=list(dict.fromkeys(doubt.reason for doubt in doubts)),
         keys=caller.keys,
@@ -146,6 +147,8 @@ def build_record(
         decision=release.reason if release else None,
         decision_setting=release.setting if release else None,
         decisions=decisions_of(own),
+        decided_ms=release.at_ms if release else None,
+        pauses=pauses_of(own, caller, turn.listening),
         reference=caller.text,
         transcript=transcript,
         reply=_reply_text(operations) or (measured.get("heard_text") if caller.recorded else None),

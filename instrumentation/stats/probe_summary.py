@@ -59,15 +59,18 @@ class ProbeSummary(Record):
     warnings: list[str]
 
 
-def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[str, float]) -> ProbeSummary:
+def summarize_probe(
+    kind: str, records: Sequence[RequestRecord], lags: Mapping[str, float], rank_by: str | None = None
+) -> ProbeSummary:
     """A probe's statistics and warnings.
 
     `lags` gives this process's own lateness at each level, in ms at the 95th percentile.
     """
-    headline = KINDS[kind].headline
+    headline = rank_by or KINDS[kind].headline
     measured = [record for record in records if record.measured]
     groups = grouped(measured, lambda record: (record.target, record.name))
     first_tries = [record for record in records if not record.warmup and record.attempt == 1]
+    levels = grouped(first_tries, lambda one: one.name).values()
     counted = [record for record in records if not record.left_out]
     attempts = grouped((record for record in counted if not record.warmup), lambda record: record.request)
     return ProbeSummary(
@@ -78,13 +81,10 @@ def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[s
         retries=sum(record.attempt > 1 for record in records),
         left_out=len(first_tries) - len(measured),
         errors=dict(Counter(record.error for record in counted if record.error).most_common(10)),
-        groups=[_group(kind, own) for own in groups.values()],
-        ranking=[
-            place
-            for own in grouped(first_tries, lambda one: one.name).values()
-            for place in _rank(own, headline)
-        ],
+        groups=[_group(kind, own, headline) for own in groups.values()],
+        ranking=[place for own in levels for place in _rank(own, headline)],
         warnings=[
+            *(warning for own in levels if kind == "llm" for warning in _disagreement(own)),
             *stall_warnings(first_tries),
             *client_warnings(groups, lags),
             *server_warnings(counted, headline),
@@ -92,7 +92,7 @@ def summarize_probe(kind: str, records: Sequence[RequestRecord], lags: Mapping[s
     )
 
 
-def _group(kind: str, records: Sequence[RequestRecord]) -> Group:
+def _group(kind: str, records: Sequence[RequestRecord], headline: str) -> Group:
     timed = [record for record in records if record.timed]
 
     def figures(chosen: Sequence[RequestRecord]) -> dict[str, Percentiles]:
@@ -117,7 +117,7 @@ def _group(kind: str, records: Sequence[RequestRecord]) -> Group:
         figures=figures(timed),
         by_prompt={name: figures(own) for name, own in grouped(timed, lambda record: record.prompt).items()},
         by_connection={
-            name: percentiles(getattr(record, KINDS[kind].headline) for record in own)
+            name: percentiles(getattr(record, headline) for record in own)
             for name, own in by_connection.items()
         },
         server={name: values for name, values in server.items() if values.n},
@@ -142,6 +142,26 @@ def _number(value: object) -> float | None:
     except ValueError:
         return None
     return number if abs(number) < float("inf") else None
+
+
+def _disagreement(records: Sequence[RequestRecord]) -> list[str]:
+    """Warns if the target that starts to write first is clearly not the first to finish a sentence."""
+    by_text, by_sentence = _rank(records, "first_text_ms"), _rank(records, "first_sentence_ms")
+    if not (by_text and by_sentence and by_sentence[0].median) or by_text[0].target == by_sentence[0].target:
+        return []
+    first, other = by_text[0], by_sentence[0]
+    beaten = [
+        place.verdict == "slower"
+        for places, target in ((by_sentence, first.target), (by_text, other.target))
+        for place in places
+        if place.target == target
+    ]
+    if not any(beaten):
+        return []
+    return [
+        f"At {first.level}, {first.target} is first to its first text, but {other.target} to its first "
+        "sentence. Stock Pipecat and LiveKit bots wait for the sentence: choose with --rank-by."
+    ]
 
 
 def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:

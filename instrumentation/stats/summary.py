@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from turnscope.instrumentation.records.cost import total_usage
-from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, Record, TurnRecord, Usage
+from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, Overlap, Record, TurnRecord, Usage
 from turnscope.instrumentation.stats.cold_start import ColdStart, cold_starts
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 from turnscope.instrumentation.stats.word_errors import word_errors
@@ -29,6 +29,17 @@ class TurnGroup(Record):
     turns: int
     latency_ms: Percentiles
     answer_ms: Percentiles
+
+
+class Advice(Record):
+    change: str
+    # The one that it shortens.
+    stage: str
+    # At the median.
+    saving_ms: float
+    setting: str | None = None
+    # How many more turns it would cut off, where the run's pauses show that.
+    cut_offs: int | None = None
 
 
 class Summary(Record):
@@ -70,6 +81,8 @@ class Summary(Record):
     cost_per_minute: float | None = None
     auto_edge_turns: int
     simulated: list[str]
+    # Best first.
+    advice: list[Advice] = []
 
 
 def is_timed(record: TurnRecord) -> bool:
@@ -82,6 +95,11 @@ def is_lost(record: TurnRecord) -> bool:
     if record.closing or record.left_out == "cut_short":
         return False
     return record.blame is not None or record.outcome in ("failed", "unanswered")
+
+
+def is_unexpected(overlap: Overlap) -> bool:
+    wrong = {("continue", "stopped"), ("interrupt", "resumed"), ("interrupt", "ignored")}
+    return (overlap.expected, overlap.result) in wrong
 
 
 def judged(records: Iterable[TurnRecord]) -> list[TurnRecord]:
@@ -125,11 +143,7 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
             for result in ("stopped", "resumed", "ignored", "finished")
             if (count := sum(overlap.result == result for overlap in overlaps))
         },
-        unexpected_overlaps=sum(
-            (overlap.expected, overlap.result)
-            in {("continue", "stopped"), ("interrupt", "resumed"), ("interrupt", "ignored")}
-            for overlap in overlaps
-        ),
+        unexpected_overlaps=sum(map(is_unexpected, overlaps)),
         wer=_word_errors(ended, language),
         speculation=_speculation(kept),
         fallbacks=Counter(name for record in records for name in {one.service for one in record.fallbacks}),

@@ -1,7 +1,5 @@
 """Sending traces to a collector, from a thread that can neither delay the call nor hold up the exit."""
 
-import logging
-import os
 import queue
 import threading
 import time
@@ -10,20 +8,20 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from turnscope.core.errors import InputError
-from turnscope.core.secrets import public_url
 from turnscope.instrumentation.telemetry import names
+from turnscope.instrumentation.telemetry.destinations import Receiver, trace_receivers
+from turnscope.instrumentation.telemetry.refusals import LOG, explained, listen_to_exporters, shortened
 from turnscope.instrumentation.telemetry.spans import Json
+from turnscope.instrumentation.telemetry.zipkin import ZipkinExporter
 
 _MAX_WAITING_TRACES = 1000
 _TRACES_PER_REQUEST = 20
 _JAEGER_UI_PORT = 16686
-_ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 
 
 def resource_attributes() -> Json:
@@ -35,31 +33,46 @@ def resource_attributes() -> Json:
 
 
 class Collector:
-    def __init__(self, url: str | None, exporter: SpanExporter) -> None:
-        """With no `url`, the exporter belongs to someone else."""
-        host = urlsplit(url or "").hostname
-        self.name = public_url(url) if url else "the tracer provider"
+    def __init__(self, receiver: Receiver | None, exporter: SpanExporter) -> None:
+        """With no `receiver`, the exporter belongs to someone else, who also does the sampling."""
+        host = urlsplit(receiver.url).hostname if receiver else None
+        self.name = receiver.name if receiver else "the tracer provider"
         self.jaeger_ui = host and f"http://{f'[{host}]' if ':' in host else host}:{_JAEGER_UI_PORT}"
-        self.offered = self.delivered = 0
+        self.offered = self.delivered = self.unsampled = 0
+        self._receiver = receiver
         self._exporter = exporter
+        # The SDK's reading of OTEL_TRACES_SAMPLER.
+        self._sampler = TracerProvider(shutdown_on_exit=False).sampler if receiver else None
+        self._cause: str | None = None
         self._queue: queue.Queue[Json | None] = queue.Queue()
         self._thread = threading.Thread(target=self._send_queued, name="turnscope-export", daemon=True)
         self._thread.start()
 
     def offer(self, trace: Json) -> None:
+        trace_id = int(trace["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"], 16)
+        if (
+            self._sampler
+            and not self._sampler.should_sample(None, trace_id, names.TURN).decision.is_sampled()
+        ):
+            self.unsampled += 1
+            return
         self.offered += 1
         if self._queue.qsize() < _MAX_WAITING_TRACES:
             self._queue.put(trace)
 
     def send(self, traces: Sequence[Json]) -> bool:
         """Send now, and say whether the collector took them."""
+        LOG.forget()
         try:
             result = self._exporter.export([span for trace in traces for span in sdk_spans(trace)])
-        except OSError:  # The Zipkin exporter lets connection errors through.
+        except OSError as error:
+            self._cause = shortened(error)
             return False
-        if result is SpanExportResult.SUCCESS:
-            self.delivered += len(traces)
-        return result is SpanExportResult.SUCCESS
+        if result is not SpanExportResult.SUCCESS:
+            self._cause = LOG.cause()
+            return False
+        self.delivered += len(traces)
+        return True
 
     def send_all(self, traces: Iterable[Json]) -> bool:
         batch: list[Json] = []
@@ -71,69 +84,50 @@ class Collector:
                 batch = []
         return not batch or self.send(batch)
 
-    def finish(self, deadline: float) -> None:
-        """Wait for what is queued until `deadline`, a time.monotonic() value."""
+    def finish(self, deadline: float, more_s: float = 0) -> None:
+        """Waits for what is queued until a time.monotonic() value, and `more_s` again while some arrive."""
         self._queue.put(None)
+        delivered = self.delivered
         self._thread.join(max(0.0, deadline - time.monotonic()))
+        while self._thread.is_alive() and self.delivered > delivered:
+            delivered = self.delivered
+            self._thread.join(more_s)
+
+    @property
+    def refusal(self) -> str:
+        """Why traces did not arrive, and the remedy."""
+        cause = self._cause or LOG.cause(self._thread.ident)
+        return explained(self._receiver, cause) if self._receiver else ""
+
+    def shortfall(self) -> str | None:
+        """A bot that has exited takes its tracer provider with it, which is no fault."""
+        missing = self.offered - self.delivered if self._receiver else 0
+        return (
+            f"{missing} of {self.offered} traces did not reach {self.name}: {self.refusal}"
+            if missing
+            else None
+        )
 
     def _send_queued(self) -> None:
-        while (trace := self._queue.get()) is not None:
-            self.send([trace])
+        # A bot's tracer provider is handed one trace at a time.
+        most = _TRACES_PER_REQUEST if self._receiver else 1
+        while True:
+            batch = [self._queue.get()]
+            while len(batch) < most and not self._queue.empty():
+                batch.append(self._queue.get())
+            if traces := [trace for trace in batch if trace]:
+                self.send(traces)
+            if None in batch:
+                return
 
 
-def open_collectors(
-    otlp: str | None, zipkin: str | None, timeout_s: float = 5.0, quiet: bool = True
-) -> list[Collector]:
+def open_collectors(otlp: str | None, zipkin: str | None) -> list[Collector]:
     """The flags' collectors, and those that the standard variables name."""
-    if quiet:
-        # The exporters log each retry. We count deliveries and warn once.
-        logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
-    env = os.environ
-    chosen = [name.strip() for name in env.get("OTEL_TRACES_EXPORTER", "").lower().split(",") if name.strip()]
-    enabled = env.get("OTEL_SDK_DISABLED", "").lower() != "true"
-    from_env = next((env[name] for name in _ENDPOINT_VARIABLES if env.get(name)), None)
-    if any(env.get(name) for name in ("OTEL_EXPORTER_OTLP_TIMEOUT", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT")):
-        otlp_timeout_s = None
-    else:
-        otlp_timeout_s = timeout_s
-    collectors = []
-    if otlp:
-        url = _endpoint(otlp, "/v1/traces")
-        collectors.append(Collector(url, _otlp_exporter(url, otlp_timeout_s)))
-    elif enabled and ("otlp" in chosen or (from_env and not chosen)):
-        protocol = env.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or env.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-        if protocol == "grpc":
-            raise InputError(
-                "OTEL_EXPORTER_OTLP_PROTOCOL is grpc, but Turnscope sends OTLP over HTTP. "
-                "Pass --otlp with the collector's HTTP address, usually port 4318."
-            )
-        url = _endpoint(from_env or "http://localhost:4318", "")
-        collectors.append(Collector(url, _otlp_exporter(None, otlp_timeout_s)))
-    if not zipkin and enabled and "zipkin" in chosen:
-        zipkin = env.get("OTEL_EXPORTER_ZIPKIN_ENDPOINT") or "http://localhost:9411"
-    if zipkin:
-        from opentelemetry.exporter.zipkin.json import ZipkinExporter
-
-        url = _endpoint(zipkin, "/api/v2/spans")
-        collectors.append(Collector(url, ZipkinExporter(endpoint=url, timeout=round(timeout_s))))
-    return collectors
-
-
-def _otlp_exporter(url: str | None, timeout_s: float | None) -> SpanExporter:
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-    return OTLPSpanExporter(endpoint=url, timeout=timeout_s)
-
-
-def _endpoint(url: str, default_path: str) -> str:
-    try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
-        raise InputError("A collector's address must be an HTTP URL, such as http://localhost:4318.")
-    return parts._replace(path=parts.path.rstrip("/") or default_path).geturl()
+    listen_to_exporters()
+    return [
+        Collector(one, ZipkinExporter(one) if one.protocol == "zipkin" else one.otlp_exporter())
+        for one in trace_receivers(otlp, zipkin)
+    ]
 
 
 def sdk_spans(trace: Json) -> Iterator[ReadableSpan]:
@@ -153,6 +147,10 @@ def sdk_spans(trace: Json) -> Iterator[ReadableSpan]:
                     parent=context(span, "parentSpanId") if "parentSpanId" in span else None,
                     resource=resource,
                     attributes=_decode(span["attributes"]),
+                    links=[
+                        Link(context(one, "spanId"), _decode(one["attributes"]))
+                        for one in span.get("links", ())
+                    ],
                     kind=SpanKind(span["kind"] - 1),
                     status=Status(StatusCode.ERROR, failure) if failure else Status(),
                     start_time=int(span["startTimeUnixNano"]),

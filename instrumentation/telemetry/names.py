@@ -1,4 +1,6 @@
-"""Every span and attribute name. The stages' own spans take their names from records.STAGES."""
+"""Every span, attribute and metric name. The stages' own spans take their names from records.STAGES."""
+
+import re
 
 SERVICE = "turnscope"
 
@@ -32,6 +34,43 @@ TOOL = "gen_ai.tool.name"
 TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
 TOOL_RESULT = "gen_ai.tool.call.result"
 ERROR_TYPE = "error.type"
+SERVER = "server.address"
+
+LATENCY, ANSWER = "turnscope.latency", "turnscope.answer"
+STAGE_WAIT, BARGE_IN_STOP = "turnscope.stage.wait", "turnscope.barge_in.stop"
+HISTOGRAMS = {
+    LATENCY: "From the caller's last sound to the agent's first.",
+    ANSWER: "From the caller's last sound to the answer, after any filler.",
+    STAGE_WAIT: "One stage's share of the latency.",
+    BARGE_IN_STOP: "From the caller's first sound over a reply to the reply's last.",
+}
+TURNS, CUT_OFFS, DOUBTED = "turnscope.turns", "turnscope.cut_offs", "turnscope.doubted_turns"
+COUNTERS = {
+    TURNS: "Turns, by their outcome.",
+    CUT_OFFS: "Turns in which the agent spoke before the caller had finished.",
+    DOUBTED: "Turns whose figures are in doubt.",
+}
+
+_CLASS_ENDING = re.compile(r"(Realtime|Responses|Live|Flux|Http)*(STT|LLM|TTS)?Service$")
+# Where the gen_ai conventions' name for a provider is not just the vendor's.
+_PROVIDERS = {
+    "awsbedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+    "google": "gcp.gen_ai",
+    "googlevertex": "gcp.vertex_ai",
+    "grok": "x_ai",
+    "xai": "x_ai",
+    "mistral": "mistral_ai",
+    "mistralai": "mistral_ai",
+    "deepgram-flux": "deepgram",
+}
+
+
+def provider_name(provider: str) -> str:
+    """The conventions' name for one of our providers, a LiveKit plugin or a Pipecat service's class."""
+    vendor = _CLASS_ENDING.sub("", re.split("[.:]", provider)[-1]).lower() or provider
+    return _PROVIDERS.get(vendor, vendor)
 
 
 def own(field: str) -> str:

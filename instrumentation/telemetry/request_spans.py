@@ -16,6 +16,7 @@ def build_request_trace(kind: str, record: RequestRecord, context: TraceContext)
     attributes = {names.USAGE.get(name) or names.own(name): getattr(record, name) for name in fields}
     attributes |= {names.own(f"server.{name}"): value for name, value in record.server.items()}
     attributes |= {names.OPERATION: names.OPERATIONS[service], names.PROVIDER: provider, names.MODEL: model}
+    attributes[names.SERVER] = context.servers.get(record.target)
     trace, start_ms = Trace(record.request_id, context), record.start_ms
     waits = [(name, ms) for name in _WAITS.get(kind, ()) if (ms := getattr(record, name)) is not None]
     root = trace.add(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnscope.instrumentation.records.turn_record import BargeIn, Operation, TurnRecord
+from turnscope.instrumentation.records.turn_record import LIMITS_MS, BargeIn, Operation, TurnRecord
 from turnscope.instrumentation.telemetry import names
 
 Json = dict[str, Any]
@@ -14,6 +14,7 @@ _INTERNAL, CLIENT = 1, 3
 _STATUS_ERROR = 2
 _TURN_FIELDS = (
     "turn",
+    "previous_request_id",
     "call",
     "calls",
     "outcome",
@@ -39,8 +40,10 @@ class TraceContext:
     epoch_ns: int
     # The provider and model of each service, and of each fallback, as `llm.fallback`.
     services: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
-    resource: Mapping[str, Any] = field(default_factory=lambda: {"service.name": names.SERVICE})
+    resource: Mapping[str, Any] = field(default_factory=dict)
     with_text: bool = False
+    # Each service's host, where it is known.
+    servers: Mapping[str, str | None] = field(default_factory=dict)
 
 
 def span_id(request_id: str, key: str) -> str:
@@ -69,7 +72,14 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
     if usage := record.usage:
         attributes |= _own({f"usage.{name}": amount for name, amount in usage.amounts.items()})
         attributes |= _own({"cost": usage.cost, "wasted_cost": usage.wasted_cost})
+    # Jaeger finds a tag only by its exact value, and a stage shares the root's name.
+    attributes[names.own("root")] = True
+    if record.answer_ms is not None:
+        attributes |= _own({f"over_{limit}_ms": record.answer_ms > limit for limit in LIMITS_MS})
     root = trace.add(names.TURN, None, min(known), max(known), attributes, error=record.error)
+    if previous := record.previous_request_id:
+        link = {"traceId": previous, "spanId": span_id(previous, "0")}
+        trace.spans[0]["links"] = [link | {"attributes": _encode(_own({"link": "previous_turn"}))}]
     trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
     if record.first_audio_ms is not None:
         _add_response(trace, root, record, record.first_audio_ms)
@@ -110,7 +120,7 @@ class Trace:
         }
 
     def to_json(self) -> Json:
-        resource = {"attributes": _encode(self.context.resource)}
+        resource = {"attributes": _encode({"service.name": names.SERVICE, **self.context.resource})}
         scope = {"scope": {"name": names.SERVICE}, "spans": self.spans}
         return {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
 
@@ -166,11 +176,14 @@ def _add_operation(trace: Trace, root: str, operation: Operation) -> None:
     if operation.service == "tool":
         attributes |= {names.OPERATION: name, names.TOOL: operation.text}
         name = f"{name} {operation.text}"
-    elif service := trace.context.services.get(
-        operation.service + (".fallback" if operation.fallback else "")
-    ):
-        provider, model = service
-        attributes |= {names.OPERATION: name, names.PROVIDER: provider, names.MODEL: model}
+    elif (role := operation.service + (".fallback" if operation.fallback else "")) in trace.context.services:
+        provider, model = trace.context.services[role]
+        attributes |= {
+            names.OPERATION: name,
+            names.PROVIDER: names.provider_name(provider),
+            names.MODEL: model,
+        }
+        attributes[names.SERVER] = trace.context.servers.get(role)
         name = f"{name} {model or provider}"
         kind = _INTERNAL if provider in ("local", "sim") else CLIENT
     key = operation_key(operation.service, operation.attempt, operation.piece, operation.fallback)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from pipecat.frames.frames import Frame
 
-from turnscope.instrumentation.marks.kinds import Doubt, FallbackStart, Mark
+from turnscope.instrumentation.marks.kinds import Connected, Doubt, FallbackStart, Mark
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, FallbackFrame, NoteFrame, tag
 from turnscope.pipeline.providers.deadlines import Ending, operation
@@ -44,6 +44,10 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         while request.doubts:
             doubt = Doubt(at_ms=UNTIMED, until_ms=UNTIMED, reason=request.doubts.pop(0))
             await self.push_for(request, NoteFrame(), doubt)
+        while request.connections_ms:
+            took_ms = request.connections_ms.pop()
+            connected = Connected(at_ms=UNTIMED, service=self._service, took_ms=took_ms, chunk=request.chunk)
+            await self.push_for(request, NoteFrame(), connected)
         if ending.error is None or request.fallback or len(self._chain) == 1:
             return ending, request
         handover = FallbackStart(

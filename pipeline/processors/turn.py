@@ -193,7 +193,8 @@ class TurnProcessor(DirectProcessor):
                 await push(frames.LLMContextFrame(LLMContext(cast(list[Any], action.messages))))
             case actions.ReleaseReply():
                 self.abandon(self._judging)
-                await push(frames.UserStoppedSpeakingFrame(), Release(at_ms=UNTIMED, reason=action.reason))
+                release = Release(at_ms=UNTIMED, reason=action.reason, setting=action.setting)
+                await push(frames.UserStoppedSpeakingFrame(), release)
             case actions.PlayPrepared():
                 await push(ours.PreparedFrame(action.text, self._prepared[action.text], action.filler))
             case actions.PauseReply():

@@ -64,6 +64,8 @@ class Request:
     must_call: bool = False
     # The provider adds a sentence for each reason to doubt this request's timings.
     doubts: list[str] = field(default_factory=list, compare=False)
+    # And the time that each new connection took.
+    connections_ms: list[float] = field(default_factory=list, compare=False)
 
 
 @dataclass(frozen=True)

@@ -174,10 +174,14 @@ class AttemptMatcher:
                 self._shift_ms, self._next = sound.onset_ms - old.onset_ms, index + 1
                 return
 
+    def stored_now_ms(self) -> float:
+        """The moment of the stored call that the new one has reached."""
+        return self._now_ms() - self._shift_ms
+
     def match(self, request: Request, has: Callable[[Attempt], object]) -> Attempt | None:
         """The nearest in time that got far enough to show what the service did."""
         if request.attempt not in self._matched:
-            then_ms = self._now_ms() - self._shift_ms
+            then_ms = self.stored_now_ms()
             self._matched = {
                 request.attempt: sorted(self._attempts, key=lambda one: abs(one.start_ms - then_ms))
             }
@@ -254,6 +258,9 @@ def _token_times(tokens: Sequence[str], old: Attempt, tts: Mapping[str, Any]) ->
     From the first, and then the stream's end. The first piece is ready just when it was before.
     """
     first_ms, piece_ms = old.latest(LlmText, old.at(TtsStart)) or 0, old.at(TtsStart) or 0
+    if written_ms := next((end.at_ms for end in old.every(LlmEnd) if not end.tool_calls), None):
+        # A watched bot may have held its text back from TTS.
+        piece_ms = min(piece_ms, written_ms)
     end_ms = max(piece_ms, first_ms, *(end.last_token_ms or 0 for end in old.every(LlmEnd)))
     chunker = Chunker(tts["first_clause_words"], tts.get("whole_reply", False))
     trigger = next((index for index, token in enumerate(tokens) if chunker.feed(token)), len(tokens))

@@ -1,14 +1,16 @@
 """The line for a live call: a microphone and a speaker."""
 
+from abc import abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator
-from contextlib import ExitStack, aclosing, closing
+from contextlib import aclosing, closing
 
 import numpy as np
 
 from turnscope.core import notices
 from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, WINDOW_MS, Audio, Pcm, to_audio, to_pcm
 from turnscope.instrumentation.call_sink import CallSink
+from turnscope.instrumentation.marks.kinds import Doubt
 from turnscope.instrumentation.stats.health import DOUBTFUL_STALL_MS, stall_doubt
 from turnscope.pipeline.transports.base import CallerFrame, Transport
 from turnscope.pipeline.transports.devices import Device
@@ -35,12 +37,67 @@ class MutedMicrophone:
         if self._zeros and self._zeros >= _MUTED_AFTER:
             self._zeros = None
             notices.notify(
-                f"{self._name!r} gives only digital silence. Unmute it, or choose another with --input. "
-                "On macOS, allow your terminal under System Settings, Privacy & Security, Microphone."
+                f"{self._name} gives only digital silence. Unmute it, or choose another with --input "
+                "or in the browser. On macOS, allow your terminal or browser under System Settings, "
+                "Privacy & Security, Microphone."
             )
 
 
-class LiveTransport(Transport):
+class PersonTransport(Transport):
+    """What a line to a person does with their microphone and speaker, wherever those are."""
+
+    def __init__(self, microphone: str, guard: PassThrough, sink: CallSink, duration_s: float | None) -> None:
+        super().__init__(sink)
+        self._guard = guard
+        self._muted = MutedMicrophone(microphone)
+        self._duration_ms = float("inf") if duration_s is None else duration_s * 1000
+        self._played: deque[tuple[int, Pcm]] = deque()
+        self._next_window = 0
+
+    @abstractmethod
+    def _blocks(self, lead_ms: float) -> AsyncGenerator[tuple[Audio, float]]:
+        """Starts the clock with the first sample at `lead_ms`, and gives each block with its arrival."""
+
+    def _gap_doubt(self, start_ms: float, end_ms: float) -> Doubt:
+        return stall_doubt(start_ms, end_ms)
+
+    async def frames(self) -> AsyncGenerator[CallerFrame]:
+        heard = np.zeros(0, np.float32)
+        last_ms: float | None = None
+        # The guard's delay is taken off the clock, so that speech lies where it was spoken.
+        async with aclosing(self._blocks(self._guard.delay / SAMPLES_PER_MS)) as blocks:
+            async for block, arrived_ms in blocks:
+                self._muted.check(block)
+                # A stall stops the device's thread too, so only the gap between blocks shows it.
+                if last_ms is not None and arrived_ms - last_ms >= DOUBTFUL_STALL_MS:
+                    self.sink.mark(self._gap_doubt(last_ms, arrived_ms))
+                last_ms = arrived_ms
+                heard = np.concatenate([heard, block])
+                while len(heard) >= FRAME:
+                    frame, heard = heard[:FRAME], heard[FRAME:]
+                    self._lay_down_played()
+                    played = to_audio(self.stereo.agent_ahead(FRAME, _REFERENCE_LEAD))
+                    yield CallerFrame(to_pcm(self._guard.clean(frame, played)), arrived_ms)
+                if self.stereo.length_ms >= self._duration_ms:
+                    return
+
+    def hang_up(self) -> float:
+        self._lay_down_played()
+        return self._next_window * WINDOW_MS
+
+    def _pull(self, window: int) -> Pcm | None:
+        """Gives the speaker its next window, perhaps on the speaker's thread."""
+        pcm, self._next_window = self.playout.pull(float(window * WINDOW_MS)), window + 1
+        if pcm is not None:
+            self._played.append((window, pcm))
+        return pcm
+
+    def _lay_down_played(self) -> None:
+        while self._played:
+            self.stereo.place_agent(*self._played.popleft())
+
+
+class LiveTransport(PersonTransport):
     def __init__(
         self,
         devices: tuple[Device, Device],
@@ -49,55 +106,21 @@ class LiveTransport(Transport):
         unreported_ms: float = 0,
         duration_s: float | None = None,
     ) -> None:
-        super().__init__(sink)
+        super().__init__(repr(devices[0].name), guard, sink, duration_s)
         self._devices = devices
-        self._guard = guard
-        self._muted = MutedMicrophone(devices[0].name)
         self._unreported_ms = unreported_ms
-        self._duration_ms = float("inf") if duration_s is None else duration_s * 1000
-        self._played: deque[tuple[int, Pcm]] = deque()
-        self._speaker: Speaker | None = None
 
-    async def frames(self) -> AsyncGenerator[CallerFrame]:
-        with ExitStack() as streams:
-            microphone = streams.enter_context(closing(Microphone(self._devices[0], self.clock)))
-            speaker = Speaker(self._devices[1], self.clock, self._pull, self._unreported_ms)
-            streams.enter_context(closing(speaker))
-            heard = np.zeros(0, np.float32)
-            last_ms: float | None = None
-            # The guard's delay is taken off the clock, so that speech lies where it was spoken.
-            async with aclosing(microphone.blocks(self._guard.delay / SAMPLES_PER_MS)) as blocks:
-                async for block, arrived_ms in blocks:
-                    if self._speaker is None:
-                        self._speaker = speaker
+    async def _blocks(self, lead_ms: float) -> AsyncGenerator[tuple[Audio, float]]:
+        with (
+            closing(Microphone(self._devices[0], self.clock)) as microphone,
+            closing(Speaker(self._devices[1], self.clock, self._pull, self._unreported_ms)) as speaker,
+        ):
+            begun = False
+            async with aclosing(microphone.blocks(lead_ms)) as blocks:
+                async for block in blocks:
+                    if not begun:
+                        begun = True
                         self.sink.start(self.clock.epoch_ns)
                         speaker.begin()
                     speaker.check()
-                    self._muted.check(block)
-                    # A stall stops the device's thread too, so only the gap between blocks shows it.
-                    if last_ms is not None and arrived_ms - last_ms >= DOUBTFUL_STALL_MS:
-                        self.sink.mark(stall_doubt(last_ms, arrived_ms))
-                    last_ms = arrived_ms
-                    heard = np.concatenate([heard, block])
-                    while len(heard) >= FRAME:
-                        frame, heard = heard[:FRAME], heard[FRAME:]
-                        self._lay_down_played()
-                        played = to_audio(self.stereo.agent_ahead(FRAME, _REFERENCE_LEAD))
-                        yield CallerFrame(to_pcm(self._guard.clean(frame, played)), arrived_ms)
-                    if self.stereo.length_ms >= self._duration_ms:
-                        return
-
-    def hang_up(self) -> float:
-        self._lay_down_played()
-        return self._speaker.next_window * WINDOW_MS if self._speaker else 0.0
-
-    def _pull(self, window: int) -> Pcm | None:
-        """Gives the speaker its next window, on the speaker's thread."""
-        pcm = self.playout.pull(float(window * WINDOW_MS))
-        if pcm is not None:
-            self._played.append((window, pcm))
-        return pcm
-
-    def _lay_down_played(self) -> None:
-        while self._played:
-            self.stereo.place_agent(*self._played.popleft())
+                    yield block

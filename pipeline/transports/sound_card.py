@@ -9,12 +9,12 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any
 
-import av
 import numpy as np
 
 from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, Pcm, to_audio
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
+from turnscope.core.resampling import FloatResampler
 from turnscope.pipeline.transports.devices import Device, Direction, portaudio
 
 # A stream's first timestamps are wild.
@@ -31,20 +31,6 @@ _MAX_SLEW_MS = 0.05
 
 class DeviceLostError(InputError):
     pass
-
-
-class _FloatResampler:
-    """FFmpeg's, which holds back 1 ms. soxr holds up to 58, and the caller would wait for that."""
-
-    def __init__(self, from_rate: int, to_rate: int) -> None:
-        self._rate = from_rate
-        self._resampler = av.AudioResampler(format="flt", layout="mono", rate=to_rate)
-
-    def __call__(self, audio: Audio) -> Audio:
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(audio)[None], format="flt", layout="mono")
-        frame.sample_rate = self._rate
-        blocks = [np.asarray(block.to_ndarray()[0], np.float32) for block in self._resampler.resample(frame)]
-        return np.concatenate([audio[:0], *blocks])
 
 
 class _DeviceStream:
@@ -122,7 +108,7 @@ class Microphone(_DeviceStream):
         """Mono audio at the call's rate, and when each block arrived. Its first sample is at `lead_ms`."""
         await asyncio.sleep(_SETTLE_S)
         self.begin()
-        resample = _FloatResampler(self.device.rate, RATE)
+        resample = FloatResampler(self.device.rate, RATE)
         while True:
             data, captured_ns, arrived_ns = await self._next_block()
             if not self._captured:
@@ -165,7 +151,7 @@ class Speaker(_DeviceStream):
     ) -> None:
         self._pull = pull
         self._late_ms = late_ms
-        self._resample = _FloatResampler(RATE, device.rate)
+        self._resample = FloatResampler(RATE, device.rate)
         self._ready = np.zeros(0, np.float32)
         self._written = self._pulled = 0
         # Where in the call the stream's first sample sounded, by each recent timestamp.

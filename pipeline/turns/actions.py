@@ -62,6 +62,8 @@ class ReleaseReply(AttemptAction):
     """The caller's turn is over, so the attempt's audio may sound."""
 
     reason: str
+    # The setting that set the wait, with its value.
+    setting: str | None = None
 
 
 @dataclass(frozen=True)

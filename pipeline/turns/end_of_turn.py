@@ -46,6 +46,8 @@ class TurnDecision:
     cue: WordCue | None = None
     # The caller will probably go on, and the turn ends only because the wait has a limit.
     expects_more: bool = False
+    # The key of [turn] that set the wait.
+    setting: str = "silence_ms"
 
 
 class TurnJudge:
@@ -64,6 +66,7 @@ class TurnJudge:
             and is_dictating(text, earlier, asks_for_dictation(prompt))
         )
         self._patience_ms = max(turn.patience_ms, turn.silence_ms)
+        self._patience_key = "patience_ms" if turn.patience_ms > turn.silence_ms else "silence_ms"
         self.wants_evidence = self._scored or (turn.provider == "smart" and bool(text) and not self.cue)
 
     @property
@@ -71,14 +74,18 @@ class TurnJudge:
         """It stands until the evidence comes, so that a slow signal cannot hold a turn for ever."""
         turn, cue = self._turn, self.cue
         if self.wants_evidence:
-            return TurnDecision(self._longest_ms, "the longest wait, as the evidence came too late")
+            reason = "the longest wait, as the evidence came too late"
+            return TurnDecision(self._longest_ms, reason, setting=self._key_of(self._longest_ms))
         if cue is None:
             return TurnDecision(turn.silence_ms, "silence")
         if cue is WordCue.QUESTION:
-            return TurnDecision(min(turn.quick_ms, turn.silence_ms), cue.value)
+            key = "quick_ms" if turn.quick_ms < turn.silence_ms else "silence_ms"
+            return TurnDecision(getattr(turn, key), cue.value, setting=key)
         if cue is WordCue.ONE_WORD:
-            return TurnDecision((turn.silence_ms + self._patience_ms) / 2, cue.value)
-        return TurnDecision(self._patience_ms, cue.value)
+            return TurnDecision(
+                (turn.silence_ms + self._patience_ms) / 2, cue.value, setting=self._patience_key
+            )
+        return TurnDecision(self._patience_ms, cue.value, setting=self._patience_key)
 
     def verdict(self, evidence: Mapping[str, float], weights: Weights | None = None) -> TurnDecision:
         if not self._scored:
@@ -92,7 +99,10 @@ class TurnJudge:
             wait_ms, why = max(wait_ms, self._patience_ms), "during dictation"
         expects_more = self._dictating or score < _UNFINISHED_SCORE
         reason = f"{wait_ms:,.0f} ms of silence, {why}"
-        return TurnDecision(wait_ms, reason, score, evidence, self.cue, expects_more)
+        return TurnDecision(wait_ms, reason, score, evidence, self.cue, expects_more, self._key_of(wait_ms))
+
+    def _key_of(self, wait_ms: float) -> str:
+        return self._patience_key if wait_ms == self._patience_ms else "silence_ms"
 
     @property
     def _longest_ms(self) -> float:
@@ -109,6 +119,7 @@ class TurnJudge:
             self._turn.silence_ms if ended else self._patience_ms,
             f"{model} heard {'an' if ended else 'no'} ending ({evidence['audio']:.2f})",
             evidence=evidence,
+            setting="silence_ms" if ended else self._patience_key,
         )
 
 

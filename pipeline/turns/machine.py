@@ -253,7 +253,9 @@ class TurnMachine:
         elif attempt and attempt.said and attempt.decision:
             self._reply = attempt
             yield from _note_decision(attempt)
-            yield actions.ReleaseReply(*attempt.ids, attempt.decision.reason)
+            key = attempt.decision.setting
+            setting = f"turn.{key}={getattr(self._settings.turn, key):g}"
+            yield actions.ReleaseReply(*attempt.ids, attempt.decision.reason, setting)
             yield from self._ask(attempt)
         elif attempt:
             yield actions.EndAttempt(*attempt.ids, "failed" if attempt.failed else "empty")

@@ -65,7 +65,7 @@ def test_smart_turns_wait_is_named_and_a_tool_that_times_out_ends(tmp_path, vend
     result = watch(None, tmp_path, vendors, changes=changes)
     (record,) = turnscope.open_run(tmp_path / "run").records
     assert "Smart Turn judged it unfinished at 0.12" in record.decision
-    assert (record.decision_setting, "The largest stage is turn" in result.stdout) == (
+    assert (record.decision_setting, "Lower SmartTurnParams.stop_secs from 3 to 1.5" in result.stdout) == (
         "SmartTurnParams.stop_secs=3",
         True,
     )
@@ -207,3 +207,16 @@ def test_the_taps_import_nothing_but_the_standard_library(tmp_path):
         "watch", "--out", tmp_path / "run", tmp_path / "bare/bin/python", "-c", program, cwd=tmp_path
     )
     assert set(result.stdout.split()) == {"__main__", "__mp_main__", "_turnscope_taps", "sitecustomize"}
+
+
+@pytest.mark.parametrize("framework", [None, "livekit"])
+def test_a_watched_run_can_be_played_again_with_a_change(framework, tmp_path, vendors):
+    vendors.delay_s = 0.3
+    watch(framework, tmp_path, vendors)
+    slower = ["--set", "tts.latency_ms=1500"]
+    result = cli("replay", "--like", tmp_path / "run", *slower, "--out", tmp_path / "like")
+    assert result.returncode == 0, result.stderr
+    (real,), (like,) = (turnscope.open_run(tmp_path / name).records for name in ("run", "like"))
+    assert (like.outcome, like.transcript, like.reply) == ("answered", real.transcript, real.reply)
+    assert (like.stages["tts"] >= 1495, like.stages["tool"] >= 390) == (True, True)
+    assert like.latency_ms > real.latency_ms - real.stages["tts"] + 1300

@@ -37,7 +37,7 @@ def test_replay_reads_well_piped_and_report_says_the_same(tmp_path):
     assert "\x1b" not in result.stdout
     for expected in (
         "[red]Hi[/]",
-        "The largest stage is",
+        "What to change",
         "Simulated",
         "Early replies",
         "edges are automatic",

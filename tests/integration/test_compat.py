@@ -13,6 +13,8 @@ from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestServer
 from aioice import Connection
 from aiortc import RTCConfiguration, RTCPeerConnection
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+from opentelemetry.sdk.metrics import Histogram
 from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
 from pipecat.services.anthropic.llm import AnthropicLLMService
 from pipecat.services.cartesia.tts import CartesiaTTSService
@@ -112,3 +114,9 @@ async def test_an_aiortc_transports_ice_connection_is_found():
     transport = peer.addTransceiver("audio").sender.transport.transport
     assert isinstance(compat.ice_connection(transport), Connection)
     await peer.close()
+
+
+def test_an_otlp_exporters_temporality_is_found(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")
+    temporality, _ = compat.metric_preferences(OTLPMetricExporter())
+    assert temporality[Histogram].name == "DELTA"

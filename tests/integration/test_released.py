@@ -62,7 +62,9 @@ def test_a_stored_sample_of_each_format_opens_whole():
     assert [record.outcome for record in run.records] == ["interrupted", "answered"]
     assert holds(run.to_json(), json.loads((folder / "run.json").read_text()))
     assert holds(run.to_json()["turns"], lines_of(folder / "turns.jsonl"))
-    assert rebuild(read_marks(folder), run.manifest.simulated, run.manifest.settings) == run.records
+    rebuilt = rebuild(read_marks(folder), run.manifest.simulated, run.manifest.settings)
+    assert holds([record.model_dump(mode="json") for record in rebuilt], lines_of(folder / "turns.jsonl"))
+    assert run.summary.advice[0].saving_ms > 0
     assert [entry.barge_in_after_ms for entry in caller_entries(folder)] == [None, 200]
     assert Settings.model_validate(run.manifest.settings).tts.provider == "sim"
 

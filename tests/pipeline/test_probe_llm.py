@@ -163,7 +163,7 @@ def test_targets_are_interleaved_ranked_traced_and_reported(tmp_path, chat_serve
     root = spans_in(tmp_path / "run")[0]
     assert slow.exchanges[0].headers["traceparent"] == f"00-{root['traceId']}-{root['spanId']}-01"
     page = (tmp_path / "run/report.html").read_text()
-    assert (page.count('<svg class="chart"'), "<b>slow" in page, bool(collector.posts)) == (3, False, True)
+    assert (page.count('<div class="chart'), "<b>slow" in page, bool(collector.posts)) == (3, False, True)
     assert cli("report", tmp_path / "run").stdout == result.stdout
 
 

@@ -7,9 +7,13 @@ from turnscope.results.manifest import Manifest
 from turnscope.results.writer import RunWriter
 
 
-def stored_run(folder, marks, seconds=14):
+def stored_run(folder, marks, seconds=14, **details):
+    folder.mkdir(parents=True, exist_ok=True)
     writer = RunWriter(
-        folder, Manifest(command="replay", conversation_id="c", jaeger_ui="http://127.0.0.1:16686")
+        folder,
+        Manifest(
+            **{"command": "replay", "conversation_id": "c", "jaeger_ui": "http://127.0.0.1:16686"} | details
+        ),
     )
     for _ in range(seconds):
         writer.audio(np.random.default_rng(0).integers(-3000, 3000, (16000, 2), np.int16))

@@ -65,12 +65,14 @@ class Collector(Server):
         super().__init__()
         self.hangs = False
         self.posts = []
+        # By path, where it is not 200.
+        self.statuses = {}
 
     def post(self, handler, body):
         if self.hangs:
             self.closing.wait()
         self.posts.append((handler.path, handler.headers, body))
-        handler.reply(200)
+        handler.reply(self.statuses.get(handler.path, 200))
 
 
 class CannedServer(Server):

@@ -22,7 +22,7 @@ from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import summarize
-from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
 from turnscope.results.call_set import (
     OUTLINE,
     RECORDINGS,
@@ -73,12 +73,12 @@ class FolderAnalysis:
     """Writes the calls in order of name. Each one's own folder is kept, and is all that resuming needs."""
 
     def __init__(
-        self, folder: Path, manifest: CallSetManifest, recordings: Path, collectors: Sequence[Collector] = ()
+        self, folder: Path, manifest: CallSetManifest, recordings: Path, outlets: Outlets = NO_OUTLETS
     ) -> None:
         self._folder = folder
         self._manifest = manifest
         self._recordings = recordings
-        self._collectors = collectors
+        self._outlets = outlets
 
     def is_done(self, job: RecordingJob) -> bool:
         return self._stored_outline(job) is not None
@@ -89,7 +89,7 @@ class FolderAnalysis:
         self._manifest.save(self._folder)
         for name in (TURNS, SPANS, RECORDINGS):
             (self._folder / name).unlink(missing_ok=True)
-        with closing(JsonlWriter(self._folder, (TURNS, SPANS, RECORDINGS), self._collectors)) as lines:
+        with closing(JsonlWriter(self._folder, (TURNS, SPANS, RECORDINGS), self._outlets)) as lines:
             for number, (job, pending) in enumerate(self._started(jobs, pool), 1):
                 entry, records = self._conclude(number, job, pending() if pending else None)
                 lines.later(partial(self._publish, lines, entry, records))
@@ -143,7 +143,7 @@ class FolderAnalysis:
 
     def _publish(self, lines: JsonlWriter, entry: RecordingEntry, records: Sequence[TurnRecord]) -> None:
         for record in records:
-            lines.publish(TURNS, record.model_dump(mode="json"), call_trace(self._manifest, record))
+            lines.publish(TURNS, record.model_dump(mode="json"), call_trace(self._manifest, record), record)
         lines.write(RECORDINGS, entry.model_dump(mode="json"))
 
     def _store(self, job: RecordingJob, measured: MeasuredCall) -> Outline:

@@ -1,7 +1,7 @@
 """What the scripted caller can talk to: our own pipeline, or a deployed agent."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from turnscope.caller.script import Script, caller_voice
 from turnscope.caller.settings import CallSettings
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.call_sink import CallSink
+from turnscope.instrumentation.telemetry.export import resource_attributes
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
@@ -41,6 +42,8 @@ class Agent:
     # For run.json.
     details: dict[str, Any]
     talk: Talk
+    # Awaited once the run and its report are saved.
+    after: Callable[[Run], Awaitable[None]] | None = None
 
 
 def gather_inputs(paths: Sequence[Path]) -> list[Entry]:
@@ -139,7 +142,9 @@ async def record_call(agent: Agent, out: Path | None, stop: asyncio.Event | None
     def hang_up() -> None:
         loop.call_soon_threadsafe(ending.set)
 
-    writer = RunWriter(make_folder(out), Manifest(**agent.details), on_failure=hang_up)
+    writer = RunWriter(
+        make_folder(out), Manifest(**agent.details, resource=resource_attributes()), on_failure=hang_up
+    )
     try:
         await agent.talk(writer, ending, agent.details["seed"])
     finally:

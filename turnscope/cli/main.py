@@ -46,6 +46,7 @@ for command in (
     analyze.analyze,
     report.report,
     compare.compare,
+    compare.versus,
     sweep.sweep,
     load.load,
     config.config,

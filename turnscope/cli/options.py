@@ -21,7 +21,11 @@ Seed = Annotated[int, Option(metavar="N", help="Seeds simulated delays, the line
 Repeat = Annotated[int, Option(metavar="N", min=1, help="Play it all N times, each with a fresh context.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Otlp = Annotated[
-    str | None, Option(metavar="URL", help="Send traces over OTLP/HTTP, as to http://localhost:4318.")
+    str | None,
+    Option(
+        metavar="URL",
+        help="Send traces and metrics over OTLP: http://localhost:4318 or grpc://localhost:4317.",
+    ),
 ]
 Zipkin = Annotated[
     str | None, Option(metavar="URL", help="Send traces as Zipkin JSON, for Jaeger before 1.35.")
@@ -33,6 +37,10 @@ JaegerUi = Annotated[
         callback=lambda url: url and public_link(url),
         help="Jaeger's address, for links. Default: the collector's host, port 16686.",
     ),
+]
+Prometheus = Annotated[
+    int | None,
+    Option(metavar="PORT", min=0, max=65535, help="Serve metrics on this loopback port, such as 9464."),
 ]
 TraceText = Annotated[bool, Option("--trace-text", help="Put transcripts and replies in the spans.")]
 Markdown = Annotated[Path | None, Option(metavar="FILE", help="Also write the result as Markdown.")]
@@ -88,8 +96,23 @@ class OutputFlags(BudgetFlags):
     as_json: AsJson = False
     otlp: Otlp = None
     zipkin: Zipkin = None
+    prometheus: Prometheus = None
     jaeger_ui: JaegerUi = None
     trace_text: TraceText = False
+
+
+@dataclass(frozen=True)
+class CompareFlags:
+    margin: Annotated[
+        float,
+        Option("--margin", "--margin-ms", metavar="MS", min=0, help="A change up to this is no regression."),
+    ] = 20
+    strict: Annotated[bool, Option("--strict", help="Exit 1 if it is inconclusive, too.")] = False
+    as_json: AsJson = False
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Where the page goes. Default: compare.html, with the runs.")
+    ] = None
+    markdown: Markdown = None
 
 
 def pairs(flags: list[str] | None) -> dict[str, str]:

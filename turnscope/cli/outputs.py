@@ -1,6 +1,5 @@
 """Where a new result goes: its folder, the collectors and the terminal."""
 
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,13 @@ from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.presenting import present
 from turnscope.core.errors import InputError, is_own_failure
+from turnscope.core.notices import notify
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import (
     open_collectors,
     resource_attributes,
 )
+from turnscope.instrumentation.telemetry.outlets import Outlets, open_metrics
 from turnscope.judging.budgets import parse_budgets, stored_form
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
@@ -35,21 +36,30 @@ class Outputs:
     def __init__(
         self,
         flags: OutputFlags,
+        command: str,
         budgets: Mapping[str, float | str],
-        probe: str | None = None,
-        exports: bool = True,
+        rank_by: str | None = None,
+        each_call_exports: bool = False,
     ) -> None:
-        """Without `exports`, another process sends the traces, and the OTEL_* variables are its own."""
+        """With `each_call_exports`, the traces are sent by others, and only the metrics from here."""
         check_folder(flags.out)
         for path in filter(None, (flags.junit, flags.markdown)):
             if path.is_dir():
                 raise InputError(f"{path} is a folder. Give --junit and --markdown the name of a file.")
         self.flags = flags
-        self.budgets = parse_budgets(budgets, flags.budget or (), probe)
-        self.collectors = open_collectors(flags.otlp, flags.zipkin) if exports or flags.otlp else []
-        self._jaeger_ui = flags.jaeger_ui or next(
-            (collector.jaeger_ui for collector in self.collectors), None
-        )
+        probe = command.partition("probe ")[2] or None
+        self.budgets = parse_budgets(budgets, flags.budget or (), probe, rank_by)
+        if probe and flags.prometheus is not None:
+            raise InputError("--prometheus serves figures of turns, and a probe makes none. Remove it.")
+        collectors = open_collectors(flags.otlp, flags.zipkin)
+        warn = notify if each_call_exports else None
+        metrics = None if probe else open_metrics(command, flags.otlp, flags.prometheus, warn)
+        if metrics and metrics.scrape_url:
+            console.progress(f"Prometheus can scrape {metrics.scrape_url}")
+        self.outlets = Outlets(() if each_call_exports else collectors, metrics)
+        self._jaeger_ui = flags.jaeger_ui or next((collector.jaeger_ui for collector in collectors), None)
+        # Told of each turn, on the writer's thread.
+        self.on_turn: Callable[[TurnRecord], None] = lambda _: None
         self.console = console.results()
         self._terminal = Terminal(self.console)
         self._audio: PageAudio | None = None
@@ -73,7 +83,7 @@ class Outputs:
         manifest = Manifest(**self.described(details))
         self._audio = PageAudio(embed=length_ms <= MAX_EMBEDDED_S * 1000)
         return RunWriter(
-            self.make_folder(), manifest, self.collectors, self._show_turn, self._audio.add, on_failure
+            self.make_folder(), manifest, self.outlets, self._show_turn, self._audio.add, on_failure
         )
 
     def conclude_call(self, run: Run) -> int:
@@ -81,23 +91,25 @@ class Outputs:
 
     def conclude(self, view: ResultView) -> int:
         """Shows a new result, waits a moment for its traces to leave, and gives the exit status."""
-        deadline = time.monotonic() + _EXPORT_WAIT_S
         failure = view.failure()
         status = present(view, self.budgets, self.flags, self.flags.as_json, failure)
         if is_own_failure(failure):
             console.warn(f"{failure}. This is a bug: TURNSCOPE_LOG=DEBUG shows its traceback.", "Error")
-        for collector in self.collectors:
-            collector.finish(deadline)
-            if missing := collector.offered - collector.delivered:
-                console.warn(
-                    f"{missing} of {collector.offered} traces did not reach {collector.name}. "
-                    f"When it is up, send them with: turnscope export {view.stored.folder}"
-                )
-        delivered = any(collector.delivered for collector in self.collectors)
-        if delivered and not self.flags.as_json:
+        self.finish_export(view.stored.folder, patient=view.stored.manifest.status == "complete")
+        linkable = any(one.delivered and not one.unsampled for one in self.outlets.collectors)
+        if linkable and not self.flags.as_json:
             view.show_link(self.console, self._jaeger_ui)
         return status
 
+    def finish_export(self, folder: Path, patient: bool = True) -> None:
+        lost, lost_metrics = self.outlets.finish(_EXPORT_WAIT_S, patient)
+        for warning in lost:
+            console.warn(f"{warning} Then send them with: turnscope export {folder}")
+        # One collector that is down is one fault.
+        if lost_metrics and not lost:
+            notify(lost_metrics)
+
     def _show_turn(self, record: TurnRecord) -> None:
+        self.on_turn(record)
         if not self.flags.as_json:
             self._terminal.turn(record)

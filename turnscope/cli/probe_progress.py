@@ -20,7 +20,7 @@ from turnscope.cli.running import INTERRUPTED, Stopper, run_to_exit
 from turnscope.config.loading import budgets_in
 from turnscope.config.settings import Settings
 from turnscope.core.process import freeze_gc, prepare_process
-from turnscope.instrumentation.records.request_record import RequestRecord
+from turnscope.instrumentation.records.request_record import RequestRecord, ranked_figure
 from turnscope.instrumentation.stats.percentiles import percentiles
 from turnscope.probes.prober import Named, Prober
 from turnscope.probes.schedule import Plan, Runner
@@ -62,8 +62,11 @@ def run_probe(
     details: Mapping[str, Any],
 ) -> NoReturn:
     """Runs a probe and exits. `given` are the target's flags, and `asked` the plan's."""
-    targets, plan = load_targets(kind, config, given), Plan.model_validate(asked)
-    outputs = Outputs(flags, budgets_in(config, only_beside="target") if config else {}, kind)
+    targets = load_targets(kind, config, given)
+    plan = Plan.model_validate({name: value for name, value in asked.items() if name != "rank_by"})
+    asked = asked | {"rank_by": ranked_figure(kind, asked["rank_by"])}
+    budgets = budgets_in(config, only_beside="target") if config else {}
+    outputs = Outputs(flags, f"probe {kind}", budgets, asked["rank_by"])
     prepare_process()
     _allow_more_sockets()
     counts = [plan.requests_at(level, len(cases)) for level in plan.levels]
@@ -102,7 +105,7 @@ def run_probe(
             )
 
         runner = Runner(plan, targets, cases, make_prober, on_record)
-        writer = ProbeWriter(outputs.make_folder(), manifest, outputs.collectors)
+        writer = ProbeWriter(outputs.make_folder(), manifest, outputs.outlets)
         sending, stopping = asyncio.create_task(runner.run()), asyncio.create_task(stopper.event.wait())
         stopping.add_done_callback(lambda _: sending.cancel())
         with bar:

@@ -70,12 +70,17 @@ def run_call_command(
                 run = writer.finish()
                 if run.manifest.epoch_ns:
                     outputs.conclude_call(run)
+                    if agent.after:
+                        await agent.after(run)
                 else:
                     discard(run.folder)
                 saved = f" The call so far is saved in {run.folder}." if run.manifest.epoch_ns else ""
                 console.warn(f"{error}{saved}" if refused else f"{own_failure(error)}.{saved}", "Error")
                 _exit_now(2 if refused else 1)
-            status = outputs.conclude_call(writer.finish())
+            run = writer.finish()
+            status = outputs.conclude_call(run)
+            if agent.after:
+                await agent.after(run)
             if stopper.signalled:
                 _exit_now(status if ends_by_signal else INTERRUPTED)
             return status

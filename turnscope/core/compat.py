@@ -105,3 +105,8 @@ def set_jitter_buffer(receiver: Any, buffer: Any) -> None:
 def ice_connection(ice_transport: Any) -> Any:
     """The aioice connection under an aiortc ICE transport. aiortc has no way to choose local addresses."""
     return ice_transport._connection
+
+
+def metric_preferences(exporter: Any) -> tuple[Any, Any]:
+    """The temporality and aggregation that an OTLP exporter read from the standard variables."""
+    return exporter._preferred_temporality, exporter._preferred_aggregation

@@ -68,7 +68,10 @@ class BudgetVerdict(Record):
 
 
 def parse_budgets(
-    stored: Mapping[str, float | str], flags: Sequence[str] = (), probe: str | None = None
+    stored: Mapping[str, float | str],
+    flags: Sequence[str] = (),
+    probe: str | None = None,
+    rank_by: str | None = None,
 ) -> list[Budget]:
     """The flags win. `probe` is the kind of probe, whose figures differ from a call's."""
     given = list(stored.items())
@@ -77,7 +80,7 @@ def parse_budgets(
         if not equals:
             raise InputError(f"--budget {flag} has no limit. Write it as latency.p95=800 or failures=1%.")
         given.append((name.strip(), limit))
-    budgets = [_parse(name, limit, probe) for name, limit in given]
+    budgets = [_parse(name, limit, probe, rank_by) for name, limit in given]
     return list({budget.name: budget for budget in budgets}.values())
 
 
@@ -85,7 +88,7 @@ def stored_form(budgets: Iterable[Budget]) -> dict[str, float | str]:
     return {budget.name: budget.limit for budget in budgets}
 
 
-def _parse(name: str, limit: float | str, probe: str | None) -> Budget:
+def _parse(name: str, limit: float | str, probe: str | None, rank_by: str | None = None) -> Budget:
     scope, _, rest = name.lower().partition(".")
     if scope in _SCOPES and rest and not probe and not rest.startswith(_SCOPES):
         return replace(_parse(rest, limit, probe), scope=scope)
@@ -99,7 +102,8 @@ def _parse(name: str, limit: float | str, probe: str | None) -> Budget:
             *(["early_replies"] if probe == "realtime" else []),
         ]
         figure = figure.removeprefix(f"{probe}.")
-        figure = KINDS[probe].headline.removesuffix("_ms") if figure in ("latency", probe) else figure
+        if figure == probe or (figure == "latency" and figure not in known):
+            figure = (rank_by or KINDS[probe].headline).removesuffix("_ms")
     else:
         known, shares, figure = list(_TURN_FIGURES), list(_SHARES), _ALIASES.get(figure, figure)
     if figure in shares and statistic:

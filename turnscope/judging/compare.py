@@ -1,47 +1,41 @@
-"""Is B slower than A, beyond noise and a margin? And in which stage?"""
+"""Is B worse than A, beyond noise, a margin and what the machine could explain? And in which stage?"""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from turnscope.core.errors import InputError
 from turnscope.core.tables import dotted
-from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
-from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
+from turnscope.instrumentation.records.turn_record import STAGES, Record
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
-from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import is_timed, judged
-from turnscope.judging.budgets import failing_stage
+from turnscope.judging.machine_effect import MachineEffect, machine_effect
+from turnscope.judging.pairing import Pairs, pair
+from turnscope.judging.samples import ComparedRun, Sample
 from turnscope.results.manifest import Header
 
 # With fewer than this, only a large change can be told from noise.
 ENOUGH = 10
 _SIGNIFICANT = 0.05
-# Pairing is used if it keeps this share of the smaller side.
-_PAIRED_SHARE = 0.8
+BARGE_IN = "barge_in"
 
-
-@dataclass(frozen=True)
-class Sample:
-    source: Hashable
-    # Empty if it failed.
-    figures: Mapping[str, float]
-    failed_in: str | None = None
-
-
-@dataclass(frozen=True)
-class ComparedRun:
-    folder: Path
-    manifest: Header
-    total: str
-    # Whether the other figures are stages of the total, as in a call, or stand by themselves, as in a probe.
-    staged: bool
-    groups: Mapping[str, Sequence[Sample]]
-    doubts: Sequence[str] = ()
+Verdict = Literal["regression", "improvement", "no change", "inconclusive"]
+# What each of a group's findings comes to.
+_VERDICTS: dict[str, Verdict] = {
+    "fails more": "regression",
+    "slower": "regression",
+    "cuts off more": "regression",
+    "stops later": "regression",
+    "mistakes more overlaps": "regression",
+    "too few samples": "inconclusive",
+    "faster": "improvement",
+    "cuts off fewer": "improvement",
+    "stops sooner": "improvement",
+    "no clear difference": "no change",
+}
+_WORST_FIRST: tuple[Verdict, ...] = ("regression", "inconclusive", "improvement", "no change")
 
 
 class Change(Record):
@@ -51,24 +45,69 @@ class Change(Record):
     difference: Interval
 
 
+class Tally(Record):
+    """How often something went wrong, and out of how many, in A and in B."""
+
+    wrong: tuple[int, int]
+    counts: tuple[int, int]
+
+    @property
+    def rose(self) -> bool:
+        (old, new), (olds, news) = self.wrong, self.counts
+        return intervals.fisher_exact_p(new, news, old, olds) < _SIGNIFICANT
+
+    @property
+    def fell(self) -> bool:
+        return Tally(wrong=self.wrong[::-1], counts=self.counts[::-1]).rose
+
+
+class PairedTurn(Record):
+    """One side of a pair."""
+
+    folder: str
+    turn: int
+    call: int | None
+    request_id: str
+    ms: float
+
+
+class Pair(Record):
+    source: str | None
+    a: PairedTurn
+    b: PairedTurn
+
+
 class GroupComparison(Record):
     name: str
     regression: bool
     stage: str | None
+    # What was found, such as "slower", and what that comes to once the machine is allowed for.
     verdict: str
+    conclusion: Verdict
+    # Why it is inconclusive.
+    reason: str | None
     paired: bool
+    not_paired_because: str | None
     n: int
     too_few: bool
     failed: tuple[int, int]
     counts: tuple[int, int]
     changes: dict[str, Change]
+    cut_offs: Tally
+    mistaken_overlaps: Tally
+    barge_in: Change | None
+    pairs: list[Pair]
 
 
 class Comparison(Record):
     regression: bool
+    verdict: Verdict
+    reason: str | None
     stage: str | None
     a: str
     b: str
+    # The run folders on each side, which are several if it was pooled.
+    runs: tuple[list[str], list[str]]
     total: str
     margin_ms: float
     too_few: bool
@@ -77,38 +116,16 @@ class Comparison(Record):
     differences: dict[str, tuple[Any, Any]]
     warnings: list[str]
 
-
-def turn_groups(records: Sequence[TurnRecord]) -> dict[str, list[Sample]]:
-    groups: dict[str, list[Sample]] = {}
-    for record in judged(records):
-        timed = is_timed(record) and record.answer_ms is not None
-        source = (record.source, record.reference, round(record.speech_end_ms - record.speech_start_ms))
-        figures = {"latency": record.answer_ms or 0.0, **record.stages} if timed else {}
-        name = f"{record.calls} at once" if record.calls else ""
-        groups.setdefault(name, []).append(Sample(source, figures, failing_stage([record])))
-    return groups
-
-
-def request_groups(kind: str, records: Sequence[RequestRecord]) -> dict[str, list[Sample]]:
-    several = len({record.target for record in records}) > 1
-    names = [name for name in KINDS[kind].figures if name.endswith("_ms")]
-
-    def sample(record: RequestRecord) -> Sample:
-        figures = {
-            name.removesuffix("_ms"): ms for name in names if (ms := getattr(record, name)) is not None
-        }
-        return Sample(
-            record.prompt,
-            figures if record.ok and getattr(record, KINDS[kind].headline) is not None else {},
-            kind,
-        )
-
-    measured = (record for record in records if record.measured)
-    groups = grouped(measured, lambda one: f"{one.target}, {one.name}" if several else one.name)
-    return {name: list(map(sample, own)) for name, own in groups.items()}
+    @property
+    def deciding(self) -> GroupComparison:
+        return next(group for group in self.groups if group.conclusion == self.verdict)
 
 
 def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison:
+    if a.manifest.command == b.manifest.command and a.total != b.total:
+        raise InputError(
+            f"{a.folder} ranks by {a.total} and {b.folder} by {b.total}. Run both with the same --rank-by."
+        )
     if (a.total, a.staged) != (b.total, b.staged):
         raise InputError(
             f"{a.folder} is a {a.manifest.command} and {b.folder} a {b.manifest.command}, "
@@ -124,8 +141,9 @@ def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison
         raise InputError(
             f"{a.folder} and {b.folder} have no target and level in common. Run them with the same ones."
         )
-    groups = [_compare_group(name, old, new, a, margin_ms) for name, (old, new) in matched.items()]
-    worst = next((group for group in groups if group.regression), None)
+    judge = _Judge(a, b, margin_ms)
+    groups = [judge.group(name, old, new) for name, (old, new) in matched.items()]
+    worst = min(groups, key=lambda group: _WORST_FIRST.index(group.conclusion))
     warnings = [
         f"{label} is in doubt: {doubt}." for label, side in (("A", a), ("B", b)) for doubt in side.doubts
     ]
@@ -134,11 +152,16 @@ def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison
             warnings.append(f"Simulated in {label}: {', '.join(side.manifest.simulated)}.")
     if "" not in matched and (alone := a.groups.keys() ^ b.groups.keys()):
         warnings.append(f"Only one side has {'; '.join(sorted(alone))}, so that is left out.")
+    if worst.conclusion == "no change" and judge.on_a and judge.on_a.disturbed:
+        warnings.append(f"A regression could be hidden, as {judge.on_a.cause}.")
     return Comparison(
-        regression=worst is not None,
-        stage=worst.stage if worst else None,
+        regression=worst.regression,
+        verdict=worst.conclusion,
+        reason=worst.reason,
+        stage=worst.stage,
         a=str(a.folder),
         b=str(b.folder),
+        runs=(list(map(str, a.parts or [a.folder])), list(map(str, b.parts or [b.folder]))),
         total=a.total,
         margin_ms=margin_ms,
         too_few=any(group.too_few for group in groups),
@@ -148,75 +171,147 @@ def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison
     )
 
 
-def _compare_group(
-    name: str, old: Sequence[Sample], new: Sequence[Sample], side: ComparedRun, margin_ms: float
-) -> GroupComparison:
-    before, after = _by_input(old), _by_input(new)
-    pairs = [(before[key], after[key]) for key in before if key in after]
-    paired = len(pairs) >= max(_PAIRED_SHARE * min(len(before), len(after)), 1)
-    seen = dict.fromkeys(figure for sample in (*old, *new) for figure in sample.figures)
-    order = [*(stage for stage in STAGES if stage in seen), side.total] if side.staged else list(seen)
-    changes = {}
-    for figure in order:
-        olds, news = ([one[figure] for one in own.values() if figure in one] for own in (before, after))
-        gaps = [two[figure] - one[figure] for one, two in pairs if figure in one and figure in two]
-        if paired and gaps:
-            difference = intervals.interval(gaps, intervals.trimmed_mean)
-        elif olds and news:
-            difference = intervals.difference(olds, news, intervals.trimmed_mean)
-        else:
-            continue
-        changes[figure] = Change(a=percentiles(olds), b=percentiles(news), difference=difference)
-    verdict, stage = _judge({figure: one.difference for figure, one in changes.items()}, side, margin_ms)
-    failed = (len(old) - len(before), len(new) - len(after))
-    if (before and not after) or intervals.fisher_exact_p(
-        failed[1], len(new), failed[0], len(old)
-    ) < _SIGNIFICANT:
-        causes = Counter(sample.failed_in for sample in new if not sample.figures and sample.failed_in)
-        verdict, stage = "fails more", next((cause for cause, _ in causes.most_common()), None)
-    count = len(pairs) if paired else min(len(before), len(after))
-    return GroupComparison(
-        name=name,
-        regression=verdict in ("slower", "fails more"),
-        stage=stage,
-        verdict=verdict,
-        paired=paired,
-        n=count,
-        too_few=count < ENOUGH,
-        failed=failed,
-        counts=(len(old), len(new)),
-        changes=changes,
-    )
+class _Judge:
+    def __init__(self, a: ComparedRun, b: ComparedRun, margin_ms: float) -> None:
+        self._total, self._staged, self._margin_ms = a.total, a.staged, margin_ms
+        # What the machine could have done to each run, against the other.
+        self.on_a, self._on_b = machine_effect(b, a, "BA"), machine_effect(a, b, "AB")
+
+    def group(self, name: str, old: Sequence[Sample], new: Sequence[Sample]) -> GroupComparison:
+        pairs, unpaired = pair(old, new)
+        seen = dict.fromkeys(figure for sample in (*old, *new) for figure in sample.figures)
+        order = [*(stage for stage in STAGES if stage in seen), self._total] if self._staged else list(seen)
+        found = {figure: _change(old, new, pairs, _figure(figure)) for figure in order}
+        changes = {figure: change for figure, change in found.items() if change}
+        failures = _tally(old, new, lambda one: [not one.figures])
+        cut_offs = _tally(old, new, lambda one: [one.cut_off])
+        overlaps = _tally(old, new, lambda one: one.overlaps_mistaken)
+        stops = _change(old, new, pairs, lambda one: one.stop_ms)
+        timed = [count - failed for count, failed in zip(failures.counts, failures.wrong, strict=True)]
+        # Each is a finding, its stage, and the reason not to believe it.
+        findings: list[tuple[str, str | None, str | None]] = []
+        if (timed[0] and not timed[1]) or failures.rose:
+            causes = Counter(one.failed_in for one in new if not one.figures and one.failed_in)
+            stage = next((cause for cause, _ in causes.most_common()), None)
+            # A slow machine can make requests time out, but hardly all of them.
+            findings.append(("fails more", stage, _upset(self._on_b) if timed[1] else None))
+        findings.append(self._on_time(changes))
+        if cut_offs.rose or cut_offs.fell:
+            # A slow agent cuts off fewer, since the caller goes on before its reply is ready.
+            finding = "cuts off more" if cut_offs.rose else "cuts off fewer"
+            findings.append((finding, "turn", _upset(self.on_a) or _upset(self._on_b)))
+        if stops:
+            findings += self._on_stops(stops.difference)
+        if overlaps.rose:
+            findings.append(("mistakes more overlaps", BARGE_IN, _upset(self._on_b)))
+        finding, stage, reason = min(
+            findings, key=lambda one: _WORST_FIRST.index(_conclusion(one[0], one[2]))
+        )
+        conclusion, count = _conclusion(finding, reason), len(pairs) or min(timed)
+        return GroupComparison(
+            name=name,
+            regression=conclusion == "regression",
+            stage=stage if conclusion == "regression" else None,
+            verdict=finding,
+            conclusion=conclusion,
+            reason=reason,
+            paired=bool(pairs),
+            not_paired_because=unpaired,
+            n=count,
+            too_few=count < ENOUGH,
+            failed=failures.wrong,
+            counts=failures.counts,
+            changes=changes,
+            cut_offs=cut_offs,
+            mistaken_overlaps=overlaps,
+            barge_in=stops,
+            pairs=[
+                Pair(source=a.source, a=_paired_turn(a), b=_paired_turn(b)) for a, b in pairs if self._staged
+            ],
+        )
+
+    def _on_time(self, changes: Mapping[str, Change]) -> tuple[str, str | None, str | None]:
+        margin_ms, differences = self._margin_ms, {name: one.difference for name, one in changes.items()}
+        total = differences.get(self._total)
+        if total is None or total.low is None:
+            return "too few samples", None, "there are too few samples to compare"
+        # Each of these is one more chance of a false alarm, so its whole interval must clear the margin.
+        risen = [name for name, one in differences.items() if one.above(margin_ms)]
+        clearly_slower = total.estimate > margin_ms and total.above(0)
+        if not self._staged and (risen or clearly_slower):
+            excuses = {name: self._excuse(changes, name, 1) for name in risen or [self._total]}
+            figure = min(excuses, key=lambda name: excuses[name] is not None)
+            return "slower", figure, excuses[figure]
+        if clearly_slower or (risen and total.estimate > margin_ms):
+            moved = {
+                name: one.estimate
+                for name, one in differences.items()
+                if name != self._total and one.above(0) and one.estimate > total.estimate / 4
+            }
+            stage = max(moved, key=lambda name: moved[name], default=None)
+            return "slower", stage, self._excuse(changes, self._total, 1)
+        if total.estimate < -margin_ms and total.below(0):
+            return "faster", None, self._excuse(changes, self._total, -1)
+        return "no clear difference", None, None
+
+    def _excuse(self, changes: Mapping[str, Change], figure: str, sign: int) -> str | None:
+        """The cause, if the change would not be clear without what the machine could have done."""
+        effect = self._on_b if sign > 0 else self.on_a
+        if effect is None:
+            return None
+        parts = changes if self._staged else {figure: changes[figure]}
+        explained_ms = effect.explains_ms(
+            {name: (one.a if sign > 0 else one.b).mean or 0 for name, one in parts.items()},
+            {name: sign * one.difference.estimate for name, one in parts.items()},
+        )
+        left_ms = sign * changes[figure].difference.estimate - explained_ms
+        return None if left_ms > self._margin_ms else effect.cause
+
+    def _on_stops(self, difference: Interval) -> list[tuple[str, str | None, str | None]]:
+        def excuse(effect: MachineEffect | None) -> str | None:
+            late = effect and abs(difference.estimate) - effect.late_ms <= self._margin_ms
+            return effect.cause if effect and late else _upset(effect)
+
+        if difference.above(self._margin_ms):
+            return [("stops later", BARGE_IN, excuse(self._on_b))]
+        return [("stops sooner", None, excuse(self.on_a))] if difference.below(-self._margin_ms) else []
 
 
-def _by_input(samples: Iterable[Sample]) -> dict[Hashable, Mapping[str, float]]:
-    """The timed samples, keyed so that the nth playing of an input pairs with the other side's."""
-    played: Counter[Hashable] = Counter()
-    found: dict[Hashable, Mapping[str, float]] = {}
-    for sample in samples:
-        played[sample.source] += 1
-        if sample.figures:
-            found[sample.source, played[sample.source]] = sample.figures
-    return found
+def _upset(effect: MachineEffect | None) -> str | None:
+    return effect.cause if effect and effect.disturbed else None
 
 
-def _judge(
-    differences: Mapping[str, Interval], side: ComparedRun, margin_ms: float
-) -> tuple[str, str | None]:
-    total = differences.get(side.total)
-    if total is None or total.low is None:
-        return "too few samples", None
-    # Each of these is one more chance of a false alarm, so its whole interval must clear the margin.
-    risen = [name for name, one in differences.items() if one.above(margin_ms)]
-    clearly_slower = total.estimate > margin_ms and total.above(0)
-    if not side.staged and (risen or clearly_slower):
-        return "slower", next(iter(risen), side.total)
-    stages = {name: one.estimate for name, one in differences.items() if name != side.total}
-    if clearly_slower or (risen and total.estimate > margin_ms):
-        return "slower", max(stages, key=lambda name: stages[name], default=None)
-    if total.estimate < -margin_ms and total.below(0):
-        return "faster", None
-    return "no clear difference", None
+def _conclusion(finding: str, reason: str | None) -> Verdict:
+    return "inconclusive" if reason else _VERDICTS[finding]
+
+
+def _figure(name: str) -> Callable[[Sample], float | None]:
+    return lambda sample: sample.figures.get(name)
+
+
+def _change(
+    old: Sequence[Sample], new: Sequence[Sample], pairs: Pairs, value: Callable[[Sample], float | None]
+) -> Change | None:
+    olds, news = ([ms for one in side if (ms := value(one)) is not None] for side in (old, new))
+    values = ((value(a), value(b)) for a, b in pairs)
+    if gaps := [after - before for before, after in values if before is not None and after is not None]:
+        difference = intervals.interval(gaps, intervals.trimmed_mean)
+    elif olds and news:
+        difference = intervals.difference(olds, news, intervals.trimmed_mean)
+    else:
+        return None
+    return Change(a=percentiles(olds), b=percentiles(news), difference=difference)
+
+
+def _tally(old: Sequence[Sample], new: Sequence[Sample], wrong: Callable[[Sample], list[bool]]) -> Tally:
+    before, after = ([flag for one in side for flag in wrong(one)] for side in (old, new))
+    return Tally(wrong=(sum(before), sum(after)), counts=(len(before), len(after)))
+
+
+def _paired_turn(sample: Sample) -> PairedTurn:
+    assert sample.record is not None
+    own = sample.record.model_dump(include={"turn", "call", "request_id"})
+    return PairedTurn(folder=str(sample.folder or ""), ms=sample.figures["latency"], **own)
 
 
 def _differences(a: Header, b: Header) -> dict[str, tuple[Any, Any]]:

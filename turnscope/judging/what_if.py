@@ -20,6 +20,7 @@ from turnscope.instrumentation.marks.kinds import (
     Mark,
     SttEnd,
 )
+from turnscope.judging.watched_imitation import HeldTts, RecordedDecision, keeps_decisions, settings_like
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.recorded import (
@@ -31,7 +32,7 @@ from turnscope.pipeline.providers.recorded import (
     RecordedTts,
 )
 from turnscope.pipeline.stack import Stack, open_stack
-from turnscope.results.reader import Run, open_run, read_marks
+from turnscope.results.reader import Run, only_call, open_run, read_marks
 
 # What a simulated service in a stored run was set to has been recorded, and must not be applied again.
 _FORGOTTEN = (
@@ -52,12 +53,14 @@ class WhatIf:
     """A stored run, and its settings with the user's changes."""
 
     def __init__(self, folder: Path, changes: Mapping[str, Any]) -> None:
-        self.run = open_run(folder)
-        if self.run.manifest.command not in ("replay", "live") or "llm" not in self.run.manifest.services:
+        self.run = open_run(only_call(folder))
+        if "llm" not in self.run.manifest.services:
             raise InputError(
-                f"{folder} has no STT, LLM and TTS of ours to imitate. Give --like a run of replay or live."
+                f"{folder} shows no STT, LLM and TTS to imitate. Give --like a run of replay, live or watch."
             )
-        stored = self.run.manifest.settings
+        self.watched = self.run.manifest.command == "watch"
+        self.keeps_decisions = keeps_decisions(changes)
+        stored = settings_like(self.run, changes) if self.watched else self.run.manifest.settings
         self.timings = RecordedTimings(
             list(read_marks(self.run.folder)), stored["tts"], _pace(self.run), changes
         )
@@ -98,11 +101,11 @@ def _pace(run: Run) -> float:
     whole = [
         one
         for one in run.records
-        if one.outcome == "answered" and one.heard_text and not one.overlaps and not one.filler
+        if one.outcome == "answered" and (one.heard_text or one.reply) and not (one.overlaps or one.filler)
     ]
     paces = [
         ((one.last_audio_ms or 0) - (one.first_audio_ms or 0) - (one.underrun_ms or 0))
-        / len(one.heard_text or "")
+        / len(one.heard_text or one.reply or "")
         for one in whole
     ]
     return statistics.median(paces or [1000 / CHARACTERS_PER_S])
@@ -127,7 +130,10 @@ async def open_what_if(
     """The agent of a what-if. A service whose provider the user has set is not replayed, but really runs."""
     settings, timings = what_if.settings, what_if.timings
     streamed = any(end.streamed_s for one in timings.attempts for end in one.every(SttEnd))
-    async with open_stack(settings, seed, progress) as stack:
+    recorded_ends = what_if.watched and what_if.keeps_decisions
+    # The stored decisions stand in for a turn model, so none is loaded.
+    unjudged = settings.model_copy(update={"turn": settings.turn.model_copy(update={"provider": "silence"})})
+    async with open_stack(unjudged if recorded_ends else settings, seed, progress) as stack:
         assert isinstance(stack, Stack)
 
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
@@ -139,9 +145,15 @@ async def open_what_if(
                 "llm": ("llm", RecordedLlm(matcher)),
                 "tts": ("tts", RecordedTts(matcher)),
             }
+            judge: dict[str, Any] = {}
+            if what_if.watched:
+                own_wait_ms = None if recorded_ends else settings.turn.silence_ms
+                decision = RecordedDecision(matcher, what_if.run.records, own_wait_ms)
+                recorded |= {"tts": ("tts", HeldTts(matcher, decision))} if decision.holds_tts else {}
+                judge = {"settings": settings, "analyzer": decision} if recorded_ends else {}
             chosen = dict(one for name, one in recorded.items() if settings.services[name].provider == "sim")
             tools = {name: RecordedTool(timings, stack.tools[name]) for name in what_if.recorded_tools}
-            await run_call(replace(stack, **chosen, tools={**stack.tools, **tools}), transport, stop)
+            await run_call(replace(stack, **chosen, **judge, tools={**stack.tools, **tools}), transport, stop)
 
         note = (
             "The simulated services replay the timings and words of "

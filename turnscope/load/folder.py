@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import Health, HealthTally
-from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.telemetry.outlets import Outlets
 from turnscope.instrumentation.telemetry.spans import Json, TraceContext, build_trace
 from turnscope.judging.budgets import Budget, parse_budgets
 from turnscope.judging.capacity import Capacity, LoadCall, Sampled, judge_capacity
@@ -81,14 +82,15 @@ class LoadWriter:
     Records are made here, so that a worker that dies takes no finished turn with it.
     """
 
-    def __init__(self, folder: Path, manifest: LoadManifest, collectors: Sequence[Collector]) -> None:
+    def __init__(self, folder: Path, manifest: LoadManifest, outlets: Outlets) -> None:
         self.folder = folder
         self._manifest = manifest
         self._calls: dict[int, LoadCall] = {}
         self._ledgers: dict[int, Ledger] = {}
         self._health: dict[int, HealthTally] = {}
         manifest.save(folder)
-        self._lines = JsonlWriter(folder, (TURNS, MARKS, SPANS, CALLS, RESOURCES), collectors)
+        self._meter = MachineMeter()
+        self._lines = JsonlWriter(folder, (TURNS, MARKS, SPANS, CALLS, RESOURCES), outlets)
 
     def expect(self, call: LoadCall) -> None:
         self._lines.later(lambda: self._expect(call))
@@ -112,8 +114,9 @@ class LoadWriter:
         return open_load(self.folder)
 
     def finish(self, complete: bool) -> Load:
+        machine = self._meter.finish()
         self._lines.close()
-        self._save(status="complete" if complete else "stopped")
+        self._save(status="complete" if complete else "stopped", machine=machine)
         load = open_load(self.folder)
         self._save(capacity=load.capacity)
         return load
@@ -159,4 +162,4 @@ class LoadWriter:
 
     def _write_turn(self, record: TurnRecord, call: LoadCall) -> None:
         trace = build_trace(record, self._manifest.call_context(call))
-        self._lines.publish(TURNS, record.model_dump(mode="json"), trace)
+        self._lines.publish(TURNS, record.model_dump(mode="json"), trace, record)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
 from turnscope.instrumentation.telemetry.spans import Json
 from turnscope.results.manifest import SPANS
 
@@ -24,13 +25,13 @@ class JsonlWriter:
         self,
         folder: Path,
         names: Sequence[str],
-        collectors: Sequence[Collector] = (),
+        outlets: Outlets = NO_OUTLETS,
         on_failure: Callable[[], None] | None = None,
     ) -> None:
         """Without `on_failure`, the next call of `later` raises."""
         self.closing = ExitStack()
         self._folder = folder
-        self._collectors = collectors
+        self._outlets = outlets
         self._on_failure = on_failure
         self._failure: BaseException | None = None
         self._files: dict[str, IO[str]] = {}
@@ -53,12 +54,11 @@ class JsonlWriter:
         self._files[name].write(json.dumps(line) + "\n")
         self._files[name].flush()
 
-    def publish(self, name: str, record: Json, trace: Json) -> None:
-        """Writes a finished record and its trace, and offers the trace to the collectors."""
+    def publish(self, name: str, record: Json, trace: Json, turn: TurnRecord | None = None) -> None:
+        """Writes a finished record and its trace, and offers them to the outlets."""
         self.write(name, record)
         self.write(SPANS, trace)
-        for collector in self._collectors:
-            collector.offer(trace)
+        self._outlets.offer(trace, turn)
 
     def drain(self) -> None:
         caught_up = threading.Event()

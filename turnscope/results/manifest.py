@@ -4,19 +4,24 @@ import json
 import os
 import platform
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
 from turnscope import __version__
 from turnscope.core.secrets import public_link
 from turnscope.core.unicode import well_formed
-from turnscope.instrumentation.records.turn_record import Record
+from turnscope.instrumentation.advice.change import OURS
+from turnscope.instrumentation.advice.ranking import advise
+from turnscope.instrumentation.machine_speed import MachineSpeed
+from turnscope.instrumentation.records.turn_record import Record, TurnRecord
 from turnscope.instrumentation.stats.health import Health
-from turnscope.instrumentation.stats.summary import Summary
+from turnscope.instrumentation.stats.summary import Summary, summarize
 from turnscope.instrumentation.telemetry.spans import TraceContext
 
 FORMAT = 1
@@ -56,6 +61,7 @@ class Header(Record):
     seed: int | None = None
     versions: dict[str, str] = Field(default_factory=versions)
     hardware: dict[str, Any] = Field(default_factory=hardware)
+    machine: MachineSpeed | None = None
     # Where each local model really ran: cpu or cuda.
     devices: dict[str, str] = Field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -89,19 +95,35 @@ class Manifest(Header):
     @property
     def services(self) -> dict[str, tuple[str, str | None]]:
         """The provider and model of each service that ran."""
-        if (realtime := self.settings.get("realtime", {})).get("provider", "off") != "off":
-            return {"model": (realtime["provider"], realtime["model"])}
-        chosen = {name: self.settings.get(name) for name in ("stt", "llm", "tts")}
-        chosen |= {f"{name}.fallback": own.get("fallback") for name, own in chosen.items() if own}
         return {
             name: (own["provider"], None if own["provider"] == "sim" else own["model"])
-            for name, own in chosen.items()
-            if own
+            for name, own in self._service_settings().items()
         }
 
+    def _service_settings(self) -> dict[str, dict[str, Any]]:
+        if (realtime := self.settings.get("realtime", {})).get("provider", "off") != "off":
+            return {"model": realtime}
+        chosen = {name: self.settings.get(name) for name in ("stt", "llm", "tts")}
+        chosen |= {f"{name}.fallback": own.get("fallback") for name, own in chosen.items() if own}
+        return {name: own for name, own in chosen.items() if own}
+
+    @property
+    def framework(self) -> str:
+        """Whose agent it was: OURS, a watched bot's framework in lower case, or empty if unknown."""
+        bot = self.versions.get("bot", "").partition(" ")[0].lower()
+        return bot or (OURS if "turn" in self.settings else "")
+
+    def summarized(self, records: Sequence[TurnRecord]) -> Summary:
+        advice = advise(records, self.framework, self.settings)
+        return summarize(records, self.language).model_copy(update={"advice": advice})
+
     def trace_context(self) -> TraceContext:
+        servers = {
+            name: own.get("host") or urlsplit(own.get("base_url") or "").hostname
+            for name, own in self._service_settings().items()
+        }
         return TraceContext(
-            self.conversation_id, self.epoch_ns, self.services, self.resource, self.trace_text
+            self.conversation_id, self.epoch_ns, self.services, self.resource, self.trace_text, servers
         )
 
 

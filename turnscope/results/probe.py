@@ -1,13 +1,15 @@
 """A probe's run folder: written as each request ends, and read back even if the probe was killed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.stats.probe_summary import ProbeSummary, summarize_probe
-from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.telemetry.outlets import Outlets
 from turnscope.instrumentation.telemetry.request_spans import build_request_trace
 from turnscope.instrumentation.telemetry.spans import Json, TraceContext
 from turnscope.results.jsonl import JsonlWriter
@@ -27,6 +29,11 @@ class ProbeManifest(Header):
     def kind(self) -> str:
         return self.command.removeprefix("probe ")
 
+    @property
+    def rank_by(self) -> str | None:
+        chosen: str | None = self.settings.get("probe", {}).get("rank_by")
+        return chosen
+
     def trace_context(self, with_text: bool = False) -> TraceContext:
         services = {
             target["name"]: (
@@ -35,8 +42,14 @@ class ProbeManifest(Header):
             )
             for target in self.targets
         }
+        servers = {one["name"]: urlsplit(one.get("base_url") or "").hostname for one in self.targets}
         return TraceContext(
-            self.conversation_id, self.epoch_ns, services, self.resource, with_text or self.trace_text
+            self.conversation_id,
+            self.epoch_ns,
+            services,
+            self.resource,
+            with_text or self.trace_text,
+            servers,
         )
 
 
@@ -63,7 +76,7 @@ class Probe:
 def open_probe(folder: Path) -> Probe:
     manifest = read_manifest(folder, ProbeManifest)
     records = list(read_lines(folder / REQUESTS, RequestRecord.model_validate))
-    summary = summarize_probe(manifest.kind, records, manifest.client_lag_ms)
+    summary = summarize_probe(manifest.kind, records, manifest.client_lag_ms, manifest.rank_by)
     if manifest.summary and (missing := _lines_in(manifest.summary) - _lines_in(summary)) > 0:
         warning = (
             f"{REQUESTS} is missing {missing} of the {_lines_in(manifest.summary)} records that were made. "
@@ -78,20 +91,22 @@ def _lines_in(summary: ProbeSummary) -> int:
 
 
 class ProbeWriter:
-    def __init__(self, folder: Path, manifest: ProbeManifest, collectors: Sequence[Collector]) -> None:
+    def __init__(self, folder: Path, manifest: ProbeManifest, outlets: Outlets) -> None:
         self._folder = folder
         self._manifest = manifest
         self._context = manifest.trace_context()
         manifest.save(folder)
-        self._lines = JsonlWriter(folder, (REQUESTS, SPANS), collectors)
+        self._lines = JsonlWriter(folder, (REQUESTS, SPANS), outlets)
+        self._meter = MachineMeter()
 
     def add(self, record: RequestRecord) -> None:
         self._lines.later(lambda: self._write(record))
 
     def finish(self, complete: bool, client_lag_ms: Mapping[str, float]) -> Probe:
+        machine = self._meter.finish()
         self._lines.close()
         changes = {"status": "complete" if complete else "stopped", "client_lag_ms": dict(client_lag_ms)}
-        self._manifest.model_copy(update=changes).save(self._folder)
+        self._manifest.model_copy(update=changes | {"machine": machine}).save(self._folder)
         probe = open_probe(self._folder)
         probe.manifest.model_copy(update={"summary": probe.summary}).save(self._folder)
         return probe

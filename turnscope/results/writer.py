@@ -1,6 +1,6 @@
 """Writing a run folder as the call goes, from a thread, so that a slow disk changes no timing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime
 from itertools import count
@@ -12,12 +12,12 @@ import numpy as np
 from turnscope.core.audio_format import Pcm
 from turnscope.core.errors import InputError
 from turnscope.core.unicode import is_well_formed
+from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import HealthTally
-from turnscope.instrumentation.stats.summary import summarize
-from turnscope.instrumentation.telemetry.export import Collector
+from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
 from turnscope.instrumentation.telemetry.spans import build_trace
 from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import AUDIO, MANIFEST, MARKS, SPANS, TURNS, Manifest
@@ -68,7 +68,7 @@ class RunWriter:
         self,
         folder: Path,
         manifest: Manifest,
-        collectors: Sequence[Collector] = (),
+        outlets: Outlets = NO_OUTLETS,
         on_turn: Callable[[TurnRecord], None] = lambda _: None,
         on_audio: Callable[[Pcm], None] = lambda _: None,
         on_failure: Callable[[], None] = lambda: None,
@@ -82,11 +82,18 @@ class RunWriter:
         self._health = HealthTally()
         self._frames: list[Pcm] = []
         self._early = True
-        self._lines = JsonlWriter(folder, (MARKS, TURNS, SPANS), collectors, on_failure)
+        self._meter: MachineMeter | None = None
+        self._lines = JsonlWriter(folder, (MARKS, TURNS, SPANS), outlets, on_failure)
         self._lines.later(self._open)
 
     def start(self, epoch_ns: int) -> None:
         self.describe(epoch_ns=epoch_ns)
+        self.measure_machine()
+
+    def measure_machine(self) -> None:
+        # A recording was made at another time, so this machine has no part in it.
+        if self._manifest.command != "analyze":
+            self._meter = self._meter or MachineMeter()
 
     def mark(self, mark: Mark) -> None:
         self._lines.later(lambda: self._add(mark))
@@ -107,6 +114,8 @@ class RunWriter:
 
     def finish(self) -> Run:
         self._flush_audio()
+        if self._meter:
+            self.describe(machine=self._meter.finish())
         self._lines.later(self._conclude)
         self._lines.close()
         return Run(self.folder, self._manifest, self._records)
@@ -132,7 +141,7 @@ class RunWriter:
             self._manifest = self._manifest.model_copy(update={"error": mark.error})
         for record in self._ledger.add(mark):
             trace = build_trace(record, self._manifest.trace_context())
-            self._lines.publish(TURNS, record.model_dump(mode="json"), trace)
+            self._lines.publish(TURNS, record.model_dump(mode="json"), trace, record)
             self._on_turn(record)
 
     def _conclude(self) -> None:
@@ -140,7 +149,7 @@ class RunWriter:
         self._save(
             status="stopped" if self._early else "complete",
             health=self._health.result(),
-            summary=summarize(self._records, self._manifest.language),
+            summary=self._manifest.summarized(self._records),
         )
 
     def _save(self, **changes: Any) -> None:

@@ -1,10 +1,11 @@
 """Budget verdicts for people, and as JUnit XML for CI."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from xml.etree import ElementTree
 
+from turnscope.instrumentation.telemetry.jaeger import trace_link
 from turnscope.judging.budgets import BudgetVerdict
-from turnscope.views.document import Paragraph, Section, Table
+from turnscope.views.document import PageLink, Paragraph, Section, Table
 from turnscope.views.text import plain
 
 
@@ -37,23 +38,32 @@ def miss_sentence(verdict: BudgetVerdict) -> str:
     )
 
 
-def budget_section(verdicts: Sequence[BudgetVerdict], jaeger_ui: str | None = None) -> Section:
+def budget_section(
+    verdicts: Sequence[BudgetVerdict],
+    jaeger_ui: str | None = None,
+    address: Callable[[str], str] = lambda _: "",
+    unjudged: Collection[str] = (),
+) -> Section:
+    """`address` gives the page of a turn by its request ID. `unjudged` groups prove nothing."""
     rows = [
         [
             _name(one),
             _amount(one, one.limit),
             _amount(one, one.value) + ("*" if one.too_few else ""),
             str(one.n),
-            "met" if one.met else "MISSED",
+            "not judged" if one.group in unjudged else "met" if one.met else "MISSED",
         ]
         for one in verdicts
     ]
     lines = []
-    for missed in (verdict for verdict in verdicts if not verdict.met):
-        lines.append(Paragraph(miss_sentence(missed), "caveat"))
-        if jaeger_ui and missed.worst_request_id:
-            lines.append(Paragraph(f"{jaeger_ui.rstrip('/')}/trace/{missed.worst_request_id}", "quiet"))
-    return Section("Budgets", [Table(["budget", "limit", "measured", "n", ""], rows, (0, 4)), *lines])
+    for missed in (one for one in verdicts if not one.met and one.group not in unjudged):
+        worst = missed.worst_request_id
+        lines.append(Paragraph(PageLink(miss_sentence(missed), address(worst) if worst else ""), "caveat"))
+        if jaeger_ui and worst:
+            link = trace_link(jaeger_ui, worst)
+            lines.append(Paragraph(PageLink(link, link if link.startswith("http") else ""), "quiet"))
+    table = Table(["budget", "limit", "measured", "n", ""], rows, (0, 4))
+    return Section("Budgets", [table, *lines], anchor="budgets")
 
 
 def junit(name: str, verdicts: Sequence[BudgetVerdict], failure: str | None) -> str:

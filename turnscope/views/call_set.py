@@ -12,7 +12,8 @@ from turnscope.instrumentation.stats.summary import is_lost, is_timed
 from turnscope.results.call_set import CallSet, RecordingEntry
 from turnscope.results.manifest import REPORT
 from turnscope.views import wording
-from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.views.advice import advice_section, judgement
+from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile
 from turnscope.views.html.charts import Plot, Series
 from turnscope.views.wording import figure, ms
 
@@ -36,7 +37,7 @@ def call_set_document(result: CallSet) -> Document:
         worst = sorted(found, key=lambda one: -(value(one) or 0))[:_WORST]
         rows = [
             [
-                one.source or "",
+                PageLink(one.source or "", turn_address(calls[one.call or 0], one.turn)),
                 str(one.turn),
                 f"{one.speech_end_ms / 1000:.1f}",
                 ms(value(one)),
@@ -44,17 +45,17 @@ def call_set_document(result: CallSet) -> Document:
             ]
             for one in worst
         ]
-        links = [_link(calls[one.call or 0]) for one in worst]
-        return Section(
-            title, [Table(["call", "turn", "at s", column, ""], rows, (0, 4), links)] if rows else []
-        )
+        return Section(title, [Table(["call", "turn", "at s", column, ""], rows, (0, 4))] if rows else [])
 
     def call_table(listed: Sequence[RecordingEntry]) -> Table:
-        rows = [[call.source, *_figures(turns[call.call])] for call in listed]
-        return Table(["call", *_COLUMNS], rows, links=[_link(call) for call in listed])
+        rows = [[PageLink(call.source, _link(call)), *_figures(turns[call.call])] for call in listed]
+        return Table(["call", *_COLUMNS], rows)
 
     doubted = [
-        (calls[one.call or 0], f"Turn {one.turn}: {doubt}")
+        (
+            calls[one.call or 0],
+            PageLink(f"Turn {one.turn}: {doubt}", turn_address(calls[one.call or 0], one.turn)),
+        )
         for one in result.records
         if one.call in calls
         for doubt in one.doubts
@@ -68,20 +69,46 @@ def call_set_document(result: CallSet) -> Document:
         worst_turns("The longest dead air", "dead air ms", lambda one: one.dead_air_ms, _DEAD_AIR_MS),
         worst_turns("The slowest stops for a barge-in", "stop ms", _stop_ms),
         *_by_day(calls.values(), turns),
-        _listing("Files that were passed over", [(call, call.error or "") for call in result.unreadable]),
         _listing("Warnings", [(call, text) for call in result.calls for text in call.warnings], True),
         _listing("Turns in doubt", doubted, True),
-        Section("Every call", [call_table(list(calls.values()))] if calls else [], True),
+        Section(
+            "Every call", [call_table(list(calls.values()))] if calls else [], True, len(calls) > _MAX_LISTED
+        ),
     ]
-    answer = result.summary.answer_ms
+    answer, lost = (
+        result.summary.answer_ms,
+        [one for one in result.records if is_lost(one) and one.call in calls],
+    )
+    grade, verdict = judgement(result.records, result.summary)
     verdict = (
-        f"In {counted(len(calls), 'call')}, callers waited {figure(answer, 'p50')} ms for an answer at the "
-        f"median, and {figure(answer, 'p95')} ms at p95."
-        if answer.n
+        f"In {counted(len(calls), 'call')}: {verdict[0].lower()}{verdict[1:]}"
+        if answer.n or lost
         else f"No turn could be timed in {counted(len(result.calls), 'recording')}."
     )
-    title = wording.title(result.manifest, result.folder)
-    return Document(title, verdict, [one for one in sections if one.blocks], _caveats(result))
+    unanswered = [
+        (calls[one.call or 0], PageLink(f"Turn {one.turn}", turn_address(calls[one.call or 0], one.turn)))
+        for one in lost
+    ]
+    troubles = [
+        _listing("Files that were passed over", [(call, call.error or "") for call in result.unreadable]),
+        _listing("Turns that got no answer", unanswered, True),
+    ]
+    tiles = [
+        Tile("Median wait", figure(answer, "p50"), f"ms, n={answer.n}"),
+        Tile("Slow wait, p95", figure(answer, "p95"), "ms"),
+        Tile("No answer", str(len(lost)), f"of {counted(len(result.records), 'turn')}"),
+        Tile("Cut-offs", str(result.summary.early_reply_turns), "turns"),
+    ]
+    return Document(
+        wording.title(result.manifest, result.folder),
+        verdict,
+        [one for one in sections if one.blocks],
+        _caveats(result),
+        "bad" if result.unreadable else grade,
+        advice_section(result.records, result.summary),
+        tiles,
+        troubles,
+    )
 
 
 _COLUMNS = ("turns", "p50", "p95", "cut-offs", "barge-ins", "dead air")
@@ -107,6 +134,10 @@ def _stop_ms(record: TurnRecord) -> float | None:
 
 def _link(call: RecordingEntry) -> str:
     return f"{quote(call.folder)}/{REPORT}" if call.folder else ""
+
+
+def turn_address(call: RecordingEntry, turn: int) -> str:
+    return f"{_link(call)}#turn-{turn}" if call.folder else ""
 
 
 def _spread(result: CallSet) -> Section:
@@ -179,9 +210,9 @@ def _by_day(calls: Iterable[RecordingEntry], turns: dict[int | None, list[TurnRe
 def _listing(title: str, items: Sequence[tuple[RecordingEntry, str]], page_only: bool = False) -> Section:
     if not items:
         return Section(title, [])
-    rows, links = [[call.source, text] for call, text in items], [_link(call) for call, _ in items]
+    rows = [[PageLink(call.source, _link(call)), text] for call, text in items]
     if page_only:
-        return Section(title, [Table(["call", ""], rows, (0, 1), links)], True)
+        return Section(title, [Table(["call", ""], rows, (0, 1))], True, folded=len(rows) > _WORST)
     return Section(title, [Paragraph(f"{source}: {text}", "caveat") for source, text in rows])
 
 

@@ -1,15 +1,20 @@
 """What a comparison found."""
 
+from pathlib import Path
+
 from turnscope.core.phrases import counted
-from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison
-from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.judging.compare import BARGE_IN, ENOUGH, Comparison, GroupComparison, PairedTurn, Tally
+from turnscope.views.advice import grade_of
+from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile, page_address
 from turnscope.views.html.charts import Ranges
-from turnscope.views.wording import figure, ms, with_interval
+from turnscope.views.wording import TOO_FEW, figure, ms, with_interval
 
-_MAX_DIFFERENCES = 40
+_MAX_DIFFERENCES, _MAX_PAIRS = 40, 200
+_GRADES = {"regression": "bad", "inconclusive": "fair", "improvement": "good", "no change": "good"}
 
 
-def comparison_document(comparison: Comparison) -> Document:
+def comparison_document(comparison: Comparison, page_folder: Path) -> Document:
+    """Its links lead from `page_folder`."""
     sections = [_group(group, comparison) for group in comparison.groups]
     rows = [
         [key, *("-" if value is None else str(value) for value in values)]
@@ -21,6 +26,13 @@ def comparison_document(comparison: Comparison) -> Document:
     sections.append(
         Section("What differs", [table, *more * (len(rows) > _MAX_DIFFERENCES)] if rows else [same])
     )
+    sections += [_pairs(group, page_folder) for group in comparison.groups if group.pairs]
+    runs = [
+        Paragraph(PageLink(f"{name}: {folder}", page_address(Path(folder), page_folder)))
+        for name, folders in zip("AB", comparison.runs, strict=True)
+        for folder in folders
+    ]
+    sections.append(Section("The runs", runs, page_only=True))
     caveats = list(comparison.warnings)
     if comparison.too_few:
         fewest = min(group.n for group in comparison.groups)
@@ -33,62 +45,136 @@ def comparison_document(comparison: Comparison) -> Document:
         ("inputs.", "The runs' inputs differ."),
     ):
         caveats += [remark] if any(key.startswith(kind) for key in comparison.differences) else []
-    shown = next((group for group in comparison.groups if group.regression), comparison.groups[0])
-    verdict = (
-        _sentence(shown, comparison) if shown.regression or len(comparison.groups) == 1 else "No regression."
+    if len(comparison.groups) == 1 or comparison.verdict != "no change":
+        verdict = _sentence(comparison.deciding, comparison)
+    else:
+        verdict = "No regression."
+    return Document(
+        f"Turnscope compare · A: {comparison.a} · B: {comparison.b}",
+        verdict,
+        sections,
+        caveats,
+        _GRADES[comparison.verdict],
+        _next_step(comparison),
+        _tiles(comparison, page_folder),
     )
-    return Document(f"Turnscope compare · A: {comparison.a} · B: {comparison.b}", verdict, sections, caveats)
+
+
+def _counts(tally: Tally, what: str) -> str:
+    old, new = (f"{wrong} of {count}" for wrong, count in zip(tally.wrong, tally.counts, strict=True))
+    return f"{new} {what} in B, against {old} in A"
+
+
+def _finding(group: GroupComparison, comparison: Comparison) -> str:
+    """What changed, as a clause."""
+    if group.verdict == "fails more":
+        return _counts(Tally(wrong=group.failed, counts=group.counts), "failed or got no answer")
+    if group.verdict.startswith("cuts off"):
+        return _counts(group.cut_offs, "turns cut off the caller")
+    if group.verdict == "mistakes more overlaps":
+        return _counts(group.mistaken_overlaps, "barge-ins and backchannels were mistaken")
+    if group.verdict.startswith("stops") and group.barge_in:
+        return f"the stop for a barge-in changed by {with_interval(group.barge_in.difference, True)} ms"
+    return (
+        f"{comparison.total} changed by {with_interval(group.changes[comparison.total].difference, True)} ms"
+    )
 
 
 def _sentence(group: GroupComparison, comparison: Comparison) -> str:
     where = f" at {group.name}" if group.name else ""
-    if group.verdict == "fails more":
-        stage = f", in {group.stage}" if group.stage else ""
-        counts = [f"{failed} of {count}" for failed, count in zip(group.failed, group.counts, strict=True)]
-        return (
-            f"Regression{where}: {counts[1]} failed or got no answer in B{stage}, against {counts[0]} in A."
-        )
     if group.verdict == "too few samples":
-        return "Too few samples to compare."
-    total = (
-        f"{comparison.total} changed by "
-        f"{with_interval(group.changes[comparison.total].difference, signed=True)} ms"
-    )
-    if group.regression and group.stage:
-        return (
-            f"Regression in {group.stage}{where}, "
-            f"by {ms(group.changes[group.stage].difference.estimate)} ms: {total}."
-        )
+        return f"Inconclusive{where}: too few samples to compare."
+    finding = _finding(group, comparison)
+    if group.reason:
+        return f"Inconclusive{where}: {finding}, but {group.reason}."
+    if group.verdict == "slower" and group.stage:
+        by_ms = ms(group.changes[group.stage].difference.estimate)
+        return f"Regression in {group.stage}{where}, by {by_ms} ms: {finding}."
+    if group.verdict == "slower":
+        return f"Regression{where}, though no one stage clearly moved: {finding}."
     if group.regression:
-        return f"Regression{where}: {total}."
-    if group.verdict == "faster":
-        return f"No regression, and B is faster: {total}."
-    return f"No regression beyond noise and the {comparison.margin_ms:g} ms margin: {total}."
+        stage = f" in {group.stage}" if group.stage else ""
+        return f"Regression{stage}{where}: {finding}."
+    if group.conclusion == "improvement":
+        better = "faster" if group.verdict == "faster" else "better"
+        return f"No regression, and B is {better}{where}: {finding}."
+    return f"No regression beyond noise and the {comparison.margin_ms:g} ms margin: {finding}."
+
+
+def _next_step(comparison: Comparison) -> Section | None:
+    if comparison.verdict == "inconclusive":
+        step = "Run both again, with more turns or on a quiet machine. `turnscope versus` alternates them."
+    elif comparison.regression and (changed := [key for key in comparison.differences if key != "seed"]):
+        step = f"Look first at what differs: {', '.join(changed[:3])}{' and more' * (len(changed) > 3)}."
+    elif comparison.regression:
+        step = "Nothing that was recorded differs, so look at the code and at the services behind B."
+    else:
+        return None
+    return Section("What to do", [Paragraph(step)])
+
+
+def _tiles(comparison: Comparison, page_folder: Path) -> list[Tile]:
+    group = comparison.deciding
+    where, tiles = f", {group.name}" if group.name else "", []
+    if total := group.changes.get(comparison.total):
+        for name, folders, values in zip("AB", comparison.runs, (total.a, total.b), strict=True):
+            link = page_address(Path(folders[0]), page_folder) if len(folders) == 1 else ""
+            good = f", {grade_of(values.p50 or 0)[1].partition(':')[0]}" * (comparison.total == "latency")
+            title = f"{name}'s median {comparison.total}{where}"
+            tiles.append(Tile(title, figure(values, "p50"), f"ms{good}", link))
+    for name, failed, count in zip("AB", group.failed, group.counts, strict=True):
+        tiles.append(Tile(f"No answer in {name}", str(failed), f"of {count}"))
+    return tiles
 
 
 def _group(group: GroupComparison, comparison: Comparison) -> Section:
+    changes = {**group.changes, **({BARGE_IN.replace("_", "-"): group.barge_in} if group.barge_in else {})}
+    if group.changes.keys() == {"other", comparison.total}:
+        del changes["other"]
     rows = [
         [
             name,
             *(figure(side, p) for p in ("p50", "p95") for side in (one.a, one.b)),
             with_interval(one.difference, signed=True),
         ]
-        for name, one in group.changes.items()
+        for name, one in changes.items()
     ]
-    method = (
-        f"{counted(group.n, 'pair')} of the same input"
+    facts = [
+        f"{counted(group.n, 'pair')} of the same input."
         if group.paired
-        else "Not paired, as the inputs differ"
-    )
-    failed = (
+        else f"Not paired, as {group.not_paired_because}.",
         f"Failed or unanswered: {group.failed[0]} of {group.counts[0]} in A, "
-        f"{group.failed[1]} of {group.counts[1]} in B."
-    )
+        f"{group.failed[1]} of {group.counts[1]} in B.",
+    ]
+    if any(group.cut_offs.wrong):
+        facts.append(f"{_counts(group.cut_offs, 'turns cut off the caller')}.")
+    if any(group.mistaken_overlaps.wrong):
+        facts.append(f"{_counts(group.mistaken_overlaps, 'barge-ins and backchannels were mistaken')}.")
+    facts += [TOO_FEW] * any(cell.endswith("*") for row in rows for cell in row)
     chart = Ranges(
-        "B less A in ms, with 95% intervals", [(name, one.difference) for name, one in group.changes.items()]
+        "B less A in ms, with 95% intervals", [(name, one.difference) for name, one in changes.items()]
     )
     table = Table(["ms", "A p50", "B p50", "A p95", "B p95", "B less A (95%)"], rows)
     verdicts = [Paragraph(_sentence(group, comparison), "strong")] if len(comparison.groups) > 1 else []
     return Section(
-        group.name or "A against B", [table, Paragraph(f"{method}. {failed}", "quiet"), *verdicts, chart]
+        group.name or "A against B", [table, Paragraph(" ".join(facts), "quiet"), *verdicts, chart]
+    )
+
+
+def _pairs(group: GroupComparison, page_folder: Path) -> Section:
+    def cell(turn: PairedTurn) -> PageLink:
+        # A result of many calls has no page that holds all of its turns.
+        anchor = "" if turn.call else f"#turn-{turn.turn}"
+        return PageLink(ms(turn.ms), page_address(Path(turn.folder), page_folder) + anchor)
+
+    pairs = sorted(group.pairs, key=lambda one: one.a.ms - one.b.ms)
+    rows = [
+        [one.source or f"turn {one.a.turn}", cell(one.a), cell(one.b), f"{round(one.b.ms - one.a.ms):+,}"]
+        for one in pairs[:_MAX_PAIRS]
+    ]
+    more = [Paragraph(f"And {len(pairs) - _MAX_PAIRS} more; --json has them all.", "quiet")]
+    return Section(
+        f"The pairs{f' at {group.name}' if group.name else ''}, with B's worst first",
+        [Table(["input", "A, ms", "B, ms", "B less A"], rows), *more * (len(pairs) > _MAX_PAIRS)],
+        page_only=True,
     )

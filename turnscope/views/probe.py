@@ -1,25 +1,30 @@
 """What a probe found."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from turnscope.core.phrases import counted
+from turnscope.instrumentation.records.turn_record import LIMITS_MS
 from turnscope.instrumentation.stats.percentiles import Percentiles
-from turnscope.instrumentation.stats.probe_summary import Group, grouped
+from turnscope.instrumentation.stats.probe_summary import Group, ProbeSummary, grouped
 from turnscope.results.probe import Probe
 from turnscope.views import wording
-from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.views.document import Document, Paragraph, Section, Table, Tile
 from turnscope.views.html.charts import Plot, Ranges, Series
 from turnscope.views.wording import figure, ms, with_interval
 
 _STATISTICS = ("mean", "p50", "p90", "p95", "p99")
 _HEADLINES = {
     "first_text_ms": "to the first speakable text",
+    "first_sentence_ms": "to the end of the first sentence",
+    "ttft_ms": "to the first token",
+    "ttfb_ms": "to the first audio bytes",
     "final_ms": "from speech end to the final transcript",
     "first_audible_ms": "to the first audible sample",
     "latency_ms": "from speech end to the first audible sample",
 }
 _MAX_PROMPTS_IN_TERMINAL = 12
+_NOTICEABLE_MS = 10
 
 
 def probe_document(probe: Probe) -> Document:
@@ -27,64 +32,129 @@ def probe_document(probe: Probe) -> Document:
     caveats = list(summary.warnings)
     if probe.manifest.status != "complete":
         caveats.append("The probe was cut short. These are the requests that it got through.")
-    sections = [*_ranking(probe), *_charts(probe)]
+    sections = [_levels(probe), *_charts(probe)]
     for group in summary.groups:
         sections += _group(group, summary.headline)
     counts = (
         f"{summary.requests} measured, {summary.failed} failed, {summary.warmup} warm-up, "
         f"{summary.retries} retries" + (f", {summary.left_out} left out" if summary.left_out else "")
     )
-    errors = [Paragraph(f"{count} x {error}", "caveat") for error, count in summary.errors.items()]
-    sections.append(Section("Requests", [Paragraph(counts), *errors, Paragraph(wording.TOO_FEW, "quiet")]))
+    sections.append(Section("Requests", [Paragraph(counts), Paragraph(wording.TOO_FEW, "quiet")]))
     asked = [
         [target["name"], name, value if isinstance(value, str) else json.dumps(value)]
         for target in probe.manifest.targets
         for name, value in target.items()
         if value not in (None, {}) and name != "name"
     ]
-    sections.append(Section("What was asked", [Table(["target", "key", "value"], asked, (0, 1, 2))], True))
-    return Document(wording.title(probe.manifest, probe.folder), _verdict(probe), sections, caveats)
-
-
-def _verdict(probe: Probe) -> str:
-    summary = probe.summary
-    group = next((group for group in summary.groups if group.figures[summary.headline].n), None)
-    if group is None:
-        return "No request gave an answer to time."
-    wait = _HEADLINES[summary.headline]
-    places = [place for place in summary.ranking if place.level == group.level]
-    if not places or places[0].median is None:
-        return (
-            f"{group.target} took a median of {ms(group.figures[summary.headline].p50)} ms {wait}, "
-            f"{group.level}."
-        )
-    if places[0].verdict == "fastest":
-        return (
-            f"{places[0].target} is fastest: a median of {ms(places[0].median.estimate)} ms {wait}, "
-            f"{group.level}."
-        )
-    tied = " and ".join(place.target for place in places if place.verdict == places[0].verdict)
-    return f"{places[0].verdict.capitalize()} between {tied}, {wait}."
-
-
-def _ranking(probe: Probe) -> Iterator[Section]:
-    summary = probe.summary
-    for level in dict.fromkeys(place.level for place in summary.ranking):
-        places = [place for place in summary.ranking if place.level == level]
-        rows = [
-            [
-                f"{one.rank}. {one.target}",
-                with_interval(one.median),
-                with_interval(one.behind, signed=True),
-                one.verdict,
-            ]
-            for one in places
+    table = Table(["target", "key", "value"], asked, (0, 1, 2))
+    sections.append(Section("What was asked", [table], page_only=True, folded=True))
+    errors = [Paragraph(f"{count} x {error}") for error, count in summary.errors.items()]
+    if sum(summary.errors.values()) > sum(group.failed for group in summary.groups):
+        errors.append(Paragraph("These counts take in the warm-up and the retries.", "quiet"))
+    failed = sum(group.failed for group in summary.groups)
+    tiles = [
+        Tile("Failed", str(failed), f"of {counted(summary.requests, 'request')}", "#failures" * bool(errors))
+    ]
+    if best := _quickest(summary):
+        waits = best.figures[summary.headline]
+        tiles[:0] = [
+            Tile(
+                f"{'Best median' if summary.groups[1:] else 'Median'} {summary.headline}",
+                figure(waits, "p50"),
+                "ms",
+            ),
+            Tile("Its p95", figure(waits, "p95"), f"ms, n={waits.n}"),
         ]
-        table = Table(["target", "median (95%)", "behind the first", ""], rows, (0, 3))
-        chart = Ranges(
-            f"median {summary.headline}", [(one.target, one.median) for one in places if one.median]
-        )
-        yield Section(f"Ranking by {summary.headline}, {level}", [table, chart])
+    return Document(
+        wording.title(probe.manifest, probe.folder),
+        _verdict(summary),
+        sections,
+        caveats,
+        "bad" if failed or not best else "",
+        Section("What it means", [Paragraph(one) for one in _meaning(summary)]),
+        tiles,
+        [Section("What failed", errors, anchor="failures")],
+    )
+
+
+def _wait(headline: str) -> str:
+    return _HEADLINES.get(headline, f"for {headline.removesuffix('_ms')}")
+
+
+def _by_level(summary: ProbeSummary) -> dict[str, list[Group]]:
+    return {one.level: [own for own in summary.groups if own.level == one.level] for one in summary.groups}
+
+
+def _quickest(summary: ProbeSummary) -> Group | None:
+    timed = (group for group in summary.groups if group.figures[summary.headline].n)
+    return min(
+        timed, key=lambda one: (one.failed / one.requests, one.figures[summary.headline].p50), default=None
+    )
+
+
+def _verdict(summary: ProbeSummary) -> str:
+    """The failures, and then every level. A request that a retry saved has failed here too."""
+    failed = sum(group.failed for group in summary.groups)
+    failures = f"{failed} of {counted(summary.requests, 'request')} failed. " if failed else ""
+    if not _quickest(summary):
+        return f"{failures}No request gave an answer to time."
+    levels = [f"{level}, {_at_level(summary, own)}" for level, own in _by_level(summary).items()]
+    by_level = ", by level" * (len(levels) > 1)
+    return f"{failures}The median wait {_wait(summary.headline)}{by_level}: {'; '.join(levels)}."
+
+
+def _at_level(summary: ProbeSummary, groups: Sequence[Group]) -> str:
+    places = [place for place in summary.ranking if place.level == groups[0].level]
+    first = next((one for one in groups if places and one.target == places[0].target), groups[0])
+    median = first.figures[summary.headline].p50
+    failures = f" ({first.failed} of {first.requests} failed)" * bool(first.failed and summary.groups[1:])
+    if median is None:
+        return f"no answers{failures}"
+    if not places:
+        return f"{first.target} took {ms(median)} ms{failures}"
+    if places[0].verdict == "fastest":
+        return f"{first.target} is fastest with {ms(median)} ms{failures}"
+    tied = " and ".join(place.target for place in places if place.verdict == places[0].verdict)
+    return f"{ms(median)} ms{failures}, and {places[0].verdict} between {tied}"
+
+
+def _meaning(summary: ProbeSummary) -> Iterator[str]:
+    if any(group.failed for group in summary.groups):
+        yield "Put the failures right first: the times are only of the requests that were answered."
+    if not (best := _quickest(summary)) or summary.headline not in _HEADLINES:
+        return
+    median_ms, good_ms = best.figures[summary.headline].p50 or 0, LIMITS_MS[1]
+    left = f"leaves {ms(good_ms - median_ms)} ms of" if median_ms < good_ms else "alone is over"
+    yield f"{best.target}'s median, {best.level}, {left} the {good_ms} ms that a whole agent may take."
+    by_connection = [
+        (name, one.p50 or 0)
+        for own in summary.groups
+        if own.target == best.target
+        for name, one in own.by_connection.items()
+    ]
+    new, reused = ([ms for name, ms in by_connection if name == kind] for kind in ("new", "reused"))
+    if new and reused and (extra_ms := min(new) - min(reused)) >= _NOTICEABLE_MS:
+        yield f"A new connection costs it {ms(extra_ms)} ms, so keep one open."
+
+
+def _levels(probe: Probe) -> Section:
+    summary = probe.summary
+    places = {(place.target, place.level): place for place in summary.ranking}
+    several = len({group.target for group in summary.groups}) > 1
+    rows, ranges = [], []
+    for own in _by_level(summary).values():
+        for group in sorted(own, key=lambda one: getattr(places.get((one.target, one.level)), "rank", 0)):
+            place, waits = places.get((group.target, group.level)), group.figures[summary.headline]
+            name = f"{group.target}, {group.level}" if several else group.level
+            row = [name, figure(waits, "p50"), figure(waits, "p95"), f"{group.failed}/{group.requests}"]
+            row.append(f"{group.requests_per_s:g}" if group.requests_per_s else "-")
+            ranked = [with_interval(place.behind, signed=True), place.verdict] if place else ["", ""]
+            rows.append(row + ranked * bool(places))
+            ranges += [(name, place.median)] if place and place.median else []
+    columns = ["level", "p50", "p95", "failed", "a second", *["behind the first (95%)", ""] * bool(places)]
+    chart = Ranges(f"median {summary.headline}, with 95% intervals", ranges)
+    title = f"{'Ranking' if places else 'Each level'} by {summary.headline}"
+    return Section(title, [Table(columns, rows, (0, 6)), chart])
 
 
 def _rows(spreads: Mapping[str, Percentiles]) -> list[list[str]]:
@@ -112,29 +182,33 @@ def _group(group: Group, headline: str) -> Iterator[Section]:
     blocks: list[Paragraph | Table] = [Paragraph("; ".join(facts))]
     if rows := _rows(group.figures | (apart if len(apart) > 1 else {})):
         blocks.insert(0, Table(["", *_STATISTICS, "n"], rows))
-    yield Section(title, blocks)
-    for name in (
-        [headline, *(name for name in group.figures if name != headline)] if len(group.by_prompt) > 1 else ()
-    ):
-        if rows := _rows({prompt: figures[name] for prompt, figures in group.by_prompt.items()}):
-            long = name != headline or len(rows) > _MAX_PROMPTS_IN_TERMINAL
-            if name.endswith("_ms") and name not in ("connect_ms", "queue_ms"):
-                yield Section(f"{title}: {name} by prompt", [Table(["", *_STATISTICS, "n"], rows)], long)
-    if group.server:
-        yield Section(
-            f"{title}: the server's own figures", [Table(["", *_STATISTICS, "n"], _rows(group.server))], True
-        )
+    yield Section(title, blocks, folded=True)
+    others = [
+        name for name in group.figures if name.endswith("_ms") and name not in ("connect_ms", "queue_ms")
+    ]
+    tables = {
+        name: Table([name, *_STATISTICS, "n"], rows)
+        for name in (headline, *others)
+        if len(group.by_prompt) > 1
+        and (rows := _rows({prompt: own[name] for prompt, own in group.by_prompt.items()}))
+    }
+    if headline in tables and len(tables[headline].rows) <= _MAX_PROMPTS_IN_TERMINAL:
+        yield Section(f"{title}: {headline} by prompt", [tables.pop(headline)], folded=True)
+    served = [Table(["the server's own", *_STATISTICS, "n"], _rows(group.server))] * bool(group.server)
+    yield Section(f"{title}: more figures", [*tables.values(), *served], page_only=True, folded=True)
 
 
 def _charts(probe: Probe) -> Iterator[Section]:
     headline = probe.summary.headline
     timed = [record for record in probe.records if record.timed and getattr(record, headline) is not None]
     shares, in_order = [], []
+    # A request that failed never came within any time, so its line stops short of the top.
+    sent = {f"{group.target}, {group.level}": group.requests for group in probe.summary.groups}
     for name, records in grouped(timed, lambda record: f"{record.target}, {record.name}").items():
         values = sorted(getattr(record, headline) for record in records)
         shares.append(
             Series(
-                name, [(one, 100 * n / len(values)) for n, one in enumerate(values, 1)], dots=len(values) < 5
+                name, [(one, 100 * n / sent[name]) for n, one in enumerate(values, 1)], dots=len(values) < 5
             )
         )
         in_order.append(
@@ -142,7 +216,9 @@ def _charts(probe: Probe) -> Iterator[Section]:
         )
     if not timed:
         return
-    yield Section("Distribution", [Plot(headline, "% of requests within it", shares)])
+    yield Section("Distribution", [Plot(headline, "% of all requests answered within it", shares, reach=100)])
+    failures = [(one.start_ms / 1000, one.elapsed_ms) for one in probe.records if one.measured and not one.ok]
+    in_order.append(Series("failed, after this long", failures, joined=False, colour="var(--bad)"))
     yield Section("Request by request", [Plot("seconds into the probe", headline, in_order)])
     groups = [group for group in probe.summary.groups if group.figures[headline].n]
     if sizes := probe.manifest.settings.get("probe", {}).get("input_tokens"):

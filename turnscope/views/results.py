@@ -12,23 +12,23 @@ from turnscope.core.errors import InputError
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.judging.budgets import Budget, BudgetVerdict, check_requests, check_turns
-from turnscope.judging.compare import ComparedRun, request_groups, turn_groups
 from turnscope.judging.failures import call_failure, probe_failure, sweep_failure
+from turnscope.judging.samples import ComparedRun, pooled, request_groups, turn_groups
 from turnscope.judging.sweep import Sweep, open_sweep
 from turnscope.load.folder import Load, open_load
 from turnscope.results.call_set import RECORDINGS, CallSet, open_call_set
-from turnscope.results.manifest import MANIFEST, REPORT, Header, Manifest
+from turnscope.results.manifest import REPORT, Header, Manifest
 from turnscope.results.probe import Probe, open_probe
 from turnscope.results.protocol import StoredResult
-from turnscope.results.reader import Run, open_run, read_manifest
+from turnscope.results.reader import Run, only_call, open_run, read_manifest, runs_in
 from turnscope.views import document as documents
 from turnscope.views.budgets import budget_section
 from turnscope.views.call_page import write_report
-from turnscope.views.call_set import call_set_document
+from turnscope.views.call_set import call_set_document, turn_address
 from turnscope.views.document import Document, Section
 from turnscope.views.html.linked_audio import LinkedAudio
 from turnscope.views.html.page_audio import PageAudio
-from turnscope.views.load import load_document
+from turnscope.views.load import load_document, write_call_pages
 from turnscope.views.probe import probe_document
 from turnscope.views.run import run_document
 from turnscope.views.spreadsheet import requests_csv, turns_csv
@@ -43,8 +43,10 @@ class ResultView(ABC):
     stored: StoredResult
     # The kind of probe, whose budgets have other names than a call's.
     probe_kind: str | None = None
+    rank_by: str | None = None
     # It has limits of its own, so `report` exits 1 for its failure as it does for a missed budget.
     judges_itself = False
+    _missed = 0
 
     @abstractmethod
     def failure(self) -> str | None:
@@ -68,18 +70,28 @@ class ResultView(ABC):
         self.stored = replace(stored, manifest=stored.manifest.model_copy(update={"jaeger_ui": jaeger_ui}))
 
     def budget_sections(self, verdicts: Sequence[BudgetVerdict]) -> list[Section]:
-        return [budget_section(verdicts, self.stored.manifest.jaeger_ui)] if verdicts else []
+        self._missed = sum(not verdict.met for verdict in verdicts)
+        return [budget_section(verdicts, self.stored.manifest.jaeger_ui, self.address)] if verdicts else []
+
+    def address(self, request_id: str) -> str:
+        """Where its page links to for a turn, if there is such a place."""
+        return ""
 
     def document_with(self, more: Sequence[Section]) -> Document:
+        """With the sections of its budgets. One that was missed is in the headline."""
         document = self.document()
-        return replace(document, sections=[*document.sections, *more])
+        if not self._missed:
+            return replace(document, sections=[*document.sections, *more])
+        verdict = f"{counted(self._missed, 'budget')} {'was' if self._missed == 1 else 'were'} missed."
+        troubles = [*document.troubles, *more]
+        return replace(document, verdict=f"{verdict} {document.verdict}", grade="bad", troubles=troubles)
 
     def write_page(self, more: Sequence[Section]) -> None:
         documents.write_page(self.document_with(more), self.stored.folder / REPORT)
 
     def show(self, console: Console, more: Sequence[Section]) -> None:
         documents.show(self.document_with(more), console)
-        console.out(f"\nReport: {plain(str(self.stored.folder / REPORT))}")
+        console.out(f"Report: {plain(str(self.stored.folder / REPORT))}")
 
     def show_details(self, console: Console) -> None:  # noqa: B027
         """Prints again what the command printed as it went."""
@@ -112,7 +124,10 @@ class CallView(ResultView):
         return _compared_turns(self.stored.folder, self.stored.manifest, self.stored.records)
 
     def write_page(self, more: Sequence[Section]) -> None:
-        write_report(self.stored, self._audio, more)
+        write_report(self.stored, self._audio, self.document_with(more))
+
+    def address(self, request_id: str) -> str:
+        return f"#{request_id}"
 
     def show(self, console: Console, more: Sequence[Section]) -> None:
         Terminal(console).summary(self.stored, more)
@@ -129,7 +144,7 @@ class ProbeView(ResultView):
 
     def __init__(self, probe: Probe) -> None:
         self.stored = probe
-        self.probe_kind = probe.manifest.kind
+        self.probe_kind, self.rank_by = probe.manifest.kind, probe.summary.headline
 
     def failure(self) -> str | None:
         return probe_failure(self.stored)
@@ -147,7 +162,7 @@ class ProbeView(ResultView):
         probe = self.stored
         total, groups = (
             probe.summary.headline.removesuffix("_ms"),
-            request_groups(probe.manifest.kind, probe.records),
+            request_groups(probe.manifest.kind, probe.records, probe.summary.headline),
         )
         return ComparedRun(probe.folder, probe.manifest, total, False, groups, _doubts(probe.manifest))
 
@@ -176,6 +191,10 @@ class LoadView(ResultView):
     def document(self) -> Document:
         return load_document(self.stored)
 
+    def write_page(self, more: Sequence[Section]) -> None:
+        super().write_page(more)
+        write_call_pages(self.stored)
+
     def csv(self) -> str:
         return turns_csv(self.stored.records)
 
@@ -198,6 +217,10 @@ class CallSetView(ResultView):
 
     def document(self) -> Document:
         return call_set_document(self.stored)
+
+    def address(self, request_id: str) -> str:
+        record = next(one for one in self.stored.records if one.request_id == request_id)
+        return turn_address(next(call for call in self.stored.calls if call.call == record.call), record.turn)
 
     def csv(self) -> str:
         return turns_csv(self.stored.records)
@@ -224,6 +247,12 @@ class SweepView(ResultView):
     def document(self) -> Document:
         return sweep_document(self.stored)
 
+    def write_page(self, more: Sequence[Section]) -> None:
+        super().write_page(more)
+        for _, run in self.stored.runs:
+            if not (run.folder / REPORT).exists():
+                write_report(run)
+
     def csv(self) -> str:
         raise self._one_run_at_a_time()
 
@@ -246,15 +275,18 @@ _OPENERS: dict[str, Callable[[Path], ResultView]] = {
 
 def open_result(path: Path) -> ResultView:
     """Opens a run folder of any kind. A file in it, or a `watch` folder with one call, stands for it."""
-    folder = path.parent if path.is_file() else path
-    if not (folder / MANIFEST).exists() and (calls := sorted(folder.glob(f"call-*/{MANIFEST}"))):
-        if len(calls) > 1:
-            raise InputError(f"{path} holds {len(calls)} calls. Name one, such as {calls[0].parent}.")
-        folder = calls[0].parent
+    folder = only_call(path)
     if (folder / RECORDINGS).exists():
         return CallSetView(open_call_set(folder))
     opener = _OPENERS.get(read_manifest(folder, Header).command.partition(" ")[0])
     return opener(folder) if opener else CallView(open_run(folder), LinkedAudio.stored_in(folder))
+
+
+def open_for_comparison(path: Path) -> ComparedRun:
+    """A folder of several calls or rounds counts as one run."""
+    if len(runs := runs_in(path)) > 1:
+        return pooled(path, [open_result(run).for_comparison() for run in runs])
+    return open_result(path).for_comparison()
 
 
 def _doubts(manifest: Header) -> list[str]:
@@ -263,4 +295,6 @@ def _doubts(manifest: Header) -> list[str]:
 
 def _compared_turns(folder: Path, manifest: Manifest, records: Sequence[TurnRecord]) -> ComparedRun:
     doubts = [*_doubts(manifest), *(manifest.health.reasons if manifest.health else [])]
-    return ComparedRun(folder, manifest, "latency", True, turn_groups(records), doubts)
+    return ComparedRun(
+        folder, manifest, "latency", True, turn_groups(records, folder), doubts, manifest.health
+    )

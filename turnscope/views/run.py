@@ -2,6 +2,7 @@
 
 from turnscope.results.reader import Run
 from turnscope.views import wording
+from turnscope.views.advice import advice_section, judgement
 from turnscope.views.document import Document, Paragraph, Section, Table
 from turnscope.views.wording import figure
 
@@ -29,8 +30,6 @@ def run_document(run: Run) -> Document:
             *doubts[:_MAX_DOUBTS],
         ],
     )
-    verdict = (
-        wording.largest_stage_sentence(summary)
-        or f"The median latency is {figure(summary.latency_ms, 'p50')} ms."
-    )
-    return Document(wording.title(run.manifest, run.folder), verdict, [section], wording.caveats(run))
+    grade, verdict = judgement(run.records, summary)
+    title, advice = wording.title(run.manifest, run.folder), advice_section(run.records, summary)
+    return Document(title, verdict, [section], wording.caveats(run), grade, advice)

@@ -1,4 +1,6 @@
-"""The line that shows a live call: input level, who has the floor, and the words so far."""
+"""The line that shows a live call: input level, who has the floor, and both sides' words so far."""
+
+from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
@@ -14,6 +16,7 @@ from turnscope.instrumentation.marks.kinds import (
     Silence,
     SpeechStart,
     SttEnd,
+    TtsStart,
 )
 from turnscope.views.text import plain
 
@@ -28,14 +31,28 @@ _FLOOR: dict[type[Mark], tuple[str, str]] = {
 _NOBODY = ("listening", "dim")
 
 
+@dataclass(frozen=True)
+class Moment:
+    level_dbfs: float
+    floor: str
+    caller: str
+    agent: str
+
+
 class Status:
-    """Passes a call's marks and audio on, and keeps only what Rich needs to draw it."""
+    """Passes a call's marks and audio on, and keeps only what is needed to draw it."""
 
     def __init__(self, sink: CallSink) -> None:
         self._sink = sink
         self._level = float(_MIN_DBFS)
         self._floor = _NOBODY
         self._words = ""
+        # The latest reply's words so far, and its attempt. A guess is not shown until it sounds.
+        self._reply, self._attempt, self._sounding = "", -1, False
+
+    @property
+    def now(self) -> Moment:
+        return Moment(self._level, self._floor[0], self._words, self._reply.strip() if self._sounding else "")
 
     def start(self, epoch_ns: int) -> None:
         self._sink.start(epoch_ns)
@@ -43,10 +60,16 @@ class Status:
     def mark(self, mark: Mark) -> None:
         self._sink.mark(mark)
         self._floor = _FLOOR.get(type(mark), self._floor)
-        if isinstance(mark, Done) and mark.status == "withdrawn":
+        if isinstance(mark, TtsStart) and mark.attempt is not None:
+            if mark.attempt != self._attempt:
+                self._reply, self._attempt, self._sounding = "", mark.attempt, False
+            self._reply += mark.text or ""
+        elif isinstance(mark, Audible):
+            self._sounding = mark.attempt == self._attempt
+        elif isinstance(mark, Done) and mark.status == "withdrawn":
             self._floor = _FLOOR[SpeechStart]
         elif isinstance(mark, Done) and mark.status in ("played", "empty", "failed"):
-            self._floor, self._words = _NOBODY, ""
+            self._floor, self._words, self._sounding = _NOBODY, "", False
         elif isinstance(mark, PartialTranscript | SttEnd):
             self._words = mark.text or self._words
 
@@ -65,5 +88,5 @@ class Status:
             f"] {max(self._level, -99):3.0f} dB  ",
             (f"{name:<10}", style),
         )
-        words = plain(self._words)
+        words = plain(self.now.agent if name == "agent" else self._words)
         yield line.append(words[max(len(words) - max(options.max_width - len(line), 0), 0) :])

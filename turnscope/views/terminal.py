@@ -7,11 +7,14 @@ from rich.console import Console
 from rich.text import Text
 
 from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.records.waterfall import WaterfallRow, waterfall
 from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.summary import slowest
+from turnscope.instrumentation.telemetry.jaeger import trace_link
 from turnscope.results.manifest import REPORT
 from turnscope.results.reader import Run
 from turnscope.views import wording
+from turnscope.views.advice import advice_section, judgement
 from turnscope.views.document import Section, show_section
 from turnscope.views.text import plain
 from turnscope.views.wording import ms
@@ -74,7 +77,7 @@ class Terminal:
         cut = record.heard_text is not None and record.outcome == "interrupted"
         lines += self._labelled("  agent   ", f"{record.heard_text} [cut off]" if cut else record.reply)
         if record.stages.keys() != {"other"}:
-            lines += [self._bar(record, stage) for stage, value in record.stages.items() if value >= 0.5]
+            lines += [self._bar(record, row) for row in waterfall(record)]
         for remark in wording.turn_remarks(record):
             lines += self._labelled("  ", remark, "yellow")
         lines += self._labelled("  error   ", record.error, "red")
@@ -96,13 +99,13 @@ class Terminal:
             lines += self._labelled(f"{name:<17}", fact)
         if any("p95" in values.too_few for values in (summary.latency_ms, summary.stop_ms)):
             lines += self._labelled("", "* Too few samples to trust: p50 needs 3 and p95 needs 20.", "dim")
-        if sentence := wording.largest_stage_sentence(summary):
-            lines += [Text(), *self._labelled("", sentence, "bold")]
         for caveat in wording.caveats(run):
             lines += self._labelled("", caveat, "yellow")
         self._print([*lines, Text()])
         for section in more:
             show_section(section, self._console)
+        self._print([*self._labelled("", judgement(run.records, summary)[1], "bold"), Text()])
+        show_section(advice_section(run.records, summary), self._console)
         self._print(
             [
                 Text(f"Report: {plain(str(page))}")
@@ -114,26 +117,19 @@ class Terminal:
         record = slowest(run.records) or next(iter(run.records), None)
         if record and jaeger_ui:
             title = "Slowest turn" if record.latency_ms is not None else "First turn"
-            self._print(
-                [
-                    Text(f"{title} ({record.turn}) in Jaeger:"),
-                    Text(plain(wording.jaeger_link(jaeger_ui, record))),
-                ]
-            )
+            lines = [f"{title} ({record.turn}) in Jaeger:", trace_link(jaeger_ui, record.request_id)]
+            if search := wording.jaeger_search(run, jaeger_ui):
+                lines[:0] = ["The whole call in Jaeger:", search.every_turn()]
+            self._print([Text(plain(line)) for line in lines])
 
-    def _bar(self, record: TurnRecord, stage: str) -> Text:
-        label = f"  {stage:<8}{ms(record.stages[stage]):>6} ms "
-        label += f"{'sim' if stage in record.simulated else '':<4}" if record.simulated else " "
-        cells = [" "] * (self._width - len(label))
-        scale = len(cells) / (record.latency_ms or 1)
-        for wait in record.waits:
-            if wait.stage == stage and wait.end_ms - wait.start_ms >= min(
-                record.stages[stage] / 2, 1 / scale
-            ):
-                start = min(round((wait.start_ms - record.speech_end_ms) * scale), len(cells) - 1)
-                end = max(round((wait.end_ms - record.speech_end_ms) * scale), start + 1)
-                cells[start:end] = self._block * (end - start)
-        return Text.assemble(label, ("".join(cells).rstrip(), _STAGE_COLOURS.get(stage, "white")))
+    def _bar(self, record: TurnRecord, row: WaterfallRow) -> Text:
+        label = f"  {row.stage:<8}{ms(row.ms):>6} ms "
+        label += f"{'sim' if row.stage in record.simulated else '':<4}" if record.simulated else " "
+        cells = self._width - len(label)
+        scale = cells / (record.latency_ms or 1)
+        start = min(round(row.start_ms * scale), cells - 1)
+        bar = " " * start + self._block * max(round(row.end_ms * scale) - start, 1)
+        return Text.assemble(label, (bar, _STAGE_COLOURS.get(row.stage, "white")))
 
     def _row(self, name: str, values: Percentiles, simulated: bool) -> Text:
         figures = "".join(

@@ -4,15 +4,17 @@ from decimal import Decimal
 from pathlib import Path
 
 from turnscope.core.phrases import counted
-from turnscope.instrumentation.records.turn_record import PARTIES, STAGES, Operation, Overlap, TurnRecord
+from turnscope.instrumentation.records.turn_record import PARTIES, Operation, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.summary import Summary
+from turnscope.instrumentation.telemetry.jaeger import CallSearch
 from turnscope.results.manifest import Header
 from turnscope.results.reader import Run
 
 TOO_FEW = "* Too few samples to trust: p50 needs 3, p90 10, p95 20 and p99 100."
 _NOTICEABLE_DEAD_AIR_MS = 1000
+_MAX_NAMES = 12
 _AMOUNTS = {
     "audio_s": "s of audio",
     "input_tokens": "tokens in",
@@ -61,7 +63,13 @@ def outcome_word(record: TurnRecord) -> str:
 
 
 def title(manifest: Header, folder: Path) -> str:
-    return f"Turnscope {manifest.command} · {folder.resolve().name}"
+    recordings = file_names(manifest) if manifest.command == "analyze" else []
+    return f"Turnscope {manifest.command} · {' and '.join(recordings[:2]) or folder.resolve().name}"
+
+
+def file_names(manifest: Header) -> list[str]:
+    names = list(dict.fromkeys(Path(one["path"]).name for one in manifest.inputs))
+    return names if len(names) <= _MAX_NAMES else [*names[:_MAX_NAMES], f"and {len(names) - _MAX_NAMES} more"]
 
 
 def waits(summary: Summary) -> list[tuple[str, Percentiles]]:
@@ -121,7 +129,8 @@ def turn_remarks(record: TurnRecord) -> list[str]:
         remarks.append(f"The reply held {ms(record.dead_air_ms)} ms of dead air.")
     if record.keys:
         remarks.insert(0, f"The caller pressed {record.keys}.")
-    if record.decision and record.decision_setting:
+    # Our own agent's decisions are in the page's details, and would crowd every turn here.
+    if record.decision and record.decision_setting and not record.decision_setting.startswith("turn."):
         remarks.append(f"The turn was ended by {record.decision} ({record.decision_setting}).")
     if record.framework_latency_ms is not None:
         remarks.append(f"{record.framework}'s own figure is {ms(record.framework_latency_ms)} ms.")
@@ -234,15 +243,6 @@ def _usage_facts(summary: Summary) -> list[tuple[str, str]]:
     return facts
 
 
-def largest_stage_sentence(summary: Summary) -> str | None:
-    stage = summary.largest_stage
-    if stage is None:
-        return None
-    kind = "simulated " if stage in summary.simulated else ""
-    median = ms(summary.stages[stage].p50)
-    return f"The largest stage is {stage}: a {kind}median of {median} ms waiting for {STAGES[stage]}."
-
-
 def caveats(run: Run) -> list[str]:
     """What a reader must know before trusting the figures."""
     summary, health = run.summary, run.manifest.health
@@ -274,5 +274,9 @@ def caveats(run: Run) -> list[str]:
     return found
 
 
-def jaeger_link(ui: str, record: TurnRecord) -> str:
-    return f"{ui.rstrip('/')}/trace/{record.request_id}"
+def jaeger_search(run: Run, ui: str | None) -> CallSearch | None:
+    if not (ui and ui.startswith(("http://", "https://")) and run.records):
+        return None
+    manifest, last = run.manifest, run.records[-1]
+    length_ms = last.last_audio_ms or last.speech_end_ms
+    return CallSearch(ui, manifest.resource, manifest.conversation_id, manifest.epoch_ns, length_ms)

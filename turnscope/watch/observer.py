@@ -72,10 +72,12 @@ class Observer(PipecatObserver):
                 # Here, so that the bot's loop does not wait for the import.
                 from turnscope.watch.channel import follow_call
                 from turnscope.watch.recorder import CallRecorder, RecordingOptions
+                from turnscope.watch.tracing import metrics_for_observers
 
-                follow_call(
-                    connection, partial(CallRecorder, RecordingOptions(**self._options)), lambda _: None
+                options = RecordingOptions(
+                    **self._options, metrics=metrics_for_observers(self._options["otlp"])
                 )
+                follow_call(connection, partial(CallRecorder, options), lambda _: None)
             except Exception as error:
                 if self._link:
                     self._link.fail(brief(error) or type(error).__name__)

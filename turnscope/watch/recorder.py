@@ -1,13 +1,13 @@
 """A watched call as a run folder of its own, with the caller's turns found in the audio."""
 
-import time
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnscope.core.audio_format import Pcm, to_audio
 from turnscope.core.tables import dotted, nested
@@ -15,12 +15,16 @@ from turnscope.instrumentation.detection.caller_turn_detector import CallerTurnD
 from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import resource_attributes
+from turnscope.instrumentation.telemetry.outlets import Outlets
 from turnscope.results.manifest import Manifest, versions
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter
 from turnscope.views.call_page import write_report
 from turnscope.watch.taps.events import CallOpened, ServiceSeen
 from turnscope.watch.tracing import collectors_for_call
+
+if TYPE_CHECKING:
+    from turnscope.instrumentation.telemetry.metrics import TurnMetrics
 
 UNSEEN = (
     "Measured inside the bot. The network, and playout beyond its transport, cannot be seen, so callers wait "
@@ -49,6 +53,7 @@ class BotDescription:
     def service_seen(self, seen: ServiceSeen) -> None:
         name = "realtime" if seen.service == "model" else seen.service
         described = {"provider": seen.provider, "model": seen.model, **self._prices.get(name, {})}
+        described |= {"host": seen.host} if seen.host else {}
         self.settings = {name: described} | self.settings
 
 
@@ -62,6 +67,9 @@ class RecordingOptions:
     prices: Mapping[str, float] = field(default_factory=dict)
     on_turn: Callable[[Path, TurnRecord], None] = lambda _folder, _record: None
     on_run: Callable[[Run], None] = lambda _: None
+    # Shared by every call.
+    metrics: "TurnMetrics | None" = None
+    jaeger_ui: str | None = None
 
 
 class CallRecorder:
@@ -80,7 +88,8 @@ class CallRecorder:
 
     def start(self, epoch_ns: int) -> None:
         options, folder = self._options, _claim(self._options.parent)
-        self._collectors = collectors_for_call(options.otlp, options.zipkin, self._bots_tracer)
+        collectors = collectors_for_call(options.otlp, options.zipkin, self._bots_tracer)
+        self._outlets = Outlets(collectors, options.metrics)
         manifest = Manifest(
             command="watch",
             epoch_ns=epoch_ns,
@@ -88,16 +97,17 @@ class CallRecorder:
             settings=self._bot.settings,
             versions=self._bot.versions,
             trace_text=options.trace_text,
-            jaeger_ui=next((one.jaeger_ui for one in self._collectors if one.jaeger_ui), None),
+            jaeger_ui=options.jaeger_ui or next((one.jaeger_ui for one in collectors if one.jaeger_ui), None),
             notes=[UNSEEN],
         )
         self._writer = RunWriter(
             folder,
             manifest,
-            self._collectors,
+            self._outlets,
             lambda record: options.on_turn(folder, record),
             on_failure=lambda: setattr(self, "_failed", True),
         )
+        self._writer.measure_machine()
         self._turns = CallerTurnDetector(self._writer.mark, _LOOK_EVERY_MS)
 
     def mark(self, mark: Mark) -> None:
@@ -118,9 +128,9 @@ class CallRecorder:
         try:
             run = writer.finish()
         finally:
-            deadline = time.monotonic() + _EXPORT_S
-            for collector in self._collectors:
-                collector.finish(deadline)
+            lost, _ = self._outlets.finish(_EXPORT_S)
+        for warning in lost:
+            print(f"{warning} Then send them with: turnscope export {run.folder}", file=sys.stderr)
         write_report(run)
         self._options.on_run(run)
 

@@ -87,6 +87,7 @@ class OpenAIClient(Service):
             # A probe has it in its records.
             if not isinstance(self.server, Server):
                 note_stale(self.server.name, request, exchange)
+                request.connections_ms.extend(filter(None, [exchange.connect_ms]))
             yield reply
         if exchange.stale_ms is None:
             self._open_until = time.monotonic() + _IDLE_S

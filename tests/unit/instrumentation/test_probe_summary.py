@@ -1,6 +1,9 @@
 """A probe's figures and ranking."""
 
-from turnscope.instrumentation.records.request_record import RequestRecord
+import pytest
+
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.records.request_record import RequestRecord, ranked_figure
 from turnscope.instrumentation.stats.probe_summary import summarize_probe
 from turnscope.probes.llm import first_sentence_ms
 
@@ -36,3 +39,28 @@ def test_a_ranking_claims_only_what_is_clear():
     assert ranked(a=[ms + 80 for ms in usual], b=usual) == [("b", "fastest"), ("a", "slower")]
     assert {verdict for _, verdict in ranked(a=usual, b=usual[::-1])} == {"no clear difference"}
     assert ranked(a=[10, 10, *[None] * 6], b=usual) == [("b", "fastest"), ("a", "fails more")]
+
+
+def test_the_user_chooses_the_figure_and_is_warned_when_text_and_sentence_disagree():
+    records = [
+        RequestRecord(
+            concurrency=1,
+            request=n,
+            request_id="",
+            target=name,
+            prompt="p",
+            ok=True,
+            start_ms=n,
+            elapsed_ms=1,
+            first_text_ms=text_ms + n,
+            first_sentence_ms=sentence_ms + n,
+        )
+        for name, text_ms, sentence_ms in (("eager", 100, 900), ("fluent", 200, 300))
+        for n in range(8)
+    ]
+    for asked, first in ((None, "eager"), ("first-sentence", "fluent")):
+        summary = summarize_probe("llm", records, {}, ranked_figure("llm", asked))
+        (warning,) = summary.warnings
+        assert (summary.ranking[0].target, "but fluent to its first sentence" in warning) == (first, True)
+    with pytest.raises(InputError, match="Choose ttft, first_text"):
+        ranked_figure("llm", "output_tokens")

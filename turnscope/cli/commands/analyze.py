@@ -105,7 +105,7 @@ def _analyze_call(job: "RecordingJob", settings: dict[str, Any], output: options
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
 
-    outputs = Outputs(output, {})
+    outputs = Outputs(output, "analyze", {})
     with job.opened() as (call, marks):
         for warning in call.warnings:
             console.warn(warning)
@@ -150,7 +150,7 @@ def _analyze_folder(
 
     check_choices(chosen.caller_channel, chosen.agent_channel, chosen.offset_s)
     earlier = resumable(output.out, recordings, settings)
-    outputs = Outputs(replace(output, out=None) if earlier else output, {})
+    outputs = Outputs(replace(output, out=None) if earlier else output, "analyze", {})
     jobs = [RecordingJob(file, agent_file, chosen) for file, agent_file in find_calls(recordings)]
     # A model that cannot be had is one error, and not one for each call.
     for load in filter(None, (chosen.separator, chosen.transcriber)):
@@ -179,7 +179,7 @@ def _analyze_folder(
     # Ray prints its own news of a lost node, which would spoil --json.
     with closing(pool), redirect_stdout(sys.stderr):
         folder = earlier or outputs.make_folder()
-        analysis = FolderAnalysis(folder, manifest, recordings, outputs.collectors)
+        analysis = FolderAnalysis(folder, manifest, recordings, outputs.outlets)
         if earlier:
             console.progress(f"Resuming {folder}: {sum(map(analysis.is_done, jobs))} of {len(jobs)} are done")
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -32,6 +32,6 @@ def call(
 
     settings, destination = stack.load(), dial.destination(url)
     entries = gather_inputs(inputs or ())
-    outputs = Outputs(output, settings.budget)
+    outputs = Outputs(output, "call", settings.budget)
     with scripted(entries, settings, console.warn) as script:
         run_call_command(open_agent(script, settings, seed, repeat, destination, warn=console.warn), outputs)

@@ -1,4 +1,4 @@
-"""turnscope compare"""
+"""turnscope compare, and turnscope versus"""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,45 +7,44 @@ import typer
 from typer import Argument, Option
 
 from turnscope.cli import options
-from turnscope.core.errors import InputError
 
 
 def compare(
     a: Annotated[Path, Argument(metavar="A", help="The run or probe from before.")],
     b: Annotated[Path, Argument(metavar="B", help="The one from after.")],
-    margin: Annotated[
-        float,
-        Option("--margin", "--margin-ms", metavar="MS", min=0, help="A change up to this is no regression."),
-    ] = 20,
-    as_json: options.AsJson = False,
-    html: Annotated[
-        Path | None, Option(metavar="FILE", help="Where the page goes. Default: B/compare.html.")
-    ] = None,
-    markdown: options.Markdown = None,
+    *,
+    flags: options.CompareFlags,
 ) -> None:
-    """Say whether B is slower than A, and in which stage. It exits 1 if so."""
-    from turnscope.cli import console
-    from turnscope.judging import compare as study
-    from turnscope.views import document as documents
-    from turnscope.views.comparison import comparison_document
-    from turnscope.views.results import open_result
-    from turnscope.views.text import plain
+    """Say whether B is worse than A, and in which stage. It exits 1 if so."""
+    from turnscope.cli.comparing import compare_folders
 
-    before, after = open_result(a).for_comparison(), open_result(b).for_comparison()
-    comparison = study.compare(before, after, margin)
-    document, page = comparison_document(comparison), html or after.folder / "compare.html"
-    if as_json:
-        console.print_json(comparison.model_dump(mode="json"))
-    else:
-        documents.show(document, console.results())
-    if markdown:
-        documents.write_file(markdown, documents.markdown(document))
-    try:
-        documents.write_page(document, page)
-        if not as_json:
-            console.results().out(f"\nReport: {plain(str(page))}")
-    except InputError as error:
-        if html:
-            raise
-        console.warn(str(error))
-    raise typer.Exit(int(comparison.regression))
+    raise typer.Exit(compare_folders(a, b, flags))
+
+
+def versus(
+    a: Annotated[
+        str, Argument(metavar="A", help="A settings file, a bot's URL, or with --call a bot's command.")
+    ],
+    b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
+    run_flags: Annotated[
+        list[str] | None,
+        Argument(metavar="[-- FLAG...]", help="Flags for each run of replay, call or watch."),
+    ] = None,
+    *,
+    play: Annotated[
+        list[Path] | None, Option(metavar="INPUT", help="A recording or a scenario. Default: conversation.")
+    ] = None,
+    call: Annotated[
+        str | None, Option(metavar="TARGET", help="Start each bot and call it here: a URL, or `livekit`.")
+    ] = None,
+    rounds: Annotated[int, Option(metavar="N", min=1, help="How many times each plays it all.")] = 6,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    flags: options.CompareFlags,
+) -> None:
+    """Run two agents in alternation, so that the machine's drift falls on both, and compare them."""
+    from turnscope.cli.alternation import Contenders, alternate
+    from turnscope.cli.comparing import compare_folders
+
+    folder = alternate(Contenders((a, b), call, play or [], run_flags or []), rounds, seed, out)
+    raise typer.Exit(compare_folders(folder / "a", folder / "b", flags, folder))

@@ -30,8 +30,7 @@ def export(
         if not collector.send_all(view.stored.traces(trace_text)):
             traces = counted(sum(1 for _ in view.stored.traces()), "trace")
             console.warn(
-                f"{collector.name} took {collector.delivered} of {traces}. "
-                "Check that it is running; Jaeger before 1.35 needs --zipkin.",
+                f"{collector.name} took {collector.delivered} of {traces}: {collector.refusal}",
                 "Error",
             )
             raise typer.Exit(1)

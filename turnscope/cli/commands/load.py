@@ -60,7 +60,7 @@ def load(
     for warning in destination.warnings if destination else ():
         console.warn(warning)
     entries = gather_inputs(inputs or ())
-    outputs = Outputs(output, settings.budget)
+    outputs = Outputs(output, "load", settings.budget)
 
     async def play(workers: list[Worker], job: LoadJob) -> tuple[Load, bool]:
         console.progress(f"Starting {counted(len(workers), 'worker')}")
@@ -76,7 +76,7 @@ def load(
             workers=len(workers),
             on_ray=ray is not None,
         )
-        writer = LoadWriter(outputs.make_folder(), manifest, outputs.collectors)
+        writer = LoadWriter(outputs.make_folder(), manifest, outputs.outlets)
 
         def on_level(_: int) -> None:
             console.progress(level_line(writer.so_far().capacity.levels[-1]))

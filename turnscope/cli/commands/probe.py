@@ -81,6 +81,10 @@ class PlanFlags:
     retries: Annotated[
         int, Option(metavar="N", min=0, help="Tries after a failure. Each is recorded apart.")
     ] = 0
+    rank_by: Annotated[
+        str | None,
+        Option(metavar="FIGURE", help="What your pipeline waits for, such as first_sentence for an LLM."),
+    ] = None
 
     def as_plan(self) -> dict[str, Any]:
         if self.rate and self.concurrency:
@@ -103,6 +107,7 @@ class PlanFlags:
             "warmup": self.warmup,
             "timeout_s": self.timeout,
             "retries": self.retries,
+            "rank_by": self.rank_by,
         }
 
 

@@ -43,7 +43,7 @@ def replay(
         what_if = WhatIf(like, user_values(stack.config, stack.overrides or ()))
     settings = what_if.settings if what_if else stack.load()
     entries = gather_inputs([what_if.run.folder] if what_if else inputs or ())
-    outputs = Outputs(output, settings.budget)
+    outputs = Outputs(output, "replay", settings.budget)
 
     from turnscope.pipeline.stack import check_stack
 

@@ -39,7 +39,7 @@ def report(
     view = open_result(folder)
     asked = budgets_in(config) if config else {}
     stored = asked if config or limits.budget else view.stored.manifest.settings.get("budget", {})
-    budgets = parse_budgets(stored, limits.budget or (), view.probe_kind)
+    budgets = parse_budgets(stored, limits.budget or (), view.probe_kind, view.rank_by)
     if jaeger_ui:
         view.link_to(jaeger_ui)
     if as_csv:

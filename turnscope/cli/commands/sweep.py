@@ -34,6 +34,9 @@ def sweep(
     ] = None,
     as_json: options.AsJson = False,
     markdown: options.Markdown = None,
+    otlp: options.Otlp = None,
+    zipkin: options.Zipkin = None,
+    prometheus: options.Prometheus = None,
 ) -> None:
     """Try every combination of some settings, and keep the best."""
     from turnscope.core.process import freeze_gc, prepare_process
@@ -42,6 +45,7 @@ def sweep(
 
     from turnscope.caller.agents import gather_inputs, scripted
     from turnscope.cli import console, running
+    from turnscope.cli.outputs import Outputs
     from turnscope.cli.presenting import present
     from turnscope.config.writing import settings_toml
     from turnscope.core.tables import dotted
@@ -64,8 +68,11 @@ def sweep(
         check_folder(out)
     for settings in each:
         check_stack(settings)
+    outputs = Outputs(options.OutputFlags(otlp=otlp, zipkin=zipkin, prometheus=prometheus), "sweep", {})
 
     def on_run(round_number: int, number: int, run: Run) -> None:
+        for record, trace in zip(run.records, run.traces(), strict=True):
+            outputs.outlets.offer(trace, record)
         if run.manifest.status == "complete":
             summary, name = run.summary, described(manifest.combinations[number - 1])
             early = f"{summary.early_reply_turns} of {summary.turns} early"
@@ -85,6 +92,7 @@ def sweep(
             write_file(folder / study.BEST, settings_toml(each[result.best.number - 1], heading))
         view = SweepView(result)
         status = present(view, [], options.BudgetFlags(markdown=markdown), as_json, view.failure())
+        outputs.finish_export(folder, patient=not stopper.signalled)
         return running.INTERRUPTED if stopper.signalled else status
 
     with scripted(gather_inputs(inputs or ()), each[0], console.warn) as script:

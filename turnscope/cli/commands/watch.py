@@ -49,12 +49,12 @@ def watch(
 
     settings = load_settings(config=config, overrides=overrides or ())
     if call is not None:
-        from turnscope.cli.bot_call import CallPlan, call_bot
+        from turnscope.cli.watching.bot_call import CallPlan, call_bot
 
         call_bot(command, CallPlan(call, dial, play or [], repeat, seed, start_timeout), settings, output)
     if play or (repeat, seed, start_timeout, dial) != (1, 0, _START_S, DialFlags()):
         raise InputError("Those flags are for the call that watch makes. Add --call URL or --call livekit.")
 
-    from turnscope.cli.bot_watching import watch_bot
+    from turnscope.cli.watching.bot_watching import watch_bot
 
     watch_bot(command, settings, output)

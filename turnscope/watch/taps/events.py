@@ -50,6 +50,7 @@ class ServiceSeen(TapEvent):
     service: str
     provider: str
     model: str | None
+    host: str | None = None
 
 
 @dataclass(frozen=True)
@@ -186,3 +187,9 @@ def decode(message: bytes) -> list[TapEvent]:
         _KINDS[kind](**fields | ({"pcm": base64.b64decode(fields["pcm"])} if "pcm" in fields else {}))
         for kind, fields in json.loads(message)
     ]
+
+
+def host_of(service: object) -> str | None:
+    """The server of a service that is built on OpenAI's or Anthropic's client, in either framework."""
+    host = getattr(getattr(getattr(service, "_client", None), "base_url", None), "host", None)
+    return host if isinstance(host, str) else None

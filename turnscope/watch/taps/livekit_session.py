@@ -82,9 +82,8 @@ class SessionTap:
                 # LiveKit's classes are all called STT, LLM and TTS, so the plugin's name is the provider's.
                 plugin = [*type(service).__module__.split("."), ""][2] or type(service).__name__
                 kind = "model" if name == "llm" and self._speech_to_speech else name
-                self._send(
-                    events.ServiceSeen(at_ms, kind, plugin, str(getattr(service, "model", "")) or None)
-                )
+                model = str(getattr(service, "model", "")) or None
+                self._send(events.ServiceSeen(at_ms, kind, plugin, model, events.host_of(service)))
 
     def on_speech(self, at_ms: float, *_: object) -> None:
         self._prediction = None

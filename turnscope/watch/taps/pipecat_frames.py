@@ -149,5 +149,9 @@ def _reported(at_ms: float, source: Any, frame: Any, names: frozenset[str]) -> I
 def service_seen(at_ms: float, service: str, source: Any) -> events.ServiceSeen:
     model = getattr(getattr(source, "_settings", None), "model", None)
     return events.ServiceSeen(
-        at_ms, service, type(source).__name__, model if isinstance(model, str) else None
+        at_ms,
+        service,
+        type(source).__name__,
+        model if isinstance(model, str) else None,
+        events.host_of(source),
     )

@@ -19,7 +19,7 @@ def export_spans(message: bytes) -> None:
     """Gives a turn's spans to the provider's processors. A tracer would choose another trace ID."""
     from opentelemetry.sdk.trace import ReadableSpan
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-    from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+    from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
     provider, trace = bots_tracer_provider(), json.loads(message)
 
@@ -36,6 +36,7 @@ def export_spans(message: bytes) -> None:
                 parent=span["parent"] and context(span["parent"]),
                 resource=provider.resource,
                 attributes=span["attributes"],
+                links=[Link(SpanContext(earlier, root, False)) for earlier, root in span["links"]],
                 kind=SpanKind(span["kind"]),
                 status=Status(StatusCode.ERROR, span["error"]) if span["error"] else Status(),
                 start_time=span["start"],

@@ -1,285 +1,194 @@
-"use strict";
-// Users' words reach the page only through textContent.
-const byId = (id) => document.getElementById(id);
-const run = JSON.parse(byId("data").textContent);
-const peaks = Uint8Array.from(atob(run.peaks), (character) => character.charCodeAt(0));
+// Choosing a turn, its address, and playing it.
 const audio = byId("audio");
-const LIMITS_MS = [500, 800, 1500];
-const GUTTER = 48;
-// Each stage has a hatching as well as a colour, so that it can be told without colour.
-const LOOKS = {
-  vad: ["#7fb2ee", ""],
-  stt: ["#63cdd6", "M0 8L8 0"],
-  turn: ["#f0cf5a", "M0 4H8"],
-  llm: ["#d392e0", "M3 3h2v2h-2z"],
-  tool: ["#c9a27e", "M0 4H8M4 0V8"],
-  chunk: ["#f29f8b", "M4 0V8"],
-  tts: ["#84cf86", "M0 0L8 8"],
-  model: ["#b09cf0", "M0 6L4 2L8 6"],
-  silence: ["#d3dfa3", "M0 4H4"],
-  playout: ["#f2b266", "M0 0L8 8M0 8L8 0"],
-  other: ["#b4bac4", "M2 2h1M6 6h1"],
-};
+const MARGIN_MS = 300;
 let chosen = run.turns[run.first - 1];
 let stopAtMs = Infinity;
-let playheads = [];
+let stopTimer;
 
-const ms = (value) => Math.round(value).toLocaleString("en-US");
-const scale = (from, to, left, right) => (value) => left + ((value - from) / (to - from)) * (right - left);
-const most = (values) => values.reduce((a, b) => Math.max(a, b), 0);
-const timed = run.turns.filter((turn) => turn.timed).map((turn) => turn.latency_ms);
+const isProblem = (turn) => Boolean(flag(turn));
+const address = (turn) => `#turn-${turn.turn}`;
+const say = (text) => (byId("notice").textContent = text);
 
-function add(parent, tag, attributes = {}, text = "") {
-  const inDrawing = tag === "svg" || parent instanceof SVGElement;
-  const node = inDrawing ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text;
-  return parent.appendChild(node);
-}
-
-function cleared(id) {
-  const svg = byId(id);
-  svg.replaceChildren();
-  return [svg, svg.getBoundingClientRect().width];
-}
-
-function label(svg, x, y, text, anchor = "start", kind = "") {
-  add(svg, "text", { x, y, "text-anchor": anchor, class: kind }, text);
-}
-
-function stageBox(svg, stage, x, y, width, height, lengthMs) {
-  const box = add(svg, "rect", { x, y, width, height, class: "stage", fill: `url(#look-${stage})` });
-  if (lengthMs !== undefined) add(box, "title", {}, `${stage}: ${ms(lengthMs)} ms waiting for ${run.stages[stage]}`);
-}
-
-function title(turn) {
-  return `Turn ${turn.turn}: ${turn.word}` + (turn.latency_ms === null ? "" : `, ${ms(turn.latency_ms)} ms`);
-}
-
-function target(svg, turn, x, width, height) {
-  const box = { x, y: 0.5, width: Math.max(width, 1), height, rx: 3, class: "target", "data-turn": turn.turn };
-  add(add(svg, "rect", { ...box, tabindex: 0, role: "button" }), "title", {}, title(turn));
-}
-
-function roundStep(range, count) {
-  const power = 10 ** Math.floor(Math.log10(range / count));
-  return [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= range / count);
-}
-
+// From just before the caller's first sound to the reply's last. With no reply, it ends before the next turn.
 function extent(turn) {
-  const replyEnd = turn.last_audio_ms ?? turn.speech_end_ms + 2000;
-  return [Math.max(turn.speech_start_ms - 300, 0), Math.min(replyEnd + 300, run.length_ms)];
+  const nextMs = run.turns[turn.turn]?.speech_start_ms ?? run.length_ms;
+  const end = turn.last_audio_ms ?? Math.min((turn.first_audio_ms ?? turn.speech_end_ms) + 2000, nextMs);
+  return [Math.max(turn.speech_start_ms - MARGIN_MS, 0), Math.min(end, run.length_ms)];
 }
 
-function drawTimeline(svg, width, fromMs, toMs, top, lane) {
-  const x = scale(fromMs, toMs, GUTTER, width);
-  const peakAt = scale(GUTTER, width, fromMs / run.peak_ms, toMs / run.peak_ms);
-  const band = 22;
-  ["caller", "agent"].forEach((side, channel) => {
-    const middle = top + lane / 2 + channel * (lane + band);
-    let path = "";
-    for (let pixel = GUTTER; pixel < width; pixel++) {
-      let peak = 0;
-      for (let at = Math.floor(peakAt(pixel)); at <= peakAt(pixel + 1); at++) {
-        peak = Math.max(peak, peaks[2 * at + channel] ?? 0);
-      }
-      const half = Math.max((peak / 255) * (lane / 2), 0.3);
-      path += `M${pixel} ${(middle - half).toFixed(1)}h1v${(2 * half).toFixed(1)}h-1z`;
-    }
-    add(svg, "path", { d: path, class: side });
-    label(svg, 0, middle + 4, side);
-  });
-  label(svg, 0, top + lane + 15, "wait");
-  for (const turn of run.turns) {
-    for (const [stage, start, end] of turn.waits) {
-      const left = x(Math.max(start, fromMs));
-      const size = x(Math.min(end, toMs)) - left;
-      if (size > 0.2) stageBox(svg, stage, left, top + lane, size, band, end - start);
-      if (size > stage.length * 7.5) label(svg, left + size / 2, top + lane + 15, stage, "middle", "on-stage");
-    }
-    for (const onset of turn.onsets.filter((at) => at > fromMs && at < toMs)) {
-      label(svg, x(onset), top + lane + 15, "▼", "middle", "strong");
-    }
-  }
-  const step = roundStep(toMs - fromMs, width / 110);
-  for (let at = Math.ceil(fromMs / step) * step; x(at) < width - 24; at += step) {
-    label(svg, x(at), top + 2 * lane + band + 13, `${+(at / 1000).toFixed(2)} s`, "middle");
-  }
-  const line = add(svg, "line", { y1: top, y2: top + 2 * lane + band, class: "playhead", visibility: "hidden" });
-  playheads = [...playheads.filter((one) => one.line.isConnected), { line, x, fromMs, toMs }];
-  return x;
+function showGap(marginMs) {
+  const end = chosen.first_audio_ms ?? extent(chosen)[1];
+  const margin = marginMs ?? Math.max((end - chosen.speech_end_ms) / 10, 30);
+  closeUp.show(chosen.speech_end_ms - margin, end + margin);
 }
 
-function drawOverview() {
-  const [svg, width] = cleared("overview");
-  const x = drawTimeline(svg, width, 0, run.length_ms, 16, 36);
-  run.turns.forEach((turn, index) => {
-    const left = x(turn.speech_start_ms);
-    const size = x(run.turns[index + 1]?.speech_start_ms ?? run.length_ms) - left;
-    if (size > String(turn.turn).length * 8 + 4) label(svg, left + 4, 13, turn.turn, "start", "strong");
-    target(svg, turn, left, size - 1, 110);
-  });
-}
-
-function drawChosen() {
+function markChosen() {
   for (const node of document.querySelectorAll(".target")) {
     node.classList.toggle("chosen", +node.dataset.turn === chosen.turn);
   }
-  byId("turn-title").textContent = title(chosen);
-  byId("previous").disabled = chosen.turn === 1;
-  byId("next").disabled = chosen.turn === run.turns.length;
-  // The gap is the subject, so long speech on either side of it is cropped.
-  const [from, to] = extent(chosen);
-  const after = most([chosen.first_audio_ms ?? to, ...chosen.onsets.slice(0, 1)]) + 1200;
-  drawTimeline(...cleared("close-up"), Math.max(from, chosen.speech_end_ms - 2000), Math.min(to, after), 2, 54);
-  drawWaterfall();
-  listWords();
 }
 
-function drawWaterfall() {
-  const [svg, width] = cleared("waterfall");
-  const stages = Object.keys(run.stages).filter((stage) => chosen.stages[stage] >= 0.5);
-  const x = scale(chosen.speech_end_ms, chosen.first_audio_ms, 150, width - 8);
-  svg.setAttribute("height", stages.length * 21 + 4);
-  stages.forEach((stage, row) => {
-    label(svg, 0, row * 21 + 15, stage + (run.simulated.includes(stage) ? " (sim)" : ""), "start", "strong");
-    label(svg, 140, row * 21 + 15, `${ms(chosen.stages[stage])} ms`, "end", "strong");
-    for (const [, start, end] of chosen.waits.filter((wait) => wait[0] === stage)) {
-      stageBox(svg, stage, x(start), row * 21 + 3, Math.max(x(end) - x(start), 1.5), 16, end - start);
-    }
-  });
-}
-
-function listWords() {
-  const list = byId("words");
-  list.replaceChildren();
-  const rows = [
-    ["Caller", chosen.transcript],
-    ["Reference", chosen.reference],
-    ["Agent", chosen.reply],
-    ["Heard", chosen.heard_text === chosen.reply ? null : chosen.heard_text],
-    ["Error", chosen.error],
-    ...chosen.remarks.map((remark) => ["Note", remark]),
-    ["Ended by", chosen.decision],
-    ["Prompt", chosen.input_tokens && `${ms(chosen.input_tokens)} tokens`],
-    ["File", chosen.source],
-    ["Request", chosen.request_id],
-  ];
-  for (const [name, value] of rows.filter((row) => row[1])) {
-    add(list, "dt", {}, name);
-    add(list, "dd", {}, value);
+function choose(turn) {
+  if (!turn) return;
+  audio.pause();
+  chosen = turn;
+  markChosen();
+  say("");
+  byId("turn-title").textContent = title(turn);
+  byId("overview").setAttribute("aria-valuenow", turn.turn);
+  byId("overview").setAttribute("aria-valuetext", title(turn));
+  // A button that is disabled would lose the keyboard's focus.
+  byId("previous").ariaDisabled = turn.turn === 1;
+  byId("next").ariaDisabled = turn.turn === run.turns.length;
+  drawBadges(byId("badges"), turn);
+  drawWaterfall(byId("waterfall"), turn);
+  listPairs(byId("words"), [
+    ...wordsOf(turn),
+    ["Ended by", turn.decision],
+    ["Prompt", turn.input_tokens && `${ms(turn.input_tokens)} tokens`],
+    ["File", turn.source],
+    ["Request ID", turn.request_id],
+  ]);
+  if (turn.link) {
+    byId("words").lastChild.append(" ");
+    add(byId("words").lastChild, "a", { href: turn.link, target: "_blank", rel: "noreferrer" }, "Open in Jaeger");
   }
-  if (chosen.link) {
-    list.lastChild.append(" ");
-    add(list.lastChild, "a", { href: chosen.link, target: "_blank", rel: "noreferrer" }, "Open in Jaeger");
+  showGap(byId("close-up").clientWidth < 600 ? 400 : 1200);
+}
+
+function go(turn) {
+  if (!turn) return;
+  choose(turn);
+  history.replaceState(null, "", location.href.split("#")[0] + address(turn));
+}
+
+// By its number, or by a request ID or the start of one.
+function findTurn(text) {
+  const wanted = text.trim().toLowerCase();
+  const number = /^(?:turn[- ]?)?(\d{1,5})$/.exec(wanted);
+  if (number) return run.turns[number[1] - 1];
+  const id = /[0-9a-f]{32}/.exec(wanted)?.[0] ?? wanted.replaceAll("-", "");
+  const own = (turn) => turn.request_id.startsWith(id);
+  const merged = (turn) => turn.merged_request_ids.some((one) => one.startsWith(id));
+  return id.length < 6 ? undefined : (run.turns.find(own) ?? run.turns.find(merged));
+}
+
+function followAddress() {
+  const wanted = location.hash.slice(1);
+  if (!wanted || byId(wanted)) return;
+  const turn = findTurn(wanted);
+  choose(turn);
+  if (!turn) say("This page has no turn with that address.");
+  byId("call").scrollIntoView();
+}
+
+function nextProblem() {
+  const problems = run.turns.filter(isProblem);
+  go(problems.find((turn) => turn.turn > chosen.turn) ?? problems[0]);
+}
+
+async function copy(text, what) {
+  try {
+    await navigator.clipboard.writeText(text);
+    say(`Copied the ${what}.`);
+  } catch {
+    byId("wanted").value = text;
+    byId("wanted").select();
+    say(`The browser would not copy the ${what}, so it is selected in the box.`);
   }
 }
 
-function drawByTurn() {
-  byId("by-turn").style.minWidth = `${GUTTER + run.turns.length * 6}px`;
-  const [svg, width] = cleared("by-turn");
-  const highest = most([550, ...run.turns.map((turn) => turn.latency_ms ?? 0)]) * 1.1;
-  const y = scale(0, highest, 228, 4);
-  const slot = Math.min((width - GUTTER) / run.turns.length, 180);
-  for (let at = 0; at < highest; at += roundStep(highest, 6)) {
-    add(svg, "line", { x1: GUTTER, x2: width, y1: y(at), y2: y(at), class: "rule" });
-    label(svg, GUTTER - 6, y(at) + 4, ms(at), "end");
-  }
-  run.turns.forEach((turn, index) => {
-    const middle = GUTTER + (index + 0.5) * slot;
-    let total = 0;
-    for (const stage of Object.keys(run.stages).filter((name) => turn.stages[name] >= 0.5)) {
-      const height = y(0) - y(turn.stages[stage]);
-      total += turn.stages[stage];
-      stageBox(svg, stage, middle - slot * 0.35, y(total), slot * 0.7, height);
-      if (height > 15 && slot > 56) label(svg, middle, y(total) + height / 2 + 4, stage, "middle", "on-stage");
-    }
-    if (!turn.timed) label(svg, middle, y(total) - 5, slot > 80 ? turn.word : "×", "middle", "strong");
-    else if (slot > 36) label(svg, middle, y(total) - 5, ms(total), "middle", "strong");
-    if (index % Math.ceil(36 / slot) === 0) label(svg, middle, 244, turn.turn, "middle");
-    target(svg, turn, middle - slot / 2, slot, 249);
-  });
-}
-
-function drawDistribution() {
-  const [svg, width] = cleared("distribution");
-  const longest = most([1650, ...timed]) * 1.05;
-  const step = roundStep(longest, 45);
-  const counts = new Map();
-  for (const bin of timed.map((latency) => Math.floor(latency / step))) counts.set(bin, (counts.get(bin) ?? 0) + 1);
-  const x = scale(0, longest, 8, width - 8);
-  const y = scale(0, most([1, ...counts.values()]), 168, 48);
-  for (const [bin, count] of counts) {
-    const size = x(step) - x(0);
-    add(svg, "rect", { x: x(bin * step), y: y(count), width: size - 1, height: y(0) - y(count), class: "count" });
-    if (size > String(count).length * 7) label(svg, x(bin * step) + size / 2, y(count) - 3, count, "middle", "strong");
-  }
-  add(svg, "line", { x1: 0, x2: width, y1: y(0), y2: y(0), class: "rule" });
-  for (let at = 0; x(at) < width - 20; at += roundStep(longest, 6)) label(svg, x(at), 184, ms(at), "middle");
-  LIMITS_MS.forEach((limit, index) => {
-    const top = 16 + (index % 2) * 14;
-    add(svg, "line", { x1: x(limit), x2: x(limit), y1: top, y2: y(0), class: "limit" });
-    label(svg, x(limit), top - 4, ms(limit), "middle", "strong");
-  });
-  const within = (limit) => `${timed.filter((latency) => latency <= limit).length} within ${ms(limit)} ms`;
-  byId("shares").textContent = `Of ${run.judged} turns: ${LIMITS_MS.map(within).join(", ")}.`;
-}
-
-function play() {
+function togglePlay() {
+  if (!audio.paused) return audio.pause();
   const [from, to] = extent(chosen);
   audio.currentTime = from / 1000;
   stopAtMs = to;
-  // It is refused if another click came first, or if call.wav is missing, which the page already says.
-  audio.play().catch(() => {});
+  audio.play().catch((error) => {
+    if (error.name !== "AbortError") say("The audio cannot be played. Keep the recording where it was.");
+  });
 }
 
-function follow() {
+// A timer, since a page in the background draws no frames.
+function stopOnTime() {
+  clearTimeout(stopTimer);
+  const leftMs = stopAtMs - audio.currentTime * 1000;
+  if (leftMs <= 10) audio.pause();
+  else if (!audio.paused) stopTimer = setTimeout(stopOnTime, leftMs);
+}
+
+function followSound() {
   const now = audio.currentTime * 1000;
-  if (now >= stopAtMs) audio.pause();
-  for (const { line, x, fromMs, toMs } of playheads) {
-    line.setAttribute("visibility", !audio.paused && now >= fromMs && now <= toMs ? "visible" : "hidden");
+  for (const { line, x, view } of playheads.values()) {
+    line.setAttribute("visibility", !audio.paused && now >= view[0] && now <= view[1] ? "visible" : "hidden");
     line.setAttribute("transform", `translate(${x(now)})`);
   }
   byId("play").textContent = audio.paused ? "Play" : "Stop";
-  if (!audio.paused) requestAnimationFrame(follow);
-}
-
-function choose(number) {
-  chosen = run.turns[number - 1];
-  drawChosen();
-  byId("turn-title").scrollIntoView({ block: "nearest" });
-  play();
+  if (!audio.paused) requestAnimationFrame(followSound);
 }
 
 function draw() {
   drawOverview();
   drawByTurn();
   drawDistribution();
-  if (chosen) drawChosen();
+  closeUp.draw();
+  markChosen();
 }
 
-for (const [stage, [colour, hatching]] of Object.entries(LOOKS)) {
-  const tile = { width: 8, height: 8 };
-  const pattern = add(byId("patterns"), "pattern", { id: `look-${stage}`, patternUnits: "userSpaceOnUse", ...tile });
-  add(pattern, "rect", { fill: colour, ...tile });
-  add(pattern, "path", { d: hatching, stroke: "#0007", fill: "none" });
-}
-for (const stage of Object.keys(run.stages)) {
-  const entry = add(byId("legend"), "span", { title: `Waiting for ${run.stages[stage]}` });
-  stageBox(add(entry, "svg"), stage, 0, 0, 22, 14);
-  entry.append(stage);
-}
+const step = (count) => go(run.turns[Math.min(Math.max(chosen.turn - 1 + count, 0), run.turns.length - 1)]);
+const ACTIONS = {
+  previous: () => step(-1),
+  next: () => step(1),
+  "next-problem": nextProblem,
+  play: togglePlay,
+  "zoom-in": () => closeUp.zoom(0.5),
+  "zoom-out": () => closeUp.zoom(2),
+  earlier: () => closeUp.pan(-0.25),
+  later: () => closeUp.pan(0.25),
+  "show-gap": () => showGap(),
+  "show-turn": () => closeUp.show(extent(chosen)[0], extent(chosen)[1] + MARGIN_MS),
+  "copy-link": () => copy(location.href.split("#")[0] + address(chosen), "link"),
+  "copy-id": () => copy(chosen.request_id, "request ID"),
+};
+const ANYWHERE = {
+  ArrowLeft: ACTIONS.previous, ArrowRight: ACTIONS.next, p: nextProblem,
+  "+": ACTIONS["zoom-in"], "=": ACTIONS["zoom-in"], "-": ACTIONS["zoom-out"],
+};
+const KEYS = {
+  overview: {
+    ...ANYWHERE, " ": togglePlay, Enter: togglePlay, PageUp: () => step(-10), PageDown: () => step(10),
+    Home: () => step(-Infinity), End: () => step(Infinity),
+  },
+  "close-up": { ...ANYWHERE, " ": togglePlay, ArrowLeft: ACTIONS.earlier, ArrowRight: ACTIONS.later },
+};
+
+for (const [id, action] of Object.entries(ACTIONS)) byId(id).onclick = action;
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, .scroll")) return;
+  const action = (KEYS[event.target.id] ?? ANYWHERE)[event.key];
+  if (!action) return;
+  event.preventDefault();
+  action();
+});
 document.addEventListener("click", (event) => {
   const node = event.target.closest("[data-turn]");
-  if (node) choose(+node.dataset.turn);
+  if (node) {
+    go(run.turns[node.dataset.turn - 1]);
+    byId("turn-title").scrollIntoView({ block: "nearest" });
+  } else if (event.target.closest("a")?.href === location.href) followAddress();
 });
-document.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && event.target.matches(".target")) choose(+event.target.dataset.turn);
-});
-byId("previous").onclick = () => choose(chosen.turn - 1);
-byId("next").onclick = () => choose(chosen.turn + 1);
-byId("play").onclick = () => (audio.paused ? play() : audio.pause());
-for (const id of ["previous", "next", "play"]) byId(id).disabled = !chosen;
-audio.onplay = follow;
+byId("find").onsubmit = (event) => {
+  event.preventDefault();
+  const turn = findTurn(byId("wanted").value);
+  go(turn);
+  if (!turn) say("No turn of this call has that number or request ID.");
+};
+byId("next-problem").hidden = !run.turns.some(isProblem);
+byId("work-key").hidden = !SERVICES.length;
+closeUp.listen(byId("close-up"));
+audio.onplay = followSound;
+audio.onplaying = stopOnTime;
 window.onresize = draw;
+window.onhashchange = followAddress;
 draw();
+choose(chosen);
+followAddress();

@@ -6,11 +6,9 @@ from pathlib import Path
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.presenting import write_verdicts
-from turnscope.instrumentation.stats.summary import summarize
 from turnscope.judging.budgets import Budget
 from turnscope.results.manifest import REPORT, Manifest
 from turnscope.results.reader import Run
-from turnscope.views.budgets import budget_section
 from turnscope.views.call_page import write_report
 from turnscope.views.results import CallView
 from turnscope.views.terminal import Terminal
@@ -24,10 +22,10 @@ def present_calls(runs: Sequence[Run], folder: Path, budgets: Sequence[Budget], 
         for record in run.records
     ]
     manifest = runs[0].manifest if runs else Manifest(command="watch")
-    together = Run(folder, manifest.model_copy(update={"summary": summarize(records)}), records)
+    together = Run(folder, manifest.model_copy(update={"summary": manifest.summarized(records)}), records)
     view = CallView(together)
     verdicts = view.judge(budgets)
-    judged = [budget_section(verdicts, flags.jaeger_ui or manifest.jaeger_ui)] if verdicts else []
+    judged = view.budget_sections(verdicts)
     pages = [run.folder / REPORT for run in runs]
     for run in (run for run in runs if not (run.folder / REPORT).exists()):
         write_report(run)

@@ -58,7 +58,7 @@ def call_bot(command: Sequence[str], plan: CallPlan, settings: Settings, flags: 
         else:
             callee = held.enter_context(closing(LiveKitConsole(plan.start_s)))
             command = livekit_console_command(command, callee.address)
-        entries, outputs = gather_inputs(plan.inputs), Outputs(flags, settings.budget)
+        entries, outputs = gather_inputs(plan.inputs), Outputs(flags, "watch", settings.budget)
         script = held.enter_context(scripted(entries, settings, console.warn))
         run_call_command(_open_bot(command, callee, script, plan, settings), outputs)
 

@@ -1,13 +1,18 @@
 import json
+import re
+import time
+from urllib.parse import quote
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.jaeger import fetch, running_jaeger
-from tests.support.marks import spans_of
+from tests.support.marks import caller, reply, spans_of
 from tests.support.running import cli, replay_arguments, wait_until
+from tests.support.runs import stored_run
 from tests.support.servers import free_port
 from turnscope.results.reader import open_run
+from turnscope.views.wording import jaeger_search
 
 
 def test_a_real_jaeger_holds_every_stage_under_one_request_id(tmp_path):
@@ -32,6 +37,32 @@ def test_a_real_jaeger_holds_every_stage_under_one_request_id(tmp_path):
     assert not [span["warnings"] for span in spans if span["warnings"]]
 
 
+def test_the_links_to_a_whole_call_and_to_its_slow_turns_find_them_in_a_real_jaeger(tmp_path):
+    # The quick turn has by far the longest trace, as its reply is long.
+    turns = [
+        caller(0, 1000),
+        *reply(1, 1000, sounds_for_ms=6000),
+        caller(9000, 10_000),
+        *reply(2, 10_000, llm=900),
+    ]
+    run = stored_run(tmp_path, turns, epoch_ns=time.time_ns() - 10**13)
+    quick, slow = (record.request_id for record in run.records)
+    with running_jaeger() as jaeger:
+        result = cli("export", tmp_path, "--zipkin", jaeger.zipkin, "--jaeger-ui", jaeger.ui)
+        search = jaeger_search(run, jaeger.ui)
+
+        def found(link):
+            traces = fetch(link.replace("/search?", "/api/traces?"))
+            return {trace["traceID"].zfill(32) for trace in traces["data"]}
+
+        assert search.every_turn() in result.stdout
+        wait_until(lambda: found(search.every_turn()) == {quick, slow})
+        wait_until(lambda: found(search.slower_than(800)) == {slow})
+        for tag in ({"turnscope.over_800_ms": "true"}, {"turnscope.previous_request_id": quick}):
+            link = re.sub("tags=[^&]*", f"tags={quote(json.dumps(tag))}", search.every_turn())
+            assert found(link) == {slow}
+
+
 def decoded(post):
     (group,) = ExportTraceServiceRequest.FromString(post[2]).resource_spans
     return group
@@ -45,7 +76,7 @@ def test_otlp_carries_the_stored_spans_and_export_sends_them_again(tmp_path, col
     }
     assert cli(*replay_arguments(tmp_path), env=env).returncode == 0
     assert cli("export", tmp_path, "--otlp", collector.url).returncode == 0
-    live, again = collector.posts
+    live, again = (post for post in collector.posts if post[0] != "/v1/metrics")
     assert (live[0], again[0], live[1]["x-key"]) == ("/v1/traces", "/v1/traces", "secret")
     assert decoded(live) == decoded(again)
     assert "my-bot" in [attribute.value.string_value for attribute in decoded(live).resource.attributes]

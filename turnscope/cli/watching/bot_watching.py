@@ -15,12 +15,11 @@ import typer
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.outputs import Outputs
-from turnscope.cli.watched_calls import present_calls
+from turnscope.cli.watching.watched_calls import present_calls
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.results.manifest import MANIFEST
-from turnscope.results.reader import open_run
+from turnscope.results.reader import open_run, runs_in
 from turnscope.views.terminal import Terminal
 from turnscope.watch.bot_process import BotProcess
 from turnscope.watch.channel import TapServer
@@ -30,7 +29,7 @@ _POLL_S = 0.2
 
 
 def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) -> NoReturn:
-    outputs = Outputs(flags, settings.budget, exports=False)
+    outputs = Outputs(flags, "watch", settings.budget, each_call_exports=True)
     folder, terminal, showing = outputs.make_folder(), Terminal(outputs.console), threading.Lock()
 
     def show(call: Path, record: TurnRecord) -> None:
@@ -39,7 +38,16 @@ def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) ->
                 terminal.turn(record, call.name)
 
     prices = prices_in(settings.model_dump())
-    recording = RecordingOptions(folder.absolute(), flags.otlp, flags.zipkin, flags.trace_text, prices, show)
+    recording = RecordingOptions(
+        folder.absolute(),
+        flags.otlp,
+        flags.zipkin,
+        flags.trace_text,
+        prices,
+        show,
+        metrics=outputs.outlets.metrics,
+        jaeger_ui=flags.jaeger_ui,
+    )
     taps = TapServer(partial(CallRecorder, recording), console.warn)
     try:
         bot = BotProcess(command, taps.address, keep_stdout_clear=flags.as_json)
@@ -52,13 +60,11 @@ def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) ->
     while bot.running:
         time.sleep(_POLL_S)
     taps.close()
-    places = sorted(
-        (path.parent for path in folder.glob(f"call-*/{MANIFEST}")),
-        key=lambda path: (len(path.name), path.name),
-    )
+    places = runs_in(folder)
     if not (places or taps.failures):
         console.warn("No call was seen. The bot must use Pipecat 1.x or LiveKit Agents, and be sent audio.")
     status = present_calls([open_run(place) for place in places], folder, outputs.budgets, flags)
+    outputs.finish_export(folder)
     if bot.status:
         cause = f": {taps.crashes[-1]}" if taps.crashes else ""
         console.warn(f"The bot {bot.ending}{cause}.", "Error")

@@ -1,0 +1,132 @@
+"""A turn's wait as a small model, which can be run again with one part changed.
+
+Two things race after the caller's last sound: the wait that ends the turn, and the work on the reply.
+The reply sounds when both are over, so shortening the one that ends first saves nothing.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from turnscope.instrumentation.records.turn_record import Operation, TurnRecord
+
+_WORK = ("llm", "tool", "chunk", "tts", "model")
+# One event that follows another within this was caused by it.
+PROMPTLY_MS = 25.0
+# The usual pace of a synthetic voice, for the length of a filler.
+_MS_PER_CHARACTER = 65
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: str
+    ms: float
+    # It cannot begin until the turn has been decided.
+    held: bool = False
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    """Times count from the caller's last sound."""
+
+    noticed_ms: float
+    stt_ms: float
+    # When the wait for more speech runs out.
+    deadline_ms: float
+    # Whether the work starts on the transcript, or only on the decision.
+    speculative: bool
+    work: tuple[Step, ...]
+    leading_silence_ms: float
+    # Playout and the unobserved, which no change touches.
+    rest_ms: float
+    # When a filler has finished, before which the answer cannot sound.
+    earliest_ms: float = 0.0
+
+    @property
+    def answer_ms(self) -> float:
+        heard_ms = self.noticed_ms + self.stt_ms
+        decided_ms = max(self.deadline_ms, heard_ms)
+        ready_ms = heard_ms if self.speculative else decided_ms
+        for step in self.work:
+            ready_ms = max(ready_ms, decided_ms if step.held else 0) + step.ms
+        return max(max(ready_ms, decided_ms) + self.leading_silence_ms + self.rest_ms, self.earliest_ms)
+
+    def time_in(self, stage: str) -> float:
+        return self.stt_ms if stage == "stt" else sum(step.ms for step in self.work if step.stage == stage)
+
+    def scaled(self, factor: float, *stages: str) -> Self:
+        work = tuple(replace(one, ms=one.ms * factor) if one.stage in stages else one for one in self.work)
+        return replace(self, work=work, stt_ms=self.stt_ms * (factor if "stt" in stages else 1))
+
+    def shortened(self, stage: str, by_ms: float) -> Self:
+        own_ms = self.time_in(stage)
+        return self.scaled(max(1 - by_ms / own_ms, 0), stage) if own_ms else self
+
+
+def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
+    """`planned_ms` is when the turn's wait was due to end, if its setting is known."""
+    answer_ms, stages = record.answer_ms or 0.0, record.stages
+    noticed_ms, stt_ms = stages.get("vad", 0.0), stages.get("stt", 0.0)
+    heard_ms = noticed_ms + stt_ms
+    speculative = bool(record.speculation and record.speculation.hit)
+    if speculative and record.decided_ms is not None:
+        decided_ms = record.decided_ms - record.speech_end_ms
+    else:
+        decided_ms = heard_ms + stages.get("turn", 0.0)
+    # A decision that came with the transcript hides the end of the wait.
+    hidden = decided_ms - heard_ms <= PROMPTLY_MS
+    path = CriticalPath(
+        noticed_ms=noticed_ms,
+        stt_ms=stt_ms,
+        deadline_ms=min(planned_ms or noticed_ms, decided_ms) if hidden else decided_ms,
+        speculative=speculative,
+        work=_work_after_filler(record) if record.filler else _work(record),
+        leading_silence_ms=0.0 if record.filler else stages.get("silence", 0.0),
+        rest_ms=0.0,
+    )
+    if record.filler:
+        spoken_ms = (record.latency_ms or 0) + len(record.filler.text or "") * _MS_PER_CHARACTER
+        if answer_ms - path.answer_ms > 4 * PROMPTLY_MS:
+            # The answer was ready, and waited for the filler to end.
+            return replace(path, earliest_ms=answer_ms)
+        path = replace(path, rest_ms=answer_ms - path.answer_ms)
+        return replace(path, earliest_ms=min(spoken_ms, answer_ms))
+    return replace(path, rest_ms=answer_ms - path.answer_ms)
+
+
+def used(record: TurnRecord, *services: str) -> list[Operation]:
+    return [one for one in record.operations if one.used and one.service in services]
+
+
+def tts_is_held(record: TurnRecord) -> bool:
+    """LiveKit asks its LLM before the turn is decided, but by default not its TTS."""
+    spoken = next(iter(used(record, "tts")), None)
+    guessed = record.framework == "LiveKit" and record.speculation and record.speculation.hit
+    return bool(guessed and spoken and spoken.start_ms >= (record.decided_ms or 0) - 1)
+
+
+def _work(record: TurnRecord) -> tuple[Step, ...]:
+    tts_held = tts_is_held(record)
+    written_ms = max((one.end_ms for one in used(record, "llm")), default=float("inf"))
+    steps = []
+    for wait in (wait for wait in record.waits if wait.stage in _WORK):
+        end_ms = min(wait.end_ms, written_ms) if tts_held and wait.stage == "chunk" else wait.end_ms
+        held = wait.stage == "tool" or (tts_held and wait.stage == "tts")
+        steps.append(Step(wait.stage, max(end_ms - wait.start_ms, 0), held))
+    return tuple(steps)
+
+
+def _work_after_filler(record: TurnRecord) -> tuple[Step, ...]:
+    """The stages end at the filler, so the way to the answer is read from whole operations."""
+    answer_at_ms = record.speech_end_ms + (record.answer_ms or 0)
+    asked = [one for one in used(record, "llm", "model") if one.start_ms < answer_at_ms]
+    if not asked:
+        return ()
+    *earlier, last = asked
+    steps = [Step(one.service, one.end_ms - one.start_ms) for one in earlier]
+    if tool_ms := record.services.get("tool", {}).get("total_ms"):
+        steps.append(Step("tool", tool_ms, held=True))
+    spoken = next((one for one in used(record, "tts") if one.start_ms >= last.start_ms), None)
+    if spoken:
+        steps.append(Step("llm", spoken.start_ms - last.start_ms))
+    voice = spoken or last
+    return (*steps, Step(voice.service, voice.timings.get("ttfb_ms") or 0))

@@ -1,0 +1,147 @@
+"""Turn records as metrics, sent over OTLP and served for Prometheus to scrape."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricExportResult, MetricReader
+from opentelemetry.sdk.resources import Resource
+
+from turnscope.core.compat import metric_preferences
+from turnscope.core.errors import InputError
+from turnscope.instrumentation.records.turn_record import OUTCOMES, TurnRecord
+from turnscope.instrumentation.stats.summary import is_timed
+from turnscope.instrumentation.telemetry import names
+from turnscope.instrumentation.telemetry.destinations import Receiver
+from turnscope.instrumentation.telemetry.refusals import LOG, explained, lacks_service, listen_to_exporters
+
+# In seconds. They hold the 500, 800 and 1,500 ms that a wait is judged by.
+_BUCKETS = (
+    *(0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9),
+    *(1.0, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0, 5.0, 7.5, 10.0, 20.0),
+)
+_OUTCOMES = (*OUTCOMES, "closing", "left_out")
+_INTERVAL_MS = 60_000
+
+
+class TurnMetrics:
+    def __init__(
+        self,
+        command: str,
+        resource: Mapping[str, Any],
+        receiver: Receiver | None,
+        scrape_at: tuple[str, int] | None,
+        warn: Callable[[str], None] | None = None,
+    ) -> None:
+        """`warn` is told of a refusal when it happens, and not only by `finish`."""
+        self._command = command
+        self.scrape_url: str | None = None
+        self._sender = _MetricSender(receiver, warn) if receiver else None
+        readers: list[MetricReader] = [self._sender.reader] if self._sender else []
+        readers += [self._serve(*scrape_at)] if scrape_at else []
+        self._provider = MeterProvider(readers, Resource(resource), shutdown_on_exit=False)
+        meter = self._provider.get_meter(names.SERVICE)
+        self._waits = {
+            name: meter.create_histogram(name, "s", about, explicit_bucket_boundaries_advisory=_BUCKETS)
+            for name, about in names.HISTOGRAMS.items()
+        }
+        self._counts = {
+            name: meter.create_counter(name, "{turn}", about) for name, about in names.COUNTERS.items()
+        }
+
+    def add(self, record: TurnRecord) -> None:
+        labels: dict[str, Any] = {"command": self._command, "simulated": bool(record.simulated)}
+        labels |= {"calls": record.calls} if record.calls else {}
+
+        def observe(name: str, ms: float | None, **more: str) -> None:
+            if ms is not None:
+                self._waits[name].record(max(ms, 0) / 1000, labels | more)
+
+        own = "left_out" if record.left_out else "closing" if record.closing else record.outcome
+        # The zeros make each series exist, as Prometheus sees no increase in one that starts at 1.
+        for outcome in _OUTCOMES:
+            self._counts[names.TURNS].add(int(outcome == own), labels | {"outcome": outcome})
+        self._counts[names.CUT_OFFS].add(int(record.early_replies > 0 and not record.left_out), labels)
+        self._counts[names.DOUBTED].add(int(bool(record.doubts)), labels)
+        if is_timed(record):
+            observe(names.LATENCY, record.latency_ms)
+            observe(names.ANSWER, record.answer_ms)
+            for stage, ms in record.stages.items():
+                observe(names.STAGE_WAIT, ms, stage=stage)
+        if record.barge_in and not record.left_out:
+            observe(names.BARGE_IN_STOP, record.barge_in.stop_ms)
+
+    def flush(self) -> None:
+        if self._sender:
+            self._sender.ask()
+
+    def wait(self, deadline: float) -> str | None:
+        """Waits for `flush` until a time.monotonic() value, and gives a warning if it was refused."""
+        return self._sender.wait(deadline) if self._sender else None
+
+    def _serve(self, host: str, port: int) -> MetricReader:
+        from opentelemetry.exporter.prometheus import PrometheusMetricReader
+        from prometheus_client import CollectorRegistry, start_http_server
+
+        registry = CollectorRegistry()
+        try:
+            server, _ = start_http_server(port, host, registry)
+        except OSError as error:
+            raise InputError(
+                f"Cannot serve metrics on port {port}: {error.strerror}. Choose another with --prometheus."
+            ) from error
+        self.scrape_url = f"http://{host}:{server.server_port}/metrics"
+        return PrometheusMetricReader(registry=registry)
+
+
+class _MetricSender:
+    """Sends from a thread that the exit need not wait for, which the SDK's periodic reader cannot do."""
+
+    def __init__(self, receiver: Receiver, warn: Callable[[str], None] | None) -> None:
+        listen_to_exporters()
+        self._receiver, self._warn = receiver, warn
+        self._exporter = receiver.otlp_exporter()
+        self.reader = InMemoryMetricReader(*metric_preferences(self._exporter))
+        self._asked, self._sent = threading.Event(), threading.Event()
+        self._refusal: str | None = None
+        self._thread = threading.Thread(
+            target=self._send_each_interval, name="turnscope-metrics", daemon=True
+        )
+        self._thread.start()
+
+    def ask(self) -> None:
+        self._sent.clear()
+        self._asked.set()
+
+    def wait(self, deadline: float) -> str | None:
+        if self._sent.wait(max(deadline - time.monotonic(), 0)):
+            return self._refusal
+        return self._warning(LOG.cause(self._thread.ident))
+
+    def _send_each_interval(self) -> None:
+        try:
+            interval_ms = float(os.environ.get("OTEL_METRIC_EXPORT_INTERVAL", _INTERVAL_MS))
+        except ValueError:
+            interval_ms = _INTERVAL_MS
+        while True:
+            asked = self._asked.wait((interval_ms if 0 < interval_ms < math.inf else _INTERVAL_MS) / 1000)
+            if asked:
+                self._asked.clear()
+            LOG.forget()
+            data = self.reader.get_metrics_data()
+            refused = data and self._exporter.export(data) is not MetricExportResult.SUCCESS
+            self._refusal = self._warning(LOG.cause()) if refused else None
+            if self._refusal and self._warn:
+                self._warn(self._refusal)
+            if asked and not self._asked.is_set():
+                self._sent.set()
+
+    def _warning(self, cause: str | None) -> str | None:
+        # Jaeger and Phoenix take traces alone, which is no fault.
+        if lacks_service(cause) and not self._receiver.asked_for:
+            return None
+        return f"The metrics did not reach {self._receiver.name}: {explained(self._receiver, cause)}"

@@ -1,0 +1,132 @@
+"""The line for a live call whose microphone and speaker are a browser's.
+
+One worklet there records and plays, so both sides are counted in the frames of one audio clock. The wait
+is then exact however long the network takes. The browser's reported delays place it at the caller's ear.
+"""
+
+import statistics
+import struct
+from collections import deque
+from collections.abc import AsyncGenerator
+from typing import Protocol
+
+import numpy as np
+
+from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, to_audio, to_pcm
+from turnscope.core.resampling import FloatResampler
+from turnscope.instrumentation.call_sink import CallSink
+from turnscope.instrumentation.marks.kinds import Doubt
+from turnscope.instrumentation.stats.health import stall_doubt
+from turnscope.pipeline.transports.echo import PassThrough
+from turnscope.pipeline.transports.live import PersonTransport
+
+# Each is followed by 16-bit samples at the browser's rate. worklet.js has the other end.
+# Up: the first frame, the longest round trip since the last packet and the sound that came too late to
+# play, all in frames, and then the input's and the output's delay in ms.
+UP = struct.Struct("<dffff")
+# Down: the frame to play it at, and the frame that the browser had reached when it last asked.
+DOWN = struct.Struct("<dd")
+# Audio is sent ahead by the longest recent round trip and this margin, within these limits.
+_MARGIN_MS, _LEAST_AHEAD_MS, _MOST_AHEAD_MS = 10, 30, 400
+# Packets are about 10 ms, so this is 3 s.
+_RECENT = 300
+_MAX_SLEW_MS = 0.05
+_NOTICEABLE_LOSS_MS = 30
+
+
+class BrowserLink(Protocol):
+    rate: int
+
+    def packets(self) -> AsyncGenerator[tuple[bytes, int]]:
+        """Starts the page's audio, and gives each packet with the perf_counter_ns() of its arrival."""
+
+    async def send(self, packet: bytes) -> None: ...
+
+
+class BrowserTransport(PersonTransport):
+    def __init__(
+        self,
+        link: BrowserLink,
+        guard: PassThrough,
+        sink: CallSink,
+        unreported_ms: float = 0,
+        duration_s: float | None = None,
+    ) -> None:
+        super().__init__("The browser's microphone", guard, sink, duration_s)
+        self._link = link
+        self._unreported_ms = unreported_ms
+        self._ms_per_frame = 1000 / link.rate
+        self._to_browser = FloatResampler(RATE, link.rate)
+        self._round_trips: deque[float] = deque(maxlen=_RECENT)
+        self._delays_ms: deque[float] = deque(maxlen=15)
+        self._lateness_ms: deque[float] = deque(maxlen=_RECENT)
+        # Windows pulled and frames sent, and the call's window in which the first of them sounds.
+        self._pulled = self._sent = self._origin = 0
+        self._silent = True
+        self._asked_at = self._lost_ms = 0.0
+
+    async def _blocks(self, lead_ms: float) -> AsyncGenerator[tuple[Audio, float]]:
+        resample, heard = FloatResampler(self._link.rate, RATE), 0
+        async for packet, arrived_ns in self._link.packets():
+            first, round_trip, lost, input_ms, output_ms = UP.unpack_from(packet)
+            # Frames that the browser skipped were silence.
+            audio = np.pad(to_audio(packet[UP.size :]), (max(round(first) - heard, 0), 0))
+            spoken_ms = lead_ms + (heard + len(audio)) * self._ms_per_frame + input_ms
+            if not heard:
+                self.clock.start(arrived_ns - round(spoken_ms * 1e6))
+                self.sink.start(self.clock.epoch_ns)
+            heard += len(audio)
+            self._keep_step(self.clock.ms_at(arrived_ns) - spoken_ms)
+            self._place(lead_ms + input_ms + output_ms + self._unreported_ms)
+            self._note_loss(lost * self._ms_per_frame)
+            yield resample(audio), self.clock.ms_at(arrived_ns)
+            # After the pipeline has heard it, so that a barge-in stops even this packet's audio.
+            await self._send_ahead(heard, round_trip)
+
+    def _gap_doubt(self, start_ms: float, end_ms: float) -> Doubt:
+        reason = f"No audio came for {end_ms - start_ms:,.0f} ms, as the browser or this machine stalled."
+        return stall_doubt(start_ms, end_ms).replace(reason=reason)
+
+    def _keep_step(self, late_ms: float) -> None:
+        """Steers the call's clock by the packets that came quickest, which met no queue."""
+        self._lateness_ms.append(late_ms)
+        error_ms = min(self._lateness_ms)
+        # Until it has a full history, and after the browser's clock has stood still, it moves at once.
+        settled = len(self._lateness_ms) == _RECENT and abs(error_ms) < WINDOW_MS
+        step_ms = min(max(error_ms, -_MAX_SLEW_MS), _MAX_SLEW_MS) if settled else error_ms
+        if abs(step_ms) >= _MAX_SLEW_MS:
+            self.clock.hold_back(step_ms)
+            self._lateness_ms = deque((ms - step_ms for ms in self._lateness_ms), _RECENT)
+
+    def _place(self, delay_ms: float) -> None:
+        """A change in the reported delay is taken up between replies."""
+        self._delays_ms.append(delay_ms)
+        delay_ms = statistics.median(self._delays_ms)
+        if self._silent and abs(delay_ms - self._origin * WINDOW_MS) > 0.7 * WINDOW_MS:
+            self._origin = round(delay_ms / WINDOW_MS)
+
+    def _note_loss(self, lost_ms: float) -> None:
+        if lost_ms:
+            self._lost_ms += lost_ms
+            return
+        if self._lost_ms >= _NOTICEABLE_LOSS_MS:
+            now_ms = self.clock.now_ms()
+            reason = f"{self._lost_ms:,.0f} ms of the reply reached the browser too late to be played."
+            self.sink.mark(Doubt(at_ms=now_ms - self._lost_ms, until_ms=round(now_ms, 2), reason=reason))
+        self._lost_ms = 0
+
+    async def _send_ahead(self, reached: int, round_trip: float) -> None:
+        self._round_trips.append(round_trip)
+        ahead_ms = max(self._round_trips) * self._ms_per_frame + _MARGIN_MS
+        until_ms = reached * self._ms_per_frame + min(max(ahead_ms, _LEAST_AHEAD_MS), _MOST_AHEAD_MS)
+        windows = []
+        while self._pulled * WINDOW_MS < until_ms:
+            pcm = self._pull(self._origin + self._pulled)
+            self._pulled, self._silent = self._pulled + 1, pcm is None
+            windows.append(np.zeros(WINDOW, np.int16) if pcm is None else pcm)
+        played = (
+            to_pcm(self._to_browser(to_audio(np.concatenate(windows)))) if windows else np.zeros(0, np.int16)
+        )
+        header = DOWN.pack(self._sent, self._asked_at)
+        self._sent, self._asked_at = self._sent + len(played), reached
+        await self._link.send(header + (played.tobytes() if played.any() else b""))

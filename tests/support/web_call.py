@@ -1,0 +1,34 @@
+"""`live --web`, running."""
+
+import re
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.running import TURNSCOPE, set_flags
+
+ALLOWED = ["--use-fake-ui-for-media-stream", "--autoplay-policy=no-user-gesture-required"]
+
+
+@contextmanager
+def web_call(folder, overrides=(), preset="sim"):
+    """The process, with its page's `url`."""
+    command = [
+        TURNSCOPE,
+        "live",
+        "--web",
+        "--port",
+        "0",
+        "--preset",
+        preset,
+        "--out",
+        folder,
+        *set_flags(overrides),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            process.url = next(
+                found[0] for line in process.stderr if (found := re.search(r"http://\S+", line))
+            )
+            yield process
+        finally:
+            process.kill()

@@ -1,0 +1,87 @@
+"""Serves the live page on loopback, and lets that page alone connect."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib import resources
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from turnscope.browser.tab import Tab
+from turnscope.core.errors import InputError
+from turnscope.views.document import templates
+
+_HOST = "127.0.0.1"
+# Any port, since a tunnel may bring the page to another.
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_MAX_MESSAGE = 65_536
+
+
+class PageServer:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self.url = ""
+        self._warn = warn
+        self._first: asyncio.Future[Tab] = asyncio.get_running_loop().create_future()
+
+    async def caller(self) -> Tab:
+        """The first tab whose microphone opens."""
+        return await self._first
+
+    async def connect(self, request: web.Request) -> web.StreamResponse:
+        # Any web page can make a browser open a socket to loopback, but none can hide its own origin.
+        if request.headers.get("Origin") != f"http://{request.host}":
+            raise web.HTTPForbidden(text="Only Turnscope's own page may connect.")
+        socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE, compress=False, timeout=0.5)
+        await socket.prepare(request)
+        tab = Tab(socket)
+        if refusal := await tab.greet():
+            self._warn(f"{refusal} Still waiting at {self.url}")
+        elif tab.rate and self._first.done():
+            await tab.tell({"type": "busy"})
+        elif tab.rate:
+            self._first.set_result(tab)
+            await tab.listen()
+        return socket
+
+
+@asynccontextmanager
+async def serving_page(
+    port: int, cancels_echo: bool, warn: Callable[[str], None]
+) -> AsyncIterator[PageServer]:
+    server, app = PageServer(warn), web.Application(middlewares=[_guard])
+    page = templates().get_template("live.html").render(cancels_echo=cancels_echo)
+    app.router.add_get("/", _fixed(page, "text/html"))
+    for name in ("worklet.js", "socket.js"):
+        script = resources.files(__package__).joinpath(name).read_text("utf-8")
+        app.router.add_get(f"/{name}", _fixed(script, "text/javascript"))
+    app.router.add_get("/call", server.connect)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, _HOST, port).start()
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
+            ) from error
+        server.url = f"http://{_HOST}:{runner.addresses[0][1]}/"
+        yield server
+    finally:
+        await runner.cleanup()
+
+
+def _fixed(text: str, content_type: str) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        headers = {"X-Frame-Options": "DENY", "Cache-Control": "no-store"}
+        return web.Response(text=text, content_type=content_type, headers=headers)
+
+    return handle
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not _LOOPBACK.fullmatch(request.headers.get("Host", "")):
+        raise web.HTTPForbidden(text=f"This page is only for its own machine. Open it as {_HOST}.")
+    return await handler(request)

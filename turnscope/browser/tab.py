@@ -1,0 +1,97 @@
+"""The socket to one tab: audio both ways, and what the page is told."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import WSMsgType, web
+
+from turnscope.core.errors import InputError
+from turnscope.core.resampling import checked_rate
+from turnscope.core.secrets import brief
+from turnscope.pipeline.transports.browser import UP
+
+_LOST_AFTER_S, _WAITS = 3.0, 6
+# No browser skips or delays this much audio.
+_MAX_SKIP_S, _MAX_DELAY_MS = 10, 5000
+
+
+class Tab:
+    def __init__(self, socket: web.WebSocketResponse) -> None:
+        # Zero until its microphone is open.
+        self.rate = 0
+        self.hung_up = False
+        self._socket = socket
+        self._packets: asyncio.Queue[tuple[bytes, int] | InputError | None] = asyncio.Queue()
+
+    @property
+    def closed(self) -> bool:
+        return self._socket.closed
+
+    async def greet(self) -> str | None:
+        """Waits for the microphone, and gives the reason if the page could not open it."""
+        with suppress(TypeError, ValueError, KeyError):
+            hello = await self._socket.receive_json()
+            if hello["type"] == "refused":
+                return f"The browser gave no microphone: {brief(hello['reason'])}."
+            self.rate = checked_rate(int(hello["rate"]))
+        return None
+
+    async def listen(self) -> None:
+        reached = 0.0
+        try:
+            async for message in self._socket:
+                if message.type is WSMsgType.BINARY and self._is_packet(message.data, reached):
+                    reached = UP.unpack_from(message.data)[0]
+                    self._packets.put_nowait((message.data, time.perf_counter_ns()))
+                elif message.data == "hang up":
+                    self.hung_up = True
+                    self._packets.put_nowait(None)
+                elif message.data == "microphone lost":
+                    self._packets.put_nowait(InputError("The browser lost its microphone."))
+                elif message.type is not WSMsgType.ERROR:
+                    self._packets.put_nowait(
+                        InputError("The page sent something that is not audio. Reload it.")
+                    )
+        finally:
+            self._packets.put_nowait(None)
+
+    def _is_packet(self, data: bytes, reached: float) -> bool:
+        if len(data) <= UP.size or len(data) % 2:
+            return False
+        first, *counts, input_ms, output_ms = UP.unpack_from(data)
+        plausible = 0 <= input_ms < _MAX_DELAY_MS and 0 <= output_ms < _MAX_DELAY_MS
+        return bool(
+            plausible
+            and reached <= first < reached + _MAX_SKIP_S * self.rate
+            and all(map(math.isfinite, counts))
+        )
+
+    async def packets(self) -> AsyncGenerator[tuple[bytes, int]]:
+        await self.tell({"type": "ready"})
+        while packet := await self._next_packet():
+            if isinstance(packet, InputError):
+                raise packet
+            yield packet
+
+    async def _next_packet(self) -> tuple[bytes, int] | InputError | None:
+        # In several waits, so that a stall of our own process cannot use them all up.
+        for _ in range(_WAITS):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOST_AFTER_S / _WAITS):
+                    return await self._packets.get()
+        return InputError("The browser stopped sending audio. Keep its tab open and the computer awake.")
+
+    async def send(self, packet: bytes) -> None:
+        with suppress(ConnectionError):
+            await self._socket.send_bytes(packet)
+
+    async def tell(self, message: Mapping[str, Any]) -> None:
+        with suppress(ConnectionError):
+            await self._socket.send_json(message)
+
+    async def close(self) -> None:
+        await self._socket.close()

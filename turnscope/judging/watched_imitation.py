@@ -1,0 +1,97 @@
+"""Our own pipeline, set up to take turns as a watched bot did, for a what-if."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from statistics import median
+from typing import Any
+
+from turnscope.config.loading import load_settings
+from turnscope.core.audio_format import Audio
+from turnscope.instrumentation.advice.critical_path import critical_path, tts_is_held
+from turnscope.instrumentation.advice.turn_taking import planned_end_ms
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.summary import is_timed
+from turnscope.pipeline.providers.interfaces import Request
+from turnscope.pipeline.providers.recorded import AttemptMatcher, RecordedTts
+from turnscope.pipeline.turns.signals import TurnSoFar
+from turnscope.results.reader import Run
+
+# What our Silero's windows and frames add to vad.stop_ms.
+_VAD_LAG_MS = 80
+# Longer than any wait that a bot chose, so that only the stored decision ends a turn.
+_NO_LIMIT_MS = 60_000
+
+
+def keeps_decisions(changes: Mapping[str, Any]) -> bool:
+    """Whether turns end when the bot ended them. The user's own wait replaces that."""
+    return {"provider", "silence_ms"}.isdisjoint(changes.get("turn", {}))
+
+
+def settings_like(run: Run, changes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    timed = [record for record in run.records if is_timed(record)]
+
+    def usual_ms(*stages: str) -> float:
+        return median([sum(one.stages.get(stage, 0) for stage in stages) for one in timed] or [0])
+
+    stop_ms = max(round(usual_ms("vad") - _VAD_LAG_MS), 40)
+    settings: dict[str, dict[str, Any]] = load_settings("sim").model_dump(mode="json")
+    settings["vad"] |= {"provider": "silero", "stop_ms": stop_ms}
+    settings["turn"] |= {
+        "silence_ms": stop_ms,
+        "hint_ms": stop_ms,
+        "speculate": any(one.speculation and one.speculation.hit for one in timed),
+    }
+    if keeps_decisions(changes):
+        settings["turn"] |= {"provider": "smart", "patience_ms": _NO_LIMIT_MS}
+    settings["output"]["delay_ms"] = round(usual_ms("playout", "other"))
+    settings["tools"] = {
+        str(call.text): {"description": "As in the stored run."}
+        for record in run.records
+        for call in record.tool_calls
+    }
+    if greeting := next((one.greeting for one in run.records if one.greeting), None):
+        settings["greeting"]["text"] = greeting.text or "Hello, how can I help?"
+    return settings
+
+
+class RecordedDecision:
+    """A signal that finds the turn over just when the bot's own wait ran out."""
+
+    name = "audio"
+
+    def __init__(
+        self, matcher: AttemptMatcher, records: Sequence[TurnRecord], own_wait_ms: float | None
+    ) -> None:
+        self._matcher = matcher
+        self._records = records
+        self._own_wait_ms = own_wait_ms
+
+    async def probability(self, turn: TurnSoFar) -> float:
+        await self.wait()
+        return 1.0
+
+    async def wait(self) -> None:
+        """In a pause, that is not until the caller has finished, as the bot waited the pause out."""
+        now_ms = self._matcher.stored_now_ms()
+        record = next((one for one in reversed(self._records) if one.speech_start_ms <= now_ms), None)
+        if record and record.answer_ms is not None:
+            wait_ms = self._own_wait_ms or critical_path(record, planned_end_ms(record, {})).deadline_ms
+            await asyncio.sleep((record.speech_end_ms + wait_ms - now_ms) / 1000)
+
+    @property
+    def holds_tts(self) -> bool:
+        return any(map(tts_is_held, self._records))
+
+
+class HeldTts(RecordedTts):
+    """For a bot that asks its LLM before the turn is decided, but not its TTS."""
+
+    def __init__(self, matcher: AttemptMatcher, decision: RecordedDecision) -> None:
+        super().__init__(matcher)
+        self._decision = decision
+
+    async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
+        if not request.chunk:
+            await self._decision.wait()
+        async for block in super().speak(text, request):
+            yield block
