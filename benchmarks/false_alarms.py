@@ -123,9 +123,9 @@ def _without_speed(run: ComparedRun) -> ComparedRun:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/false-alarms"))
-    parser.add_argument("--preset", default="fast")
-    parser.add_argument("--recordings", default="commands")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--preset", default="local")
+    parser.add_argument("--recordings", default="turns")
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--turns", type=int, default=30)
     prepare_process()
     asyncio.run(measure(parser.parse_args()))

@@ -26,9 +26,9 @@ class MachineSpeed(Record):
     cores: int
 
     @property
-    def slowness(self) -> float:
-        """The reference's time on the share of the cores that was free. Only its ratios have a meaning."""
-        return self.reference_ms / max(1 - self.others_cores / self.cores, 0.1)
+    def free_share(self) -> float:
+        """Of the cores. Even on a full machine, a process gets some."""
+        return max(1 - self.others_cores / self.cores, 0.1)
 
 
 class MachineMeter:

@@ -66,6 +66,9 @@ def _noticing_ms(own_settings: Mapping[str, Mapping[str, Any]]) -> float:
 
 
 def turn_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
+    if agent.setting("realtime.provider") not in (None, "off"):
+        # That model's server ends the turns, and reads none of these settings.
+        return
     waits = {wait.setting: wait for record in agent.records if (wait := turn_wait(record))}
     for wait in waits.values():
         if wait.setting != _VAD["pipecat"][0]:
@@ -73,7 +76,7 @@ def turn_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
     yield from _quicker_vad(agent, waits)
     if agent.setting("vad.provider") == "webrtc":
         yield from _better_vad(agent)
-    if agent.setting("turn.speculate") is False and not any(one.time_in("model") for one in agent.paths):
+    if agent.setting("turn.speculate") is False:
         sooner_ms = max(agent.setting("vad.stop_ms") - agent.setting("turn.hint_ms"), 0)
 
         def guessing(path: CriticalPath, _: TurnWait | None) -> CriticalPath:

@@ -99,6 +99,14 @@ def _flagged(signal: Signal, address: str) -> Receiver | None:
 
 def _from_variables(signal: Signal) -> Receiver | None:
     """They are often set for a whole machine, so a value that cannot be used only costs a warning."""
+    try:
+        return _read_variables(signal)
+    except InputError:
+        notify("Nothing is exported, as the OTLP endpoint in the OTEL_* variables is not an HTTP URL.")
+        return None
+
+
+def _read_variables(signal: Signal) -> Receiver | None:
     chosen, address = _chosen(signal), _variable(signal, "ENDPOINT")
     if "otlp" not in chosen and (chosen or not address):
         return None

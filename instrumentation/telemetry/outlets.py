@@ -45,7 +45,9 @@ NO_OUTLETS = Outlets()
 def open_metrics(
     command: str, otlp: str | None, port: int | None, warn: Callable[[str], None] | None = None
 ) -> "TurnMetrics | None":
-    receiver, scrape_at = metric_receiver(otlp), prometheus_address(port)
+    receiver = metric_receiver(otlp)
+    # A watched bot reads the same variables, and must find its own port free.
+    scrape_at = None if command == "watch" and port is None else prometheus_address(port)
     if not (receiver or scrape_at):
         return None
     from turnscope.instrumentation.telemetry.metrics import TurnMetrics

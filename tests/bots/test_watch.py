@@ -1,8 +1,10 @@
 """`watch` and the observer, on bots that are not ours."""
 
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -18,8 +20,10 @@ from tests.support.running import (
     files_holding,
     lines_of,
     play,
+    spans_in,
     wait_until,
 )
+from tests.support.servers import free_port
 from tests.support.vendors.sockets import REPLY, WORDS
 
 
@@ -135,3 +139,32 @@ def test_the_bot_carries_on_when_watch_is_killed_or_stops_reading(blow, tmp_path
             bot.kill()
             watcher.kill()
     assert [record.outcome for record in turnscope.open_run(tmp_path / "outside").records] == ["answered"] * 2
+
+
+def test_a_long_watch_serves_one_set_of_metrics_for_all_its_calls(tmp_path, vendors):
+    port = free_port()
+    watch = [TURNSCOPE, "watch", "--prometheus", port, "--out", tmp_path / "inside", "--"]
+
+    def timed_turns():
+        scraped = urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
+        return re.findall(r'turnscope_latency_seconds_count\{.*command="watch".*\} (\S+)', scraped)
+
+    with running_bot(ROOT / "examples/twilio_bot.py", f"{vendors.url}/v1", tmp_path, watch) as watcher:
+        for name in "ab":
+            cli(
+                "call",
+                f"{watcher.url}/ws",
+                QUESTION.audio,
+                "--out",
+                tmp_path / name,
+                "--set",
+                "caller.greeting_ms=3000",
+            )
+        wait_until(lambda: timed_turns() == ["2.0"])
+    tags = {
+        one["key"]: one["value"]
+        for span in spans_in(tmp_path / "inside/call-1")
+        for one in span["attributes"]
+    }
+    assert tags["gen_ai.provider.name"] == {"stringValue": "openai"}
+    assert tags["server.address"] == {"stringValue": "127.0.0.1"}

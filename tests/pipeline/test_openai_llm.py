@@ -126,3 +126,11 @@ async def test_a_missing_key_says_where_to_put_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="OPENAI_API_KEY"):
         await ask(["llm.provider=openai", "llm.model=any"])
+
+
+async def test_a_request_that_had_to_connect_records_how_long_that_took(tmp_path, chat_server):
+    settings = [*chat_server.settings, "llm.read_ahead=false"]
+    unconnected = OpenAILlm(load_settings("sim", None, settings).llm)
+    (record,) = (await play(tmp_path, [QUESTION], settings, llm=unconnected)).records
+    await unconnected.close()
+    assert 0 < record.services["llm"]["connect_ms"] < record.services["llm"]["ttft_ms"]

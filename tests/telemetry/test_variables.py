@@ -101,3 +101,9 @@ def test_traces_that_wait_for_a_distant_collector_go_together(collector):
 def test_providers_have_the_conventions_names():
     names = ["OpenAILLMService", "GroqSTTService", "AWSBedrockLLMService", "CartesiaHttpTTSService", "local"]
     assert list(map(provider_name, names)) == ["openai", "groq", "aws.bedrock", "cartesia", "local"]
+
+
+def test_a_watched_bot_keeps_the_prometheus_port_of_its_own_variables(monkeypatch):
+    set_variables(monkeypatch, {"METRICS_EXPORTER": "prometheus", "EXPORTER_PROMETHEUS_PORT": "0"})
+    assert open_metrics("watch", None, None) is None
+    assert open_metrics("replay", None, None).scrape_url.startswith("http://127.0.0.1:")

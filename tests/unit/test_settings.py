@@ -1,10 +1,14 @@
+import re
+
 import numpy as np
 import pytest
 
 from tests.support.running import ROOT
 from turnscope.config.loading import load_settings
+from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
 from turnscope.pipeline.providers.simulated import Delays
+from turnscope.views.html.settings import is_read
 
 
 def test_set_wins_over_the_file_which_wins_over_the_preset(tmp_path):
@@ -72,3 +76,10 @@ def test_the_example_settings_are_simulated(name):
         "tts",
         "playout",
     ]
+
+
+def test_a_page_folds_away_each_key_that_is_described_as_for_another_provider():
+    for section in ("turn", "stt", "llm", "tts"):
+        for key, field in Settings.model_fields[section].annotation.model_fields.items():
+            if found := re.match(r"For (sim|local|openai|smart|silence)\b", field.description or ""):
+                assert (is_read(section, key, found[1]), is_read(section, key, "other")) == (True, False), key

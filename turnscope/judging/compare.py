@@ -264,8 +264,12 @@ class _Judge:
             {name: (one.a if sign > 0 else one.b).mean or 0 for name, one in parts.items()},
             {name: sign * one.difference.estimate for name, one in parts.items()},
         )
-        left_ms = sign * changes[figure].difference.estimate - explained_ms
-        return None if left_ms > self._margin_ms else effect.cause
+        rise_ms = sign * changes[figure].difference.estimate
+        if self._staged:
+            # Trimmed means do not add up, and what the total has beyond its stages is no evidence.
+            staged_ms = sum(sign * one.difference.estimate for name, one in parts.items() if name != figure)
+            rise_ms = min(rise_ms, staged_ms)
+        return None if rise_ms - explained_ms > self._margin_ms else effect.cause
 
     def _on_stops(self, difference: Interval) -> list[tuple[str, str | None, str | None]]:
         def excuse(effect: MachineEffect | None) -> str | None:

@@ -10,12 +10,13 @@ from turnscope.judging.samples import ComparedRun
 # Each stage that is computed and not timed, and the section whose settings say where.
 _COMPUTED = {"stt": "stt", "llm": "llm", "chunk": "llm", "tts": "tts", "model": "realtime"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-# Models share out their work and wait for the slowest thread, so they lose more than the reference does.
-_SENSITIVITY = 3
+# A model's time grows with the reference's, and with the cores that it loses, to at most these powers.
+# It waits for its slowest thread, so a lost core costs it more than that core's share.
+_SPEED_POWER, _CROWDING_POWER = 1.5, 2
 # Runs of real models differ by this much when nothing that is recorded does.
 _LEAST_DRIFT = 0.10
-# A run that could not pace its audio lost at least this much speed.
-_UNHEALTHY = 1.25
+# Models that take this many times as long behave differently. A run whose audio was late is taken to have.
+_DISTURBED = 1.5
 # Under this, the machine's speed is not named as a cause.
 _NOTABLE = 1.05
 
@@ -47,24 +48,24 @@ def machine_effect(quick: ComparedRun, slow: ComparedRun, names: str) -> Machine
     if before is None or after is None:
         return None
     other, own = names[0], names[1]
-    ratio, causes, late_ms = after.slowness / before.slowness, [], 0.0
-    if after.reference_ms > before.reference_ms * _NOTABLE:
-        slower = after.reference_ms / before.reference_ms - 1
-        causes.append(f"the machine was {slower:.0%} slower during {own} than during {other}")
-    if after.slowness / after.reference_ms > before.slowness / before.reference_ms * _NOTABLE:
+    slower, crowded = after.reference_ms / before.reference_ms, before.free_share / after.free_share
+    ratio, causes, late_ms = slower**_SPEED_POWER * crowded**_CROWDING_POWER, [], 0.0
+    if slower > _NOTABLE:
+        causes.append(f"the machine was {slower - 1:.0%} slower during {own} than during {other}")
+    if crowded > _NOTABLE:
         causes.append(
             f"other programs used {after.others_cores:.1f} of the {after.cores} cores during {own}, "
             f"against {before.others_cores:.1f} during {other}"
         )
     if slow.health and not slow.health.valid:
-        ratio, late_ms = max(ratio, _UNHEALTHY), slow.health.frame_age_p99_ms or 0
+        ratio, late_ms = max(ratio, _DISTURBED), slow.health.frame_age_p99_ms or 0
         causes.append(f"in {own}, {slow.health.reasons[0]}")
     stages = _computed_here(slow) if slow.staged else _probed_here(slow)
-    disturbed = ratio >= _UNHEALTHY and bool(stages)
+    disturbed = ratio >= _DISTURBED and bool(stages)
     return MachineEffect(
         # A turn is a timer, unless its models are starved.
         stages | {"turn"} if disturbed else stages,
-        max(ratio, 1) ** _SENSITIVITY - 1 + _LEAST_DRIFT,
+        max(ratio, 1) - 1 + _LEAST_DRIFT,
         late_ms,
         " and ".join(causes) or f"work on this machine varies by {_LEAST_DRIFT:.0%} from run to run",
         disturbed,

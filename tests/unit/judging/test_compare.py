@@ -125,3 +125,8 @@ def test_the_reason_for_not_pairing_is_the_true_one():
     assert "length or their words" in reason(side(same), side(same, reference="other words"))
     assert reason(side(same), side(same, source="x.wav")) == "the inputs differ"
     assert "answered on both sides" in reason(side([{}, None] * 3), side([None, {}] * 3))
+
+
+def test_stalls_that_fall_in_a_different_stage_each_time_are_still_the_machines():
+    stalls = [{"stt": 1150}, {"llm": 1230}, {"tts": 1080}, {"chunk": 1060}, *[{"llm": 330}] * 6]
+    assert compare(side([{}] * 10, QUIET), side(stalls, BUSY)).verdict == "inconclusive"
