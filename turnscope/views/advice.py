@@ -69,7 +69,7 @@ def advice_section(records: Sequence[TurnRecord], summary: Summary) -> Section:
     ]
     if summary.stages.keys() <= {"other"}:
         blocks.append(
-            Paragraph("The audio alone does not show where the wait went. `turnscope watch` on the bot does.")
+            Paragraph("The audio alone does not show where the wait went. The command turnscope watch does.")
         )
     elif not best:
         blocks.append(Paragraph(f"No change that Turnscope knows of would save {_WORTH_MAKING_MS} ms."))

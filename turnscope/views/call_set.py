@@ -45,7 +45,7 @@ def call_set_document(result: CallSet) -> Document:
             ]
             for one in worst
         ]
-        return Section(title, [Table(["call", "turn", "at s", column, ""], rows, (0, 4))] if rows else [])
+        return Section(title, [Table(["call", "its turn", "at s", column, ""], rows, (0, 4))] if rows else [])
 
     def call_table(listed: Sequence[RecordingEntry]) -> Table:
         rows = [[PageLink(call.source, _link(call)), *_figures(turns[call.call])] for call in listed]

@@ -103,7 +103,7 @@ def _sentence(group: GroupComparison, comparison: Comparison) -> str:
 
 def _next_step(comparison: Comparison) -> Section | None:
     if comparison.verdict == "inconclusive":
-        step = "Run both again, with more turns or on a quiet machine. `turnscope versus` alternates them."
+        step = "Run both again, with more turns or on a quiet machine. turnscope versus alternates them."
     elif comparison.regression and (changed := [key for key in comparison.differences if key != "seed"]):
         step = f"Look first at what differs: {', '.join(changed[:3])}{' and more' * (len(changed) > 3)}."
     elif comparison.regression:

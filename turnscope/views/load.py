@@ -178,7 +178,7 @@ def _next_step(capacity: Capacity, first_bad: LevelResult | None) -> str:
         return _REMEDIES[first_bad.result]
     if capacity.gives_way not in (None, "other"):
         return f"Add capacity for {capacity.gives_way} first, as it is the stage that grows with the load."
-    return "No one stage grew with the load. Time a single call for what to change."
+    return "No one stage clearly grew with the load. Time a single call for what to change."
 
 
 def _worst(load: Load, level: int) -> list[TurnRecord]:

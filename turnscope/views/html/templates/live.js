@@ -104,7 +104,7 @@ const HANDLERS = {
     showButton(report && "report");
   },
   closed() {
-    if (call.state === "starting") giveUp("Turnscope is not running. Start `turnscope live --web`, and try again.");
+    if (call.state === "starting") giveUp("Turnscope is not running. Run turnscope live --web, and try again.");
     else if (call.state !== "over") giveUp("The connection to Turnscope was lost. The call so far is in its run folder.");
   },
 };
