@@ -18,7 +18,11 @@ _ONLY_FOR: dict[str, dict[tuple[str, ...], tuple[str, ...]]] = {
         ("smart",): ("threshold",),
         ("scored", "smart"): ("analyzer",),
     },
-    "stt": {("sim",): _SIM, ("local",): ("runtime", "short_window", "partial_ms", "draft")},
+    "stt": {
+        ("sim",): _SIM,
+        ("local",): ("runtime", "short_window", "partial_ms", "draft"),
+        ("openai",): ("headers",),
+    },
     "llm": {
         ("sim",): (*_SIM, "tokens_per_s", "reply", "replies"),
         ("local",): ("runtime", "max_sentences"),
