@@ -248,7 +248,9 @@ class _Judge:
                 for name, one in differences.items()
                 if name != self._total and one.above(0) and one.estimate > total.estimate / 4
             }
-            stage = max(moved, key=lambda name: moved[name], default=None)
+            # A bot that is only heard from outside has no stages to blame.
+            unstaged = differences.keys() == {"other", self._total}
+            stage = None if unstaged else max(moved, key=lambda name: moved[name], default=None)
             return "slower", stage, self._excuse(changes, self._total, 1)
         if total.estimate < -margin_ms and total.below(0):
             return "faster", None, self._excuse(changes, self._total, -1)

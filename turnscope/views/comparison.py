@@ -90,7 +90,7 @@ def _sentence(group: GroupComparison, comparison: Comparison) -> str:
     if group.verdict == "slower" and group.stage:
         by_ms = ms(group.changes[group.stage].difference.estimate)
         return f"Regression in {group.stage}{where}, by {by_ms} ms: {finding}."
-    if group.verdict == "slower":
+    if group.verdict == "slower" and group.changes.keys() != {"other", comparison.total}:
         return f"Regression{where}, though no one stage clearly moved: {finding}."
     if group.regression:
         stage = f" in {group.stage}" if group.stage else ""

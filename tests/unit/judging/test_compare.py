@@ -12,6 +12,7 @@ from turnscope.instrumentation.stats.health import Health
 from turnscope.judging.compare import compare
 from turnscope.judging.samples import ComparedRun, turn_groups
 from turnscope.results.manifest import Manifest
+from turnscope.views.comparison import comparison_document
 
 
 def noisy(seed, count=30, **shifts):
@@ -130,3 +131,10 @@ def test_the_reason_for_not_pairing_is_the_true_one():
 def test_stalls_that_fall_in_a_different_stage_each_time_are_still_the_machines():
     stalls = [{"stt": 1150}, {"llm": 1230}, {"tts": 1080}, {"chunk": 1060}, *[{"llm": 330}] * 6]
     assert compare(side([{}] * 10, QUIET), side(stalls, BUSY)).verdict == "inconclusive"
+
+
+def test_a_bot_heard_from_outside_has_no_stage_to_blame():
+    a, b = (side([{"llm": ms}] * 12, stages={"other": ms}) for ms in (200, 600))
+    result = compare(a, b)
+    assert (result.regression, result.stage) == (True, None)
+    assert comparison_document(result, Path()).verdict.startswith("Regression: latency changed by +400")
