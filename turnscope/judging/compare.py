@@ -171,6 +171,11 @@ def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison
     )
 
 
+def is_unsplit(changes: Mapping[str, Change], total: str) -> bool:
+    """Whether the whole wait is `other`, as for a bot that is only heard from outside."""
+    return changes.keys() == {"other", total}
+
+
 class _Judge:
     def __init__(self, a: ComparedRun, b: ComparedRun, margin_ms: float) -> None:
         self._total, self._staged, self._margin_ms = a.total, a.staged, margin_ms
@@ -248,9 +253,8 @@ class _Judge:
                 for name, one in differences.items()
                 if name != self._total and one.above(0) and one.estimate > total.estimate / 4
             }
-            # A bot that is only heard from outside has no stages to blame.
-            unstaged = differences.keys() == {"other", self._total}
-            stage = None if unstaged else max(moved, key=lambda name: moved[name], default=None)
+            largest = max(moved, key=lambda name: moved[name], default=None)
+            stage = None if is_unsplit(changes, self._total) else largest
             return "slower", stage, self._excuse(changes, self._total, 1)
         if total.estimate < -margin_ms and total.below(0):
             return "faster", None, self._excuse(changes, self._total, -1)

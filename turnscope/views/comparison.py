@@ -3,7 +3,15 @@
 from pathlib import Path
 
 from turnscope.core.phrases import counted
-from turnscope.judging.compare import BARGE_IN, ENOUGH, Comparison, GroupComparison, PairedTurn, Tally
+from turnscope.judging.compare import (
+    BARGE_IN,
+    ENOUGH,
+    Comparison,
+    GroupComparison,
+    PairedTurn,
+    Tally,
+    is_unsplit,
+)
 from turnscope.views.advice import grade_of
 from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile, page_address
 from turnscope.views.html.charts import Ranges
@@ -90,7 +98,7 @@ def _sentence(group: GroupComparison, comparison: Comparison) -> str:
     if group.verdict == "slower" and group.stage:
         by_ms = ms(group.changes[group.stage].difference.estimate)
         return f"Regression in {group.stage}{where}, by {by_ms} ms: {finding}."
-    if group.verdict == "slower" and group.changes.keys() != {"other", comparison.total}:
+    if group.verdict == "slower" and not is_unsplit(group.changes, comparison.total):
         return f"Regression{where}, though no one stage clearly moved: {finding}."
     if group.regression:
         stage = f" in {group.stage}" if group.stage else ""
@@ -129,7 +137,7 @@ def _tiles(comparison: Comparison, page_folder: Path) -> list[Tile]:
 
 def _group(group: GroupComparison, comparison: Comparison) -> Section:
     changes = {**group.changes, **({BARGE_IN.replace("_", "-"): group.barge_in} if group.barge_in else {})}
-    if group.changes.keys() == {"other", comparison.total}:
+    if is_unsplit(group.changes, comparison.total):
         del changes["other"]
     rows = [
         [
