@@ -18,9 +18,9 @@ from aiortc import MediaStreamTrack
 from benchmarks.support.harness import print_table
 from tests.support.callees import Transcript, tone, webrtc_peer
 from turnscope.audio_fixtures.scenario import BUNDLED, read_scenario
-from turnscope.caller.agents import open_agent, scripted
 from turnscope.caller.connections import jitter_buffer
 from turnscope.caller.destination import Destination
+from turnscope.calls.agents import open_agent, scripted
 from turnscope.config.loading import load_settings
 from turnscope.core import compat
 from turnscope.core.audio_format import SAMPLES_PER_MS

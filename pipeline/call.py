@@ -15,6 +15,7 @@ from pipecat.workers.runner import WorkerRunner
 
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError, own_failure
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.stats.health import HealthMonitor
 from turnscope.pipeline.direct_processor import DirectProcessor
@@ -78,7 +79,7 @@ async def _run(
     stop_is_hang_up: bool,
 ) -> None:
     ended = False
-    crashes: list[str] = []
+    crashes: list[Failure] = []
 
     def crash(error: BaseException) -> None:
         """Ends the call: after an exception of ours, no figure could be trusted."""
@@ -132,7 +133,7 @@ async def _run(
             emit(mark)
         health.flush()
         end = CallEnd(at_ms=transport.stereo.length_ms, early=not hung_up, unscripted=stop_is_hang_up)
-        emit(end.replace(early=True, error=crashes[0]) if crashes else end)
+        emit(end.replace(early=True, failure=crashes[0]) if crashes else end)
         ended = True
         transport.stereo.finish()
         await worker.cancel()

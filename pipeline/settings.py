@@ -6,13 +6,11 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from turnscope.core.validation import Strict, key
+from turnscope.core.validation import Milliseconds, Share, Strict, key
 from turnscope.pipeline.service_settings import (
     LlmSettings,
-    Milliseconds,
     RealtimeSettings,
     ServiceSettings,
-    Share,
     SttSettings,
     TtsSettings,
 )

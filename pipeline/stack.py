@@ -13,10 +13,10 @@ from turnscope.core import notices
 from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.recorder import new_request_id
+from turnscope.net.keys import OPENAI, find_key
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.deadlines import operation
 from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, Tool, TtsProvider
-from turnscope.pipeline.providers.keys import OPENAI, find_key
 from turnscope.pipeline.providers.local import cuda
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
@@ -221,7 +221,7 @@ async def _synthesize(stack: Stack, text: str) -> bytes:
     for shared, settings in zip((stack.tts, stack.fallbacks.get("tts")), (tts, tts.backup), strict=True):
         if shared is None or settings is None:
             continue
-        with operation("tts", settings.timeout_ms, settings is not tts) as ending:
+        with operation("tts", "tts" if settings is tts else "tts.fallback", settings.timeout_ms) as ending:
             async with shared.for_call() as voice:
                 # As a later piece, it leaves a simulated voice's draws for the turns as they were.
                 blocks = checked_audio(
@@ -233,6 +233,5 @@ async def _synthesize(stack: Stack, text: str) -> bytes:
                 return to_pcm(audio[max(audible[0] - 1, 0) * WINDOW :]).tobytes()
         if ending.status == "cancelled":
             raise asyncio.CancelledError
-    raise InputError(
-        f"Cannot synthesize {text!r} before the call: {ending.error or 'it has no sound'}. Check tts."
-    )
+    cause = ending.failure.message if ending.failure else "it has no sound"
+    raise InputError(f"Cannot synthesize {text!r} before the call: {cause}. Check tts.")

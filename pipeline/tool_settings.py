@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, field_validator, model_validator
 
 from turnscope.core.json_values import check_json
-from turnscope.core.validation import Strict, key
-from turnscope.pipeline.service_settings import IMPORT_PATH, Milliseconds, Share, check_spread
+from turnscope.core.validation import Milliseconds, Share, Strict, key
+from turnscope.pipeline.service_settings import IMPORT_PATH, check_spread
 
 # What OpenAI and Anthropic both take.
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

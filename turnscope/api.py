@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from turnscope.caller.agents import gather_inputs, open_agent, record_call, scripted
 from turnscope.caller.destination import Destination
+from turnscope.calls.agents import gather_inputs, open_agent, record_call, scripted
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.core.validation import validate

@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.support.corpus import FITTED_SET, recordings
 from turnscope.audio_fixtures.scenario import Entry
-from turnscope.caller.agents import Agent, record_call, scripted, stack_details
-from turnscope.caller.replay_transport import ReplayTransport
+from turnscope.calls.agents import Agent, record_call, scripted, stack_details
+from turnscope.calls.replay_transport import ReplayTransport
 from turnscope.config.settings import Settings
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.records.turn_record import TurnRecord

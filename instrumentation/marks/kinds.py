@@ -1,10 +1,12 @@
 """A frozen type for each kind of mark. docs/run-folders.md lists them as marks.jsonl stores them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from turnscope.core.failure import Failure
 from turnscope.core.unicode import well_formed
 
 OperationStatus = Literal["ok", "cancelled", "failed"]
@@ -55,7 +57,36 @@ class Mark(BaseModel):
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Mark":
-        return KINDS[stored["kind"]].model_validate(stored)
+        return KINDS[stored["kind"]].read(stored)
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        return cls.model_validate(stored)
+
+
+class Fallible(Mark):
+    """A mark that can carry a failure. It is stored flat: the message, `party` and `error_kind`."""
+
+    message_key: ClassVar[str] = "error"
+
+    failure: Failure | None = None
+
+    @field_validator("failure")
+    @classmethod
+    def _mend_message(cls, failure: Failure | None) -> Failure | None:
+        return failure and replace(failure, message=well_formed(failure.message))
+
+    def to_json(self) -> dict[str, Any]:
+        stored = super().to_json()
+        if one := stored.pop("failure", None):
+            stored |= {self.message_key: one["message"], "party": one["party"], "error_kind": one["kind"]}
+        return stored
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        if message := stored.get(cls.message_key):
+            stored = {**stored, "failure": Failure(stored["party"], stored["error_kind"], message)}
+        return cls.model_validate(stored)
 
 
 MarkSink = Callable[[Mark], None]
@@ -121,11 +152,10 @@ class OperationStart(Mark):
     fallback: bool = False
 
 
-class OperationEnd(Mark):
+class OperationEnd(Fallible):
     service: ClassVar[str]
     operation: int | None = None
     status: OperationStatus = "cancelled"
-    error: str | None = None
     text: str | None = None
 
 
@@ -241,12 +271,14 @@ class ModelEnd(GenerationEnd):
     audio_output_tokens: int | None = None
 
 
-class FallbackStart(Mark):
+class FallbackStart(Fallible):
     """A service failed, and its fallback took over the same operation."""
 
     kind = "fallback"
+    message_key = "cause"
+
     service: str
-    cause: str
+    failure: Failure
     chunk: int = 0
     simulated: bool = False
     streamed_s: float | None = None
@@ -295,12 +327,11 @@ class Cancel(Mark):
     kind = "cancel"
 
 
-class Done(Mark):
+class Done(Fallible):
     """The attempt is over. Work that was cancelled may still end a little later."""
 
     kind = "done"
     status: AttemptStatus | None = None
-    error: str | None = None
 
 
 class SoundStart(OperationStart):
@@ -370,10 +401,9 @@ class HealthSample(Mark):
     stalls_ms: list[float]
 
 
-class CallEnd(Mark):
+class CallEnd(Fallible):
     kind = "call_end"
     # It ended before the caller had said all.
     early: bool = False
     # A person hung up when they chose to, and may not have waited for the reply.
     unscripted: bool = False
-    error: str | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import (
     AnswerStart,
     Audible,
@@ -110,10 +111,9 @@ class Attempt:
         return self.first(Done) is not None and all(operation.end for operation in self.operations)
 
     @property
-    def error(self) -> str | None:
-        return next(
-            (mark.error for mark in self.marks if isinstance(mark, OperationEnd | Done) and mark.error), None
-        )
+    def failure(self) -> Failure | None:
+        endings = (mark for mark in self.marks if isinstance(mark, OperationEnd | Done))
+        return next((mark.failure for mark in endings if mark.failure), None)
 
     @property
     def was_cut(self) -> bool:

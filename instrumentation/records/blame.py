@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from turnscope.core.errors import is_own_failure
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import (
     CallerSpeech,
     Cancel,
@@ -33,15 +33,11 @@ class Cause:
     note: str | None = None
 
 
-def failure_cause(error: str, attempts: Sequence[Attempt], waited_ms: float, stalled_ms: float) -> Cause:
+def failure_cause(failure: Failure, waited_ms: float, stalled_ms: float) -> Cause:
     """The cause of a turn that failed. `stalled_ms` is how much of the wait our own process stood still."""
-    if is_own_failure(error):
-        return Cause("turnscope")
-    if " timed out" in error and stalled_ms > waited_ms / 2:
+    if failure.kind == "timeout" and stalled_ms > waited_ms / 2:
         return Cause("machine", "the deadline passed while Turnscope itself stood still")
-    ends = (operation.end for attempt in attempts for operation in attempt.operations)
-    service = next((end.service for end in ends if end and end.error == error), None)
-    return Cause(service if service in PARTIES else "agent")
+    return Cause(failure.party)
 
 
 def silence_cause(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import (
     Connected,
     FallbackStart,
@@ -51,6 +52,11 @@ class _Leg:
         return None if self.handover else self.operation.end
 
     @property
+    def failure(self) -> Failure | None:
+        last = self.handover or self.end
+        return last.failure if last else None
+
+    @property
     def text(self) -> str | None:
         said = self.end.text if self.end else None
         return self.operation.start.text if said is None else said
@@ -73,7 +79,8 @@ def operations_of(attempt: Attempt, used: bool, now_ms: float) -> list[Operation
             used=used and not leg.handover,
             speculative=attempt.speculative and (release_ms is None or leg.start_ms < release_ms),
             fallback=leg.by_fallback,
-            error=leg.handover.cause if leg.handover else leg.end.error if leg.end else None,
+            error=leg.failure.message if leg.failure else None,
+            blame=leg.failure.party if leg.failure else None,
             text=leg.text,
             arguments=leg.operation.start.arguments if isinstance(leg.operation.start, ToolStart) else None,
             result=leg.end.result if isinstance(leg.end, ToolEnd) else None,

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from turnscope.core.failure import FailureKind, Party
+
 # Each stage, in order, with what it waits for.
 STAGES = {
     "vad": "the pipeline to notice the silence",
@@ -65,6 +67,7 @@ class Operation(Record):
     speculative: bool = False
     fallback: bool = False
     error: str | None = None
+    blame: Party | None = None
     text: str | None = None
     # For a tool, whose name is its `text`.
     arguments: str | None = None
@@ -208,6 +211,7 @@ class TurnRecord(Record):
     heard_text: str | None = None
     heard_text_estimated: bool = False
     error: str | None = None
+    error_kind: FailureKind | None = None
     note: str | None = None
     simulated: list[str] = []
     waits: list[Wait] = []

@@ -114,22 +114,22 @@ def build_record(
     doubts = _doubts(turn, first_audio_ms, measured.get("last_audio_ms"))
     if any(doubt.stall for doubt in doubts):
         measured["left_out"] = "stall"
-    error = main.error if main else None
+    failure = main.failure if main else None
     # A caller who talks over a filler has given up the answer.
-    if measured.get("answer_ms") is None and outcome != "interrupted" and not error:
-        error = turn.ending.error if turn.ending else None
-        if not error:
+    if measured.get("answer_ms") is None and outcome != "interrupted" and not failure:
+        failure = turn.ending.failure if turn.ending else None
+        if not failure:
             measured |= _silence_fields(turn, caller.text or transcript, early_replies, answer is not None)
-    if error:
+    if failure:
         ended_ms = main.marks[-1].at_ms if main else caller.end_ms
-        cause = failure_cause(error, turn.attempts, ended_ms - caller.end_ms, _stalled_ms(turn, ended_ms))
+        cause = failure_cause(failure, ended_ms - caller.end_ms, _stalled_ms(turn, ended_ms))
         measured |= _blame_fields(cause)
     return TurnRecord(
         turn=number,
         request_id=request_id,
         merged_request_ids=merged,
         previous_request_id=next(iter(taken_ids), None),
-        outcome="failed" if error else outcome,
+        outcome="failed" if failure else outcome,
         doubts=list(dict.fromkeys(doubt.reason for doubt in doubts)),
         keys=caller.keys,
         edges=caller.edges,
@@ -139,7 +139,9 @@ def build_record(
         early_replies=early_replies,
         talked_over_ms=talked_over_ms(turn.attempts, caller) if early_replies else None,
         services=_services(turn, main, operations),
-        fallbacks=[Fallback(service=one.service, at_ms=one.at_ms, cause=one.cause) for one in handovers],
+        fallbacks=[
+            Fallback(service=one.service, at_ms=one.at_ms, cause=one.failure.message) for one in handovers
+        ],
         greeting=_greeting(turn.opening, caller),
         backchannel_replies=_backchannel_replies(turn, answer),
         usage=turn_usage(operations, dropped, settings or {}),
@@ -152,7 +154,8 @@ def build_record(
         reference=caller.text,
         transcript=transcript,
         reply=_reply_text(operations) or (measured.get("heard_text") if caller.recorded else None),
-        error=error,
+        error=failure.message if failure else None,
+        error_kind=failure.kind if failure else None,
         simulated=list(dict.fromkeys([*simulated, *made_up])),
         operations=operations,
         **measured,

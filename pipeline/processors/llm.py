@@ -113,7 +113,7 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
             self._tools.check(reply.calls, request.chunk)
 
         ending, request = await self.ask(request, stream_reply)
-        end = LlmEnd(at_ms=UNTIMED, status=ending.status, error=ending.error, **asdict(reply.usage))
+        end = LlmEnd(at_ms=UNTIMED, status=ending.status, failure=ending.failure, **asdict(reply.usage))
         if ending.status != "ok":
             reply.calls = []
         if reply.calls:

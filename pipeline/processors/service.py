@@ -7,11 +7,12 @@ from typing import Any, Generic, TypeVar
 
 from pipecat.frames.frames import Frame
 
+from turnscope.core.failure import Party, ServiceError
 from turnscope.instrumentation.marks.kinds import Connected, Doubt, FallbackStart, Mark
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, FallbackFrame, NoteFrame, tag
 from turnscope.pipeline.providers.deadlines import Ending, operation
-from turnscope.pipeline.providers.interfaces import Request, Service, ServiceError
+from turnscope.pipeline.providers.interfaces import Request, Service
 from turnscope.pipeline.service_settings import ServiceSettings
 
 S = TypeVar("S", bound=Service)
@@ -20,7 +21,7 @@ S = TypeVar("S", bound=Service)
 class ServiceProcessor(DirectProcessor, Generic[S]):
     """A processor around a service, and the fallback that does its work when it fails."""
 
-    def __init__(self, name: str, settings: ServiceSettings, primary: S, fallback: S | None) -> None:
+    def __init__(self, name: Party, settings: ServiceSettings, primary: S, fallback: S | None) -> None:
         super().__init__()
         self._service = name
         self._primary = primary
@@ -39,7 +40,8 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         `work` takes the timeout in ms. `used` gives what a primary that failed is still paid for.
         """
         service, settings = self._chain[request.fallback]
-        with operation(self._service, settings.timeout_ms, request.fallback) as ending:
+        section = self._service + (".fallback" if request.fallback else "")
+        with operation(self._service, section, settings.timeout_ms) as ending:
             await work(service, request, settings.timeout_ms)
         while request.doubts:
             doubt = Doubt(at_ms=UNTIMED, until_ms=UNTIMED, reason=request.doubts.pop(0))
@@ -48,12 +50,12 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
             took_ms = request.connections_ms.pop()
             connected = Connected(at_ms=UNTIMED, service=self._service, took_ms=took_ms, chunk=request.chunk)
             await self.push_for(request, NoteFrame(), connected)
-        if ending.error is None or request.fallback or len(self._chain) == 1:
+        if ending.failure is None or request.fallback or len(self._chain) == 1:
             return ending, request
         handover = FallbackStart(
             at_ms=UNTIMED,
             service=self._service,
-            cause=ending.error,
+            failure=ending.failure,
             chunk=request.chunk,
             simulated=self._chain[1][1].provider == "sim",
             **used(),

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from pipecat.frames import frames
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, WINDOW, audible_windows, to_audio
+from turnscope.core.failure import Failure
 from turnscope.core.notices import notify
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.kinds import (
@@ -32,13 +33,13 @@ from turnscope.instrumentation.marks.kinds import (
     SttEnd,
 )
 from turnscope.instrumentation.marks.recorder import new_request_id
+from turnscope.net.exchange import Exchange
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, NoteFrame, PlaybackEndedFrame, tag
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.processors.tool_runner import ToolRunner
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
 from turnscope.pipeline.providers.deadlines import operation
-from turnscope.pipeline.providers.exchange import Exchange
 from turnscope.pipeline.providers.interfaces import Request, ToolCall
 from turnscope.pipeline.providers.openai.realtime import RealtimeSession
 from turnscope.pipeline.providers.openai.realtime_events import (
@@ -95,8 +96,8 @@ class RealtimeProcessor(DirectProcessor):
         self._tried = asyncio.Event()
         self._connecting: asyncio.Task[None] | None = None
         # Why the utterance now under way cannot be answered, and why there is no session.
-        self._lost: str | None = None
-        self._down: str | None = None
+        self._lost: Failure | None = None
+        self._down: Failure | None = None
         self._reply: _Response | None = None
         self._recent: list[_Response] = []
         # By response: the items that came too late to be played, or that nobody asked for.
@@ -137,7 +138,7 @@ class RealtimeProcessor(DirectProcessor):
         wanted = conversation(prompt, realtime.voice, realtime.transcription_model, self._tools.specs)
         while True:
             exchange = Exchange()
-            with operation("realtime", realtime.timeout_ms) as ending:
+            with operation("model", "realtime", realtime.timeout_ms) as ending:
                 async with (
                     asyncio.timeout(realtime.timeout_ms / 1000) as limit,
                     self._client.session(wanted, Request(self._request_id), exchange, "model") as session,
@@ -145,20 +146,21 @@ class RealtimeProcessor(DirectProcessor):
                     self._limit = limit
                     limit.reschedule(None)
                     await self._converse(session)
-            if ending.error is None:
+            if ending.failure is None:
                 return
-            if exchange.last_error and exchange.last_error not in ending.error:
-                ending.error += f". Before that, {exchange.last_error}"
-            self._down = ending.error
+            if exchange.last_error and exchange.last_error not in ending.failure.message:
+                message = f"{ending.failure.message}. Before that, {exchange.last_error}"
+                ending.failure = replace(ending.failure, message=message)
+            self._down = ending.failure
             waiting = self._deadline is not None and not self._deadline.done()
             self.abandon(self._deadline)
             self._tried.set()
             if self._reply and self._reply.generating:
-                await self._end(self._reply, "failed", ending.error)
+                await self._end(self._reply, "failed", ending.failure)
             elif waiting and self._reply is None:
-                await self._end(await self._open(None), "failed", ending.error)
+                await self._end(await self._open(None), "failed", ending.failure)
             else:
-                self._lost = ending.error if self._talking else None
+                self._lost = ending.failure if self._talking else None
             await asyncio.sleep(_RECONNECT_S)
 
     async def _converse(self, session: RealtimeSession) -> None:
@@ -261,7 +263,8 @@ class RealtimeProcessor(DirectProcessor):
             self._forget_calls(event)
             silent = not reply.sounded and event.response.status != "cancelled"
             failure = event.response.failure or (silent and "a response with nothing audible")
-            error = f"realtime failed: {self._client.server.reported(failure)}" if failure else None
+            message = f"realtime failed: {self._client.server.reported(failure)}"
+            error = Failure("model", "bad_output" if silent else "refused", message) if failure else None
             await self._end(reply, "failed" if error else "ok", error, **event.response.tokens)
 
     def _calls_in(self, event: RealtimeEvent) -> dict[str, ToolCall]:
@@ -274,11 +277,11 @@ class RealtimeProcessor(DirectProcessor):
 
     async def _on_tool_calls(self, reply: _Response, event: RealtimeEvent) -> None:
         calls, tokens = self._calls_in(event), event.response.tokens
-        with operation("realtime", self._settings.realtime.timeout_ms) as ending:
+        with operation("model", "realtime", self._settings.realtime.timeout_ms) as ending:
             self._tools.check(list(calls.values()), reply.rounds)
-        if ending.error:
+        if ending.failure:
             self._forget_calls(event)
-            await self._end(reply, "failed", ending.error, **tokens)
+            await self._end(reply, "failed", ending.failure, **tokens)
             return
         self.abandon(self._deadline)
         reply.generating, reply.rounds = False, reply.rounds + 1
@@ -317,7 +320,8 @@ class RealtimeProcessor(DirectProcessor):
             self._send("response.create", {})
             self._set_deadline()
         else:
-            await self._end(reply, "failed", self._down or "realtime failed: the session ended during a tool")
+            ended = Failure("model", "dropped", "realtime failed: the session ended during a tool")
+            await self._end(reply, "failed", self._down or ended)
 
     def _drop(self, event: RealtimeEvent) -> None:
         """Keeps what the caller will never hear out of the conversation."""
@@ -347,12 +351,12 @@ class RealtimeProcessor(DirectProcessor):
         return reply
 
     async def _end(
-        self, reply: _Response, status: OperationStatus, error: str | None = None, **tokens: Any
+        self, reply: _Response, status: OperationStatus, failure: Failure | None = None, **tokens: Any
     ) -> None:
         self.abandon(self._deadline)
         reply.generating = False
         await self._note(
-            reply, ModelEnd(at_ms=UNTIMED, status=status, error=error, text=reply.text.strip(), **tokens)
+            reply, ModelEnd(at_ms=UNTIMED, status=status, failure=failure, text=reply.text.strip(), **tokens)
         )
         if status != "cancelled":
             self._playout.add(reply.number, reply.resampler.flush().tobytes())

@@ -181,5 +181,7 @@ class SttProcessor(ServiceProcessor[SttProvider]):
         cues = {"ending": transcript.ending, "assent": transcript.assent}
         details |= {name: value for name, value in cues.items() if value is not None}
         frame = TranscriptionFrame(transcript.text, "", "", result=transcript, finalized=True)
-        end = SttEnd(at_ms=UNTIMED, status=ending.status, error=ending.error, text=transcript.text, **details)
+        end = SttEnd(
+            at_ms=UNTIMED, status=ending.status, failure=ending.failure, text=transcript.text, **details
+        )
         await self.push_for(request, frame, end)

@@ -52,7 +52,7 @@ class ToolRunner:
 
     async def _finish(self, work: asyncio.Task[tuple[Ending, str]], request: Request, number: int) -> str:
         ending, result = await work
-        end = ToolEnd(at_ms=UNTIMED, operation=number, status=ending.status, error=ending.error)
+        end = ToolEnd(at_ms=UNTIMED, operation=number, status=ending.status, failure=ending.failure)
         await self._note(request, end.replace(result=_stored(result)) if ending.status == "ok" else end)
         return result
 

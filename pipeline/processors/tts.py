@@ -119,8 +119,8 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
                 continue
             # Once on the fallback, a reply keeps that voice.
             ending, request = await self._speak_piece(reply, piece, spoken, request)
-            if ending.error:
-                stop_llm = tag(ErrorFrame(ending.error), request.attempt, request.request_id)
+            if ending.failure:
+                stop_llm = tag(ErrorFrame(ending.failure.message), request.attempt, request.request_id)
                 await self.push_frame(stop_llm, FrameDirection.UPSTREAM)
             if ending.status != "ok":
                 break
@@ -157,6 +157,6 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
 
         ending, request = await self.ask(request, speak)
         reply.lead_ms = 2 * (first_audio_ms or 0) + _SPARE_MS
-        end = TtsEnd(at_ms=UNTIMED, chunk=request.chunk, status=ending.status, error=ending.error)
+        end = TtsEnd(at_ms=UNTIMED, chunk=request.chunk, status=ending.status, failure=ending.failure)
         await self.push_for(request, TTSStoppedFrame(), end)
         return ending, request

@@ -9,9 +9,9 @@ from typing import TypeVar
 from loguru import logger
 
 from turnscope.core.errors import own_failure
+from turnscope.core.failure import Failure, Party, ServiceError
 from turnscope.core.secrets import hide
 from turnscope.instrumentation.marks.kinds import OperationStatus
-from turnscope.pipeline.providers.interfaces import ServiceError
 
 T = TypeVar("T")
 
@@ -25,28 +25,29 @@ class Ending:
     """How a service's operation ended, as its end mark gives it."""
 
     status: OperationStatus = "ok"
-    error: str | None = None
+    failure: Failure | None = None
 
 
 @contextmanager
-def operation(service: str, timeout_ms: float, fallback: bool = False) -> Iterator[Ending]:
-    """Absorbs a failure or a cancellation into the ending, so that the end frame is always pushed."""
-    ending, service = Ending(), service + (".fallback" if fallback else "")
+def operation(party: Party, name: str, timeout_ms: float) -> Iterator[Ending]:
+    """Absorbs a failure or a cancellation into the ending, so that the end frame is always pushed.
+
+    `name` is the service's section of the settings.
+    """
+    ending = Ending()
     try:
         yield ending
     except asyncio.CancelledError:
         ending.status = "cancelled"
-    except TimeoutError:
-        ending.status = "failed"
-        ending.error = f"{service} timed out: no output for {timeout_ms:g} ms ({service}.timeout_ms)"
-    except NothingToSayError as error:
-        ending.status = "failed"
-        ending.error = f"{service} timed out: {error} for {timeout_ms:g} ms ({service}.timeout_ms)"
+    except (TimeoutError, NothingToSayError) as error:
+        sent = error if isinstance(error, NothingToSayError) else "no output"
+        message = f"{name} timed out: {sent} for {timeout_ms:g} ms ({name}.timeout_ms)"
+        ending.status, ending.failure = "failed", Failure(party, "timeout", message)
     except ServiceError as error:
-        ending.status, ending.error = "failed", hide(f"{service} failed: {error}")
+        ending.status, ending.failure = "failed", Failure(party, error.kind, hide(f"{name} failed: {error}"))
     except Exception as error:
         logger.opt(exception=error).debug("Turnscope failed")
-        ending.status, ending.error = "failed", own_failure(error, service)
+        ending.status, ending.failure = "failed", own_failure(error, name)
 
 
 async def with_deadline(

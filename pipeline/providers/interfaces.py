@@ -100,10 +100,6 @@ class TokenUsage:
 ReplyItem = Token | ToolCall | TokenUsage
 
 
-class ServiceError(Exception):
-    """A failure whose message is fit for a turn's record."""
-
-
 class Service:
     async def warm_up(self) -> None:
         """Pay every first-use cost, before the clock starts."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.kinds import (
     Audible,
     CallerSpeech,
@@ -35,7 +36,6 @@ from turnscope.pipeline.providers.interfaces import (
     Message,
     ReplyItem,
     Request,
-    ServiceError,
     SttProvider,
     Token,
     Tool,
@@ -194,9 +194,9 @@ class AttemptMatcher:
             return
         wait_ms = own_ms if own_ms is not None else _wait_ms(old, service) if old else None
         failed = _first_operation(old, service) if old and wait_ms is None else None
-        if failed and failed.end and failed.end.error:
+        if failed and failed.end and failed.end.failure:
             await asyncio.sleep((failed.end.at_ms - failed.start.at_ms) / 1000)
-            raise ServiceError(f"as in the stored run: {failed.end.error}")
+            raise ServiceError(f"as in the stored run: {failed.end.failure.message}")
         wait_ms = self.timings.usual_ms[service] if wait_ms is None else wait_ms
         await asyncio.sleep((wait_ms - _OVERSHOOT_MS) / 1000)
 
@@ -308,6 +308,6 @@ class RecordedTool(Tool):
         if old is None or not isinstance(old.end, ToolEnd) or old.end.status == "cancelled":
             return await self._usual.run(call)
         await asyncio.sleep((old.end.at_ms - old.start.at_ms - _OVERSHOOT_MS) / 1000)
-        if old.end.error:
-            raise ServiceError(f"as in the stored run: {old.end.error}")
+        if old.end.failure:
+            raise ServiceError(f"as in the stored run: {old.end.failure.message}")
         return old.end.result or ""

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
+from turnscope.core.failure import ServiceError
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
     ReplyItem,
     Request,
-    ServiceError,
     SttProvider,
     Token,
     TokenUsage,

@@ -1,6 +1,6 @@
 """Why a hosted LLM stopped with nothing to say, and how much it has said."""
 
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
 
 _LIMIT = ("length", "max_tokens", "max_output_tokens")
 _FILTER = ("content_filter", "refusal")

@@ -11,12 +11,13 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from turnscope.core.errors import InputError
+from turnscope.core.failure import ServiceError
 from turnscope.core.imports import import_named
 from turnscope.core.json_values import parse_json
 from turnscope.core.secrets import brief
 from turnscope.core.unicode import well_formed
 from turnscope.pipeline.providers.deadlines import Ending, operation
-from turnscope.pipeline.providers.interfaces import ServiceError, Tool, ToolCall, ToolSpec
+from turnscope.pipeline.providers.interfaces import Tool, ToolCall, ToolSpec
 from turnscope.pipeline.providers.simulated import Delays
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.tool_settings import ToolSettings, result_text
@@ -58,10 +59,10 @@ def check_calls(
 async def run_tool(call: ToolCall, tools: Mapping[str, Tool], settings: AgentSettings) -> tuple[Ending, str]:
     """How the call ended, and what the model is to be told: the result, or else the error."""
     timeout_ms = settings.tools[call.name].timeout_ms
-    with operation(f"tools.{call.name}", timeout_ms) as ending:
+    with operation("tool", f"tools.{call.name}", timeout_ms) as ending:
         async with asyncio.timeout(timeout_ms / 1000):
             return ending, well_formed(await tools[call.name].run(call))
-    return ending, json.dumps({"error": ending.error or "cancelled"})
+    return ending, json.dumps({"error": ending.failure.message if ending.failure else "cancelled"})
 
 
 class SimulatedTool(Tool):

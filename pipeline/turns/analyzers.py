@@ -8,9 +8,9 @@ from pipecat.audio.turn.base_turn_analyzer import BaseTurnAnalyzer, EndOfTurnSta
 from turnscope.core import compat
 from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Audio, Pcm, to_pcm
 from turnscope.core.errors import InputError
+from turnscope.core.failure import ServiceError
 from turnscope.core.imports import import_named
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
-from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.turns.signals import TurnSoFar
 
 ANALYZED_SAMPLES = 8 * RATE

@@ -8,6 +8,7 @@ from tests.support.marks import caller, changed, marks_of, reply, until
 from tests.support.running import cli
 from tests.support.runs import stored_run
 from turnscope.core.errors import InputError
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import Cancel, Done, LlmEnd, SpeechStart, SttEnd
 from turnscope.results.reader import open_run
 from turnscope.views.call_page import write_report
@@ -17,7 +18,9 @@ HOSTILE = '=1+1;@x</script><img src=x onerror="document.title=1"> {{7*7}} 你好
 
 @pytest.fixture
 def run(tmp_path):
-    failed = changed(until(reply(3, 10_000), SttEnd), SttEnd, status="failed", error=HOSTILE)
+    failed = changed(
+        until(reply(3, 10_000), SttEnd), SttEnd, status="failed", failure=Failure("stt", "refused", HOSTILE)
+    )
     barge_in = [SpeechStart(at_ms=3305), Cancel(at_ms=3310, attempt=1), caller(3200, 5000)]
     first = [caller(1000, 2000), *reply(1, 2000, sounds_for_ms=580), *barge_in]
     return stored_run(

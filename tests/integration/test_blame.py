@@ -25,6 +25,7 @@ from tests.support.running import (
     wait_until,
 )
 from tests.support.runs import stored_run
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import LlmEnd
 
 
@@ -109,7 +110,12 @@ def test_a_full_stdout_is_named_and_costs_the_call_nothing(tmp_path):
 
 
 def test_text_that_utf8_or_xml_cannot_hold_still_gives_a_report(tmp_path):
-    marks = changed(until(reply(1, 2000), LlmEnd), LlmEnd, status="failed", error="llm failed: STRAY")
+    marks = changed(
+        until(reply(1, 2000), LlmEnd),
+        LlmEnd,
+        status="failed",
+        failure=Failure("llm", "refused", "llm failed: STRAY"),
+    )
     stored_run(tmp_path, [caller(1000, 2000), *marks])
     turns = tmp_path / "turns.jsonl"
     # As an earlier version stored it.

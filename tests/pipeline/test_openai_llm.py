@@ -6,7 +6,8 @@ from tests.support.running import QUESTION, play
 from tests.support.servers import FINISH, delta, free_port, stream_of, usage
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, Token, TokenUsage
+from turnscope.core.failure import ServiceError
+from turnscope.pipeline.providers.interfaces import Request, Token, TokenUsage
 from turnscope.pipeline.providers.openai.chat import OpenAILlm
 
 pytestmark = pytest.mark.usefixtures("no_leaks")

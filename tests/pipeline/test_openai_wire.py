@@ -15,9 +15,10 @@ from tests.support.servers import FINISH, CannedServer, ChatServer, delta, strea
 from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
+from turnscope.core.failure import ServiceError
 from turnscope.core.notices import Notice
-from turnscope.pipeline.providers.exchange import Exchange
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, Token
+from turnscope.net.exchange import Exchange
+from turnscope.pipeline.providers.interfaces import Request, Token
 from turnscope.pipeline.providers.openai.client import bare, official
 from turnscope.pipeline.providers.openai.transcription import TranscriptionClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
@@ -178,7 +179,7 @@ async def test_a_server_that_ignores_the_limit_is_warned_of(chat_server):
 async def test_a_connection_is_kept_for_as_long_as_the_server_keeps_it(
     chat_server, monkeypatch, hangs_up, most
 ):
-    monkeypatch.setattr("turnscope.pipeline.providers.exchange.MAX_STALE_S", 60)
+    monkeypatch.setattr("turnscope.net.exchange.MAX_STALE_S", 60)
     monkeypatch.setattr("turnscope.pipeline.providers.openai.client._DRAIN_S", 60)
     chat_server.last_chunk_s, chat_server.hangs_up, chat_server.hang_up_every = 0.002, hangs_up, 3
     answers = await ask("llm", "model=m", f"base_url={chat_server.url}/v1", times=6)

@@ -21,13 +21,13 @@ from tests.support.running import (
     files_holding,
 )
 from tests.support.servers import free_port
-from turnscope.caller.agents import gather_inputs, open_agent, scripted
 from turnscope.caller.caller_end import CallerEnd
 from turnscope.caller.codecs import to_ulaw
 from turnscope.caller.connections.livekit_console import LiveKitConsole
 from turnscope.caller.connections.livekit_messages import ConsoleMessage
 from turnscope.caller.connections.twilio import Twilio
 from turnscope.caller.destination import Destination
+from turnscope.calls.agents import gather_inputs, open_agent, scripted
 from turnscope.cli.dial_options import DialFlags
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError, is_own_failure

@@ -20,7 +20,7 @@ from turnscope.results.probe import open_probe
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """So that a busy machine cannot make a prompt server look slow."""
-    monkeypatch.setattr("turnscope.pipeline.providers.exchange.MAX_STALE_S", 60)
+    monkeypatch.setattr("turnscope.net.exchange.MAX_STALE_S", 60)
     monkeypatch.setattr("turnscope.pipeline.providers.openai.client._DRAIN_S", 60)
 
 

@@ -17,10 +17,10 @@ from tests.pipeline.test_openai_wire import ask
 from tests.pipeline.test_random_faults import TEXT, figures_are_whole, prober_of
 from tests.support.running import need
 from tests.support.servers import free_port
-from turnscope.pipeline.providers.exchange import Exchange
-from turnscope.pipeline.providers.failures import SetupError, UnreachableError
-from turnscope.pipeline.providers.http import Server
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
+from turnscope.net.exchange import Exchange
+from turnscope.net.failures import SetupError, UnreachableError
+from turnscope.net.http import Server
 from turnscope.probes.prompts import Prompt
 
 pytestmark = pytest.mark.usefixtures("no_leaks")

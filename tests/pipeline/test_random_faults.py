@@ -11,11 +11,12 @@ from tests.support.vendors.server import Vendors
 from tests.support.vendors.sockets import REPLY, WORDS
 from tests.support.wire import Relay
 from turnscope.audio_fixtures.audio import read_mono
-from turnscope.caller.agents import scripted
+from turnscope.calls.agents import scripted
 from turnscope.config.loading import load_settings
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import RATE
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, Token
+from turnscope.core.failure import ServiceError
+from turnscope.pipeline.providers.interfaces import Request, Token
 from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prober import ProbeAttempt

@@ -8,8 +8,9 @@ from tests.pipeline.test_probe_audio import probe
 from tests.support.running import QUESTION, barge_in, play
 from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
+from turnscope.core.failure import ServiceError
 from turnscope.core.notices import Notice
-from turnscope.pipeline.providers.interfaces import Request, ServiceError
+from turnscope.pipeline.providers.interfaces import Request
 from turnscope.pipeline.providers.openai.realtime_speech import RealtimeTts
 
 pytestmark = pytest.mark.usefixtures("no_leaks")

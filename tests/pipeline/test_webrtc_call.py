@@ -29,12 +29,12 @@ from tests.support.running import (
 )
 from tests.support.servers import free_port
 from tests.support.vendors.sockets import REPLY, WORDS
-from turnscope.caller.agents import open_agent, scripted
 from turnscope.caller.connections.base import ReceivedAudio
 from turnscope.caller.destination import Destination
+from turnscope.calls.agents import open_agent, scripted
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import numpy as np
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from turnscope.caller.agents import scripted
 from turnscope.caller.caller_end import CallerEnd
+from turnscope.calls.agents import scripted
 from turnscope.config.loading import load_settings
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.ledger import rebuild

@@ -1,5 +1,6 @@
 """Lists of marks with known times, for exact arithmetic."""
 
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import (
     Audible,
     CallEnd,
@@ -84,7 +85,12 @@ def marks_of(*turns):
         start = number * 5000
         own = reply(number, start + 1000, **delays or {})
         if delays is None:
-            own = changed(until(own, LlmEnd), LlmEnd, status="failed", error="llm failed: no")
+            own = changed(
+                until(own, LlmEnd),
+                LlmEnd,
+                status="failed",
+                failure=Failure("llm", "refused", "llm failed: no"),
+            )
         marks += [caller(start, start + 1000, source=f"{number}.wav", text="hello there"), *own]
     return marks
 

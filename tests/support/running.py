@@ -16,8 +16,8 @@ import pytest
 import soundfile
 
 from turnscope.audio_fixtures.scenario import BUNDLED, read_scenario
-from turnscope.caller.agents import Agent, record_call, scripted, stack_details
-from turnscope.caller.replay_transport import ReplayTransport
+from turnscope.calls.agents import Agent, record_call, scripted, stack_details
+from turnscope.calls.replay_transport import ReplayTransport
 from turnscope.config.loading import load_settings
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.stack import open_stack

@@ -11,6 +11,7 @@ from turnscope.audio_fixtures.scenario import BUNDLED, Entry
 from turnscope.cli.main import app
 from turnscope.config.presets import PRESETS
 from turnscope.config.settings import Settings
+from turnscope.experiments.load.folder import LoadManifest
 from turnscope.instrumentation.marks.kinds import KINDS
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
@@ -18,7 +19,6 @@ from turnscope.instrumentation.telemetry import names
 from turnscope.judging.capacity import LoadCall, Sampled
 from turnscope.judging.compare import Comparison
 from turnscope.judging.sweep import Point, SweepManifest
-from turnscope.load.folder import LoadManifest
 from turnscope.probes.targets import Target
 from turnscope.results.manifest import Manifest
 from turnscope.results.probe import ProbeManifest

@@ -16,9 +16,9 @@ from turnscope.caller.connections.websocket import Framing, WebSocketConnection
 from turnscope.core import secrets
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.http import Server
-from turnscope.pipeline.providers.keys import UNKNOWN, find_key
-from turnscope.pipeline.service_settings import Endpoint, check_url
+from turnscope.net.endpoint import Endpoint, check_url
+from turnscope.net.http import Server
+from turnscope.net.keys import UNKNOWN, find_key
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _TWILIO_ONLY = ("account_sid", "call_sid", "stream_sid", "twilio_token_env", "signed_url")

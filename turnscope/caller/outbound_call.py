@@ -6,18 +6,17 @@ from contextlib import suppress
 
 from turnscope.caller.caller_end import CallerEnd
 from turnscope.caller.connections.base import AgentConnection, Callee
-from turnscope.caller.pacing import FramePacer
-from turnscope.caller.replay_transport import Gate
+from turnscope.caller.pacing import FramePacer, Gate
 from turnscope.caller.script import Script
 from turnscope.caller.settings import CallSettings
 from turnscope.core.audio_format import FRAME_MS
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError, own_failure
+from turnscope.core.failure import Failure, ServiceError
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.stats.health import HealthMonitor
-from turnscope.pipeline.providers.http import AdvisedError
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.net.http import AdvisedError
 
 _SEND_S = 5
 _MAX_REPLY_MS = 180_000
@@ -54,7 +53,7 @@ class OutboundCall:
         Raises InputError if the first cannot be made.
         """
         calls, times = (repeat, 1) if self._callee.takes_more_calls else (1, repeat)
-        finished = False
+        finished, own = False, None
         try:
             if gate:
                 await gate()
@@ -65,12 +64,14 @@ class OutboundCall:
         except InputError:
             raise
         except Exception as error:
-            self._lost = own_failure(error)
+            own = own_failure(error)
+            self._lost = own.message
             raise
         finally:
             end_ms = self._end.hang_up(self._lost, finished)
             self._health.flush()
-            self._sink.mark(CallEnd(at_ms=end_ms, early=not finished or bool(self._lost), error=self._lost))
+            failure = own or (Failure("agent", "dropped", self._lost) if self._lost else None)
+            self._sink.mark(CallEnd(at_ms=end_ms, early=not finished or bool(failure), failure=failure))
 
     async def _call(self, times: int, stop: asyncio.Event) -> None:
         connection = self._callee.connection()

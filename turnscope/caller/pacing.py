@@ -1,9 +1,13 @@
 """Sending a caller's audio at the pace at which it is spoken."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from turnscope.core.audio_format import FRAME_MS
 from turnscope.core.clock import CallClock
+
+# Awaited once a call is set up, and before its clock starts.
+Gate = Callable[[], Awaitable[None]]
 
 
 class FramePacer:

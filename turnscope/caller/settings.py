@@ -4,8 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from turnscope.core.validation import Strict, key
-from turnscope.pipeline.service_settings import Milliseconds, Share
+from turnscope.core.validation import Milliseconds, Share, Strict, key
 from turnscope.pipeline.settings import AgentSettings
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from turnscope.caller.connections.base import Trouble
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import CallerSpeech, Done, Doubt, MarkSink
 
 # No agent answers this soon after the last word, so a sound that starts then was already on its way.
@@ -81,7 +82,14 @@ class TurnOutcomes:
         if not (self.waiting and self._turn and cause):
             return at_ms
         self.waiting, self._doubted, at_ms = False, True, max(at_ms, self._turn.end_ms)
-        self._sink(Done(at_ms=at_ms, attempt=next(self._numbers), status="failed", error=cause))
+        self._sink(
+            Done(
+                at_ms=at_ms,
+                attempt=next(self._numbers),
+                status="failed",
+                failure=Failure("agent", "unknown", cause),
+            )
+        )
         return at_ms
 
     def _doubt_dropped_audio(self) -> None:

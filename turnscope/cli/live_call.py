@@ -10,7 +10,7 @@ from rich.live import Live
 
 from turnscope.browser.live_view import LiveView
 from turnscope.browser.page_server import serving_page
-from turnscope.caller.agents import Agent, stack_details
+from turnscope.calls.agents import Agent, stack_details
 from turnscope.cli import console
 from turnscope.cli.outputs import Outputs
 from turnscope.config.settings import Settings

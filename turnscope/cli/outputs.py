@@ -7,7 +7,7 @@ from typing import Any
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.presenting import present
-from turnscope.core.errors import InputError, is_own_failure
+from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import (
@@ -93,7 +93,7 @@ class Outputs:
         """Shows a new result, waits a moment for its traces to leave, and gives the exit status."""
         failure = view.failure()
         status = present(view, self.budgets, self.flags, self.flags.as_json, failure)
-        if is_own_failure(failure):
+        if failure and "Turnscope itself failed" in failure:
             console.warn(f"{failure}. This is a bug: TURNSCOPE_LOG=DEBUG shows its traceback.", "Error")
         self.finish_export(view.stored.folder, patient=view.stored.manifest.status == "complete")
         linkable = any(one.delivered and not one.unsampled for one in self.outlets.collectors)

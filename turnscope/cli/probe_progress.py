@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from turnscope.caller.agents import gather_inputs, scripted
+from turnscope.calls.agents import gather_inputs, scripted
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.outputs import Outputs

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import typer
 from loguru import logger
 
-from turnscope.caller.agents import Agent
+from turnscope.calls.agents import Agent
 from turnscope.cli import console
 from turnscope.cli.outputs import Outputs
 from turnscope.cli.streams import stdout_failure
@@ -75,7 +75,9 @@ def run_call_command(
                 else:
                     discard(run.folder)
                 saved = f" The call so far is saved in {run.folder}." if run.manifest.epoch_ns else ""
-                console.warn(f"{error}{saved}" if refused else f"{own_failure(error)}.{saved}", "Error")
+                console.warn(
+                    f"{error}{saved}" if refused else f"{own_failure(error).message}.{saved}", "Error"
+                )
                 _exit_now(2 if refused else 1)
             run = writer.finish()
             status = outputs.conclude_call(run)

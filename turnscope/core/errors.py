@@ -5,25 +5,21 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from turnscope.core.failure import Failure
 from turnscope.core.secrets import brief
-
-_OWN_FAILURE = "Turnscope itself failed"
 
 
 class InputError(Exception):
     """Bad input or set-up. The message names the cause and the remedy, and is shown without a traceback."""
 
 
-def own_failure(error: BaseException, doing: str = "") -> str:
-    """The message for an exception that no service, agent or input caused, with the line that raised it."""
+def own_failure(error: BaseException, doing: str = "") -> Failure:
+    """An exception that no service, agent or input caused, with the line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     where = f" in {doing}" if doing else ""
-    return f"{_OWN_FAILURE}{where}: {brief(f'{type(error).__name__}: {error}')}{place}"
-
-
-def is_own_failure(message: str | None) -> bool:
-    return message is not None and _OWN_FAILURE in message
+    cause = brief(f"{type(error).__name__}: {error}")
+    return Failure("turnscope", "exception", f"Turnscope itself failed{where}: {cause}{place}")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

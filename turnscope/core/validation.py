@@ -1,6 +1,6 @@
 """Typed files that people write by hand, and errors that tell them what to change."""
 
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
@@ -9,6 +9,9 @@ from turnscope.core.errors import InputError, suggest
 from turnscope.core.unicode import is_well_formed
 
 M = TypeVar("M", bound=BaseModel)
+
+Milliseconds = Annotated[float, Field(ge=0, le=600_000)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Strict(BaseModel):

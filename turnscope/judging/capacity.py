@@ -142,7 +142,7 @@ def _level(
 
 def _was_refused(turn: TurnRecord) -> bool:
     """A late harness can make a service miss its deadline, but not answer with an error."""
-    return turn.blame in STAGES and turn.error is not None and " timed out" not in turn.error
+    return turn.blame in STAGES and turn.error is not None and turn.error_kind != "timeout"
 
 
 def _resources(samples: Sequence[Sampled]) -> Resources:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from turnscope.core.errors import is_own_failure
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.records.turn_record import PARTIES, TurnRecord
 from turnscope.instrumentation.stats.summary import is_lost
@@ -23,8 +22,8 @@ def call_failure(manifest: Manifest, records: Sequence[TurnRecord]) -> str | Non
         why = silent[0].note or "only a filler sounded"
         found.append(f"{counted(len(silent), 'turn')} got no answer, first because of {party}: {why}")
     # A fallback or a later attempt may have saved the turn, but a fault of ours is never green.
-    causes = (operation.error for record in records for operation in record.operations)
-    return "; ".join(found) or manifest.error or next(filter(is_own_failure, causes), None)
+    ours = (one.error for record in records for one in record.operations if one.blame == "turnscope")
+    return "; ".join(found) or manifest.error or next(ours, None)
 
 
 def probe_failure(probe: Probe) -> str | None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from turnscope.caller.agents import open_agent, record_call
 from turnscope.caller.script import Script
+from turnscope.calls.agents import open_agent, record_call
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import Record, TurnRecord

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field
 
 from turnscope.core.audio_format import RATE
+from turnscope.core.failure import ServiceError
 from turnscope.core.secrets import keys_in
+from turnscope.net.http import Server, Socket, receive
+from turnscope.net.keys import DEEPGRAM, KeyFilter, find_key
 from turnscope.pipeline.providers.flux import FLUX_MULTILINGUAL
-from turnscope.pipeline.providers.http import Server, Socket, receive
-from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.keys import DEEPGRAM, KeyFilter, find_key
 from turnscope.pipeline.providers.openai.client import span_headers
 from turnscope.probes.prober import ProbeAttempt
 from turnscope.probes.speech import SpeechCase, background_tasks

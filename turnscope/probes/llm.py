@@ -4,8 +4,9 @@ from contextlib import aclosing
 from itertools import pairwise
 from typing import Self
 
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.records.attempts import time_per_token
-from turnscope.pipeline.providers.interfaces import ServiceError, Token, TokenUsage
+from turnscope.pipeline.providers.interfaces import Token, TokenUsage
 from turnscope.pipeline.providers.openai.chat import ChatClient, is_over_limit
 from turnscope.pipeline.providers.openai.client import Carrier, bare
 from turnscope.pipeline.providers.openai.completions import Completion

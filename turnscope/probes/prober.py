@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from turnscope.pipeline.providers.exchange import Exchange, HttpClient
+from turnscope.net.exchange import Exchange, HttpClient
 from turnscope.pipeline.providers.interfaces import Request
 
 

@@ -3,8 +3,8 @@
 import time
 
 from turnscope.core.audio_format import RATE, to_audio
+from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
-from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession
 from turnscope.pipeline.providers.openai.realtime_events import (
     AUDIO,

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnscope.core.errors import InputError, own_failure
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.instrumentation.records.request_record import LoadLevel, RequestRecord
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats.health import SPOILING_STALL_MS
-from turnscope.pipeline.providers.failures import SetupError, UnreachableError
-from turnscope.pipeline.providers.interfaces import Request, ServiceError
+from turnscope.net.failures import SetupError, UnreachableError
+from turnscope.pipeline.providers.interfaces import Request
 from turnscope.probes.prober import Named, ProbeAttempt, Prober
 from turnscope.probes.stalls import LoopWatch
 from turnscope.probes.targets import Target
@@ -200,7 +201,7 @@ class Runner:
                 f"timed out after {self.plan.timeout_s:g} s: {prober.server.name} {attempt.state}{said}"
             )
         except Exception as error:
-            return ServiceError(own_failure(error, "the probe"))
+            return ServiceError(own_failure(error, "the probe").message, "exception")
         return None
 
     def _doubts(self, attempt: ProbeAttempt) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
 from turnscope.pipeline.providers.openai.client import bare
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession
 from turnscope.pipeline.providers.openai.realtime_events import transcription

@@ -10,11 +10,11 @@ from pydantic import Field
 from turnscope.core.errors import InputError
 from turnscope.core.text_files import read_toml
 from turnscope.core.validation import Strict, validate
+from turnscope.net.endpoint import ApiEndpoint
+from turnscope.net.keys import DEEPGRAM, OPENAI, find_key
 from turnscope.pipeline.providers.flux import flux_model
-from turnscope.pipeline.providers.keys import DEEPGRAM, OPENAI, find_key
 from turnscope.pipeline.providers.openai import models
 from turnscope.pipeline.providers.openai.address import address_of, base_url_of
-from turnscope.pipeline.service_settings import ApiEndpoint
 
 _OWN_KEYS = {
     "llm": ("protocol", "stream", "max_tokens"),

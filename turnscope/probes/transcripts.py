@@ -2,9 +2,9 @@
 
 import time
 
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.stats.word_errors import word_errors
-from turnscope.pipeline.providers.failures import Peer
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.net.failures import Peer
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.speech import Speaking, SpeechCase
 from turnscope.probes.targets import Target

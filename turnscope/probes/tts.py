@@ -2,7 +2,7 @@
 
 from contextlib import aclosing
 
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
 from turnscope.pipeline.providers.openai.client import bare
 from turnscope.pipeline.providers.openai.realtime_speech import RealtimeSpeechClient, speaks_realtime
 from turnscope.pipeline.providers.openai.speech import SpeechClient

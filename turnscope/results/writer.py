@@ -138,7 +138,9 @@ class RunWriter:
         self._health.add(mark)
         if isinstance(mark, CallEnd):
             self._early = mark.early
-            self._manifest = self._manifest.model_copy(update={"error": mark.error})
+            self._manifest = self._manifest.model_copy(
+                update={"error": mark.failure and mark.failure.message}
+            )
         for record in self._ledger.add(mark):
             trace = build_trace(record, self._manifest.trace_context())
             self._lines.publish(TURNS, record.model_dump(mode="json"), trace, record)

@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from turnscope.core.errors import InputError, own_failure
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.recorder import new_request_id
-from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.stack import Stack
 from turnscope.server import chat, speech, transcriptions
 from turnscope.server.protocol import REQUEST_ID, error_body, model_name
@@ -78,7 +78,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     except ConnectionError:
         raise
     except Exception as error:
-        status, message = 500, own_failure(error)
+        status, message = 500, own_failure(error).message
     return web.json_response(error_body(message, status), status=status)
 
 

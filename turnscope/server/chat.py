@@ -10,16 +10,9 @@ from typing import Any
 from aiohttp import web
 
 from turnscope.core.errors import InputError
+from turnscope.core.failure import ServiceError
 from turnscope.pipeline.providers.deadlines import with_deadline
-from turnscope.pipeline.providers.interfaces import (
-    Message,
-    ReplyItem,
-    Request,
-    ServiceError,
-    Token,
-    TokenUsage,
-    ToolCall,
-)
+from turnscope.pipeline.providers.interfaces import Message, ReplyItem, Request, Token, TokenUsage, ToolCall
 from turnscope.pipeline.providers.stop_reasons import TokenLimitError
 from turnscope.pipeline.providers.tools import check_calls, run_tool
 from turnscope.pipeline.stack import Stack
@@ -121,7 +114,7 @@ async def _with_own_tools(
         answers = await asyncio.gather(*(run_tool(call, stack.tools, stack.settings) for call in calls))
         messages = [*messages, {"role": "assistant", "content": said, "tool_calls": calls}]
         for call, (ending, result) in zip(calls, answers, strict=True):
-            if ending.error:
-                raise ServiceError(ending.error)
+            if ending.failure:
+                raise ServiceError(ending.failure.message, ending.failure.kind)
             messages.append({"role": "tool", "content": result, "tool_call_id": call.id})
         request = replace(request, chunk=request.chunk + 1)

@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 
 from turnscope.core.phrases import counted
+from turnscope.experiments.load.folder import Load
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import is_lost, judged
 from turnscope.judging.budgets import answer_ms
 from turnscope.judging.capacity import Capacity, LevelResult
-from turnscope.load.folder import Load
 from turnscope.results.reader import Run
 from turnscope.views import wording
 from turnscope.views.advice import grade_of

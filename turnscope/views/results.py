@@ -10,12 +10,12 @@ from rich.console import Console
 
 from turnscope.core.errors import InputError
 from turnscope.core.phrases import counted
+from turnscope.experiments.load.folder import Load, open_load
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.judging.budgets import Budget, BudgetVerdict, check_requests, check_turns
 from turnscope.judging.failures import call_failure, probe_failure, sweep_failure
 from turnscope.judging.samples import ComparedRun, pooled, request_groups, turn_groups
 from turnscope.judging.sweep import Sweep, open_sweep
-from turnscope.load.folder import Load, open_load
 from turnscope.results.call_set import RECORDINGS, CallSet, open_call_set
 from turnscope.results.manifest import REPORT, Header, Manifest
 from turnscope.results.probe import Probe, open_probe

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from turnscope.core.audio_format import WINDOW_MS
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks import kinds
 from turnscope.instrumentation.marks.kinds import AttemptStatus, Mark, MarkSink, OperationEnd, OperationStart
 from turnscope.instrumentation.marks.recorder import AttemptRecorder, new_request_id
@@ -139,7 +140,11 @@ class WatchedAttempt:
             )
         status: AttemptStatus = "interrupted" if cut else "played" if self.work else "empty"
         self.recorder.write(
-            kinds.Done(at_ms=at_ms, status="failed" if self.error else status, error=self.error)
+            kinds.Done(
+                at_ms=at_ms,
+                status="failed" if self.error else status,
+                failure=Failure("agent", "unknown", self.error) if self.error else None,
+            )
         )
 
     def _write(self, mark: Mark) -> None:

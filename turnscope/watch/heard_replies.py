@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks import kinds
 from turnscope.instrumentation.marks.kinds import Audible, Done, Doubt, Mark, Silence, SoundEnd
 from turnscope.instrumentation.records.attempts import Attempt
@@ -89,6 +90,6 @@ def _as_heard(
 def _unheard(reply: Attempt) -> Iterator[Mark]:
     for mark in reply.marks:
         if isinstance(mark, Done) and mark.status == "played":
-            yield mark.replace(status="failed", error=UNHEARD)
+            yield mark.replace(status="failed", failure=Failure("agent", "bad_output", UNHEARD))
         elif not isinstance(mark, _OF_PLAYBACK):
             yield mark

@@ -51,7 +51,7 @@ class JoinedCall:
     @property
     def error(self) -> str | None:
         """Why the call broke off, if it did."""
-        return self._end.error if self._end else None
+        return self._end.failure.message if self._end and self._end.failure else None
 
     def start(self, epoch_ns: int) -> None:
         self.epoch_ns = epoch_ns

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from turnscope.core.audio_format import FRAME, SAMPLES_PER_MS, Pcm
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
@@ -61,7 +62,8 @@ class Timeline:
         heard_ms = self._origin_ms + self._received_ms + self._slipped_ms
         sink, stereo = self._play(max([heard_ms, *(event.at_ms for event in self._events)]), over=True)
         stereo.finish()
-        sink.mark(CallEnd(at_ms=stereo.length_ms, early=error is not None, unscripted=True, error=error))
+        failure = Failure("turnscope", "exception", error) if error else None
+        sink.mark(CallEnd(at_ms=stereo.length_ms, early=bool(error), unscripted=True, failure=failure))
 
     def _begin(self) -> tuple[CallSink, StereoRecorder, Tracker]:
         if self._open is None:

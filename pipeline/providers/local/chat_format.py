@@ -9,7 +9,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.interfaces import Message, ServiceError
+from turnscope.core.failure import ServiceError
+from turnscope.pipeline.providers.interfaces import Message
 
 # Stands in for the rest of an unfinished message.
 _CUT = "\ue000"

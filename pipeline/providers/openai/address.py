@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from turnscope.core import secrets
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.http import basic_authorization
-from turnscope.pipeline.providers.keys import AZURE, OPENAI, find_key, variable
+from turnscope.net.endpoint import ApiEndpoint, check_headers
+from turnscope.net.http import basic_authorization
+from turnscope.net.keys import AZURE, OPENAI, find_key, variable
 from turnscope.pipeline.providers.openai.models import COMPATIBLE_MODELS, DEFAULT_MODELS
-from turnscope.pipeline.service_settings import ApiEndpoint, check_headers
 
 ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")

@@ -5,18 +5,18 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
+from turnscope.core.failure import ServiceError
 from turnscope.core.notices import notify
-from turnscope.pipeline.providers.exchange import Exchange
+from turnscope.net.exchange import Exchange
+from turnscope.net.keys import KeyFilter
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
     ReplyItem,
     Request,
-    ServiceError,
     Token,
     TokenUsage,
 )
-from turnscope.pipeline.providers.keys import KeyFilter
 from turnscope.pipeline.providers.openai.client import OpenAIClient, drain
 from turnscope.pipeline.providers.openai.completions import (
     Completion,

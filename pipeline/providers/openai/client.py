@@ -7,14 +7,15 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 from turnscope.core import secrets
+from turnscope.core.failure import ServiceError
 from turnscope.core.notices import notify
 from turnscope.instrumentation.telemetry.spans import operation_key, span_id
-from turnscope.pipeline.providers.exchange import Body, Exchange, HttpClient, Post, trace_headers
-from turnscope.pipeline.providers.http import Server
-from turnscope.pipeline.providers.interfaces import Request, Service, ServiceError
+from turnscope.net.endpoint import ApiEndpoint
+from turnscope.net.exchange import Body, Exchange, HttpClient, Post, trace_headers
+from turnscope.net.http import Server
+from turnscope.pipeline.providers.interfaces import Request, Service
 from turnscope.pipeline.providers.openai.address import Address, address_of
 from turnscope.pipeline.providers.openai.models import end_of
-from turnscope.pipeline.service_settings import ApiEndpoint
 
 # Makes the client that carries requests, from an address, a model's name and whether to keep connections.
 Carrier = Callable[[Address, str | None, bool], HttpClient]

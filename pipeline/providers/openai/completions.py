@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from turnscope.pipeline.providers.failures import Peer
+from turnscope.net.failures import Peer
 from turnscope.pipeline.providers.interfaces import Token, TokenUsage
 from turnscope.pipeline.providers.openai.tool_calls import StreamedCalls, ToolCallDelta, response_items
 

@@ -25,12 +25,12 @@ from openai.resources.realtime.realtime import AsyncRealtimeConnection
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
 
-from turnscope.pipeline.providers.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
-from turnscope.pipeline.providers.http import Server
-from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.network import is_secure, trusted_certificates
+from turnscope.core.failure import ServiceError
+from turnscope.net.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
+from turnscope.net.http import Server
+from turnscope.net.network import is_secure, trusted_certificates
+from turnscope.net.server_sent_events import MAX_MESSAGE_BYTES
 from turnscope.pipeline.providers.openai.address import ACCOUNT_HEADERS, HTTP_ROUTES, Address, custom_headers
-from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES
 
 _CLOSE_S = 0.5
 # These belong to a connection, and so to aiohttp.

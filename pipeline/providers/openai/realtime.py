@@ -11,17 +11,18 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from turnscope.core.audio_format import RATE, Pcm
+from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
 from turnscope.core.secrets import brief
 from turnscope.core.tables import merged
-from turnscope.pipeline.providers.exchange import Exchange
-from turnscope.pipeline.providers.failures import DroppedError, Peer
-from turnscope.pipeline.providers.interfaces import Request, ServiceError
-from turnscope.pipeline.providers.keys import KeyFilter
+from turnscope.net.exchange import Exchange
+from turnscope.net.failures import DroppedError, Peer
+from turnscope.net.keys import KeyFilter
+from turnscope.net.server_sent_events import TOO_LARGE
+from turnscope.pipeline.providers.interfaces import Request
 from turnscope.pipeline.providers.openai.client import OpenAIClient, span_headers
 from turnscope.pipeline.providers.openai.models import DEFAULT_MODELS
 from turnscope.pipeline.providers.openai.realtime_events import WIRE_RATE, RealtimeEvent
-from turnscope.pipeline.providers.server_sent_events import TOO_LARGE
 
 if TYPE_CHECKING:
     from openai.resources.realtime.realtime import AsyncRealtimeConnection

@@ -8,17 +8,19 @@ from contextlib import suppress
 from typing import Any
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
+from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.recorder import new_request_id
-from turnscope.pipeline.providers.exchange import MAX_STALE_S, Exchange
-from turnscope.pipeline.providers.failures import DroppedError
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, TtsProvider
+from turnscope.net.endpoint import ApiEndpoint
+from turnscope.net.exchange import MAX_STALE_S, Exchange
+from turnscope.net.failures import DroppedError
+from turnscope.pipeline.providers.interfaces import Request, TtsProvider
 from turnscope.pipeline.providers.openai.address import address_of
 from turnscope.pipeline.providers.openai.client import note_stale
 from turnscope.pipeline.providers.openai.models import is_realtime, takes_realtime_reasoning
 from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession
 from turnscope.pipeline.providers.openai.realtime_events import AUDIO, WIRE_RATE, RealtimeEvent, conversation
-from turnscope.pipeline.service_settings import ApiEndpoint, TtsSettings
+from turnscope.pipeline.service_settings import TtsSettings
 
 _INSTRUCTIONS = (
     "Your only job is to voice text. Say what the user wrote, with every word as it stands and in its own "

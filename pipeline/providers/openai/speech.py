@@ -10,9 +10,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
+from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler, checked_rate, split_wav_header
-from turnscope.pipeline.providers.exchange import Body, Exchange
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, TtsProvider
+from turnscope.net.exchange import Body, Exchange
+from turnscope.pipeline.providers.interfaces import Request, TtsProvider
 from turnscope.pipeline.providers.openai.client import OpenAIClient
 from turnscope.pipeline.service_settings import TtsSettings
 

@@ -8,9 +8,9 @@ from contextlib import aclosing
 from pydantic import BaseModel
 
 from turnscope.core.audio_format import RATE, Audio, to_pcm
-from turnscope.pipeline.providers.exchange import Body, Exchange
+from turnscope.net.exchange import Body, Exchange
+from turnscope.net.keys import KeyFilter
 from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
-from turnscope.pipeline.providers.keys import KeyFilter
 from turnscope.pipeline.providers.openai.client import OpenAIClient, drain
 from turnscope.pipeline.providers.openai.completions import Completion, read_chat_chunk
 from turnscope.pipeline.providers.openai.models import language_hint

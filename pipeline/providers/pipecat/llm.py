@@ -8,17 +8,17 @@ from typing import Any, cast
 from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMTokenUsage, LLMUsageMetricsData
 
+from turnscope.core.failure import ServiceError
+from turnscope.net.keys import KeyFilter
 from turnscope.pipeline.providers.interfaces import (
     LlmProvider,
     Message,
     ReplyItem,
     Request,
-    ServiceError,
     Token,
     TokenUsage,
     ToolCall,
 )
-from turnscope.pipeline.providers.keys import KeyFilter
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
 from turnscope.pipeline.providers.pipecat.tool_calls import ServiceCalls, context_of
 from turnscope.pipeline.providers.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply

@@ -19,9 +19,10 @@ from pipecat.workers.runner import WorkerRunner
 
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError
+from turnscope.core.failure import ServiceError
 from turnscope.core.secrets import brief
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.providers.interfaces import Service, ServiceError
+from turnscope.pipeline.providers.interfaces import Service
 from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
 
 _STOP_S = 0.5

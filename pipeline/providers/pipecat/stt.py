@@ -8,9 +8,10 @@ from contextlib import suppress
 from pipecat.frames import frames
 
 from turnscope.core.audio_format import RATE, Audio, to_pcm
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.detection.silero import holds_speech
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, SttProvider, Transcript
-from turnscope.pipeline.providers.keys import KeyFilter
+from turnscope.net.keys import KeyFilter
+from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter, ServiceRunner
 from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
 

@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator
 from pipecat.frames import frames
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
+from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
-from turnscope.pipeline.providers.interfaces import Request, ServiceError, TtsProvider
+from turnscope.pipeline.providers.interfaces import Request, TtsProvider
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
 
 

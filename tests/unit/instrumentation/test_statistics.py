@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.marks import caller, changed, records, reply
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import LlmEnd
 from turnscope.instrumentation.stats.health import HealthMonitor, HealthTally
 from turnscope.instrumentation.stats.percentiles import percentiles
@@ -18,7 +19,9 @@ def test_percentiles_say_when_they_rest_on_too_few_samples():
 
 
 def test_failed_turns_are_counted_but_not_timed():
-    broken = changed(reply(2, 6000, llm=5), LlmEnd, status="failed", error="cut off")
+    broken = changed(
+        reply(2, 6000, llm=5), LlmEnd, status="failed", failure=Failure("llm", "dropped", "cut off")
+    )
     summary = summarize(records(caller(1000, 2000), *reply(1, 2000), caller(5000, 6000), *broken))
     assert (summary.outcomes["failed"], summary.latency_ms.n, summary.latency_ms.p50) == (1, 1, 750)
     assert summary.largest_stage == "llm"

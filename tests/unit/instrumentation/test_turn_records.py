@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.marks import DELAYS, caller, changed, records, reply, request_id, until
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import (
     KINDS,
     Audible,
@@ -104,7 +105,7 @@ def test_a_request_cancelled_before_its_first_token_has_no_ttft():
 def test_a_missing_transcript_is_null_and_not_the_timeout():
     timed_out = [
         Silence(at_ms=6200, attempt=2),
-        SttEnd(at_ms=8400, attempt=2, status="failed", error="stt timed out"),
+        SttEnd(at_ms=8400, attempt=2, status="failed", failure=Failure("stt", "timeout", "stt timed out")),
     ]
     first, second = records(caller(1000, 2000), *reply(1, 2000, stt=300), caller(5000, 6000), *timed_out)
     assert [record.services["stt"]["final_ms"] for record in (first, second)] == [300, None]

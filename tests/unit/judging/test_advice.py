@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.marks import caller, changed, records, reply, until
 from turnscope.config.loading import load_settings
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.advice.ranking import advise
 from turnscope.instrumentation.marks.kinds import (
     Cancel,
@@ -140,7 +141,7 @@ def test_the_judgement_turns_at_800_and_1500_ms_and_no_failure_is_good(llm_ms, g
     turns = records(
         *turn(1, llm=llm_ms),
         caller(30_000, 33_000),
-        *changed(until(reply(2, 33_000), TtsEnd), TtsEnd, error="no"),
+        *changed(until(reply(2, 33_000), TtsEnd), TtsEnd, failure=Failure("tts", "refused", "no")),
     )
     assert judgement(turns, summarize(turns))[0] == "bad"
 

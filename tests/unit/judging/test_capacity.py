@@ -3,11 +3,11 @@
 import pytest
 
 from tests.support.marks import changed, marks_of, records
+from turnscope.experiments.load.host import read_gpu_lines
 from turnscope.instrumentation.marks.kinds import LlmEnd
 from turnscope.instrumentation.stats.health import Health
 from turnscope.judging.budgets import parse_budgets
 from turnscope.judging.capacity import LoadCall, judge_capacity
-from turnscope.load.host import read_gpu_lines
 
 
 def capacity(levels, budgets=("latency.p95=900",), saturated=()):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnscope.core.secrets import hide, public_table, public_url, remember_url
-from turnscope.pipeline.providers.server_sent_events import Event, EventParser
+from turnscope.net.server_sent_events import Event, EventParser
 
 PAYLOADS = [{"text": "café \u2028 \x85 日本 data: x"}, {"n": [1, 2]}, {}]
 

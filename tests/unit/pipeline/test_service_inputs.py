@@ -8,11 +8,11 @@ from turnscope.config.loading import load_settings, typed_table
 from turnscope.config.writing import settings_toml
 from turnscope.core.errors import InputError
 from turnscope.core.notices import Notice
-from turnscope.pipeline.providers.keys import OPENAI, find_key
-from turnscope.pipeline.providers.network import proxy_for
+from turnscope.net.endpoint import ApiEndpoint
+from turnscope.net.keys import OPENAI, find_key
+from turnscope.net.network import proxy_for
 from turnscope.pipeline.providers.openai.address import address_of
 from turnscope.pipeline.providers.openai.models import DEFAULT_MODELS, end_of
-from turnscope.pipeline.service_settings import ApiEndpoint
 from turnscope.probes.targets import load_targets
 
 DEEP, HUGE = "[" * 100_000 + "]" * 100_000, "9" * 4400

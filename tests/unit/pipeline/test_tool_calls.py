@@ -10,9 +10,9 @@ from tests.support.running import simulated_tool
 from turnscope.config.loading import load_settings
 from turnscope.config.writing import settings_toml
 from turnscope.core.errors import InputError
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.kinds import ToolEnd, ToolStart
 from turnscope.judging.budgets import check_turns, parse_budgets
-from turnscope.pipeline.providers.interfaces import ServiceError
 from turnscope.pipeline.providers.local.prompted_tools import CallReader
 from turnscope.pipeline.providers.openai.tool_calls import StreamedCalls, ToolCallDelta
 from turnscope.pipeline.providers.tools import load_tools

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler, split_wav_header
-from turnscope.pipeline.providers.failures import Peer
-from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.keys import KeyFilter
+from turnscope.net.failures import Peer
+from turnscope.net.keys import KeyFilter
+from turnscope.net.server_sent_events import EventParser
 from turnscope.pipeline.providers.openai.completions import Completion, read_chat_chunk, read_response_event
 from turnscope.pipeline.providers.openai.realtime_events import RealtimeEvent
 from turnscope.pipeline.providers.openai.spoken_items import SpokenItems
-from turnscope.pipeline.providers.server_sent_events import EventParser
 
 fuzzed = settings(max_examples=int(os.environ.get("TURNSCOPE_FUZZ", 60)))
 SERVER = Peer("http://127.0.0.1:1/v1")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.servers import FINISH, delta, usage
-from turnscope.pipeline.providers import exchange
+from turnscope.net import exchange
 from turnscope.pipeline.providers.interfaces import Request
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prober import ProbeAttempt

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from turnscope.caller.connections.base import AgentConnection, AgentEvent, Bookmark
 from turnscope.caller.connections.livekit_messages import ConsoleSession
 from turnscope.core.audio_format import Pcm
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
 
 _LENGTH_BYTES = 4
 # The agent takes 1 MiB at most, but sends a frame whole, however long.

@@ -26,11 +26,11 @@ from turnscope.caller.connections.base import AgentConnection, AgentEvent, Frame
 from turnscope.caller.connections.ice import IceServer, local_addresses, usable_candidates
 from turnscope.core import compat
 from turnscope.core.audio_format import RATE, Pcm
+from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
 from turnscope.core.secrets import brief
-from turnscope.pipeline.providers.exchange import Exchange, Post
-from turnscope.pipeline.providers.http import Server
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.net.exchange import Exchange, Post
+from turnscope.net.http import Server
 
 _OPUS_RATE = 48_000
 _OFFER = "/api/offer"

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack, suppress
 
 from turnscope.caller.connections.base import AgentConnection, AgentEvent, Bookmark
 from turnscope.core.audio_format import Pcm
-from turnscope.pipeline.providers.http import Exchange, Server, Socket, receive
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
+from turnscope.net.http import Exchange, Server, Socket, receive
 
 Payload = str | bytes
 

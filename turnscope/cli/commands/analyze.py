@@ -157,7 +157,7 @@ def _analyze_folder(
         load()
     pool: CallPool
     if ray:
-        from turnscope.load.workers import join_cluster
+        from turnscope.experiments.load.workers import join_cluster
 
         pool = RayPool(join_cluster(ray))
     else:

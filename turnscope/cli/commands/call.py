@@ -25,7 +25,7 @@ def call(
 
     prepare_process()
 
-    from turnscope.caller.agents import gather_inputs, open_agent, scripted
+    from turnscope.calls.agents import gather_inputs, open_agent, scripted
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import run_call_command

@@ -42,16 +42,16 @@ def load(
     import asyncio
     import time
 
-    from turnscope.caller.agents import dial_details, gather_inputs, scripted, stack_details
+    from turnscope.calls.agents import dial_details, gather_inputs, scripted, stack_details
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import INTERRUPTED, Stopper
     from turnscope.core import notices
     from turnscope.core.phrases import counted
-    from turnscope.load.folder import Load, LoadManifest, LoadWriter
-    from turnscope.load.host import LoadJob
-    from turnscope.load.ramp import open_workers, play_levels
-    from turnscope.load.workers import Worker, local_workers, ray_workers
+    from turnscope.experiments.load.folder import Load, LoadManifest, LoadWriter
+    from turnscope.experiments.load.host import LoadJob
+    from turnscope.experiments.load.ramp import open_workers, play_levels
+    from turnscope.experiments.load.workers import Worker, local_workers, ray_workers
     from turnscope.views.load import level_line
     from turnscope.views.results import LoadView
 

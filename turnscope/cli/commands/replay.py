@@ -26,7 +26,7 @@ def replay(
 
     prepare_process()
 
-    from turnscope.caller.agents import gather_inputs, open_agent, scripted
+    from turnscope.calls.agents import gather_inputs, open_agent, scripted
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import run_call_command
@@ -34,7 +34,7 @@ def replay(
 
     what_if = None
     if like:
-        from turnscope.judging.what_if import WhatIf, open_what_if
+        from turnscope.calls.what_if import WhatIf, open_what_if
 
         if inputs or stack.preset != "local":
             raise InputError(

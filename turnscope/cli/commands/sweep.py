@@ -43,7 +43,7 @@ def sweep(
 
     prepare_process()
 
-    from turnscope.caller.agents import gather_inputs, scripted
+    from turnscope.calls.agents import gather_inputs, scripted
     from turnscope.cli import console, running
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.presenting import present

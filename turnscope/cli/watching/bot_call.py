@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-from turnscope.caller.agents import Agent, gather_inputs, open_agent, scripted
 from turnscope.caller.connections.livekit_console import LiveKitConsole
 from turnscope.caller.destination import Destination
-from turnscope.caller.replay_transport import Gate
+from turnscope.caller.pacing import Gate
 from turnscope.caller.script import Script
+from turnscope.calls.agents import Agent, gather_inputs, open_agent, scripted
 from turnscope.cli import console
 from turnscope.cli.dial_options import DialFlags
 from turnscope.cli.options import OutputFlags

@@ -16,19 +16,19 @@ from typing import Any, TypeVar
 
 import psutil
 
-from turnscope.caller.agents import open_agent
 from turnscope.caller.destination import Destination
 from turnscope.caller.script import Script
+from turnscope.calls.agents import open_agent
 from turnscope.config.settings import Settings
 from turnscope.core import notices
 from turnscope.core.audio_format import Pcm
 from turnscope.core.errors import InputError, own_failure
+from turnscope.core.failure import Failure, ServiceError
 from turnscope.core.process import prepare_process
 from turnscope.core.secrets import brief, remember_url
+from turnscope.experiments.load.batch import Batch, Loaded
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.judging.capacity import Resources
-from turnscope.load.batch import Batch, Loaded
-from turnscope.pipeline.providers.interfaces import ServiceError
 
 T = TypeVar("T")
 
@@ -147,9 +147,9 @@ class CallHost:
             await self._agent.talk(sink, self._stop, self._seed + call, gate)
         except (InputError, ServiceError) as error:
             # An agent that is full refuses calls, and that is a result.
-            sink.mark(CallEnd(at_ms=0, early=True, error=brief(error)))
+            sink.mark(CallEnd(at_ms=0, early=True, failure=Failure("agent", "refused", brief(error))))
         except Exception as error:
-            sink.mark(CallEnd(at_ms=0, early=True, error=own_failure(error)))
+            sink.mark(CallEnd(at_ms=0, early=True, failure=own_failure(error)))
         finally:
             ready.set()
 

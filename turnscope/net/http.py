@@ -16,11 +16,11 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from turnscope.core import compat, secrets
-from turnscope.pipeline.providers.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
-from turnscope.pipeline.providers.failures import AdvisedError
-from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.network import is_secure, origin, trusted_certificates
-from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE
+from turnscope.core.failure import ServiceError
+from turnscope.net.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
+from turnscope.net.failures import AdvisedError
+from turnscope.net.network import is_secure, origin, trusted_certificates
+from turnscope.net.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE
 
 __all__ = ["AdvisedError", "Exchange", "Server", "Socket", "basic_authorization", "receive"]
 

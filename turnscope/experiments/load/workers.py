@@ -18,7 +18,7 @@ from turnscope.core import compat
 from turnscope.core.errors import InputError
 from turnscope.core.process import usable_cores
 from turnscope.core.secrets import brief
-from turnscope.load.host import CallHost, LoadJob, call_local_host
+from turnscope.experiments.load.host import CallHost, LoadJob, call_local_host
 
 CALLS_A_PROCESS = 16
 _CORES_A_MODEL = 4

@@ -13,9 +13,10 @@ from turnscope.caller.connections.jitter_buffer import BUFFER_MS
 from turnscope.caller.excerpts import caller_entries, is_run
 from turnscope.caller.network_simulation import noise_source
 from turnscope.caller.outbound_call import OutboundCall
-from turnscope.caller.replay_transport import Gate, ReplayTransport
+from turnscope.caller.pacing import Gate
 from turnscope.caller.script import Script, caller_voice
 from turnscope.caller.settings import CallSettings
+from turnscope.calls.replay_transport import ReplayTransport
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.telemetry.export import resource_attributes

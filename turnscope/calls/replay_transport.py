@@ -1,9 +1,9 @@
 """The line for replay: a scripted caller paced in real time, and a simulated speaker."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 
 from turnscope.caller.network_simulation import Channel, ImpairedPlayout, Noise, one_way_ms
-from turnscope.caller.pacing import FramePacer
+from turnscope.caller.pacing import FramePacer, Gate
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallSettings
@@ -11,9 +11,6 @@ from turnscope.core.audio_format import FRAME, FRAME_MS, WINDOW_MS, to_pcm
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import CallerSpeech, Mark
 from turnscope.pipeline.transports.base import CallerFrame, Transport
-
-# Awaited once a call is set up, and before its clock starts.
-Gate = Callable[[], Awaitable[None]]
 
 
 class ReplayTransport(Transport):

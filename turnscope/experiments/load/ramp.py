@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from turnscope.core.errors import InputError
+from turnscope.experiments.load.batch import Batch, Loaded
+from turnscope.experiments.load.folder import LoadWriter
+from turnscope.experiments.load.host import LoadJob
+from turnscope.experiments.load.workers import LostError, Worker
 from turnscope.judging.capacity import LoadCall
-from turnscope.load.batch import Batch, Loaded
-from turnscope.load.folder import LoadWriter
-from turnscope.load.host import LoadJob
-from turnscope.load.workers import LostError, Worker
 
 _COLLECT_S = 0.25
 # A worker that is merely overloaded answers well within this.

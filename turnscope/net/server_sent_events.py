@@ -4,7 +4,7 @@ import codecs
 import re
 from dataclasses import dataclass
 
-from turnscope.pipeline.providers.interfaces import ServiceError
+from turnscope.core.failure import ServiceError
 
 MAX_MESSAGE_BYTES = 16_000_000
 TOO_LARGE = "the server sent one message over the limit of 16 MB"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from turnscope.experiments.load.batch import Batch
 from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.ledger import Ledger
@@ -14,7 +15,6 @@ from turnscope.instrumentation.telemetry.outlets import Outlets
 from turnscope.instrumentation.telemetry.spans import Json, TraceContext, build_trace
 from turnscope.judging.budgets import Budget, parse_budgets
 from turnscope.judging.capacity import Capacity, LoadCall, Sampled, judge_capacity
-from turnscope.load.batch import Batch
 from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import MARKS, SPANS, TURNS, Manifest
 from turnscope.results.reader import read_lines, read_manifest, read_turns
@@ -150,7 +150,7 @@ class LoadWriter:
                     record.model_copy(update={"call": number, "calls": level}), self._calls[number]
                 )
             if isinstance(mark, CallEnd):
-                error = mark.error
+                error = mark.failure and mark.failure.message
                 self._update(
                     number,
                     status="failed" if error else "stopped" if mark.early else "complete",

@@ -10,9 +10,9 @@ from urllib.parse import urljoin
 from pydantic import BaseModel, ValidationError
 
 from turnscope.core import secrets
+from turnscope.core.failure import ServiceError
 from turnscope.core.json_values import whole_characters
-from turnscope.pipeline.providers.interfaces import ServiceError
-from turnscope.pipeline.providers.network import proxy_for
+from turnscope.net.network import proxy_for
 
 Shape = TypeVar("Shape", bound=BaseModel)
 

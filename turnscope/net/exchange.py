@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnscope.core import secrets
-from turnscope.pipeline.providers.failures import DroppedError, Peer
-from turnscope.pipeline.providers.interfaces import Request, ServiceError
-from turnscope.pipeline.providers.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE, Event, EventParser
+from turnscope.core.failure import ServiceError
+from turnscope.net.failures import DroppedError, Peer
+from turnscope.net.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE, Event, EventParser
+from turnscope.pipeline.providers.interfaces import Request
 
 CONNECT_AHEAD_S = 2.0
 # A kept connection that ends later than this after a request was alive for it: the server dropped it.

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from turnscope.caller.agents import Agent, stack_details
-from turnscope.caller.replay_transport import Gate, ReplayTransport
+from turnscope.caller.pacing import Gate
 from turnscope.caller.script import Script
+from turnscope.calls.agents import Agent, stack_details
+from turnscope.calls.replay_transport import ReplayTransport
+from turnscope.calls.watched_imitation import HeldTts, RecordedDecision, keeps_decisions, settings_like
 from turnscope.config.loading import changed_settings
 from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
@@ -20,7 +22,6 @@ from turnscope.instrumentation.marks.kinds import (
     Mark,
     SttEnd,
 )
-from turnscope.judging.watched_imitation import HeldTts, RecordedDecision, keeps_decisions, settings_like
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.recorded import (

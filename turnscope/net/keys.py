@@ -13,8 +13,8 @@ from turnscope.core import secrets
 from turnscope.core.errors import InputError
 from turnscope.core.json_values import whole_characters
 from turnscope.core.text_files import read_text
-from turnscope.pipeline.providers.network import origin
-from turnscope.pipeline.service_settings import Endpoint
+from turnscope.net.endpoint import Endpoint
+from turnscope.net.network import origin
 
 # Anything shorter is a placeholder such as "none", and may well be a word of the reply.
 _MIN_KEY_LENGTH = 8

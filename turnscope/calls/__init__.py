@@ -1,0 +1,1 @@
+"""An agent that can be called, and each way to open one."""

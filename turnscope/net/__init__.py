@@ -1,0 +1,1 @@
+"""HTTP, WebSockets, keys and proxies, and their failures."""
