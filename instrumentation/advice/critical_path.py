@@ -4,6 +4,7 @@ Two things race after the caller's last sound: the wait that ends the turn, and 
 The reply sounds when both are over, so shortening the one that ends first saves nothing.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -38,24 +39,33 @@ class CriticalPath:
     leading_silence_ms: float
     # Playout and the unobserved, which no change touches.
     rest_ms: float
-    # When a filler has finished, before which the answer cannot sound.
-    earliest_ms: float = 0.0
+    # The way to the model's own words before a tool call, and through them. The answer queues behind those,
+    # while it takes over from a prepared filler at once.
+    preamble: tuple[Step, ...] = ()
 
     @property
     def answer_ms(self) -> float:
+        ready_ms = max(self.done_ms(self.work), self.done_ms(self.preamble))
+        return ready_ms + self.leading_silence_ms + self.rest_ms
+
+    def done_ms(self, steps: Sequence[Step]) -> float:
         heard_ms = self.noticed_ms + self.stt_ms
         decided_ms = max(self.deadline_ms, heard_ms)
         ready_ms = heard_ms if self.speculative else decided_ms
-        for step in self.work:
+        for step in steps:
             ready_ms = max(ready_ms, decided_ms if step.held else 0) + step.ms
-        return max(max(ready_ms, decided_ms) + self.leading_silence_ms + self.rest_ms, self.earliest_ms)
+        return max(ready_ms, decided_ms)
 
     def time_in(self, stage: str) -> float:
         return self.stt_ms if stage == "stt" else sum(step.ms for step in self.work if step.stage == stage)
 
     def scaled(self, factor: float, *stages: str) -> Self:
-        work = tuple(replace(one, ms=one.ms * factor) if one.stage in stages else one for one in self.work)
-        return replace(self, work=work, stt_ms=self.stt_ms * (factor if "stt" in stages else 1))
+        work, preamble = (
+            tuple(replace(one, ms=one.ms * factor) if one.stage in stages else one for one in steps)
+            for steps in (self.work, self.preamble)
+        )
+        stt_ms = self.stt_ms * (factor if "stt" in stages else 1)
+        return replace(self, work=work, preamble=preamble, stt_ms=stt_ms)
 
     def shortened(self, stage: str, by_ms: float) -> Self:
         own_ms = self.time_in(stage)
@@ -79,17 +89,11 @@ def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
         stt_ms=stt_ms,
         deadline_ms=min(planned_ms or noticed_ms, decided_ms) if hidden else decided_ms,
         speculative=speculative,
-        work=_work_after_filler(record) if record.filler else _work(record),
-        leading_silence_ms=0.0 if record.filler else stages.get("silence", 0.0),
+        work=_work(record),
+        leading_silence_ms=stages.get("silence", 0.0),
         rest_ms=0.0,
     )
-    if record.filler:
-        spoken_ms = (record.latency_ms or 0) + len(record.filler.text or "") * _MS_PER_CHARACTER
-        if answer_ms - path.answer_ms > 4 * PROMPTLY_MS:
-            # The answer was ready, and waited for the filler to end.
-            return replace(path, earliest_ms=answer_ms)
-        path = replace(path, rest_ms=answer_ms - path.answer_ms)
-        return replace(path, earliest_ms=min(spoken_ms, answer_ms))
+    path = replace(path, preamble=_preamble(record, path))
     return replace(path, rest_ms=answer_ms - path.answer_ms)
 
 
@@ -115,18 +119,20 @@ def _work(record: TurnRecord) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def _work_after_filler(record: TurnRecord) -> tuple[Step, ...]:
-    """The stages end at the filler, so the way to the answer is read from whole operations."""
-    answer_at_ms = record.speech_end_ms + (record.answer_ms or 0)
-    asked = [one for one in used(record, "llm", "model") if one.start_ms < answer_at_ms]
-    if not asked:
+def _preamble(record: TurnRecord, path: CriticalPath) -> tuple[Step, ...]:
+    asked, voiced = (next(iter(used(record, *own)), None) for own in (("llm", "model"), ("tts", "model")))
+    if not (record.filler and asked and voiced and voiced.start_ms < record.filler.start_ms):
         return ()
-    *earlier, last = asked
-    steps = [Step(one.service, one.end_ms - one.start_ms) for one in earlier]
-    if tool_ms := record.services.get("tool", {}).get("total_ms"):
-        steps.append(Step("tool", tool_ms, held=True))
-    spoken = next((one for one in used(record, "tts") if one.start_ms >= last.start_ms), None)
-    if spoken:
-        steps.append(Step("llm", spoken.start_ms - last.start_ms))
-    voice = spoken or last
-    return (*steps, Step(voice.service, voice.timings.get("ttfb_ms") or 0))
+    if not any(voiced.start_ms < call.end_ms for call in record.tool_calls):
+        return ()
+    steps = (
+        Step("llm", voiced.start_ms - asked.start_ms),
+        Step(voiced.service, voiced.timings.get("ttfb_ms") or 0),
+    )
+    start_ms = path.done_ms(steps)
+    if record.stages.get("playout", 0) > 4 * PROMPTLY_MS:
+        # The answer was ready, and waited for these words to end.
+        length_ms = record.wait_ms - start_ms
+    else:
+        length_ms = min(len(record.filler.text or "") * _MS_PER_CHARACTER, path.answer_ms - start_ms)
+    return (*steps, Step("playout", length_ms, held=True))

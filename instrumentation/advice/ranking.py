@@ -19,24 +19,15 @@ _MAX_TURNS = 1000
 def advise(
     records: Sequence[TurnRecord], framework: str, settings: Mapping[str, Mapping[str, Any]]
 ) -> list[Advice]:
-    timed = [record for record in records if is_timed(record) and record.answer_ms is not None]
+    timed = [record for record in records if is_timed(record)]
     timed = timed[:: len(timed) // _MAX_TURNS + 1]
     if not timed:
         return []
     own = settings if framework == OURS else {}
-    timed = [_with_setting(record, own) for record in timed]
     paths = [critical_path(record, planned_end_ms(record, own)) for record in timed]
     agent = MeasuredAgent(framework, settings, timed, paths)
     found = [_advice(agent, change) for change in (*turn_changes(agent), *service_changes(agent))]
     return sorted(found, key=lambda one: -one.saving_ms)
-
-
-def _with_setting(record: TurnRecord, own_settings: Mapping[str, Mapping[str, Any]]) -> TurnRecord:
-    """Our older runs do not name the setting, but a plain silence can only have been this one."""
-    if record.decision_setting or record.decision != "silence" or not own_settings:
-        return record
-    setting = f"turn.silence_ms={own_settings['turn']['silence_ms']:g}"
-    return record.model_copy(update={"decision_setting": setting})
 
 
 def _advice(agent: MeasuredAgent, change: Proposal) -> Advice:

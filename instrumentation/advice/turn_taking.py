@@ -19,7 +19,7 @@ _VAD = {
     "livekit": ("min_silence_duration", 250),
 }
 # What a VAD's windows and the audio's frames add to its setting.
-_VAD_LAG_MS = 50
+VAD_LAG_MS = 50
 _FOOLED_MS = 100
 _STEP_MS = 10
 
@@ -54,7 +54,7 @@ def planned_end_ms(record: TurnRecord, own_settings: Mapping[str, Mapping[str, A
     if wait.setting in _FROM_THE_VAD:
         return noticed_ms + wait.wait_ms
     if not own_settings:
-        return wait.wait_ms + _VAD_LAG_MS
+        return wait.wait_ms + VAD_LAG_MS
     stop_ms = own_settings["vad"]["stop_ms"]
     return float(noticed_ms - _noticing_ms(own_settings) + max(wait.wait_ms, stop_ms))
 
@@ -130,7 +130,7 @@ def _quicker_vad(agent: MeasuredAgent, waits: Mapping[str, TurnWait]) -> Iterato
         return
     setting, least_ms = _VAD[agent.framework]
     known_ms = agent.setting(setting) or (waits[setting].value_ms if setting in waits else None)
-    value_ms = known_ms or round((median(one.noticed_ms for one in agent.paths) - _VAD_LAG_MS) / 100) * 100
+    value_ms = known_ms or round((median(one.noticed_ms for one in agent.paths) - VAD_LAG_MS) / 100) * 100
     less_ms = value_ms - max(value_ms / 2, least_ms)
     if less_ms <= 0:
         return
@@ -153,7 +153,7 @@ def _quicker_vad(agent: MeasuredAgent, waits: Mapping[str, TurnWait]) -> Iterato
 
 def _better_vad(agent: MeasuredAgent) -> Iterator[Proposal]:
     """webrtcvad takes a room's noise for speech, and so notices the silence long after its setting."""
-    due_ms = _noticing_ms(agent.settings) + _VAD_LAG_MS
+    due_ms = _noticing_ms(agent.settings) + VAD_LAG_MS
 
     def rerun(path: CriticalPath, _: TurnWait | None) -> CriticalPath:
         late_ms = max(path.noticed_ms - due_ms, 0)

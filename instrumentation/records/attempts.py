@@ -69,12 +69,15 @@ class Attempt:
     def every(self, kind: type[M]) -> list[M]:
         return every(self.marks, kind)
 
-    def latest(self, kind: type[LlmText | TtsAudio], by_ms: float | None) -> float | None:
+    def latest(self, kind: type[LlmText | TtsAudio], by_ms: float | None, chunk: int = 0) -> float | None:
         """When the output that was used began. A fallback or a tool call makes a service begin again."""
         times = [
-            mark.at_ms for mark in self.marks if isinstance(mark, kind) and not getattr(mark, "chunk", 0)
+            mark.at_ms for mark in self.marks if isinstance(mark, kind) and getattr(mark, "chunk", 0) == chunk
         ]
         return max((ms for ms in times if by_ms is None or ms <= by_ms), default=None)
+
+    def since(self, at_ms: float | None) -> "Attempt":
+        return Attempt(self.number, [mark for mark in self.marks if at_ms is None or mark.at_ms >= at_ms])
 
     @cached_property
     def operations(self) -> list[OperationMarks]:
@@ -132,63 +135,74 @@ class Attempt:
         ]
 
     @property
-    def after_fillers_ms(self) -> float | None:
+    def answered_ms(self) -> float | None:
         """When the answer was audible. What seemed to be one was not, if a tool call followed it."""
-        since_ms = max((mark.at_ms for mark in self.fillers if isinstance(mark, GenerationEnd)), default=0)
+        if not (fillers := self.fillers):
+            return self.at(Audible)
+        since_ms = max((mark.at_ms for mark in fillers if isinstance(mark, GenerationEnd)), default=0)
         return max((mark.at_ms for mark in self.every(AnswerStart) if mark.at_ms >= since_ms), default=None)
 
-    def waits(self, speech_end_ms: float, audible_ms: float, uplink_ms: float = 0) -> list[Wait]:
-        """Follow this reply forwards. Each boundary is clamped between the one before and first audio."""
+    def waits(self, speech_end_ms: float, uplink_ms: float = 0) -> list[Wait]:
+        """Follows the answer forwards, through any filler.
+
+        Each boundary is clamped between the one before it and the answer's first sound.
+        """
+        if (answered_ms := self.answered_ms) is None:
+            return []
         waits = []
         position = speech_end_ms
 
         def advance(stage: str, to_ms: float) -> None:
             nonlocal position
-            start, position = position, round(min(max(to_ms, position), audible_ms), 2)
+            start, position = position, round(min(max(to_ms, position), answered_ms), 2)
             waits.append(Wait(stage=stage, start_ms=start, end_ms=position))
 
         if uplink_ms:
             advance("playout", speech_end_ms + uplink_ms)
-        for stage, start_ms, end_ms in self._boundaries():
+        for stage, start_ms, end_ms in self._boundaries(answered_ms):
             if end_ms is not None:
                 advance("other" if start_ms is None else stage, end_ms)
-        sound_ms, audible = self.at(SoundStart), self.first(Audible)
+        sound_ms, audible = self.at(SoundStart), None if self.fillers else self.first(Audible)
         if sound_ms is not None and audible and audible.silence_ms is not None:
             advance("silence", sound_ms + audible.silence_ms)
         if audible and audible.impaired:
-            advance("playout", audible_ms)
-        advance("other", audible_ms)
+            advance("playout", answered_ms)
+        advance("other", answered_ms)
         return waits
 
-    def _boundaries(self) -> Iterator[tuple[str, float | None, float | None]]:
+    def _boundaries(self, answered_ms: float) -> Iterator[tuple[str, float | None, float | None]]:
         """Each stage, the boundary that must have been seen for it to have a start, and its end."""
-        at = self.at
+        at, answer, sound_ms = self.at, self, self.at(SoundStart)
+        if self.fillers:
+            # The model's words before a tool call were the filler. The answer's audio queues behind them.
+            ended = [mark.at_ms for mark in self.every(ToolEnd) if mark.at_ms <= answered_ms]
+            answer, sound_ms = self.since(max(ended, default=None)), answered_ms
+            answer = answer.since(answer.at(LlmText))
         yield "vad", 0.0, at(Silence)
         if at(ModelStart) is not None:
-            ready_ms = at(ModelAudio)
+            ready_ms = answer.at(ModelAudio)
             yield "turn", at(Silence), at(ModelStart)
-            yield from self._tool_calls("model", ready_ms)
+            yield from self._tool_calls("model", ready_ms or sound_ms)
             yield "model", 0.0, ready_ms
         else:
-            asked_ms, spoken_ms = at(LlmStart), at(TtsStart)
-            text_ms = self.latest(LlmText, spoken_ms)
+            asked_ms, spoken = at(LlmStart), answer.first(TtsStart)
+            spoken_ms, chunk = (spoken.at_ms, spoken.chunk) if spoken else (None, 0)
+            text_ms = answer.latest(LlmText, spoken_ms)
             if text_ms is None and asked_ms is not None and at(LlmEnd) is not None:
-                # A filler sounded, and the LLM had no part in it.
+                # The bot's own code wrote the reply, once the LLM had finished.
                 text_ms = min(self.every(LlmEnd)[-1].at_ms, spoken_ms or _NEVER)
-            ready_ms = self.latest(TtsAudio, at(SoundStart)) or at(TtsAudio)
+            ready_ms = answer.latest(TtsAudio, sound_ms, chunk) or answer.at(TtsAudio)
             yield "stt", at(Silence), at(SttEnd)
             yield "turn", at(SttEnd), asked_ms
-            yield from self._tool_calls("llm", spoken_ms)
+            yield from self._tool_calls("llm", spoken_ms or sound_ms)
             yield "llm", asked_ms, text_ms
             yield "chunk", text_ms, spoken_ms
-            yield "tts", spoken_ms, at(TtsEnd) if ready_ms is None else ready_ms
+            yield "tts", spoken_ms, answer.at(TtsEnd) if ready_ms is None else ready_ms
             yield "turn", ready_ms, at(Release)
-        yield "playout", ready_ms, at(SoundStart)
+        yield "playout", ready_ms, sound_ms
 
     def _tool_calls(self, asker: str, by_ms: float | None) -> Iterator[tuple[str, float, float]]:
-        """The boundaries of the tool calls that the first audio had to wait for."""
-        if by_ms is None and self.first(FillerStart):
-            by_ms = _NEVER
+        """The boundaries of the tool calls that the answer had to wait for."""
         asked, release_ms = self.first(GenerationEnd), self.at(Release)
         for call in self.operations:
             if isinstance(call.end, ToolEnd) and by_ms is not None and call.end.at_ms <= by_ms:

@@ -1,8 +1,9 @@
 """The turn record, from which every view derives. What was not measured is None, never 0."""
 
+import math
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 from turnscope.core.failure import FailureKind, Party
 
@@ -36,7 +37,8 @@ PARTIES = {
     "turnscope": "Turnscope",
 }
 
-LeftOut = Literal["cut_short", "stall"]
+LeftOut = Literal["cut_short", "stall", "talked_over"]
+Standing = Literal["timed", "lost", "left_out"]
 Outcome = Literal["answered", "interrupted", "unanswered", "failed"]
 OverlapResult = Literal["stopped", "resumed", "ignored", "finished"]
 
@@ -168,7 +170,8 @@ class TurnRecord(Record):
     closing: bool = False
     # Which of PARTIES caused it to fail, or to have no answer.
     blame: str | None = None
-    # Why it is in no figure and no budget: the call was ended under it, or our own process stood still.
+    # Why it is in no figure and no budget: the call was ended under it, our own process stood still, or the
+    # caller broke in on a filler before the answer was due.
     left_out: LeftOut | None = None
     doubts: list[str] = []
     edges: Literal["labels", "auto"]
@@ -177,7 +180,9 @@ class TurnRecord(Record):
     speech_end_ms: float
     first_audio_ms: float | None = None
     last_audio_ms: float | None = None
+    # To the first sound, which may be a filler.
     latency_ms: float | None = None
+    # The wait, which `stages` and `waits` split.
     answer_ms: float | None = None
     early_replies: int = 0
     # How long those sounded before the caller had finished.
@@ -216,6 +221,19 @@ class TurnRecord(Record):
     simulated: list[str] = []
     waits: list[Wait] = []
     operations: list[Operation] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def standing(self) -> Standing:
+        """The one judgement of a turn, which every figure, gate and view reads."""
+        if self.closing or self.left_out:
+            return "left_out"
+        return "lost" if self.answer_ms is None or self.outcome == "failed" else "timed"
+
+    @property
+    def wait_ms(self) -> float:
+        """What a budget or a ranking counts. A turn with no answer is endlessly slow."""
+        return self.answer_ms if self.standing == "timed" and self.answer_ms is not None else math.inf
 
     @property
     def tool_calls(self) -> list[Operation]:

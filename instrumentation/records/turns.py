@@ -43,8 +43,10 @@ from turnscope.instrumentation.records.turn_record import (
     TurnRecord,
 )
 
-# A person who hangs up after this much silence has been left unanswered.
+# A person who hangs up or breaks in after this much silence has been left unanswered.
 _FAIR_WAIT_MS = 5000
+# A reply that is cut between two words has its last sound up to this long before the caller began.
+_WORD_GAP_MS = 300
 _UNMEASURED: dict[str, Timings] = {
     "stt": {"final_ms": None},
     "llm": dict.fromkeys(("ttft_ms", "tpot_ms", "input_tokens", "output_tokens")),
@@ -115,11 +117,10 @@ def build_record(
     if any(doubt.stall for doubt in doubts):
         measured["left_out"] = "stall"
     failure = main.failure if main else None
-    # A caller who talks over a filler has given up the answer.
-    if measured.get("answer_ms") is None and outcome != "interrupted" and not failure:
+    if measured.get("answer_ms") is None and not failure:
         failure = turn.ending.failure if turn.ending else None
         if not failure:
-            measured |= _silence_fields(turn, caller.text or transcript, early_replies, answer is not None)
+            measured |= _silence_fields(turn, caller.text or transcript, early_replies, answer)
     if failure:
         ended_ms = main.marks[-1].at_ms if main else caller.end_ms
         cause = failure_cause(failure, ended_ms - caller.end_ms, _stalled_ms(turn, ended_ms))
@@ -166,12 +167,10 @@ def _reply_fields(
     turn: TurnMarks, answer: Attempt, first_audio_ms: float, replies: Sequence[Attempt]
 ) -> dict[str, Any]:
     speech_end_ms = turn.caller.end_ms
-    waits = answer.waits(speech_end_ms, first_audio_ms, turn.caller.uplink_ms)
+    waits, answered_ms = answer.waits(speech_end_ms, turn.caller.uplink_ms), answer.answered_ms
     filler: FillerOrGreeting | None = None
-    answer_at_ms: float | None = first_audio_ms
     if fillers := answer.fillers:
-        answer_at_ms = answer.after_fillers_ms
-        until_ms = answer_at_ms or answer.last_audible_ms or first_audio_ms
+        until_ms = answered_ms or answer.last_audible_ms or first_audio_ms
         filler = FillerOrGreeting(start_ms=first_audio_ms, end_ms=until_ms, text=fillers[0].text)
     speech_marks = every(turn.listening, SpeechStart)
     talked_over = [measure_overlaps(reply, turn.sounds, speech_marks) for reply in replies]
@@ -184,7 +183,7 @@ def _reply_fields(
         "first_audio_ms": first_audio_ms,
         "last_audio_ms": answer.last_audible_ms,
         "latency_ms": gap_ms(speech_end_ms, first_audio_ms),
-        "answer_ms": gap_ms(speech_end_ms, answer_at_ms),
+        "answer_ms": gap_ms(speech_end_ms, answered_ms),
         "filler": filler,
         "underrun_ms": ending.underrun_ms,
         "dead_air_ms": ending.dead_air_ms,
@@ -200,21 +199,35 @@ def _reply_fields(
     }
 
 
-def _silence_fields(turn: TurnMarks, words: str | None, early_replies: int, filled: bool) -> dict[str, Any]:
-    """What to make of a turn with neither an answer nor an error. A `filled` one had a filler."""
+def _silence_fields(
+    turn: TurnMarks, words: str | None, early_replies: int, filler: Attempt | None
+) -> dict[str, Any]:
+    """What to make of a turn with neither an answer nor an error."""
     caller, ending = turn.caller, turn.ending
-    if turn.call_end_ms is not None and not filled and is_closing(caller, words, turn.call_end_ms):
+    if turn.call_end_ms is not None and not filler and is_closing(caller, words, turn.call_end_ms):
         return {"closing": True, "note": "these were last words, which needed no reply"}
     until_ms = min(turn.next_ms, ending.at_ms) if ending else turn.next_ms
     waited_ms = until_ms - caller.end_ms
     if ending and (ending.early or (ending.unscripted and waited_ms < _FAIR_WAIT_MS)):
         return {"left_out": "cut_short", "note": "the call ended before a reply"}
+    if filler and waited_ms < _FAIR_WAIT_MS and _was_broken_into(filler, turn.sounds):
+        return {"left_out": "talked_over", "note": "the caller broke in before the answer"}
     if _stalled_ms(turn, until_ms) > waited_ms / 2 > 0:
         return _blame_fields(Cause("machine", "Turnscope itself stood still for most of the wait"))
     if early_replies:
         return _blame_fields(Cause("agent", "the only reply began before the caller had finished"))
     cause = silence_cause(caller, turn.attempts, turn.listening, ending is not None)
-    return _blame_fields(Cause(cause.party) if filled else cause)
+    return _blame_fields(Cause(cause.party, "only a filler sounded") if filler else cause)
+
+
+def _was_broken_into(filler: Attempt, sounds: Sequence[CallerSpeech]) -> bool:
+    """A caller who speaks into the silence after a filler was left waiting, unless the script says to."""
+    following = next((sound for sound in sounds if not sound.backchannel), None)
+    if following is None or not filler.was_cut:
+        return False
+    return (
+        following.expect == "interrupt" or following.onset_ms < (filler.last_audible_ms or 0) + _WORD_GAP_MS
+    )
 
 
 def _blame_fields(cause: Cause) -> dict[str, Any]:

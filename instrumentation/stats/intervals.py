@@ -1,7 +1,7 @@
 """Bootstrap confidence intervals, seeded so that the same samples always give the same answer."""
 
 from collections.abc import Callable, Sequence
-from math import comb, sqrt
+from math import exp, lgamma, sqrt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,8 +66,16 @@ def difference(before: Sequence[float], after: Sequence[float], statistic: Stati
 def fisher_exact_p(failed: int, count: int, others_failed: int, others: int) -> float:
     """Fisher's exact test: the chance that this group has so many of the failures, if both are alike."""
     total = failed + others_failed
-    ways = sum(comb(count, own) * comb(others, total - own) for own in range(failed, min(total, count) + 1))
-    return ways / comb(count + others, total)
+    every_way = _log_comb(count + others, total)
+    return sum(
+        exp(_log_comb(count, own) + _log_comb(others, total - own) - every_way)
+        for own in range(failed, min(total, count) + 1)
+    )
+
+
+def _log_comb(size: int, chosen: int) -> float:
+    """In logarithms, as the counts for a day's calls have thousands of digits."""
+    return lgamma(size + 1) - lgamma(chosen + 1) - lgamma(size - chosen + 1)
 
 
 def _resamples(size: int) -> int:

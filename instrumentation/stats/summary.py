@@ -2,9 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from turnscope.instrumentation.records.cost import total_usage
-from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, Overlap, Record, TurnRecord, Usage
+from turnscope.instrumentation.records.turn_record import (
+    OUTCOMES,
+    STAGES,
+    Overlap,
+    Record,
+    Standing,
+    TurnRecord,
+    Usage,
+)
 from turnscope.instrumentation.stats.cold_start import ColdStart, cold_starts
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 from turnscope.instrumentation.stats.word_errors import word_errors
@@ -44,6 +53,8 @@ class Advice(Record):
 
 class Summary(Record):
     turns: int
+    # How many of them have each standing.
+    standings: dict[str, int] = {}
     outcomes: dict[str, int]
     latency_ms: Percentiles
     answer_ms: Percentiles
@@ -86,15 +97,11 @@ class Summary(Record):
 
 
 def is_timed(record: TurnRecord) -> bool:
-    """Whether a turn enters percentiles. An interrupted one that sounded does; a failed one does not."""
-    return record.outcome != "failed" and record.latency_ms is not None and not record.left_out
+    return record.standing == "timed"
 
 
 def is_lost(record: TurnRecord) -> bool:
-    """Whether the caller was owed an answer and did not get it. Older records name nobody."""
-    if record.closing or record.left_out == "cut_short":
-        return False
-    return record.blame is not None or record.outcome in ("failed", "unanswered")
+    return record.standing == "lost"
 
 
 def is_unexpected(overlap: Overlap) -> bool:
@@ -104,11 +111,11 @@ def is_unexpected(overlap: Overlap) -> bool:
 
 def judged(records: Iterable[TurnRecord]) -> list[TurnRecord]:
     """The turns that count for or against the agent."""
-    return [record for record in records if not (record.closing or record.left_out)]
+    return [record for record in records if record.standing != "left_out"]
 
 
 def slowest(records: Iterable[TurnRecord]) -> TurnRecord | None:
-    return max(filter(is_timed, records), key=lambda record: record.latency_ms or 0, default=None)
+    return max(filter(is_timed, records), key=lambda record: record.wait_ms, default=None)
 
 
 def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
@@ -116,17 +123,20 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     stages = {stage: percentiles(record.stages.get(stage) for record in timed) for stage in STAGES}
     stages = {stage: values for stage, values in stages.items() if values.n}
     seen = [stage for stage in stages if stage != "other"]
-    kept = [record for record in records if not record.left_out]
+    kept = judged(records)
+    # A reply that was stopped has no wait if it was a filler, but its stop was still measured.
+    heard = [record for record in records if record.left_out in (None, "talked_over")]
     ended = [record for record in records if record.left_out != "cut_short"]
-    overlaps = [overlap for record in kept for overlap in record.overlaps]
-    barge_ins = [record.barge_in for record in kept if record.barge_in]
+    overlaps = [overlap for record in heard for overlap in record.overlaps]
+    barge_ins = [record.barge_in for record in heard if record.barge_in]
     early = sum(record.early_replies > 0 for record in kept)
-    with_tools = [record for record in judged(records) if record.tool_calls]
+    with_tools = [record for record in kept if record.tool_calls]
     usage = total_usage([record.usage for record in records if record.usage])
     cost = usage.cost if usage else None
     call_ends = {record.call: max(record.speech_end_ms, record.last_audio_ms or 0) for record in records}
     return Summary(
         turns=len(records),
+        standings=dict.fromkeys(get_args(Standing), 0) | Counter(record.standing for record in records),
         outcomes={outcome: sum(record.outcome == outcome for record in ended) for outcome in OUTCOMES},
         latency_ms=percentiles(record.latency_ms for record in timed),
         answer_ms=percentiles(record.answer_ms for record in timed),
@@ -150,11 +160,11 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
         filler_turns=sum(record.filler is not None for record in records),
         tools=_tools(kept),
         tool_turns=_group(with_tools) if with_tools else None,
-        plain_turns=_group([one for one in judged(records) if not one.tool_calls]) if with_tools else None,
+        plain_turns=_group([one for one in kept if not one.tool_calls]) if with_tools else None,
         backchannel_replies=sum(len(record.backchannel_replies) for record in records),
         closing_turns=sum(record.closing for record in records),
         doubted_turns=sum(bool(record.doubts) for record in records),
-        blame=Counter(record.blame for record in records if record.blame),
+        blame=Counter(record.blame for record in kept if record.blame),
         left_out=Counter(record.left_out for record in records if record.left_out),
         cold_starts=cold_starts(timed),
         dead_air_ms=percentiles(record.dead_air_ms for record in timed),

@@ -24,7 +24,7 @@ from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.stats.summary import Summary, summarize
 from turnscope.instrumentation.telemetry.spans import TraceContext
 
-FORMAT = 1
+FORMAT = 2
 
 MANIFEST = "run.json"
 TURNS = "turns.jsonl"
@@ -49,6 +49,11 @@ def hardware() -> dict[str, Any]:
     return {"system": f"{platform.system()} {platform.machine()}", "cpu": cpu, "cores": os.cpu_count()}
 
 
+# Whose agent it was, and from where it was measured. A watched bot is heard from inside, and a called one from
+# both ends. A deployed agent and a recording are known only by their audio.
+Subject = Literal["own_agent", "watched_bot", "called_bot", "deployed_agent", "recording"]
+
+
 class Header(Record):
     """What the run.json of every kind of folder has."""
 
@@ -70,7 +75,7 @@ class Header(Record):
     resource: dict[str, Any] = Field(default_factory=dict)
     trace_text: bool = False
     jaeger_ui: str | None = None
-    # What a reader must know of how it was measured.
+    # What a reader must know of this run. What holds for every run belongs in the docs.
     notes: list[str] = Field(default_factory=list)
 
     @field_validator("jaeger_ui")
@@ -83,6 +88,7 @@ class Header(Record):
 
 
 class Manifest(Header):
+    subject: Subject | None = None
     health: Health | None = None
     summary: Summary | None = None
     # What ended the call, if the far end did.
@@ -110,8 +116,7 @@ class Manifest(Header):
     @property
     def framework(self) -> str:
         """Whose agent it was: OURS, a watched bot's framework in lower case, or empty if unknown."""
-        bot = self.versions.get("bot", "").partition(" ")[0].lower()
-        return bot or (OURS if "turn" in self.settings else "")
+        return OURS if self.subject == "own_agent" else self.versions.get("bot", "").partition(" ")[0].lower()
 
     def summarized(self, records: Sequence[TurnRecord]) -> Summary:
         advice = advise(records, self.framework, self.settings)
