@@ -27,17 +27,17 @@ class CallSearch:
     length_ms: float
 
     def every_turn(self) -> str:
-        return self._link()
+        return self._link({})
 
     def slower_than(self, ms: float) -> str:
-        """By the `response` span, since the root's length takes in all that both sides said."""
-        return self._link(operation=names.RESPONSE, minDuration=f"{ms:g}ms")
+        """The timed turns, by the `response` span: the root's length takes in all that both sides said."""
+        return self._link({names.STANDING: "timed"}, operation=names.RESPONSE, minDuration=f"{ms:g}ms")
 
-    def _link(self, **more: str) -> str:
+    def _link(self, tags: Mapping[str, str], **more: str) -> str:
         start_us = self.epoch_ns // 1000
         query = {
             "service": self.resource.get("service.name", names.SERVICE),
-            "tags": json.dumps({names.CONVERSATION_ID: self.conversation_id}, separators=(",", ":")),
+            "tags": json.dumps({names.CONVERSATION_ID: self.conversation_id, **tags}, separators=(",", ":")),
             "lookback": "custom",
             "start": start_us - 60_000_000,
             "end": start_us + round(self.length_ms * 1000) + 60_000_000,

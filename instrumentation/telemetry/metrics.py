@@ -14,7 +14,6 @@ from opentelemetry.sdk.resources import Resource
 from turnscope.core.compat import metric_preferences
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import OUTCOMES, TurnRecord
-from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.instrumentation.telemetry import names
 from turnscope.instrumentation.telemetry.destinations import Receiver
 from turnscope.instrumentation.telemetry.refusals import LOG, explained, lacks_service, listen_to_exporters
@@ -24,7 +23,13 @@ _BUCKETS = (
     *(0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9),
     *(1.0, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0, 5.0, 7.5, 10.0, 20.0),
 )
-_OUTCOMES = (*OUTCOMES, "closing", "left_out")
+# Every outcome that a turn of each standing can have.
+_SERIES = (
+    *(("timed", outcome) for outcome in OUTCOMES if outcome != "failed"),
+    *(("lost", outcome) for outcome in OUTCOMES),
+    ("left_out", "closing"),
+    ("left_out", "left_out"),
+)
 _INTERVAL_MS = 60_000
 
 
@@ -36,14 +41,16 @@ class TurnMetrics:
         receiver: Receiver | None,
         scrape_at: tuple[str, int] | None,
         warn: Callable[[str], None] | None = None,
+        reader: MetricReader | None = None,
     ) -> None:
-        """`warn` is told of a refusal when it happens, and not only by `finish`."""
+        """`warn` is told of a refusal when it happens, and not only by `wait`. `reader` reads in process."""
         self._command = command
         self.scrape_url: str | None = None
         self._sender = _MetricSender(receiver, warn) if receiver else None
-        readers: list[MetricReader] = [self._sender.reader] if self._sender else []
-        readers += [self._serve(*scrape_at)] if scrape_at else []
-        self._provider = MeterProvider(readers, Resource(resource), shutdown_on_exit=False)
+        readers = (reader, self._sender and self._sender.reader, scrape_at and self._serve(*scrape_at))
+        self._provider = MeterProvider(
+            list(filter(None, readers)), Resource(resource), shutdown_on_exit=False
+        )
         meter = self._provider.get_meter(names.SERVICE)
         self._waits = {
             name: meter.create_histogram(name, "s", about, explicit_bucket_boundaries_advisory=_BUCKETS)
@@ -63,16 +70,18 @@ class TurnMetrics:
 
         own = "left_out" if record.left_out else "closing" if record.closing else record.outcome
         # The zeros make each series exist, as Prometheus sees no increase in one that starts at 1.
-        for outcome in _OUTCOMES:
-            self._counts[names.TURNS].add(int(outcome == own), labels | {"outcome": outcome})
-        self._counts[names.CUT_OFFS].add(int(record.early_replies > 0 and not record.left_out), labels)
+        for standing, outcome in _SERIES:
+            self._counts[names.TURNS].add(0, labels | {"standing": standing, "outcome": outcome})
+        self._counts[names.TURNS].add(1, labels | {"standing": record.standing, "outcome": own})
+        cut_off = record.early_replies > 0 and record.standing != "left_out"
+        self._counts[names.CUT_OFFS].add(int(cut_off), labels)
         self._counts[names.DOUBTED].add(int(bool(record.doubts)), labels)
-        if is_timed(record):
+        if record.standing == "timed":
             observe(names.LATENCY, record.latency_ms)
             observe(names.ANSWER, record.answer_ms)
             for stage, ms in record.stages.items():
                 observe(names.STAGE_WAIT, ms, stage=stage)
-        if record.barge_in and not record.left_out:
+        if record.barge_in and record.left_out in (None, "talked_over"):
             observe(names.BARGE_IN_STOP, record.barge_in.stop_ms)
 
     def flush(self) -> None:

@@ -25,6 +25,7 @@ OPERATIONS = {
 }
 
 REQUEST_ID = "turnscope.request_id"
+STANDING = "turnscope.standing"
 CONVERSATION_ID = "gen_ai.conversation.id"
 OPERATION = "gen_ai.operation.name"
 PROVIDER = "gen_ai.provider.name"
@@ -41,12 +42,12 @@ STAGE_WAIT, BARGE_IN_STOP = "turnscope.stage.wait", "turnscope.barge_in.stop"
 HISTOGRAMS = {
     LATENCY: "From the caller's last sound to the agent's first.",
     ANSWER: "From the caller's last sound to the answer, after any filler.",
-    STAGE_WAIT: "One stage's share of the latency.",
+    STAGE_WAIT: "One stage's share of the wait for the answer.",
     BARGE_IN_STOP: "From the caller's first sound over a reply to the reply's last.",
 }
 TURNS, CUT_OFFS, DOUBTED = "turnscope.turns", "turnscope.cut_offs", "turnscope.doubted_turns"
 COUNTERS = {
-    TURNS: "Turns, by their outcome.",
+    TURNS: "Turns, by their standing and outcome.",
     CUT_OFFS: "Turns in which the agent spoke before the caller had finished.",
     DOUBTED: "Turns whose figures are in doubt.",
 }

@@ -2,7 +2,7 @@
 
 from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
 from turnscope.instrumentation.telemetry import names
-from turnscope.instrumentation.telemetry.spans import CLIENT, Json, Trace, TraceContext, operation_key
+from turnscope.instrumentation.telemetry.spans import CLIENT, Json, TraceBuilder, TraceContext, operation_key
 
 # The waits from the request's start, in order. Paced audio has none: its figures start at the speech's end.
 _WAITS = {"llm": ("ttft_ms", "first_text_ms", "first_sentence_ms"), "tts": ("ttfb_ms", "first_audible_ms")}
@@ -17,7 +17,7 @@ def build_request_trace(kind: str, record: RequestRecord, context: TraceContext)
     attributes |= {names.own(f"server.{name}"): value for name, value in record.server.items()}
     attributes |= {names.OPERATION: names.OPERATIONS[service], names.PROVIDER: provider, names.MODEL: model}
     attributes[names.SERVER] = context.servers.get(record.target)
-    trace, start_ms = Trace(record.request_id, context), record.start_ms
+    trace, start_ms = TraceBuilder(record.request_id, context), record.start_ms
     waits = [(name, ms) for name in _WAITS.get(kind, ()) if (ms := getattr(record, name)) is not None]
     root = trace.add(
         f"{names.OPERATIONS[service]} {model}",

@@ -9,6 +9,7 @@ from turnscope.instrumentation.records.turn_record import LIMITS_MS, BargeIn, Op
 from turnscope.instrumentation.telemetry import names
 
 Json = dict[str, Any]
+Trace = Json
 
 _INTERNAL, CLIENT = 1, 3
 _STATUS_ERROR = 2
@@ -18,6 +19,8 @@ _TURN_FIELDS = (
     "call",
     "calls",
     "outcome",
+    "standing",
+    "left_out",
     "edges",
     "latency_ms",
     "answer_ms",
@@ -46,6 +49,10 @@ class TraceContext:
     servers: Mapping[str, str | None] = field(default_factory=dict)
 
 
+def to_otlp(trace: Trace) -> Json:
+    return trace
+
+
 def span_id(request_id: str, key: str) -> str:
     """A span's ID. It is derived, so that a request can name its span in advance."""
     return hashlib.sha256(f"{request_id}/{key}".encode()).hexdigest()[:16]
@@ -56,7 +63,7 @@ def operation_key(service: str, attempt: int, piece: int = 0, fallback: bool = F
 
 
 def build_trace(record: TurnRecord, context: TraceContext) -> Json:
-    trace = Trace(record.request_id, context, record.simulated)
+    trace = TraceBuilder(record.request_id, context, record.simulated)
     extent = [record.speech_start_ms, record.speech_end_ms, record.last_audio_ms, record.first_audio_ms]
     extent += [ms for operation in record.operations for ms in (operation.start_ms, operation.end_ms)]
     extent += [overlap.end_ms for overlap in record.overlaps if overlap.result != "stopped"]
@@ -74,15 +81,15 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
         attributes |= _own({"cost": usage.cost, "wasted_cost": usage.wasted_cost})
     # Jaeger finds a tag only by its exact value, and a stage shares the root's name.
     attributes[names.own("root")] = True
-    if record.answer_ms is not None:
-        attributes |= _own({f"over_{limit}_ms": record.answer_ms > limit for limit in LIMITS_MS})
+    if record.standing != "left_out":
+        attributes |= _own({f"over_{limit}_ms": record.wait_ms > limit for limit in LIMITS_MS})
     root = trace.add(names.TURN, None, min(known), max(known), attributes, error=record.error)
     if previous := record.previous_request_id:
         link = {"traceId": previous, "spanId": span_id(previous, "0")}
         trace.spans[0]["links"] = [link | {"attributes": _encode(_own({"link": "previous_turn"}))}]
     trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
-    if record.first_audio_ms is not None:
-        _add_response(trace, root, record, record.first_audio_ms)
+    if record.answer_ms is not None:
+        _add_response(trace, root, record, record.speech_end_ms + record.answer_ms)
     asides = [(names.GREETING, record.greeting), (names.FILLER, record.filler)]
     for name, aside in asides + [(names.BACKCHANNEL_REPLY, one) for one in record.backchannel_replies]:
         if aside:
@@ -108,7 +115,7 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
     return trace.to_json()
 
 
-class Trace:
+class TraceBuilder:
     def __init__(self, request_id: str, context: TraceContext, simulated: Sequence[str] = ()) -> None:
         self.context = context
         self.spans: list[Json] = []
@@ -152,9 +159,10 @@ class Trace:
         return own_id
 
 
-def _add_response(trace: Trace, root: str, record: TurnRecord, first_audio_ms: float) -> None:
+def _add_response(trace: TraceBuilder, root: str, record: TurnRecord, answered_ms: float) -> None:
     totals = _own({f"stages.{stage}_ms": ms for stage, ms in record.stages.items()})
-    response = trace.add(names.RESPONSE, root, record.speech_end_ms, first_audio_ms, totals)
+    totals[names.STANDING] = record.standing
+    response = trace.add(names.RESPONSE, root, record.speech_end_ms, answered_ms, totals)
     drawn = {wait.stage for wait in record.waits if wait.end_ms > wait.start_ms}
     for wait in record.waits:
         # A stage with no wait still gets one span, so that its absence always means "not seen".
@@ -163,7 +171,7 @@ def _add_response(trace: Trace, root: str, record: TurnRecord, first_audio_ms: f
             trace.add(wait.stage, response, wait.start_ms, wait.end_ms, _own({"stage": wait.stage}))
 
 
-def _add_operation(trace: Trace, root: str, operation: Operation) -> None:
+def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None:
     name = names.OPERATIONS[operation.service]
     attributes = _own(operation.model_dump(include={"attempt", "status", "used", "speculative", "fallback"}))
     attributes[names.own("cancelled")] = operation.status == "cancelled"
@@ -199,7 +207,7 @@ def _add_operation(trace: Trace, root: str, operation: Operation) -> None:
     )
 
 
-def _add_barge_in(trace: Trace, root: str, barge_in: BargeIn) -> None:
+def _add_barge_in(trace: TraceBuilder, root: str, barge_in: BargeIn) -> None:
     attributes = _own(barge_in.model_dump(exclude={"onset_ms", "stages"}))
     position = barge_in.onset_ms
     parent = trace.add(names.BARGE_IN, root, position, position + (barge_in.stop_ms or 0), attributes)

@@ -8,10 +8,23 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
 from tests.support.bots import is_listening
 from tests.support.jaeger import fetch
 from tests.support.running import ROOT, need, wait_until
 from tests.support.servers import free_port
+from turnscope.instrumentation.telemetry.metrics import TurnMetrics
+
+
+def metric_points(records):
+    """The data points of each metric that these records make, by its name."""
+    reader = InMemoryMetricReader()
+    metrics = TurnMetrics("replay", {}, None, None, reader=reader)
+    for record in records:
+        metrics.add(record)
+    found = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    return {metric.name: metric.data.data_points for metric in found}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from urllib.request import urlopen
 import pytest
 
 from tests.support.marks import caller, marks_of, records, reply
-from tests.support.receivers import running_prometheus, running_rotel
+from tests.support.receivers import metric_points, running_prometheus, running_rotel
 from tests.support.running import (
     BRIEF,
     QUESTION,
@@ -108,3 +108,20 @@ def test_each_query_of_the_dashboard_gives_the_true_figure_from_a_real_prometheu
     assert found["Turns with no answer", "no answer"][()] == pytest.approx(0.25, abs=0.1)
     assert found["Where the wait goes", "{{stage}}"]["llm",] == pytest.approx(0.23, abs=0.05)
     assert found["Stopping for a barge-in", "median"][()] == pytest.approx(0.125)
+
+
+def test_turns_are_counted_by_their_standing():
+    (timed,) = records(*marks_of({}))
+    changes = [{}, {"outcome": "interrupted"}, {"outcome": "interrupted", "answer_ms": None}]
+    changes += [{"outcome": "failed"}, {"left_out": "talked_over"}, {"closing": True}]
+    points = metric_points(timed.model_copy(update={"early_replies": 1, **change}) for change in changes)
+    counted = [one for one in points["turnscope.turns"] if one.value]
+    assert {(one.attributes["standing"], one.attributes["outcome"]): one.value for one in counted} == {
+        ("timed", "answered"): 1,
+        ("timed", "interrupted"): 1,
+        ("lost", "interrupted"): 1,
+        ("lost", "failed"): 1,
+        ("left_out", "left_out"): 1,
+        ("left_out", "closing"): 1,
+    }
+    assert (points["turnscope.answer"][0].count, points["turnscope.cut_offs"][0].value) == (2, 4)

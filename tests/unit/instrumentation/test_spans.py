@@ -3,8 +3,10 @@
 import json
 import re
 
+import pytest
+
 from tests.support.marks import caller, changed, records, reply, spans_of
-from turnscope.instrumentation.marks.kinds import Cancel, SoundEnd, SpeechStart
+from turnscope.instrumentation.marks.kinds import AnswerStart, Cancel, FillerStart, SoundEnd, SpeechStart
 
 
 def length_ms(span):
@@ -39,3 +41,31 @@ def test_words_enter_spans_only_when_asked_for():
     (record,) = records(caller(1000, 2000, source="private.wav"), *reply(1, 2000, text="private words"))
     assert not re.search("private|Hi there", json.dumps(spans_of(record)))
     assert "private words" in json.dumps(spans_of(record, with_text=True))
+
+
+def tags(span):
+    return {one["key"]: next(iter(one["value"].values())) for one in span["attributes"]}
+
+
+def test_the_response_runs_through_a_filler_to_the_answer():
+    filler = FillerStart(at_ms=2750, attempt=1), AnswerStart(at_ms=3200, attempt=1)
+    (record,) = records(caller(1000, 2000), *reply(1, 2000), *filler)
+    spans = spans_of(record)
+    assert (record.latency_ms, record.answer_ms, children(spans, "turn")["response"]) == (750, 1200, 1200)
+    response = next(span for span in spans if span["name"] == "response")
+    assert sum(length_ms(span) for span in spans if span.get("parentSpanId") == response["spanId"]) == 1200
+
+
+@pytest.mark.parametrize(
+    ("change", "standing", "over_800"),
+    [
+        ({}, "timed", False),
+        ({"answer_ms": None}, "lost", True),
+        ({"outcome": "failed"}, "lost", True),
+        ({"left_out": "cut_short", "answer_ms": 900}, "left_out", None),
+    ],
+)
+def test_a_turn_is_over_a_limit_as_a_budget_would_find_it(change, standing, over_800):
+    (record,) = records(caller(1000, 2000), *reply(1, 2000))
+    root = tags(spans_of(record.model_copy(update=change))[0])
+    assert (root["turnscope.standing"], root.get("turnscope.over_800_ms")) == (standing, over_800)
