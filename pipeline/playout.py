@@ -298,6 +298,7 @@ class Playout:
                 reply.first_audible = reply.cursor
                 reply.recorder.write(Audible(at_ms=at_ms, silence_ms=reply.cursor / SAMPLES_PER_MS))
             reply.last_audible_ms = at_ms + WINDOW_MS
+            reply.recorder.sounded(at_ms, reply.last_audible_ms)
         reply.cursor += WINDOW
         reply.furthest = max(reply.furthest, reply.cursor)
         return pcm

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.marks.kinds import (
     AnswerStart,
+    Audible,
     CallerSpeech,
     Cancel,
     Done,
@@ -14,6 +15,7 @@ from turnscope.instrumentation.marks.kinds import (
     FillerStart,
     MarkSink,
     SoundEnd,
+    SoundStart,
 )
 from turnscope.instrumentation.marks.recorder import AttemptRecorder
 
@@ -43,7 +45,6 @@ class _OpenReply:
     last_ms: float
     # Music after the words is no part of them, and no dead air either.
     sounded_until_ms: float
-    dead_air_ms: float = 0.0
     # When the agent said to drop its queued audio, and whether there was any.
     cleared: list[tuple[float, bool]] = field(default_factory=list)
 
@@ -99,7 +100,7 @@ class ReplyTracker:
             self._wordless[sound.start_ms] = sound
             reply = self._reply
             if reply and sound.length_ms >= _MIN_FILLER_MS[sound.kind] and sound.kind != "noise":
-                self._note_silence(reply, sound.start_ms)
+                reply.recorder.sounded(sound.start_ms, sound.end_ms)
                 reply.sounded_until_ms = max(reply.sounded_until_ms, sound.end_ms)
 
     def advance(self, now_ms: float) -> None:
@@ -166,7 +167,7 @@ class ReplyTracker:
             reply.recorder.write(FillerStart(at_ms=reply.start_ms))
             if self._turn and reply.start_ms >= self._turn.end_ms:
                 reply.recorder.write(AnswerStart(at_ms=words_ms))
-                reply.sounded_until_ms = words_ms
+                reply.recorder.sounded(reply.start_ms, words_ms)
             elif reply is self._reply:
                 self._close()
         self._tone_replies = []
@@ -177,7 +178,7 @@ class ReplyTracker:
             self._bridge(reply, sound.start_ms)
         opens = self._reply is None
         reply = self._reply = self._reply or self._open(sound.start_ms)
-        self._note_silence(reply, sound.start_ms)
+        reply.recorder.sounded(sound.start_ms, sound.end_ms)
         # Speech that ran into music is told once more, with an earlier end.
         reply.last_ms = sound.end_ms if sound.kind == "speech" else max(reply.last_ms, sound.end_ms)
         reply.sounded_until_ms = max(reply.sounded_until_ms, sound.end_ms)
@@ -186,7 +187,8 @@ class ReplyTracker:
     def _open(self, words_ms: float) -> _OpenReply:
         recorder, filler_ms = AttemptRecorder(self._sink, next(self.numbers)), self._filler_ms(words_ms)
         start_ms = words_ms if filler_ms is None else filler_ms
-        recorder.sounded(start_ms)
+        recorder.write(SoundStart(at_ms=start_ms))
+        recorder.write(Audible(at_ms=start_ms))
         if filler_ms is not None:
             recorder.write(FillerStart(at_ms=filler_ms))
             recorder.write(AnswerStart(at_ms=words_ms))
@@ -217,14 +219,6 @@ class ReplyTracker:
         elif any(sound.onset_ms < reply.last_ms and sound.end_ms <= start_ms for sound in near):
             reply.recorder.paused(reply.last_ms, start_ms)
 
-    def _note_silence(self, reply: _OpenReply, until_ms: float) -> None:
-        since_ms = reply.sounded_until_ms
-        for sound in self._sounds:
-            if sound.end_ms > since_ms and sound.onset_ms < until_ms:
-                reply.dead_air_ms = max(reply.dead_air_ms, sound.onset_ms - since_ms)
-                since_ms = sound.end_ms
-        reply.dead_air_ms = max(reply.dead_air_ms, until_ms - since_ms)
-
     def _close(self) -> None:
         reply, self._reply = self._reply, None
         if reply is None:
@@ -233,12 +227,7 @@ class ReplyTracker:
         if stopped:
             reply.recorder.write(Cancel(at_ms=max([last_ms, *(ms for ms, _ in reply.cleared[:1])])))
         reply.recorder.end(
-            SoundEnd(
-                at_ms=last_ms,
-                status="cancelled" if stopped else "ok",
-                last_audible_ms=last_ms,
-                dead_air_ms=round(reply.dead_air_ms, 2),
-            )
+            SoundEnd(at_ms=last_ms, status="cancelled" if stopped else "ok", last_audible_ms=last_ms)
         )
         reply.recorder.write(Done(at_ms=last_ms, status="interrupted" if stopped else "played"))
 

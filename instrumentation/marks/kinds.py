@@ -311,8 +311,9 @@ class Release(Mark):
 
     kind = "release"
     reason: str | None = None
-    # The agent's setting that set the length of the wait, with its value.
+    # The agent's setting that set the length of the wait, and its value.
     setting: str | None = None
+    setting_ms: float | None = None
 
 
 class Pause(Mark):
@@ -370,7 +371,8 @@ class SoundEnd(OperationEnd):
     underrun_ms: float | None = None
     played_ms: float | None = None
     estimated: bool = False
-    dead_air_ms: float | None = None
+    # The start and the end of each gap between its sounds.
+    silences: list[tuple[float, float]] | None = None
 
 
 class FrameworkLatency(Mark):

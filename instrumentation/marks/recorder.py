@@ -4,19 +4,18 @@ import secrets
 from collections import Counter, defaultdict
 
 from turnscope.instrumentation.marks.kinds import (
-    Audible,
-    Cancel,
     Done,
     Mark,
     MarkSink,
     OperationEnd,
     OperationStart,
-    OperationStatus,
     Pause,
     Resume,
     SoundEnd,
-    SoundStart,
 )
+
+# A shorter gap is within a phrase.
+MIN_SILENCE_MS = 300
 
 
 def new_request_id() -> str:
@@ -34,6 +33,8 @@ class AttemptRecorder:
         self._started: Counter[str] = Counter()
         self._running: defaultdict[str, list[int]] = defaultdict(list)
         self._closed = False
+        self._silences: list[tuple[float, float]] = []
+        self._sounded_until_ms: float | None = None
 
     def write(self, mark: Mark) -> None:
         if isinstance(mark, OperationStart):
@@ -56,6 +57,8 @@ class AttemptRecorder:
 
     def end(self, mark: OperationEnd, operation: int | None = None) -> None:
         """Ends `operation`, or else the oldest one of that service that is still running."""
+        if isinstance(mark, SoundEnd) and self._sounded_until_ms is not None:
+            mark = mark.replace(silences=self._silences)
         running = self._running[mark.service]
         if operation is None and not running:
             self._stamp(mark)
@@ -64,22 +67,16 @@ class AttemptRecorder:
         running.remove(operation)
         self._stamp(mark, operation=operation)
 
-    def sounded(self, at_ms: float) -> None:
-        """Opens a reply that is known only by its audio, at its first audible sample."""
-        self.start(SoundStart(at_ms=at_ms))
-        self.write(Audible(at_ms=at_ms))
+    def sounded(self, start_ms: float, end_ms: float) -> None:
+        """Notes a stretch in which the reply was audible. The gaps between those go into its `SoundEnd`."""
+        until_ms = start_ms if self._sounded_until_ms is None else self._sounded_until_ms
+        if start_ms - until_ms >= MIN_SILENCE_MS:
+            self._silences.append((until_ms, start_ms))
+        self._sounded_until_ms = max(until_ms, end_ms)
 
     def paused(self, start_ms: float, end_ms: float) -> None:
         self.write(Pause(at_ms=start_ms))
         self.write(Resume(at_ms=end_ms))
-
-    def fell_silent(self, last_audible_ms: float, cancel_ms: float | None = None) -> None:
-        """Closes a reply that is known only by its audio. It has a `cancel_ms` if the caller stopped it."""
-        if cancel_ms is not None:
-            self.write(Cancel(at_ms=cancel_ms))
-        status: OperationStatus = "ok" if cancel_ms is None else "cancelled"
-        self.end(SoundEnd(at_ms=last_audible_ms, status=status, last_audible_ms=last_audible_ms))
-        self.write(Done(at_ms=last_audible_ms, status="played" if cancel_ms is None else "interrupted"))
 
     def _stamp(self, mark: Mark, **ids: int) -> None:
         self._sink(mark.model_copy(update={"attempt": self.number, "request_id": self._request_id, **ids}))

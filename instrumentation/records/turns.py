@@ -31,6 +31,7 @@ from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms,
 from turnscope.instrumentation.records.blame import Cause, failure_cause, silence_cause
 from turnscope.instrumentation.records.closing import is_closing
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
+from turnscope.instrumentation.records.dead_air import dead_air_ms
 from turnscope.instrumentation.records.decisions import decisions_of, pauses_of, talked_over_ms
 from turnscope.instrumentation.records.operations import operations_of
 from turnscope.instrumentation.records.overlaps import measure_overlaps
@@ -186,7 +187,7 @@ def _reply_fields(
         "answer_ms": gap_ms(speech_end_ms, answered_ms),
         "filler": filler,
         "underrun_ms": ending.underrun_ms,
-        "dead_air_ms": ending.dead_air_ms,
+        "dead_air_ms": dead_air_ms(replies, turn.sounds),
         "framework": reported.framework if reported else None,
         "framework_latency_ms": reported.latency_ms if reported else None,
         "heard_text": ending.text,

@@ -8,7 +8,7 @@ import soundfile
 from tests.support.recordings import AGENT, ANSWERS, CALLER, THANKS, answers_ms, conversation, music, speech
 from tests.support.running import BACKCHANNEL, GREETING, HESITATION, QUESTION, barge_in, cli, play
 from turnscope.analyze.job import AnalysisOptions, RecordingJob
-from turnscope.analyze.recorded_call import MONO_LIMITS, RecordedCall
+from turnscope.analyze.recorded_call import RecordedCall
 from turnscope.audio_fixtures.two_sides import read_sides
 from turnscope.cli.analysis_models import load_separator
 from turnscope.core.errors import InputError
@@ -132,7 +132,6 @@ def test_mono_says_whose_voice_is_whose_and_transcribe_adds_their_words(tmp_path
     assert (
         "heard from 0.5 s, was taken for the agent's. To swap the two, give --first-voice" in run["notes"][0]
     )
-    assert MONO_LIMITS in run["notes"]
     first = run["turns"][0]
     assert ("Italy" in first["transcript"], "Japan" in first["reply"]) == (True, True)
 

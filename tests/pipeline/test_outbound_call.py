@@ -30,7 +30,8 @@ from turnscope.caller.destination import Destination
 from turnscope.calls.agents import gather_inputs, open_agent, scripted
 from turnscope.cli.dial_options import DialFlags
 from turnscope.config.loading import load_settings
-from turnscope.core.errors import InputError, is_own_failure
+from turnscope.core.errors import InputError
+from turnscope.core.failure import Failure
 
 QUICK = {"caller.greeting_ms": 500, "caller.reply_end_ms": 900}
 SIGNATURE = base64.b64encode(hmac.digest(b"secret-token", b"wss://bot.example.com/signed", "sha1")).decode()
@@ -171,7 +172,7 @@ async def test_our_own_exception_is_not_laid_on_the_agent(twilio_agent, monkeypa
     monkeypatch.setattr(*broken, fail)
     with pytest.raises(KeyError, match="ours"):
         await talk(Destination(base_url=str(twilio_agent.make_url("/"))), call := Transcript())
-    assert is_own_failure(call.marks[-1].error)
+    assert call.marks[-1].failure.party == "turnscope"
     assert {record.blame for record in call.records} <= {"turnscope"}
 
 
@@ -187,7 +188,7 @@ async def test_a_console_waits_for_its_agent_until_it_is_stopped_or_its_time_is_
     with closing(LiveKitConsole()) as console:
         asyncio.get_running_loop().call_later(0.1, (stop := asyncio.Event()).set)
         await talk(console, call := Transcript(), stop)
-    assert (hasattr(call, "epoch_ns"), call.marks[-1].early, call.marks[-1].error) == (False, True, None)
+    assert (hasattr(call, "epoch_ns"), call.marks[-1].early, call.marks[-1].failure) == (False, True, None)
 
 
 async def test_a_console_sends_paced_frames_and_notices_a_hang_up(no_leaks):
@@ -200,7 +201,7 @@ async def test_a_console_sends_paced_frames_and_notices_a_hang_up(no_leaks):
         assert len(ConsoleMessage.FromString(frame).audio_input.data) == 1920
         writer.close()
         await talking
-    assert call.marks[-1].error == "the LiveKit agent closed the connection"
+    assert call.marks[-1].failure == Failure("agent", "dropped", "the LiveKit agent closed the connection")
 
 
 def test_a_scenario_barges_in_on_our_own_greeting_and_so_does_its_stored_run(tmp_path):

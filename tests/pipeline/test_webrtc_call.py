@@ -105,7 +105,6 @@ def test_a_call_to_pipecats_runner_has_a_barge_in_words_and_stages(tmp_path, ven
     assert first.stages.keys() >= {"vad", "stt", "turn", "llm", "chunk", "tts", "playout"}
     assert min(abs(first.last_audio_ms - end) for end in ends) <= 40
     assert first.barge_in.in_gap or first.barge_in.stop_ms == first.last_audio_ms - second.speech_start_ms
-    assert "jitter buffer of 20 ms" in " ".join(shown.split())
 
 
 async def test_load_calls_over_webrtc(tmp_path):

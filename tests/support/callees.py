@@ -40,7 +40,7 @@ def hear(entries, timetable, *overrides):
     for at_ms, *events in timetable:
         due[at_ms // 20 * 20] += [(at_ms, event) for event in events]
     with scripted(entries, settings, print) as script:
-        end = CallerEnd(script, settings, 0, call, call.warnings.append)
+        end = CallerEnd(script, settings.caller, settings.line, 0, call, call.warnings.append)
         end.pick_up(0)
         while not end.finished:
             assert end.position_ms < 120_000

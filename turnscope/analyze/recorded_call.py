@@ -86,7 +86,6 @@ class RecordedCall:
         self.notes += [
             f"The {which} voice, heard from {first_words_ms(speakers.agent) / 1000:.1f} s, was taken for the "
             f"agent's. To swap the two, give --first-voice {other}.",
-            MONO_LIMITS,
         ]
 
     def stereo(self) -> Iterator[Pcm]:

@@ -27,9 +27,10 @@ from turnscope.caller.network_simulation import Channel, Noise
 from turnscope.caller.reported_stages import ReportedStages
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
-from turnscope.caller.settings import CallSettings
+from turnscope.caller.settings import CallerSettings, LineSettings
 from turnscope.caller.turn_outcomes import TurnOutcomes
 from turnscope.core.audio_format import FRAME, FRAME_MS, SAMPLES_PER_MS, Pcm, to_audio, to_pcm
+from turnscope.core.failure import Failure
 from turnscope.core.playback_queue import PlaybackQueue
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.reply_detector import ReplyDetector
@@ -49,14 +50,15 @@ class CallerEnd:
     def __init__(
         self,
         script: Script,
-        settings: CallSettings,
+        settings: CallerSettings,
+        line: LineSettings,
         seed: int,
         sink: CallSink,
         warn: Callable[[str], None],
         reported_stages: bool = True,
     ) -> None:
         self._script = script
-        self._settings = settings.caller
+        self._settings = settings
         self._seed = seed
         self._sink = sink
         self._warn = warn
@@ -65,9 +67,9 @@ class CallerEnd:
         self._audible_ms = 0.0
         self._earpiece = Earpiece()
         self._packets = PacketScheduler()
-        self._detector = ReplyDetector(self._on_reply_mark, settings.caller.reply_end_ms)
-        self._up, self._down = (Channel(settings.line, seed, direction) for direction in ("up", "down"))
-        self._noise = Noise(settings.line, script.speech_rms, seed)
+        self._detector = ReplyDetector(self._on_reply_mark, settings.reply_end_ms)
+        self._up, self._down = (Channel(line, seed, direction) for direction in ("up", "down"))
+        self._noise = Noise(line, script.speech_rms, seed)
         self._caller: ScriptedCaller | None = None
         self._outcomes = self._new_outcomes()
         # A key reaches the agent as an event. Its tone is only in the caller's recording.
@@ -166,7 +168,7 @@ class CallerEnd:
         self._detector.finish()
         return self._caller is not None and self._caller.has_said_all and not self._outcomes.waiting
 
-    def hang_up(self, lost: str | None, finished: bool) -> float:
+    def hang_up(self, lost: Failure | None, finished: bool) -> float:
         """Ends the call, and gives the time of its end. `lost` is why it broke off, if it did."""
         self._detector.finish()
         return self._outcomes.give_up(self.position_ms, lost) if lost or finished else self.position_ms

@@ -3,32 +3,35 @@
 import asyncio
 import importlib.metadata
 import re
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from turnscope.caller.connections.base import AgentConnection
+from turnscope.caller.connections.base import AgentConnection, Dial
 from turnscope.caller.connections.ice import IceServer
-from turnscope.caller.connections.twilio import Twilio, signature
-from turnscope.caller.connections.websocket import Framing, WebSocketConnection
+from turnscope.caller.connections.twilio import signature
 from turnscope.core import secrets
 from turnscope.core.audio_format import RATE
-from turnscope.core.errors import InputError
+from turnscope.core.errors import InputError, suggest
 from turnscope.net.endpoint import Endpoint, check_url
-from turnscope.net.http import Server
 from turnscope.net.keys import UNKNOWN, find_key
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_TWILIO_ONLY = ("account_sid", "call_sid", "stream_sid", "twilio_token_env", "signed_url")
-_MODULES = {"twilio": "twilio", "pipecat": "pipecat_frames", "webrtc": "webrtc"}
+# Each protocol's module in connections/, which has a `connect(Dial)`, and the fields that are its own.
+PROTOCOLS = {
+    "twilio": ("twilio", ("account_sid", "call_sid", "stream_sid", "twilio_token_env", "signed_url")),
+    "pipecat": ("pipecat_frames", ()),
+    "webrtc": ("webrtc", ("ice_servers",)),
+}
+_OWNERS = {name: protocol for protocol, (_, names) in PROTOCOLS.items() for name in names}
 _MIN_AIORTC = [1, 17, 2]
 _KNOCK_S = 2
 
 
 class Destination(Endpoint):
-    protocol: Literal["twilio", "pipecat", "webrtc"] = "twilio"
+    protocol: str = "twilio"
     sample_rate: int = Field(default=RATE, ge=8000, le=384_000)
     headers: dict[str, str] = {}
     account_sid: str | None = None
@@ -53,7 +56,7 @@ class Destination(Endpoint):
         return []
 
     def stored(self) -> dict[str, Any]:
-        unused = {name for name in ("headers", "ice_servers", *_TWILIO_ONLY) if not getattr(self, name)}
+        unused = {name for name in ("headers", *_OWNERS) if not getattr(self, name)}
         return self.model_dump(mode="json", exclude={"model", *unused})
 
     def prepare(self) -> None:
@@ -65,16 +68,12 @@ class Destination(Endpoint):
                 "--protocol webrtc needs aiortc 1.17.2 or later: pip install 'aiortc>=1.17.2,<2'"
             )
         # An import in mid-call would stall the other calls of a load test.
-        importlib.import_module(f"turnscope.caller.connections.{_MODULES[self.protocol]}")
+        self._connect()
 
     def connection(self) -> AgentConnection:
+        options = {name: getattr(self, name) for name in PROTOCOLS[self.protocol][1]}
         url, authorization, headers = str(self.base_url), self._authorization(), self._all_headers()
-        if self.protocol == "webrtc":
-            from turnscope.caller.connections.webrtc import WebRtcConnection
-
-            servers = [IceServer.parse(server) for server in self.ice_servers]
-            return WebRtcConnection(url, authorization, headers, self.parameters, servers)
-        return WebSocketConnection(Server(url, authorization), headers, self._framing())
+        return self._connect()(Dial(url, authorization, headers, self.parameters, self.sample_rate, options))
 
     async def is_listening(self) -> bool:
         """Whether the server takes connections yet. Nothing is sent, so this starts no call."""
@@ -88,12 +87,9 @@ class Destination(Endpoint):
         writer.close()
         return True
 
-    def _framing(self) -> Framing:
-        if self.protocol == "twilio":
-            return Twilio(self.parameters, self.account_sid, self.call_sid, self.stream_sid)
-        from turnscope.caller.connections.pipecat_frames import Protobuf
-
-        return Protobuf(self.sample_rate)
+    def _connect(self) -> Callable[[Dial], AgentConnection]:
+        module = importlib.import_module(f"turnscope.caller.connections.{PROTOCOLS[self.protocol][0]}")
+        return cast(Callable[[Dial], AgentConnection], module.connect)
 
     def _authorization(self) -> str | None:
         key = find_key(self, UNKNOWN)
@@ -115,6 +111,13 @@ class Destination(Endpoint):
             ) from None
         signed = signature(self.signed_url or str(self.base_url), str(token))
         return self.headers | {"X-Twilio-Signature": signed}
+
+    @field_validator("protocol")
+    @classmethod
+    def _check_name(cls, protocol: str) -> str:
+        if protocol not in PROTOCOLS:
+            raise ValueError(f"there is no protocol {protocol!r}. {suggest(protocol, PROTOCOLS)}")
+        return protocol
 
     @field_validator("headers")
     @classmethod
@@ -147,11 +150,11 @@ class Destination(Endpoint):
 
     @model_validator(mode="after")
     def _check_protocol(self) -> Self:
-        for name in _TWILIO_ONLY:
-            if getattr(self, name) and self.protocol != "twilio":
-                raise ValueError(f"--{name.replace('_', '-')} is only for --protocol twilio. Remove it.")
-        if self.ice_servers and self.protocol != "webrtc":
-            raise ValueError("--ice-server is only for --protocol webrtc. Remove it.")
+        for name, owner in _OWNERS.items():
+            if getattr(self, name) and self.protocol != owner:
+                # A flag that may be repeated is named in the singular.
+                flag = name.replace("_", "-").removesuffix("s")
+                raise ValueError(f"--{flag} is only for --protocol {owner}. Remove it.")
         if self.protocol == "webrtc" and urlsplit(str(self.base_url)).scheme.startswith("ws"):
             raise ValueError("for webrtc, give the runner's HTTP address, such as http://localhost:7860.")
         if self.signed_url and not self.twilio_token_env:

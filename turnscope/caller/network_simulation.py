@@ -10,17 +10,12 @@ import numpy as np
 from turnscope.audio_fixtures.audio import read_mono_blocks
 from turnscope.caller.codecs import CODECS
 from turnscope.caller.settings import LineSettings
-from turnscope.core.audio_format import FRAME, RATE, WINDOW, WINDOW_MS, Audio, Pcm, is_audible
+from turnscope.core.audio_format import FRAME, RATE, WINDOW_MS, Audio, Pcm
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.marks.kinds import AnswerStart, Audible, Mark, SoundEnd
-from turnscope.pipeline.playout import Playout
 
 _MADE_NOISE = 20 * RATE
 _MAX_NOISE_BLOCKS = 200
 _MIN_HZ = 100
-# A codec rings on for this long after its input has ended.
-_RINGING_MS = 40
-_SILENCE = np.zeros(WINDOW, np.int16)
 
 
 def one_way_ms(line: LineSettings) -> int:
@@ -87,53 +82,3 @@ def noise_source(name: str) -> Audio:
     if not (len(audio) and audio.std()):
         raise InputError(f"line.noise is {name}, which is silent. Choose another file.")
     return np.asarray((audio - audio.mean()) / audio.std(), np.float32)
-
-
-class ImpairedPlayout(Playout):
-    """Loss and a codec can move a reply's first and last sounds, so its marks wait for what is heard."""
-
-    def __init__(self, line: LineSettings, seed: int) -> None:
-        super().__init__()
-        self._channel = Channel(line, seed, "down", CODECS[line.codec].min_delay_ms)
-        self.delay_ms = self._channel.delay_ms
-        self._audible: list[float] = []
-        self._held: list[Mark] = []
-        self._heard_ms = 0.0
-
-    def pull(self, at_ms: float) -> Pcm | None:
-        clean = super().pull(at_ms + self.delay_ms)
-        heard = self._channel.process(_SILENCE if clean is None else clean)
-        self._heard_ms = at_ms
-        if is_audible(heard):
-            self._audible.append(at_ms)
-        return heard if heard.any() else None
-
-    def close(self, at_ms: float) -> None:
-        super().close(at_ms)
-        self._heard_ms = float("inf")
-
-    def take_marks(self) -> list[Mark]:
-        self._held += super().take_marks()
-        ready: list[Mark] = []
-        while self._held and (settled := self._settle(self._held[0])) is not None:
-            ready += settled
-            del self._held[0]
-        return ready
-
-    def _settle(self, mark: Mark) -> list[Mark] | None:
-        """A mark, moved to where it was heard. None until the audio that decides it has been."""
-        if isinstance(mark, SoundEnd):
-            until_ms = mark.at_ms + _RINGING_MS
-            if self._heard_ms < until_ms:
-                return None
-            own = [ms for ms in self._audible if ms < until_ms]
-            del self._audible[: len(own)]
-            last_ms = own[-1] + WINDOW_MS if own else None
-            return [mark.replace(at_ms=max(mark.at_ms, last_ms or 0), last_audible_ms=last_ms)]
-        if not isinstance(mark, Audible | AnswerStart):
-            return [mark]
-        end_ms = next((one.at_ms for one in self._held if isinstance(one, SoundEnd)), float("inf"))
-        from_ms = mark.at_ms - _RINGING_MS if isinstance(mark, Audible) else mark.at_ms
-        if (heard_ms := next((ms for ms in self._audible if from_ms <= ms < end_ms), None)) is not None:
-            return [mark.replace(at_ms=heard_ms, impaired=True)]
-        return [] if self._heard_ms >= end_ms else None

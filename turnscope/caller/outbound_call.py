@@ -8,7 +8,7 @@ from turnscope.caller.caller_end import CallerEnd
 from turnscope.caller.connections.base import AgentConnection, Callee
 from turnscope.caller.pacing import FramePacer, Gate
 from turnscope.caller.script import Script
-from turnscope.caller.settings import CallSettings
+from turnscope.caller.settings import CallerSettings, LineSettings
 from turnscope.core.audio_format import FRAME_MS
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError, own_failure
@@ -29,7 +29,8 @@ class OutboundCall:
         self,
         callee: Callee,
         script: Script,
-        settings: CallSettings,
+        settings: CallerSettings,
+        line: LineSettings,
         seed: int,
         sink: CallSink,
         warn: Callable[[str], None] = lambda _: None,
@@ -39,11 +40,11 @@ class OutboundCall:
         self._callee = callee
         self._sink = sink
         self._clock = CallClock()
-        self._end = CallerEnd(script, settings, seed, sink, warn, reported_stages)
+        self._end = CallerEnd(script, settings, line, seed, sink, warn, reported_stages)
         self._health = HealthMonitor(sink.mark)
         self._started = False
         # Why the call broke off.
-        self._lost: str | None = None
+        self._lost: Failure | None = None
         # When the last frame had left, if the agent was slow to take it.
         self._unblocked_ms = 0.0
 
@@ -53,7 +54,7 @@ class OutboundCall:
         Raises InputError if the first cannot be made.
         """
         calls, times = (repeat, 1) if self._callee.takes_more_calls else (1, repeat)
-        finished, own = False, None
+        finished = False
         try:
             if gate:
                 await gate()
@@ -64,14 +65,12 @@ class OutboundCall:
         except InputError:
             raise
         except Exception as error:
-            own = own_failure(error)
-            self._lost = own.message
+            self._lost = own_failure(error)
             raise
         finally:
             end_ms = self._end.hang_up(self._lost, finished)
             self._health.flush()
-            failure = own or (Failure("agent", "dropped", self._lost) if self._lost else None)
-            self._sink.mark(CallEnd(at_ms=end_ms, early=not finished or bool(failure), failure=failure))
+            self._sink.mark(CallEnd(at_ms=end_ms, early=not finished or bool(self._lost), failure=self._lost))
 
     async def _call(self, times: int, stop: asyncio.Event) -> None:
         connection = self._callee.connection()
@@ -79,9 +78,11 @@ class OutboundCall:
             if await _open(connection, stop):
                 await self._converse(connection, times, stop)
         except ServiceError as error:
-            self._lost = (error.cause if isinstance(error, AdvisedError) else str(error)).rstrip(".")
+            self._lost = _agents(error)
             if not self._started:
-                raise InputError(f"Cannot call the agent: {self._lost}. {connection.advice}") from None
+                raise InputError(
+                    f"Cannot call the agent: {self._lost.message}. {connection.advice}"
+                ) from None
         finally:
             with suppress(TimeoutError):
                 await asyncio.wait_for(connection.close(), _SEND_S)
@@ -132,7 +133,7 @@ class OutboundCall:
                 for bookmark in outgoing.bookmarks:
                     await connection.played(bookmark)
         except TimeoutError:
-            self._lost = "the agent stopped reading its socket"
+            self._lost = Failure("agent", "timeout", "the agent stopped reading its socket")
         if (now_ms := self._clock.now_ms()) - ready_ms > FRAME_MS:
             self._unblocked_ms = now_ms
 
@@ -144,7 +145,12 @@ class OutboundCall:
                 for event in events:
                     self._end.on_event(now_ms, event)
         except ServiceError as error:
-            self._lost = str(error)
+            self._lost = _agents(error)
+
+
+def _agents(error: ServiceError) -> Failure:
+    cause = error.cause if isinstance(error, AdvisedError) else str(error)
+    return Failure("agent", error.kind, cause.rstrip("."))
 
 
 async def _open(connection: AgentConnection, stop: asyncio.Event) -> bool:
@@ -160,5 +166,5 @@ async def _open(connection: AgentConnection, stop: asyncio.Event) -> bool:
     if not opening.cancelled():
         opening.result()
     elif not stop.is_set():
-        raise ServiceError(f"{connection.name} did not answer in {connection.open_timeout_s:g} s")
+        raise ServiceError(f"{connection.name} did not answer in {connection.open_timeout_s:g} s", "timeout")
     return not stop.is_set()

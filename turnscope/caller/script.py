@@ -17,7 +17,6 @@ from turnscope.audio_fixtures.spool import Spool
 from turnscope.caller import keypad
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
-from turnscope.core.process import usable_cores
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
 from turnscope.instrumentation.marks.kinds import Edges, Expectation
 
@@ -57,23 +56,6 @@ class _Spooled:
 
     start: int
     end: int
-
-
-def caller_voice(voice: str) -> Callable[[str], Audio]:
-    """Speaks entries that have only text. The voice is fetched only if there is one."""
-
-    @functools.cache
-    def load() -> Callable[[str], Audio]:
-        import onnxruntime
-
-        from turnscope.pipeline.providers.local.models.piper_voices import voice_folder
-        from turnscope.pipeline.providers.local.piper import PiperSynthesizer
-
-        # Piper draws random noise, and a scenario must sound the same in every run.
-        onnxruntime.set_seed(3)
-        return PiperSynthesizer(voice_folder(voice), usable_cores()).say
-
-    return lambda text: load()(text)
 
 
 class Script:

@@ -5,7 +5,6 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from turnscope.core.validation import Milliseconds, Share, Strict, key
-from turnscope.pipeline.settings import AgentSettings
 
 
 class OutputSettings(Strict):
@@ -47,20 +46,3 @@ class CallerSettings(Strict):
     reply_end_ms: float = key(1200, "In call: the silence that shows a reply to be over.", ge=300, le=60_000)
     noise_dbfs: float = key(-60, "The noise floor under its audio.", ge=-120, le=-10)
     voice: str = key("en_US-kristin-medium", "Speaks scenario entries that have only text.")
-
-
-class CallSettings(AgentSettings):
-    """The agent's settings, with those of the caller and the network between them."""
-
-    output: OutputSettings = OutputSettings()
-    line: LineSettings = LineSettings()
-    caller: CallerSettings = CallerSettings()
-
-    @property
-    def simulated_line(self) -> list[str]:
-        return ["line"] if self.line.impairs or self.line.snr_db is not None else []
-
-    @property
-    def simulated(self) -> list[str]:
-        playout = ["playout"] if self.output.delay_ms or self.line.impairs else []
-        return [*super().simulated, *playout, *self.simulated_line]

@@ -76,20 +76,13 @@ class TurnOutcomes:
         if turn and dropped_ms is not None and turn.end_ms <= dropped_ms <= now_ms - self._reply_end_ms:
             self.give_up(now_ms)
 
-    def give_up(self, at_ms: float, lost: str | None = None) -> float:
+    def give_up(self, at_ms: float, lost: Failure | None = None) -> float:
         """Fails the turn that still waits, if a cause is known. Gives the time by which it is over."""
-        cause = lost or (self._trouble.reason if self._trouble else None)
+        cause = lost or (self._trouble.failure if self._trouble else None)
         if not (self.waiting and self._turn and cause):
             return at_ms
         self.waiting, self._doubted, at_ms = False, True, max(at_ms, self._turn.end_ms)
-        self._sink(
-            Done(
-                at_ms=at_ms,
-                attempt=next(self._numbers),
-                status="failed",
-                failure=Failure("agent", "unknown", cause),
-            )
-        )
+        self._sink(Done(at_ms=at_ms, attempt=next(self._numbers), status="failed", failure=cause))
         return at_ms
 
     def _doubt_dropped_audio(self) -> None:

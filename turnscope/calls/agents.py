@@ -1,6 +1,7 @@
 """What the scripted caller can talk to: our own pipeline, or a deployed agent."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
@@ -9,26 +10,22 @@ from typing import Any, Protocol
 
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, gather_entries
 from turnscope.caller.connections.base import Callee
-from turnscope.caller.connections.jitter_buffer import BUFFER_MS
 from turnscope.caller.excerpts import caller_entries, is_run
 from turnscope.caller.network_simulation import noise_source
 from turnscope.caller.outbound_call import OutboundCall
 from turnscope.caller.pacing import Gate
-from turnscope.caller.script import Script, caller_voice
-from turnscope.caller.settings import CallSettings
+from turnscope.caller.script import Script
 from turnscope.calls.replay_transport import ReplayTransport
+from turnscope.config.settings import Settings
+from turnscope.core.audio_format import Audio
 from turnscope.core.errors import InputError
+from turnscope.core.process import usable_cores
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.telemetry.export import resource_attributes
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter, make_folder
-
-_FROM_OUTSIDE = (
-    "Timed from the caller's side. Stages are known only if the agent sends RTVI events. A reply that ends "
-    "by itself just after the caller starts counts as stopped."
-)
 
 
 class Talk(Protocol):
@@ -55,10 +52,25 @@ def gather_inputs(paths: Sequence[Path]) -> list[Entry]:
     ]
 
 
+def caller_voice(voice: str) -> Callable[[str], Audio]:
+    """Speaks entries that have only text. The voice is fetched only if there is one."""
+
+    @functools.cache
+    def load() -> Callable[[str], Audio]:
+        import onnxruntime
+
+        from turnscope.pipeline.providers.local.models.piper_voices import voice_folder
+        from turnscope.pipeline.providers.local.piper import PiperSynthesizer
+
+        # Piper draws random noise, and a scenario must sound the same in every run.
+        onnxruntime.set_seed(3)
+        return PiperSynthesizer(voice_folder(voice), usable_cores()).say
+
+    return lambda text: load()(text)
+
+
 @contextmanager
-def scripted(
-    entries: Sequence[Entry], settings: CallSettings, warn: Callable[[str], None]
-) -> Iterator[Script]:
+def scripted(entries: Sequence[Entry], settings: Settings, warn: Callable[[str], None]) -> Iterator[Script]:
     if settings.line.snr_db is not None:
         noise_source(settings.line.noise)
     with closing(Script()) as script:
@@ -69,21 +81,19 @@ def scripted(
 
 
 def stack_details(settings: AgentSettings) -> dict[str, Any]:
-    return {"settings": settings.model_dump(mode="json"), "simulated": settings.simulated}
+    stored = settings.model_dump(mode="json")
+    return {"subject": "own_agent", "settings": stored, "simulated": settings.simulated}
 
 
-def dial_details(destination: Callee, settings: CallSettings) -> dict[str, Any]:
+def dial_details(destination: Callee, settings: Settings) -> dict[str, Any]:
     if settings.output.delay_ms:
         raise InputError("output.delay_ms is for replay. For a call, set line.delay_ms or line.buffer_ms.")
     stored = settings.model_dump(mode="json", include={"line", "caller", "budget"})
     stored["call"] = destination.stored()
-    notes = [_FROM_OUTSIDE]
-    if stored["call"]["protocol"] == "webrtc":
-        notes.append(f"Each time includes the caller's own jitter buffer of {BUFFER_MS} ms.")
-    return {"settings": stored, "simulated": settings.simulated_line, "notes": notes}
+    return {"subject": "deployed_agent", "settings": stored, "simulated": settings.simulated_line}
 
 
-def _check_playable(script: Script, settings: CallSettings, destination: Callee | None) -> None:
+def _check_playable(script: Script, settings: Settings, destination: Callee | None) -> None:
     if any(cue.keys for cue in script.cues) and not (destination and destination.has_keypad):
         raise InputError(
             "The scenario presses keys, which only an agent that is called at a URL can take. "
@@ -99,7 +109,7 @@ def _check_playable(script: Script, settings: CallSettings, destination: Callee 
 @asynccontextmanager
 async def open_agent(
     script: Script,
-    settings: CallSettings,
+    settings: Settings,
     seed: int,
     repeat: int = 1,
     destination: Callee | None = None,
@@ -119,7 +129,9 @@ async def open_agent(
             warn(warning)
 
         async def dial(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
-            call = OutboundCall(destination, script, settings, seed, sink, warn, reported_stages)
+            call = OutboundCall(
+                destination, script, settings.caller, settings.line, seed, sink, warn, reported_stages
+            )
             await call.run(repeat, stop, gate)
 
         yield Agent({"command": "call", **common, **dial_details(destination, settings)}, dial)

@@ -61,7 +61,7 @@ class WatchedAttempt:
         # When its LLM was asked, if that was before the turn had ended.
         self.guessed_ms = math.inf
         self.has_transcript = self.awaits_model = self.follows_tool = False
-        self.error: str | None = None
+        self.failure: Failure | None = None
         self.sound: ReplyAudio | None = None
         self.work: list[WatchedOperation] = []
         # How much audio has been synthesized, and where in it the answer after a tool call starts.
@@ -129,6 +129,8 @@ class WatchedAttempt:
             self.recorder.end(work.end_mark(at_ms), work.operation)
         if sound := self.sound:
             self._mark_filler(sound, cut)
+            for window_ms, _ in sound.audible:
+                self.recorder.sounded(window_ms, window_ms + WINDOW_MS)
             last_ms = sound.audible[-1][0] + WINDOW_MS if sound.audible else None
             self.recorder.end(
                 kinds.SoundEnd(
@@ -140,11 +142,7 @@ class WatchedAttempt:
             )
         status: AttemptStatus = "interrupted" if cut else "played" if self.work else "empty"
         self.recorder.write(
-            kinds.Done(
-                at_ms=at_ms,
-                status="failed" if self.error else status,
-                failure=Failure("agent", "unknown", self.error) if self.error else None,
-            )
+            kinds.Done(at_ms=at_ms, status="failed" if self.failure else status, failure=self.failure)
         )
 
     def _write(self, mark: Mark) -> None:

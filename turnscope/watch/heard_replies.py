@@ -73,7 +73,7 @@ def _as_heard(
     for mark in reply.marks:
         later_ms = mark.at_ms + delay_ms
         if isinstance(mark, SoundEnd) and ending:
-            heard = ending.model_dump(include={"last_audible_ms", "underrun_ms", "dead_air_ms"})
+            heard = ending.model_dump(include={"last_audible_ms", "underrun_ms", "silences"})
             yield mark.replace(at_ms=max(later_ms, ending.last_audible_ms or 0), **heard)
         elif isinstance(mark, SoundEnd):
             yield mark.replace(at_ms=later_ms, last_audible_ms=_span(reply)[1] + delay_ms)

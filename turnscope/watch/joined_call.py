@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 
 from turnscope.core.audio_format import Pcm
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.marks.kinds import CallEnd, CallerSpeech, Done, Mark, every
+from turnscope.instrumentation.marks.kinds import CallEnd, CallerSpeech, Done, Mark, SoundEnd, every
 from turnscope.instrumentation.records.attempts import Attempt, group_attempts
 from turnscope.watch.heard_replies import join_attempts, source_of
 from turnscope.watch.recorder import BotDescription
@@ -49,9 +49,8 @@ class JoinedCall:
         return self._end is None or self._end.early
 
     @property
-    def error(self) -> str | None:
-        """Why the call broke off, if it did."""
-        return self._end.failure.message if self._end and self._end.failure else None
+    def broke_off(self) -> bool:
+        return bool(self._end and self._end.failure)
 
     def start(self, epoch_ns: int) -> None:
         self.epoch_ns = epoch_ns
@@ -163,6 +162,8 @@ class _InsideCall:
             for name in ("at_ms", "until_ms", "last_audible_ms", "last_token_ms")
             if (value := getattr(mark, name, None)) is not None
         }
+        if isinstance(mark, SoundEnd) and mark.silences:
+            mark = mark.replace(silences=[[ms + self._span[0] for ms in one] for one in mark.silences])
         self._joined.add_inside(self, mark.replace(**moved))
 
     def audio(self, stereo: Pcm) -> None:

@@ -26,10 +26,6 @@ from turnscope.watch.tracing import collectors_for_call
 if TYPE_CHECKING:
     from turnscope.instrumentation.telemetry.metrics import TurnMetrics
 
-UNSEEN = (
-    "Measured inside the bot. The network, and playout beyond its transport, cannot be seen, so callers wait "
-    "longer than this. `turnscope watch --call` times their side too."
-)
 # Each look goes over some audio again, and the machine is the bot's.
 _LOOK_EVERY_MS = 2000
 _EXPORT_S = 1.0
@@ -92,13 +88,13 @@ class CallRecorder:
         self._outlets = Outlets(collectors, options.metrics)
         manifest = Manifest(
             command="watch",
+            subject="watched_bot",
             epoch_ns=epoch_ns,
             resource=resource_attributes(),
             settings=self._bot.settings,
             versions=self._bot.versions,
             trace_text=options.trace_text,
             jaeger_ui=options.jaeger_ui or next((one.jaeger_ui for one in collectors if one.jaeger_ui), None),
-            notes=[UNSEEN],
         )
         self._writer = RunWriter(
             folder,

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+from turnscope.core.failure import Failure, Party
 from turnscope.core.secrets import brief
 from turnscope.instrumentation.marks import kinds
 from turnscope.instrumentation.marks.kinds import MarkSink
@@ -31,7 +32,7 @@ class Tracker:
         self._released: WatchedAttempt | None = None
         self._words: list[str] = []
         self._words_ms = self._streamed_s = 0.0
-        self._generator = "llm"
+        self._generator: Party = "llm"
         self._in_turn = self._speaking = False
         # Pipecat's transport fills its last chunk with silence. LiveKit adds none.
         self._chunk_ms = 40.0 if framework == "Pipecat" else None
@@ -51,7 +52,10 @@ class Tracker:
             case events.TurnEnded():
                 self._release(at_ms)
             case events.TurnExplained() if self._released and (release := self._released.release):
-                self._released.release = release.replace(reason=event.reason, setting=event.setting)
+                setting_ms = None if event.setting_s is None else round(event.setting_s * 1000, 2)
+                self._released.release = release.replace(
+                    reason=event.reason, setting=event.setting, setting_ms=setting_ms
+                )
                 self._released = None
             case events.WorkStarted():
                 self._on_start(at_ms, event)
@@ -66,7 +70,8 @@ class Tracker:
             case events.Interrupted():
                 self._interrupt(at_ms)
             case events.ServiceFailed() if failed := self._reply or self._pending:
-                failed.error, failed.active_ms = brief(event.error), at_ms
+                party = self._generator if event.service == "llm" else event.service
+                failed.failure, failed.active_ms = Failure(party, "unknown", brief(event.error)), at_ms
             case events.Billed():
                 self._count(event)
             case events.LatencyReported() if reply := self._interrupted or self._reply:
@@ -86,7 +91,7 @@ class Tracker:
             reply.play_until(now_ms)
             if over and reply.sound:
                 reply.sound.cut(now_ms)
-            expects_more = (reply.awaits_model or not reply.sound) and not reply.error
+            expects_more = (reply.awaits_model or not reply.sound) and not reply.failure
             idle_ms = now_ms - max(reply.active_ms, reply.sound.end_ms if reply.sound else 0)
             idle = not (self._speaking or reply.busy(now_ms))
             if over or (idle and idle_ms > (_GIVE_UP_MS if expects_more else _IDLE_MS)):
@@ -103,7 +108,7 @@ class Tracker:
 
     def _on_silence(self, at_ms: float) -> None:
         # Words that a service failed on are lost, however the turn goes on.
-        error = self._pending and self._pending.error
+        failure = self._pending.failure if self._pending else None
         self._drop_pending(at_ms, cut=True)
         if (guess := self._guess) and guess.silence_ms is None:
             # A service that ends turns eagerly can be ahead of the VAD.
@@ -112,7 +117,7 @@ class Tracker:
         if guess:
             self._close_reply(at_ms, cut=True)
         self._pending = self._new_attempt(at_ms)
-        self._pending.error = error or None
+        self._pending.failure = failure
         self._pending.hear_silence(at_ms)
 
     def _on_words(self, at_ms: float, words: events.Transcribed) -> None:
@@ -159,7 +164,7 @@ class Tracker:
         pending, self._pending = self._pending, None
         if pending:
             self._end_transcript(pending, at_ms)
-            pending.close(at_ms, cut and not pending.error)
+            pending.close(at_ms, cut and not pending.failure)
 
     def _close_reply(self, at_ms: float, cut: bool) -> None:
         reply, self._reply = self._reply, None
@@ -173,7 +178,7 @@ class Tracker:
         self._settle(math.inf)
         reply, pending = self._reply, self._pending
         if pending and (reply is None or (answers and (pending.release or not reply.awaits_model))):
-            self._close_reply(at_ms, cut=bool(reply and not reply.sound and not reply.error))
+            self._close_reply(at_ms, cut=bool(reply and not reply.sound and not reply.failure))
             reply, self._pending = pending, None
             if self._words or pending.release or not answers:
                 self._end_transcript(pending, at_ms)
@@ -250,7 +255,7 @@ class Tracker:
             self._start(self._pending.silence_ms, "model")
         if (reply := self._reply) is None:
             return
-        reply.active_ms, reply.error, work = at_ms, None, reply.running(service)
+        reply.active_ms, reply.failure, work = at_ms, None, reply.running(service)
         if (work and not work.has_output) or not reply.fed_ms:
             reply.first_fed_ms = reply.first_fed_ms or at_ms
             kind = kinds.TtsAudio if service == "tts" else kinds.ModelAudio
@@ -297,7 +302,7 @@ class Tracker:
         """Cuts the reply, if there is one. Pipecat interrupts whenever the caller starts."""
         if reply := self._reply:
             unfinished = self._speaking or reply.busy(at_ms) or reply.awaits_model or reply.sound is None
-            if unfinished and not reply.error and not self._guess:
+            if unfinished and not reply.failure and not self._guess:
                 self._interrupted, self._reply, reply.active_ms = reply, None, at_ms
             else:
                 self._close_reply(at_ms, cut=self._guess is not None)

@@ -1,8 +1,7 @@
 """Doubts, last words and a greeting that is cut."""
 
 from tests.support.marks import caller, records, reply
-from turnscope.instrumentation.marks.kinds import Doubt
-from turnscope.instrumentation.marks.recorder import AttemptRecorder
+from turnscope.instrumentation.marks.kinds import Audible, Cancel, Doubt, SoundEnd
 from turnscope.judging.budgets import check_turns, parse_budgets
 from turnscope.views.spreadsheet import turns_csv
 from turnscope.views.wording import turn_remarks
@@ -30,8 +29,6 @@ def test_a_goodbye_needs_no_reply_but_a_last_question_does():
 
 
 def test_a_greeting_that_is_cut_has_a_stop_time():
-    greeting = []
-    recorder = AttemptRecorder(greeting.append, 9)
-    recorder.sounded(100)
-    recorder.fell_silent(1250, cancel_ms=1250)
+    ending = SoundEnd(at_ms=1250, attempt=9, last_audible_ms=1250)
+    greeting = [Audible(at_ms=100, attempt=9), Cancel(at_ms=1250, attempt=9), ending]
     assert records(*greeting, *FIRST)[0].greeting.stop_ms == 250

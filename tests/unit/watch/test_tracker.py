@@ -76,7 +76,9 @@ def test_a_service_that_failed_on_part_of_a_turn_is_still_blamed_at_its_end():
         (2200, frames.VADUserStoppedSpeakingFrame()),
         service=LLMService(),
     )
-    assert [record.error for record in records(caller(100, 2000), *marks)] == ["the key was refused"]
+    assert [(one.blame, one.error) for one in records(caller(100, 2000), *marks)] == [
+        ("llm", "the key was refused")
+    ]
 
 
 def test_a_model_that_streams_sound_without_a_break_gives_the_model_stage():

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from turnscope.core.audio_format import FRAME_MS, RATE, Pcm
+from turnscope.core.failure import Failure, FailureKind
 from turnscope.core.resampling import Resampler
 
 
@@ -56,6 +57,11 @@ class Trouble:
     reason: str
     # The caller heard less, or more, than the agent meant it to.
     changes_audio: bool = False
+    kind: FailureKind = "bad_output"
+
+    @property
+    def failure(self) -> Failure:
+        return Failure("agent", self.kind, self.reason)
 
     @property
     def sentence(self) -> str:
@@ -71,6 +77,19 @@ class RtviMessage:
 
 
 AgentEvent = ReceivedAudio | Clear | Hold | Bookmark | Ready | Preparing | Trouble | RtviMessage
+
+
+@dataclass(frozen=True)
+class Dial:
+    """What the `connect` of a protocol's module is given."""
+
+    url: str
+    authorization: str | None
+    headers: Mapping[str, str]
+    parameters: Mapping[str, str]
+    sample_rate: int
+    # The values of the flags that are this protocol's own.
+    options: Mapping[str, Any]
 
 
 class AgentConnection(ABC):

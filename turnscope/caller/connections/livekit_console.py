@@ -82,7 +82,7 @@ class _ConsoleConnection(AgentConnection):
                 raise DecodeError
             return self._session.read(await self._reader.readexactly(length))
         except (asyncio.IncompleteReadError, ConnectionError):
-            raise ServiceError(f"{self.name} closed the connection") from None
+            raise ServiceError(f"{self.name} closed the connection", "dropped") from None
         except DecodeError:
             raise ServiceError(f"{self.name} sent a message that is not in its console's framing") from None
 

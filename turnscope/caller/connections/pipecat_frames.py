@@ -8,14 +8,25 @@ from google.protobuf.message import DecodeError
 from pipecat.frames.protobufs import frames_pb2
 
 from turnscope.caller.connections import rtvi
-from turnscope.caller.connections.base import AgentEvent, Clear, FrameResampler, ReceivedAudio
-from turnscope.caller.connections.websocket import Framing, FramingError, Payload
+from turnscope.caller.connections.base import (
+    AgentConnection,
+    AgentEvent,
+    Clear,
+    Dial,
+    FrameResampler,
+    ReceivedAudio,
+)
+from turnscope.caller.connections.websocket import Framing, FramingError, Payload, WebSocketConnection
 from turnscope.core.audio_format import RATE, Pcm
 from turnscope.core.resampling import Resampler, split_wav_header
 
 _Frame: Any = vars(frames_pb2)["Frame"]
 _MIN_RATE, _MAX_RATE = 1000, 384_000
 _NOT_A_FRAME = "a message that is not in pipecat's framing. Check --protocol"
+
+
+def connect(dial: Dial) -> AgentConnection:
+    return WebSocketConnection(dial, Protobuf(dial.sample_rate))
 
 
 class Protobuf(Framing):

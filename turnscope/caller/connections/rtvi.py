@@ -32,7 +32,8 @@ def read_rtvi(text: str | bytes) -> Sequence[AgentEvent]:
     kind, data = str(message.get("type")), message.get("data")
     event = RtviMessage(kind, data if isinstance(data, dict) else {})
     if kind in ("error", "error-response"):
-        return [Trouble(f"the agent reported an error: {brief(event.data.get('error') or 'no details')}")]
+        cause = brief(event.data.get("error") or "no details")
+        return [Trouble(f"the agent reported an error: {cause}", kind="unknown")]
     if kind == "bot-ready":
         return [Ready()]
     return [Preparing(), event] if kind in ("bot-llm-started", "bot-tts-started") else [event]

@@ -11,14 +11,16 @@ from typing import Any
 
 from turnscope.caller.codecs import PHONE_RATE, from_ulaw, to_ulaw
 from turnscope.caller.connections.base import (
+    AgentConnection,
     AgentEvent,
     Bookmark,
     Clear,
+    Dial,
     FrameResampler,
     ReceivedAudio,
     Trouble,
 )
-from turnscope.caller.connections.websocket import Framing, FramingError, Payload
+from turnscope.caller.connections.websocket import Framing, FramingError, Payload, WebSocketConnection
 from turnscope.core.audio_format import FRAME_MS, RATE, Pcm
 from turnscope.core.resampling import Resampler
 from turnscope.core.secrets import brief
@@ -28,6 +30,11 @@ _BODY_FIELD = {"media": "payload", "mark": "name", "clear": None}
 # MP3's mark is only three letters, which mu-law audio could spell, so its version is taken too.
 _FILE_HEADERS = (b"RIFF", b".snd", b"OggS", b"fLaC", b"ID3\x03", b"ID3\x04")
 _MAX_QUOTED = 40
+
+
+def connect(dial: Dial) -> AgentConnection:
+    ids = (dial.options[name] for name in ("account_sid", "call_sid", "stream_sid"))
+    return WebSocketConnection(dial, Twilio(dial.parameters, *ids))
 
 
 def signature(url: str, auth_token: str) -> str:

@@ -22,7 +22,7 @@ from aiortc.mediastreams import MediaStreamError
 from aiortc.rtp import RtpPacket
 
 from turnscope.caller.connections import rtvi
-from turnscope.caller.connections.base import AgentConnection, AgentEvent, FrameResampler, ReceivedAudio
+from turnscope.caller.connections.base import AgentConnection, AgentEvent, Dial, FrameResampler, ReceivedAudio
 from turnscope.caller.connections.ice import IceServer, local_addresses, usable_candidates
 from turnscope.core import compat
 from turnscope.core.audio_format import RATE, Pcm
@@ -79,25 +79,19 @@ class WebRtcConnection(AgentConnection):
     open_timeout_s = 30
     advice = "Check that Pipecat's runner is there with `-t webrtc`, and any key that it needs."
 
-    def __init__(
-        self,
-        url: str,
-        authorization: str | None,
-        headers: Mapping[str, str],
-        body: Mapping[str, Any],
-        ice_servers: Sequence[IceServer],
-    ) -> None:
-        """`url` is the runner's base, or a route that takes an offer. The bot is given `body`."""
-        parts = urlsplit(url)
+    def __init__(self, dial: Dial) -> None:
+        """The URL is the runner's base, or a route that takes an offer. The parameters are the bot's body."""
+        parts = urlsplit(dial.url)
+        ice_servers = [IceServer.parse(server) for server in dial.options["ice_servers"]]
         path = parts.path.rstrip("/")
         self._takes_offers = path.endswith(_OFFER)
         # The runner prints the address of its test page, so that is what people copy.
         base = parts._replace(path=path.removesuffix(_OFFER).removesuffix("/client"))
-        self._server = Server(base.geturl(), authorization)
+        self._server = Server(base.geturl(), dial.authorization)
         self.name = self._server.name
         self._hosts = [str(parts.hostname), *(server.host for server in ice_servers)]
-        self._headers = headers
-        self._body = dict(body)
+        self._headers = dial.headers
+        self._body = dict(dial.parameters)
         # With no list at all, aiortc would ask Google's STUN server.
         servers = [RTCIceServer(server.url, server.username, server.password) for server in ice_servers]
         self._peer = RTCPeerConnection(RTCConfiguration(iceServers=servers))
@@ -135,7 +129,7 @@ class WebRtcConnection(AgentConnection):
             raise ServiceError(f"{self.name} gave an answer that cannot be used: {brief(error)}") from None
         await self._settled.wait()
         if self._peer.connectionState != "connected":
-            raise ServiceError(f"{self.name} answered, but {_NO_ROUTE}")
+            raise ServiceError(f"{self.name} answered, but {_NO_ROUTE}", "unreachable")
         self._hearing = asyncio.create_task(self._hear())
 
     async def send_audio(self, pcm: Pcm) -> None:
@@ -188,7 +182,7 @@ class WebRtcConnection(AgentConnection):
             self._settled.set()
         if state in ("failed", "closed"):
             ending = "closed the connection" if state == "closed" else "stopped answering"
-            self._events.put_nowait(ServiceError(f"{self.name} {ending}"))
+            self._events.put_nowait(ServiceError(f"{self.name} {ending}", "dropped"))
 
     async def _hear(self) -> None:
         track, resampler = self._audio.receiver.track, Resampler(RATE, RATE)
@@ -204,9 +198,13 @@ class WebRtcConnection(AgentConnection):
                     [ReceivedAudio(pcm, round(frame.pts * RATE * (frame.time_base or 0)))]
                 )
         except MediaStreamError:
-            self._events.put_nowait(ServiceError(f"{self.name} closed the connection"))
+            self._events.put_nowait(ServiceError(f"{self.name} closed the connection", "dropped"))
         except Exception as error:
             self._events.put_nowait(error)
+
+
+def connect(dial: Dial) -> AgentConnection:
+    return WebRtcConnection(dial)
 
 
 def bind_only(transport: RTCIceTransport, chosen: Sequence[str]) -> None:

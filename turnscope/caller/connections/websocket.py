@@ -1,10 +1,10 @@
 """A call over a WebSocket, in any framing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 
-from turnscope.caller.connections.base import AgentConnection, AgentEvent, Bookmark
+from turnscope.caller.connections.base import AgentConnection, AgentEvent, Bookmark, Dial
 from turnscope.core.audio_format import Pcm
 from turnscope.core.failure import ServiceError
 from turnscope.net.http import Exchange, Server, Socket, receive
@@ -39,15 +39,15 @@ class Framing(ABC):
 
 
 class WebSocketConnection(AgentConnection):
-    def __init__(self, server: Server, headers: Mapping[str, str], framing: Framing) -> None:
-        self.name = server.name
-        self._server = server
-        self._headers = headers
+    def __init__(self, dial: Dial, framing: Framing) -> None:
+        self._server = Server(dial.url, dial.authorization)
+        self.name = self._server.name
+        self._headers = dial.headers
         self._framing = framing
         self._socket: Socket | None = None
         # Held here, and not in a `with` around the call, where the server would be blamed for our own errors.
         self._closing = AsyncExitStack()
-        self._closing.push_async_callback(server.close)
+        self._closing.push_async_callback(self._server.close)
 
     async def open(self) -> None:
         opening = self._server.socket("", {}, self._headers, Exchange())

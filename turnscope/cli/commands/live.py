@@ -1,5 +1,6 @@
 """turnscope live"""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 from typer import Option
@@ -31,9 +32,13 @@ def live(
 
     prepare_process()
 
-    from turnscope.cli.live_call import LiveCall
+    from rich.live import Live
+
+    from turnscope.calls.live import LiveCall
+    from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import run_call_command
+    from turnscope.views.status import Status
 
     if web and (input_device or output_device):
         raise InputError("With --web, the browser chooses the devices. Remove --input and --output.")
@@ -42,10 +47,20 @@ def live(
     settings = flags.load()
     if settings.output.delay_ms or settings.simulated_line:
         raise InputError("output.delay_ms and [line] simulate a line, and live has a real one. Remove them.")
-    call = LiveCall(settings, seed, duration, Outputs(output, "live", settings.budget))
+    outputs = Outputs(output, "live", settings.budget)
+
+    def showing(status: Status) -> AbstractContextManager[object]:
+        shown = outputs.console.is_terminal and not output.as_json
+        return (
+            Live(status, console=outputs.console, refresh_per_second=8, transient=True)
+            if shown
+            else nullcontext()
+        )
+
+    call = LiveCall(settings, seed, duration, console.progress, console.warn, showing)
     opening = (
-        call.in_browser(_PORT if port is None else port)
+        call.in_browser(_PORT if port is None else port, lambda told: setattr(outputs, "on_turn", told))
         if web
         else call.on_devices(input_device, output_device)
     )
-    run_call_command(opening, call.outputs, ends_by_signal=True)
+    run_call_command(opening, outputs, ends_by_signal=True)

@@ -4,7 +4,12 @@ import base64
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
+# "agent" is any part of the bot that is none of the others.
+Service = Literal["stt", "llm", "tts", "agent"]
+# Why a turn ended, the setting behind the wait, and its value in seconds.
+Explanation = tuple[str, str | None, float | None]
 _KINDS: dict[str, type["TapEvent"]] = {}
 
 
@@ -96,7 +101,8 @@ class TurnExplained(TapEvent):
     """What ended the last turn, and the setting behind the wait."""
 
     reason: str
-    setting: str | None
+    setting: str | None = None
+    setting_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -161,6 +167,7 @@ class Interrupted(TapEvent):
 @dataclass(frozen=True)
 class ServiceFailed(TapEvent):
     error: str
+    service: Service
 
 
 @dataclass(frozen=True)

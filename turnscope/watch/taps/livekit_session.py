@@ -11,6 +11,12 @@ from .link import Link, connect_to_watch, now_ms, report_alone, without_secrets
 
 TAP = "_turnscope_tap"
 Callback = Callable[..., object]
+_FAILED_SERVICES: dict[str, events.Service] = {
+    "stt_error": "stt",
+    "llm_error": "llm",
+    "realtime_model_error": "llm",
+    "tts_error": "tts",
+}
 
 
 def noting(original: Callback, note: Callback, find_tap: Callable[..., Any]) -> Callback:
@@ -108,7 +114,7 @@ class SessionTap:
             self._send(events.TurnEnded(at_ms))
             self._send(events.TurnExplained(at_ms, *self._explain(at_ms, activity.endpointing_opts, turn)))
 
-    def _explain(self, at_ms: float, delays: Any, turn: Any) -> tuple[str, str | None]:
+    def _explain(self, at_ms: float, delays: Any, turn: Any) -> events.Explanation:
         waited_s, guess = turn.metrics.end_of_turn_delay or 0, self._prediction
         # Some turn detectors give no prediction, but only their doubt makes LiveKit wait this long.
         doubted = guess.probability < guess.threshold if guess else at_ms - self._transcript_ms > 50
@@ -116,20 +122,22 @@ class SessionTap:
             score = f" at {guess.probability:.2f}" if guess else ""
             return (
                 f"a time-out, after the turn detector judged it unfinished{score}",
-                f"endpointing.max_delay={delays['max_delay']:g}",
+                "endpointing.max_delay",
+                delays["max_delay"],
             )
         if waited_s <= delays["min_delay"] + 0.05:
-            return "a silence time-out", f"endpointing.min_delay={delays['min_delay']:g}"
+            return "a silence time-out", "endpointing.min_delay", delays["min_delay"]
         if self._transcript_ms > self._silence_ms:
             return (
                 "the transcript, which came after the time-out",
-                f"endpointing.min_delay={delays['min_delay']:g}",
+                "endpointing.min_delay",
+                delays["min_delay"],
             )
-        return "the VAD, which waits longer than the time-out", "min_silence_duration"
+        return "the VAD, which waits longer than the time-out", "min_silence_duration", None
 
     def on_server_turn(self, at_ms: float, *_: object) -> None:
         self._send(events.TurnEnded(at_ms))
-        self._send(events.TurnExplained(at_ms, "the model's own turn detection", None))
+        self._send(events.TurnExplained(at_ms, "the model's own turn detection"))
 
     def on_metrics(self, at_ms: float, _: object, _activity: Any, metrics: Any) -> None:
         if metrics.type == "llm_metrics" and metrics.prompt_tokens:
@@ -213,6 +221,6 @@ class SessionTap:
 
     def _on_error(self, event: Any) -> None:
         if not getattr(event.error, "recoverable", False):
-            self._send(
-                events.ServiceFailed(now_ms(), without_secrets(getattr(event.error, "error", event.error)))
-            )
+            service = _FAILED_SERVICES.get(getattr(event.error, "type", ""), "agent")
+            cause = without_secrets(getattr(event.error, "error", event.error))
+            self._send(events.ServiceFailed(now_ms(), cause, service))

@@ -20,6 +20,7 @@ _PLAIN_EVENTS: dict[str, Callable[[float], events.TapEvent]] = {
     "TTSStartedFrame": lambda at_ms: events.WorkStarted(at_ms, "tts"),
     "TTSStoppedFrame": lambda at_ms: events.WorkEnded(at_ms, "tts"),
 }
+_SERVICES: dict[str, events.Service] = {"STTService": "stt", "LLMService": "llm", "TTSService": "tts"}
 # About -45 dBFS.
 _AUDIBLE_PEAK = 260
 
@@ -85,7 +86,7 @@ class FrameReader:
             yield events.VadStopped(at_ms)
             if self._duplex:
                 yield events.TurnEnded(at_ms)
-                yield events.TurnExplained(at_ms, "the model itself", None)
+                yield events.TurnExplained(at_ms, "the model itself")
         elif "UserStartedSpeakingFrame" in names and not self._last_vad:
             yield events.VadStarted(at_ms)
         elif "UserStoppedSpeakingFrame" in names and not (self._duplex and self._last_vad):
@@ -131,8 +132,9 @@ class FrameReader:
 
 
 def _reported(at_ms: float, source: Any, frame: Any, names: frozenset[str]) -> Iterator[events.TapEvent]:
-    if "ErrorFrame" in names and "AIService" in names_of(frame.processor or source):
-        yield events.ServiceFailed(at_ms, without_secrets(frame.error))
+    if "ErrorFrame" in names and "AIService" in (bases := names_of(frame.processor or source)):
+        service = next((service for base, service in _SERVICES.items() if base in bases), "agent")
+        yield events.ServiceFailed(at_ms, without_secrets(frame.error), service)
     elif "LLMServiceMetadataFrame" in names and frame.is_realtime_service:
         yield service_seen(at_ms, "model", source)
     for metric in frame.data if "MetricsFrame" in names else ():

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .events import Explanation
+
 
 class TurnExplainer:
     """Keeps what the frames of a turn said about its end."""
@@ -23,36 +25,31 @@ class TurnExplainer:
         elif "MetricsFrame" in names:
             self._verdicts += [metric for metric in frame.data if hasattr(metric, "is_complete")]
 
-    def explain(self, aggregator: Any, strategy: Any, names: frozenset[str]) -> tuple[str, str | None]:
-        """The reason and the setting. `names` are those of the strategy's classes."""
+    def explain(self, aggregator: Any, strategy: Any, names: frozenset[str]) -> Explanation:
+        """`names` are those of the strategy's classes."""
         # Unless a transcript says that it is the last, Pipecat waits this long for more.
         more_words_s = 0.0 if self._finalized else self._stt_wait_s
-        more_words = ("the wait for more words from STT", _setting("ttfs_p99_latency", more_words_s))
+        more_words = ("the wait for more words from STT", "ttfs_p99_latency", more_words_s)
         if strategy is None:
             timeout_s = getattr(getattr(aggregator, "_params", None), "user_turn_stop_timeout", None)
-            return "a time-out, as no stop strategy ended it", _setting("user_turn_stop_timeout", timeout_s)
+            return "a time-out, as no stop strategy ended it", "user_turn_stop_timeout", timeout_s
         if "TurnAnalyzerUserTurnStopStrategy" in names:
             if doubt := next((one for one in self._verdicts if not one.is_complete), None):
                 parameters = getattr(getattr(strategy, "_turn_analyzer", None), "params", None)
                 return (
                     f"a time-out, after Smart Turn judged it unfinished at {doubt.probability:.2f}",
-                    _setting("SmartTurnParams.stop_secs", getattr(parameters, "stop_secs", None)),
+                    "SmartTurnParams.stop_secs",
+                    getattr(parameters, "stop_secs", None),
                 )
             if more_words_s > self._vad_stop_s:
                 return more_words
             score = f" at {self._verdicts[-1].probability:.2f}" if self._verdicts else ""
-            return f"Smart Turn, which judged it finished{score}", _setting(
-                "VADParams.stop_secs", self._vad_stop_s
-            )
+            return f"Smart Turn, which judged it finished{score}", "VADParams.stop_secs", self._vad_stop_s
         if "SpeechTimeoutUserTurnStopStrategy" in names:
             timeout_s = getattr(strategy, "_user_speech_timeout", None)
             if more_words_s > self._vad_stop_s + (timeout_s or 0):
                 return more_words
-            return "a silence time-out", _setting("user_speech_timeout", timeout_s)
+            return "a silence time-out", "user_speech_timeout", timeout_s
         if "ExternalUserTurnStopStrategy" in names:
-            return "the speech service's own turn detection", None
-        return type(strategy).__name__, None
-
-
-def _setting(name: str, value: float | None) -> str:
-    return name if value is None else f"{name}={value:g}"
+            return "the speech service's own turn detection", None, None
+        return type(strategy).__name__, None, None

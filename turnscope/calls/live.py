@@ -2,21 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import Any
-
-from rich.live import Live
 
 from turnscope.browser.live_view import LiveView
 from turnscope.browser.page_server import serving_page
 from turnscope.calls.agents import Agent, stack_details
-from turnscope.cli import console
-from turnscope.cli.outputs import Outputs
 from turnscope.config.settings import Settings
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.caller_turn_sink import CallerTurnSink
 from turnscope.instrumentation.detection.silero import load_silero
+from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.stack import RealtimeStack, Stack, open_stack
 from turnscope.pipeline.transports.base import Transport
@@ -26,18 +23,16 @@ from turnscope.pipeline.transports.echo import GUARDS
 from turnscope.pipeline.transports.live import LiveTransport
 from turnscope.views.status import Status
 
-_IN_BROWSER = (
-    "Timed by a browser's audio clock and the delays that it reports. Any that it does not report, as of a "
-    "Bluetooth headset, is missing unless live.unreported_ms gives it."
-)
-
 
 @dataclass(frozen=True)
 class LiveCall:
     settings: Settings
     seed: int
     duration_s: float | None
-    outputs: Outputs
+    progress: Callable[[str], None]
+    warn: Callable[[str], None]
+    # Shows the call's status for as long as it lasts.
+    showing: Callable[[Status], AbstractContextManager[object]]
 
     @asynccontextmanager
     async def on_devices(self, microphone: str | None, speaker: str | None) -> AsyncIterator[Agent]:
@@ -48,32 +43,32 @@ class LiveCall:
         try:
             guard = GUARDS[live.echo]()
         except ImportError:
-            console.warn(
+            self.warn(
                 "The echo canceller (pywebrtc-audio) is missing, so the call is half duplex: no barge-in."
             )
             guard = GUARDS["half_duplex"]()
 
         def connect(status: Status) -> Transport:
-            console.progress(
-                f"Listening on {devices[0].name}, speaking on {devices[1].name}. Ctrl-C hangs up."
-            )
+            self.progress(f"Listening on {devices[0].name}, speaking on {devices[1].name}. Ctrl-C hangs up.")
             return LiveTransport(devices, guard, status, live.unreported_ms, self.duration_s)
 
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: object = None) -> None:
             await self._talk(stack, sink, stop, connect)
 
         load_silero()
-        async with open_stack(self.settings, self.seed, console.progress) as stack:
+        async with open_stack(self.settings, self.seed, self.progress) as stack:
             yield Agent(self._details(stack), talk)
 
     @asynccontextmanager
-    async def in_browser(self, port: int) -> AsyncIterator[Agent]:
+    async def in_browser(
+        self, port: int, tell_turns_to: Callable[[Callable[[TurnRecord], None]], None]
+    ) -> AsyncIterator[Agent]:
         live, following = self.settings.live, list[asyncio.Task[None]]()
         # The browser does the cancelling.
         guard = GUARDS["off" if live.echo == "cancel" else live.echo]()
 
         def connect(status: Status) -> Transport:
-            console.progress("The browser has joined. Hang up there, or with Ctrl-C.")
+            self.progress("The browser has joined. Hang up there, or with Ctrl-C.")
             following.append(asyncio.create_task(view.follow(status)))
             return BrowserTransport(tab, guard, status, live.unreported_ms, self.duration_s)
 
@@ -84,22 +79,21 @@ class LiveCall:
                 for task in following:
                     task.cancel()
             if tab.closed and not tab.hung_up:
-                console.warn("The page was closed, which ended the call. All of it is saved.")
+                self.warn("The page was closed, which ended the call. All of it is saved.")
 
         load_silero()
         async with (
-            serving_page(port, live.echo == "cancel", console.warn) as server,
-            open_stack(self.settings, self.seed, console.progress) as stack,
+            serving_page(port, live.echo == "cancel", self.warn) as server,
+            open_stack(self.settings, self.seed, self.progress) as stack,
         ):
-            console.progress(f"Open {server.url} in a browser, and start the call there.")
+            self.progress(f"Open {server.url} in a browser, and start the call there.")
             tab = await server.caller()
             view = LiveView(tab)
-            self.outputs.on_turn = view.add_turn
-            yield Agent(self._details(stack, _IN_BROWSER), talk, view.finish)
+            tell_turns_to(view.add_turn)
+            yield Agent(self._details(stack), talk, view.finish)
 
-    def _details(self, stack: Stack | RealtimeStack, *notes: str) -> dict[str, Any]:
-        details = {"command": "live", "seed": self.seed, **stack_details(stack.settings), **stack.details}
-        return details | {"notes": [*stack.details.get("notes", ()), *notes]}
+    def _details(self, stack: Stack | RealtimeStack) -> dict[str, Any]:
+        return {"command": "live", "seed": self.seed, **stack_details(stack.settings), **stack.details}
 
     async def _talk(
         self,
@@ -108,11 +102,5 @@ class LiveCall:
         stop: asyncio.Event,
         connect: Callable[[Status], Transport],
     ) -> None:
-        screen = self.outputs.console
-        with closing(CallerTurnSink(sink)) as listening:
-            status = Status(listening)
-            shown = screen.is_terminal and not self.outputs.flags.as_json
-            with (
-                Live(status, console=screen, refresh_per_second=8, transient=True) if shown else nullcontext()
-            ):
-                await run_call(stack, connect(status), stop, stop_is_hang_up=True)
+        with closing(CallerTurnSink(sink)) as listening, self.showing(status := Status(listening)):
+            await run_call(stack, connect(status), stop, stop_is_hang_up=True)
