@@ -4,14 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from loguru import logger
 
 from tests.support.browser import open_page
-from tests.support.running import (
-    QUESTION,
-)
+from tests.support.in_process import LOGGED_ERRORS, log_errors_only
+from tests.support.running import QUESTION
 from tests.support.servers import ChatServer, Collector
 from tests.support.vendors.server import Vendors
+from tests.support.virtual_time import virtual_time
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 for name in [
@@ -22,7 +21,7 @@ for name in [
     )
 ]:
     del os.environ[name]
-logger.remove()
+log_errors_only()
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -56,17 +55,20 @@ def collector():
 @pytest.fixture
 async def no_leaks():
     """Fails a test that leaves a task running, or after which Pipecat has logged an error."""
-    errors = []
-    handler = logger.add(
-        errors.append, level="ERROR", filter=lambda record: "pipecat_adapter" not in record["extra"]
-    )
+    LOGGED_ERRORS.clear()
     before = asyncio.all_tasks()
     yield
-    logger.remove(handler)
-    assert not errors
+    assert not LOGGED_ERRORS
     # The HTTP client's generators are closed by short tasks of the loop's own.
     if left := asyncio.all_tasks() - before - {asyncio.current_task()}:
         assert not (await asyncio.wait(left, timeout=1))[1]
+
+
+@pytest.fixture
+def virtual_clock():
+    """The whole test runs on the virtual clock."""
+    with virtual_time():
+        yield
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 """Ways to run the product, and to read a recording without its help."""
 
 import asyncio
-import gc
 import json
 import os
 import subprocess
 import sys
+import threading
 import time
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +14,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.support.in_process import frozen_heap, run_in_process
+from tests.support.virtual_time import virtual_time
 from turnscope.audio_fixtures.scenario import BUNDLED, read_scenario
 from turnscope.calls.agents import Agent, record_call, scripted, stack_details
 from turnscope.calls.replay_transport import ReplayTransport
@@ -33,6 +34,8 @@ BRIEF = [
     "caller.gap_ms=100",
 ]
 SMALLEST = ["stt.model=openai/whisper-tiny", "llm.model=HuggingFaceTB/SmolLM2-135M-Instruct"]
+# These start other programs or hold devices, whose output and clocks are their own.
+_NEED_A_PROCESS = ("call", "devices", "live", "load", "serve", "versus", "watch")
 
 
 def need(present, reason):
@@ -49,20 +52,18 @@ def simulated_tool(name, latency_ms, **more):
     return [f"tools.{name}.{key}={value}" for key, value in keys.items()]
 
 
-@contextmanager
-def _frozen_heap():
-    """A full collection of all that earlier tests imported would stall the call, and cost it a turn."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
+async def play(*arguments, **options):
+    """`play_in_real_time` on the virtual clock, where simulated services give exact figures at once."""
+    with virtual_time():
+        return await play_in_real_time(*arguments, **options)
 
 
-async def play(folder, entries, overrides=(), *, preset="sim", repeat=1, observers=(), **services):
+async def play_in_real_time(
+    folder, entries, overrides=(), *, preset="sim", repeat=1, observers=(), **services
+):
     """One replay in this process. `services` stand in for the stack's own."""
     settings = load_settings(preset, None, [*BRIEF, *overrides])
-    with scripted(entries, settings, print) as script, _frozen_heap():
+    with scripted(entries, settings, print) as script, frozen_heap():
         async with open_stack(settings) as stack, asyncio.timeout(600):
 
             async def talk(sink, stop, seed):
@@ -97,7 +98,22 @@ def set_flags(overrides):
     return [part for override in overrides for part in ("--set", override)]
 
 
-def cli(*arguments, env=None, **options):
+def cli(*arguments, cwd=None, **options):
+    """Runs a command in this process, on the virtual clock, unless only a process of its own can run it.
+
+    Libraries read `env` as they are imported, and only the main thread may handle signals.
+    """
+    if (
+        options
+        or arguments[0] in _NEED_A_PROCESS
+        or threading.current_thread() is not threading.main_thread()
+    ):
+        return cli_process(*arguments, cwd=cwd, **options)
+    return run_in_process([str(argument) for argument in arguments], cwd)
+
+
+def cli_process(*arguments, env=None, **options):
+    """Runs the installed command, on the real clock."""
     command = [TURNSCOPE, *map(str, arguments)]
     return subprocess.run(
         command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {}), **options
