@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.callees import tone
 from turnscope.caller.connections.base import Bookmark, Clear, Hold, Preparing
-from turnscope.caller.connections.livekit_messages import LISTENING, SPEAKING, THINKING, ConsoleSession
+from turnscope.caller.connections.livekit_messages import ConsoleSession
 from turnscope.caller.earpiece import Earpiece
 from turnscope.core.audio_format import audible_windows, to_audio
 
@@ -18,6 +18,7 @@ def field(number, body=b""):
 
 
 FLUSH, CLEAR, FINISHED = field(6), field(7), field(8)
+LISTENING, THINKING, SPEAKING = 2, 3, 4
 
 
 def audio(*lengths_ms):

@@ -1,10 +1,10 @@
 """The messages of LiveKit Agents' console, and what they mean for playing its audio. No I/O."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from livekit.protocol.agent_pb.agent_session import AS_LISTENING, AS_SPEAKING, AS_THINKING, AgentSessionEvent
+from livekit.protocol.agent_pb.agent_session import AgentSessionMessage as ConsoleMessage
 
 from turnscope.caller.connections.base import (
     AgentEvent,
@@ -21,51 +21,9 @@ from turnscope.core.resampling import Resampler
 from turnscope.core.secrets import brief
 
 WIRE_RATE = 48_000
-LISTENING, THINKING, SPEAKING = 2, 3, 4
 # The agent never flushes its resampler, which held up to 39 ms of one reply until the next. One window
 # more shows where that ends.
 _STALE_WINDOWS = 40 // WINDOW_MS + 1
-
-# The part of livekit-protocol 1.1's AgentSessionMessage that a caller needs: each field's number and type.
-_SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
-    "Empty": {},
-    "Audio": {
-        "data": (1, "bytes"),
-        "sample_rate": (2, "uint32"),
-        "num_channels": (3, "uint32"),
-        "samples_per_channel": (4, "uint32"),
-    },
-    "StateChange": {"old_state": (1, "uint32"), "new_state": (2, "uint32")},
-    "Error": {"message": (1, "string")},
-    "Event": {"agent_state_changed": (10, "StateChange"), "error": (15, "Error")},
-    "Message": {
-        "audio_input": (1, "Audio"),
-        "audio_output": (2, "Audio"),
-        "event": (3, "Event"),
-        "audio_playback_flush": (6, "Empty"),
-        "audio_playback_clear": (7, "Empty"),
-        "audio_playback_finished": (8, "Empty"),
-    },
-}
-
-
-def _message_class() -> Any:
-    """Built here, as LiveKit's own package would bring its dependencies into every install."""
-    file = descriptor_pb2.FileDescriptorProto(name="console.proto", syntax="proto3")
-    for name, fields in _SCHEMA.items():
-        described = file.message_type.add(name=name)
-        for field_name, (number, kind) in fields.items():
-            field = described.field.add(name=field_name, number=number)
-            if kind in _SCHEMA:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field, f"TYPE_{kind.upper()}")
-    pool: Any = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Message"))
-
-
-ConsoleMessage = _message_class()
 
 
 class ConsoleSession:
@@ -84,14 +42,14 @@ class ConsoleSession:
     def audio(self, pcm: Pcm) -> bytes:
         wire = self._outgoing.feed(pcm)
         shape = {"sample_rate": WIRE_RATE, "num_channels": 1, "samples_per_channel": len(wire)}
-        return bytes(ConsoleMessage(audio_input={"data": wire.tobytes(), **shape}).SerializeToString())
+        return ConsoleMessage(audio_input={"data": wire.tobytes(), **shape}).SerializeToString()
 
     def played(self, bookmark: Bookmark) -> bytes | None:
         """The agent does not wait for a segment that it cleared, and would take this for the next one's."""
         if bookmark != self._unfinished:
             return None
         self._unfinished = None
-        return bytes(ConsoleMessage(audio_playback_finished={}).SerializeToString())
+        return ConsoleMessage(audio_playback_finished={}).SerializeToString()
 
     def read(self, data: bytes) -> Sequence[AgentEvent]:
         """What a message means. Raises protobuf's DecodeError for one that is not the console's."""
@@ -110,13 +68,13 @@ class ConsoleSession:
             return [Trouble(f"the agent reported an error: {brief(message.event.error.message)}")]
         return []
 
-    def _on_state(self, change: Any) -> Sequence[AgentEvent]:
+    def _on_state(self, change: AgentSessionEvent.AgentStateChanged) -> Sequence[AgentEvent]:
         """In a room, a barge-in pauses the sound. The console sends no pause, only the change of state."""
-        if change.new_state == SPEAKING:
+        if change.new_state == AS_SPEAKING:
             return [Hold(False)]
-        if (change.old_state, change.new_state) == (SPEAKING, LISTENING) and self._unfinished:
+        if (change.old_state, change.new_state) == (AS_SPEAKING, AS_LISTENING) and self._unfinished:
             return [Hold(True)]
-        return [Preparing()] if change.new_state == THINKING else []
+        return [Preparing()] if change.new_state == AS_THINKING else []
 
     def _on_audio(self, data: bytes) -> Sequence[AgentEvent]:
         if not self._receiving:
