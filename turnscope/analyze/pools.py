@@ -2,20 +2,21 @@
 
 import multiprocessing
 import os
-import signal
 import threading
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor
 from typing import Any, Protocol
 
+from pebble import ProcessExpired, ProcessPool
+
 from turnscope.analyze.job import MeasuredCall, RecordingJob, measure, measure_sent
-from turnscope.core import compat
 from turnscope.core.errors import InputError
 from turnscope.core.secrets import brief
 
 # Waits for a call, or for why it could not be measured.
 Pending = Callable[[], MeasuredCall | str]
 _CRASHED = "The process that was reading it died. The file may be damaged, or too large for the memory."
+_BROKEN = "The worker processes were killed or could not start. Free some memory, and run it again to resume."
 
 
 class CallPool(Protocol):
@@ -28,28 +29,32 @@ class CallPool(Protocol):
 
 
 class LocalPool:
+    """A process that dies fails only the call that it was reading. Ctrl-C is left to this process."""
+
     def __init__(self, size: int) -> None:
         self.size = size
-        self._executor = _executor(size)
+        self._pool = ProcessPool(
+            size, initializer=_follow_parent, context=multiprocessing.get_context("spawn")
+        )
 
     def submit(self, job: RecordingJob) -> Pending:
-        try:
-            future = self._executor.submit(measure, job)
-        except BrokenExecutor:
-            self._executor = _executor(self.size)
-            future = self._executor.submit(measure, job)
+        if not self._pool.active:
+            raise InputError(_BROKEN)
+        future = self._pool.schedule(measure, [job])
 
         def result() -> MeasuredCall | str:
             try:
                 return future.result()
+            except ProcessExpired:
+                return _CRASHED
             except BrokenExecutor:
-                return _measure_alone(job)
+                raise InputError(_BROKEN) from None
 
         return result
 
     def close(self) -> None:
-        compat.kill_workers(self._executor)
-        self._executor.shutdown(cancel_futures=True)
+        self._pool.stop()
+        self._pool.join()
 
 
 class RayPool:
@@ -88,26 +93,12 @@ class RayPool:
         self._ray.shutdown()
 
 
-def _executor(size: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _prepare_worker)
+def _follow_parent() -> None:
+    """Ends a worker as soon as its parent is killed. pebble would let it finish a call of any length."""
 
-
-def _measure_alone(job: RecordingJob) -> MeasuredCall | str:
-    """A process that dies fails every call in its pool, so only a second try shows which was the cause."""
-    with _executor(1) as executor:
-        try:
-            return executor.submit(measure, job).result()
-        except BrokenExecutor:
-            return _CRASHED
-
-
-def _prepare_worker() -> None:
-    """Ctrl-C is the parent's to handle, and a parent that is killed must leave no workers behind."""
-
-    def follow_parent() -> None:
+    def follow() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=follow, daemon=True).start()
