@@ -17,7 +17,7 @@ from benchmarks.support.harness import print_table
 from turnscope.analyze.job import AnalysisOptions, RecordingJob
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.two_sides import read_sides
-from turnscope.cli.analysis_models import load_separator
+from turnscope.calls.analysis_models import load_separator
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError
 from turnscope.core.process import usable_cores

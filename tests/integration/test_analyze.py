@@ -10,7 +10,7 @@ from tests.support.running import BACKCHANNEL, GREETING, HESITATION, QUESTION, b
 from turnscope.analyze.job import AnalysisOptions, RecordingJob
 from turnscope.analyze.recorded_call import RecordedCall
 from turnscope.audio_fixtures.two_sides import read_sides
-from turnscope.cli.analysis_models import load_separator
+from turnscope.calls.analysis_models import load_separator
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.ledger import rebuild
 

@@ -74,7 +74,7 @@ def analyze(
     from functools import partial
 
     from turnscope.analyze.job import AnalysisOptions, RecordingJob
-    from turnscope.cli.analysis_models import load_separator, load_transcriber
+    from turnscope.calls.analysis_models import load_separator, load_transcriber
     from turnscope.core.process import usable_cores
 
     chosen = AnalysisOptions(

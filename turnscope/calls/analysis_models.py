@@ -10,6 +10,7 @@ from turnscope.analyze.speakers import SEGMENTATION_MODEL, SpeakerSeparator
 from turnscope.analyze.words import Transcriber
 from turnscope.core.audio_format import Audio
 from turnscope.core.errors import InputError
+from turnscope.core.secrets import brief
 
 
 @functools.cache
@@ -25,7 +26,8 @@ def load_separator() -> SpeakerSeparator:
         folder = store.converted(repository, "speakers-1", fetch)
     except InputError as error:
         raise InputError(
-            f"--mono needs a 6 MB model. {str(error).partition(' Check the name')[0]} Check the network."
+            f"--mono needs the 6 MB model {repository}: {brief(error.__cause__)}. "
+            "Check the network, and that the disk has room."
         ) from error
     return SpeakerSeparator(folder / "model.onnx")
 
