@@ -17,7 +17,7 @@ from turnscope.audio_fixtures.labels import Label, format_labels, read_labels
 from turnscope.core.errors import InputError
 from turnscope.core.notices import Notice
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(read as Windows-1252|point labels)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*point labels")
 fuzzed = settings(max_examples=int(os.environ.get("TURNSCOPE_FUZZ", 60)))
 LABELS = [Label(0.25, 1.5, "one"), Label(2.5, 3.75, "two"), Label(4.125, 5.5, "three")]
 SIGNS = [*'\t\n\r ,.;-+e"\\#01x\0\x85\u2028\ufeff\u00a0٣', "nan", "inf", "1e999", "#VALUE!"]

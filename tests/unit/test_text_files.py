@@ -2,11 +2,10 @@
 
 import pytest
 
-from turnscope.core import notices
 from turnscope.core.errors import InputError
 from turnscope.core.text_files import read_text
 
-WESTERN = [
+TEXTS = [
     "",
     "a",
     "é",
@@ -18,35 +17,39 @@ WESTERN = [
     "“It’s 5 €” – naïve, n’est-ce pas?",
     "¿Qué año?",
     "###\n=== [[]] {}",
+    'reply = "你好，请问有什么可以帮您？"',
+    "Здравствуйте, чем могу помочь?",
+    "مرحبا 👋",
+    "0\t1\t日本",
+    "\x1b[1;31mé\x1b[0m\n\x1b[32mok\x1b[0m",
 ]
-OTHERS = ['reply = "你好，请问有什么可以帮您？"', "Здравствуйте, чем могу помочь?", "مرحبا 👋", "0\t1\t日本"]
 
 
-@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
-def test_text_reads_the_same_in_each_released_encoding(tmp_path, encoding):
-    for text in WESTERN if encoding == "cp1252" else WESTERN + OTHERS:
-        (tmp_path / "a").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("", "utf-8"), *(("\ufeff", name) for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le"))],
+)
+def test_text_reads_the_same_however_it_was_saved(tmp_path, mark, encoding, line_end):
+    for text in TEXTS:
+        (tmp_path / "a").write_bytes((mark + text.replace("\n", line_end)).encode(encoding))
         assert read_text(tmp_path / "a") == text
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [(OTHERS[0], "gb18030"), (OTHERS[1], "cp1251"), ("нет", "cp1251"), ("今天", "gb18030")],
-)
-def test_another_encoding_is_refused_and_not_misread(tmp_path, text, encoding):
-    (tmp_path / "a").write_bytes(f"[llm]\nsystem_prompt = '{text}'\n".encode(encoding))
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_its_mark_is_read_or_refused_but_not_misread(tmp_path, encoding):
+    (tmp_path / "a").write_bytes("reply = 'Dzień dobry'".encode(encoding))
+    assert read_text(tmp_path / "a") == "reply = 'Dzień dobry'"
+    (tmp_path / "a").write_bytes("Да, yes".encode(encoding))
     with pytest.raises(InputError, match="Save it as UTF-8"):
         read_text(tmp_path / "a")
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding", "warnings"),
-    [("Dzień dobry", "cp1250", 1), ("да", "cp1251", 1), ("Dzień dobry", "utf-8", 0), ("Hello", "cp1252", 0)],
+    ("text", "encoding"),
+    [("Voilà", "cp1252"), ("Dzień dobry", "cp1250"), ("да", "cp1251"), ("今天", "gb18030")],
 )
-def test_text_that_may_have_been_misread_is_warned_of(tmp_path, monkeypatch, text, encoding, warnings):
-    warned = []
-    monkeypatch.setattr(notices, "notify", warned.append)
-    (tmp_path / "a").write_bytes(f"reply = '{text}'".encode(encoding))
-    read_text(tmp_path / "a")
-    assert len(warned) == warnings
+def test_an_older_encoding_is_refused_by_its_line(tmp_path, text, encoding):
+    (tmp_path / "a").write_bytes(f"[llm]\nsystem_prompt = '{text}'\n".encode(encoding))
+    with pytest.raises(InputError, match=r"line 2: this is not UTF-8\. Save it as UTF-8"):
+        read_text(tmp_path / "a")

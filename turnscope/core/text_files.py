@@ -1,27 +1,22 @@
-"""Reading text files however an editor saved them."""
+"""Reading the text files that users write."""
 
-import re
+import io
+import json
 import tomllib
 from pathlib import Path
 from typing import Any
 
-import chardet
-
-from turnscope.core import notices
 from turnscope.core.errors import InputError
 
 MAX_TEXT_BYTES = 10_000_000
 MAX_DEPTH, _MAX_DIGITS = 64, 100
 _TOO_DEEP = f"nests its tables or lists over {MAX_DEPTH} deep. Flatten them."
 _TOO_LONG = f"holds a number of over {_MAX_DIGITS} digits. Shorten it, or put it in quotes."
-
-# charset_normalizer, given the same list, misreads short UTF-8 files such as `reply = "5€ hello"`.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-# Any bytes pass for Windows-1252, but only another script has this many accented letters running.
-_ANOTHER_SCRIPT = re.compile(rb"[\xa1-\xff]{3}")
+_SAVE_AS_UTF_8 = "Save it as UTF-8: older encodings, such as Windows-1252 and 1250, cannot be told apart."
 
 
 def read_text(path: Path) -> str:
+    """From UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with any line ends."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
@@ -29,23 +24,17 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the 10 MB limit for a text file. Split it.")
-    refusal = InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    # DOS editors end a file with Ctrl-Z.
-    found = chardet.detect(raw.rstrip(b"\x1a"), max_bytes=MAX_TEXT_BYTES, include_encodings=_ENCODINGS)[
-        "encoding"
-    ]
-    if found is None or (found == "Windows-1252" and _ANOTHER_SCRIPT.search(raw)):
-        raise refusal
     try:
-        text = raw.decode(found)
+        # The standard library's one reader of byte-order marks. Nothing in it is particular to JSON.
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        raise refusal from error
-    if found == "Windows-1252" and not text.isascii():
-        # Nothing tells it for sure from Windows-1250, or from one short word in another script.
-        notices.notify(
-            f"{path} was read as Windows-1252. If it is not in a Western language, save it as UTF-8."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        raise InputError(
+            f"{path}, line {line}: this is not {error.encoding.upper()}. {_SAVE_AS_UTF_8}"
+        ) from error
+    if "\0" in text:
+        raise InputError(f"{path} holds NUL bytes, so it is not plain text. Save it as UTF-8.")
+    return io.StringIO(text, newline=None).read()
 
 
 def read_toml(path: Path) -> dict[str, Any]:
