@@ -1,39 +1,56 @@
-"""Getting a model's files from a mirror of the hub that cannot list a commit."""
+"""Getting a model's files, from a stand-in for the hub's client."""
+
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
-from huggingface_hub.errors import LocalEntryNotFoundError
 
 from turnscope.core.errors import InputError
 from turnscope.pipeline.providers.local.models import store
 
+FILES = [
+    "README.md",
+    "model.safetensors",
+    "onnx/a.json",
+    "config.json",
+    "tokenizer.json",
+    "pytorch_model.bin",
+]
+
 
 @pytest.fixture
-def listed(tmp_path, monkeypatch):
-    names = []
+def hub(tmp_path, monkeypatch):
+    hub = SimpleNamespace(downloads_left=99)
 
-    def no_snapshot(*_, **__):
-        raise LocalEntryNotFoundError("404 Not Found")
+    def listing(_):
+        if not hub.downloads_left:
+            raise ConnectionError("No route")
+        return FILES
 
-    def fetch(_, name):
-        (tmp_path / name).touch()
+    def fetch(repository, name):
+        if not (tmp_path / name).exists():
+            listing(repository)
+            hub.downloads_left -= 1
+            (tmp_path / name).touch()
         return str(tmp_path / name)
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", no_snapshot)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _: names)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", listing)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
-    return names
+    return hub
 
 
-def test_the_models_own_files_are_fetched_one_by_one(listed):
-    listed += ["README.md", "onnx/config.json", "config.json", "model.safetensors", "pytorch_model.bin"]
-    assert {path.name for path in store.source_folder("a/b").iterdir()} == {
-        "config.json",
-        "model.safetensors",
-    }
+def test_only_the_models_own_files_are_fetched_and_then_it_needs_no_network(hub):
+    folder = store.source_folder("a/b")
+    assert {path.name for path in folder.iterdir()} == {"config.json", "tokenizer.json", "model.safetensors"}
+    hub.downloads_left = 0
+    assert store.source_folder("a/b") == folder
 
 
-def test_a_repository_with_no_model_is_an_error(listed):
-    listed.append("README.md")
-    with pytest.raises(InputError, match="Cannot get a/b from Hugging Face"):
-        store.source_folder("a/b")
+@pytest.mark.parametrize("fetched", [0, 1, 2])
+def test_a_download_that_was_cut_short_is_not_taken_for_the_model(hub, fetched):
+    hub.downloads_left = fetched
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"Cannot get a/b.* from Hugging Face: No route\. Check"):
+            store.source_folder("a/b")
+    hub.downloads_left = 99
+    assert (store.source_folder("a/b") / "model.safetensors").exists()

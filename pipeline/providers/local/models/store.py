@@ -1,12 +1,11 @@
 """Where models come from, and the cache that their converted forms live in."""
 
+import fnmatch
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from fnmatch import fnmatch
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,7 +16,10 @@ from turnscope.core.text_files import user_path
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # Left in the cached copy of a repository that held a CTranslate2 model already.
 READY_FLAG = "came-ready"
-_MODEL_FILES = ("*.json", "*.jinja", "model*.safetensors", "model.bin", "vocabulary.*")
+_WEIGHTS = ("model*.safetensors", "model.bin")
+# The weights come last, so that a download that has them has the rest.
+_MODEL_FILES = ("*.json", "*.jinja", "vocabulary.*", *_WEIGHTS)
+_OTHER_SOURCES = "Or give a local path as the model, or use --preset sim, which needs no download."
 
 
 def cache_root() -> Path:
@@ -45,33 +47,32 @@ def is_ctranslate2(model: str) -> bool:
 
 def source_folder(model: str) -> Path:
     """The model's own files: the user's folder, or a download."""
-    folder = user_path(model)
-    return folder if folder.is_dir() else download(model, _MODEL_FILES)
+    if (folder := user_path(model)).is_dir():
+        return folder
+    from huggingface_hub import list_repo_files
+
+    # Not snapshot_download: it lists a repository by its commit, and some mirrors list only a branch.
+    folder = download_file(model, "config.json").parent
+    try:
+        names = [name for name in list_repo_files(model) if "/" not in name]
+    except Exception as error:
+        if any(any(folder.glob(pattern)) for pattern in _WEIGHTS):
+            return folder
+        raise _unavailable(model, error, _OTHER_SOURCES) from error
+    for pattern in _MODEL_FILES:
+        for name in fnmatch.filter(names, pattern):
+            download_file(model, name)
+    return folder
 
 
-def download(repository: str, patterns: Sequence[str]) -> Path:
-    """Fetch files with a progress bar. The hub's client keeps what an interrupted run had finished."""
-    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
-    from huggingface_hub.errors import LocalEntryNotFoundError
-
-    with _explained(repository):
-        try:
-            return Path(snapshot_download(repository, allow_patterns=list(patterns)))
-        except LocalEntryNotFoundError:
-            # A snapshot is listed by its commit, and some mirrors of the hub list only a branch.
-            names = [name for name in list_repo_files(repository) if "/" not in name]
-            wanted = [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]
-            if not wanted:
-                raise
-            files = [hf_hub_download(repository, name) for name in wanted]
-            return Path(files[0]).parent
-
-
-def download_file(repository: str, name: str) -> Path:
+def download_file(repository: str, name: str, remedy: str = _OTHER_SOURCES) -> Path:
+    """Shows a progress bar, goes on where an interrupted run stopped, and needs no network once cached."""
     from huggingface_hub import hf_hub_download
 
-    with _explained(f"{repository}/{name}"):
+    try:
         return Path(hf_hub_download(repository, name))
+    except Exception as error:  # The hub raises its own, httpx's and the system's errors.
+        raise _unavailable(f"{repository}/{name}", error, remedy) from error
 
 
 def converted(model: str, form: str, convert: Callable[[Path], None]) -> Path:
@@ -119,13 +120,8 @@ def _cache_key(model: str) -> str:
     return f"{path.resolve().name}-{hashlib.sha256(repr(state).encode()).hexdigest()[:12]}"
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub raises its own, httpx's and the system's errors.
-        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        raise InputError(
-            f"Cannot get {name} from Hugging Face: {cause} Check the name and the network, "
-            "give a local path as the model, or use --preset sim, which needs no download."
-        ) from error
+def _unavailable(name: str, error: Exception, remedy: str) -> InputError:
+    cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+    return InputError(
+        f"Cannot get {name} from Hugging Face: {cause}. Check the name and the network. {remedy}".strip()
+    )
