@@ -63,7 +63,7 @@ async def test_a_filler_sounds_first_and_is_kept_apart_from_the_answer(tmp_path,
         [ms - slow.speech_end_ms for ms in starts[:2]], abs=5
     )
     assert (slow.filler.text, slow.heard_text, slow.underrun_ms) == ("Hold on.", "Fine.", 0)
-    assert sum(slow.stages.values()) == pytest.approx(slow.latency_ms, abs=0.1)
+    assert sum(slow.stages.values()) == pytest.approx(slow.answer_ms, abs=0.1)
     assert (quick.filler, quick.answer_ms) == (None, quick.latency_ms)
     assert "Hold" not in str(chat_server.exchanges[1].body)
     assert "filler" in [span["name"] for span in spans_in(tmp_path)]

@@ -12,6 +12,7 @@ from tests.support.servers import stream_of
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.instrumentation.marks.kinds import Resume, SpeechStart, SttEnd
 from turnscope.instrumentation.records.ledger import rebuild
+from turnscope.instrumentation.telemetry.spans import to_otlp
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import SttProvider, Transcript, TtsProvider
 from turnscope.results.reader import read_marks
@@ -217,7 +218,7 @@ async def test_two_calls_in_one_process_keep_their_traces_apart(tmp_path):
     seen = set()
     for run in await asyncio.gather(play(tmp_path / "a", [QUESTION, barge_in(100)]), later()):
         for record, trace in zip(run.records, run.traces(), strict=True):
-            spans = trace["resourceSpans"][0]["scopeSpans"][0]["spans"]
+            spans = to_otlp(trace)["resourceSpans"][0]["scopeSpans"][0]["spans"]
             assert {span["traceId"] for span in spans} == {record.request_id}
             assert {span.get("parentSpanId") for span in spans} - {span["spanId"] for span in spans} == {None}
             (stt,) = [op for op in record.operations if op.service == "stt"]

@@ -1,4 +1,7 @@
-"""Today's public surface, one fact a line. `python -m tests.support.surface` prints it for a release."""
+"""Today's public surface, one fact a line.
+
+`python -m tests.support.surface` prints it. A release keeps the lines that its user docs show.
+"""
 
 import inspect
 from typing import get_args
@@ -11,17 +14,13 @@ from turnscope.audio_fixtures.scenario import BUNDLED, Entry
 from turnscope.cli.main import app
 from turnscope.config.presets import PRESETS
 from turnscope.config.settings import Settings
-from turnscope.experiments.load.folder import LoadManifest
 from turnscope.instrumentation.marks.kinds import KINDS
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.instrumentation.telemetry import names
-from turnscope.judging.capacity import LoadCall, Sampled
 from turnscope.judging.compare import Comparison
-from turnscope.judging.sweep import Point, SweepManifest
 from turnscope.probes.targets import Target
 from turnscope.results.manifest import Manifest
-from turnscope.results.probe import ProbeManifest
 from turnscope.views.spreadsheet import turns_csv
 
 MODELS = {
@@ -31,12 +30,6 @@ MODELS = {
     "turn": TurnRecord,
     "request": RequestRecord,
     "run": Manifest,
-    "probe-run": ProbeManifest,
-    "load-run": LoadManifest,
-    "load-call": LoadCall,
-    "load-resources": Sampled,
-    "sweep-run": SweepManifest,
-    "sweep-point": Point,
     "comparison": Comparison,
 }
 
