@@ -38,12 +38,10 @@ class TurnWait:
 
 
 def turn_wait(record: TurnRecord) -> TurnWait | None:
-    setting, _, value = (record.decision_setting or "").partition("=")
-    if not value:
+    if (timer := record.turn_timer) is None or timer.ms is None:
         return None
-    value_ms = float(value) * (1 if setting.endswith("_ms") else 1000)
     chosen = (one.wait_ms for one in record.decisions if one.ended_turn)
-    return TurnWait(setting, value_ms, next(chosen, value_ms))
+    return TurnWait(timer.name, timer.ms, next(chosen, timer.ms))
 
 
 def planned_end_ms(record: TurnRecord, own_settings: Mapping[str, Mapping[str, Any]]) -> float | None:

@@ -119,6 +119,13 @@ class Decision(Record):
     cue: str | None = None
 
 
+class TurnTimer(Record):
+    """The agent's setting that set the wait which ended a turn."""
+
+    name: str
+    ms: float | None = None
+
+
 class CallerPause(Record):
     """A silence inside a turn that the agent waited out: from when it noticed, until the caller went on."""
 
@@ -204,7 +211,7 @@ class TurnRecord(Record):
     backchannel_replies: list[FillerOrGreeting] = []
     usage: Usage | None = None
     decision: str | None = None
-    decision_setting: str | None = None
+    turn_timer: TurnTimer | None = None
     decisions: list[Decision] = []
     # When the agent decided that the turn was over.
     decided_ms: float | None = None
@@ -230,10 +237,22 @@ class TurnRecord(Record):
             return "left_out"
         return "lost" if self.answer_ms is None or self.outcome == "failed" else "timed"
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def decision_setting(self) -> str | None:
+        """As the agent's own code or settings would have it. The frameworks' are in seconds."""
+        if (timer := self.turn_timer) is None or timer.ms is None:
+            return timer.name if timer else None
+        return f"{timer.name}={timer.ms / (1 if timer.name.endswith('_ms') else 1000):g}"
+
     @property
     def wait_ms(self) -> float:
         """What a budget or a ranking counts. A turn with no answer is endlessly slow."""
         return self.answer_ms if self.standing == "timed" and self.answer_ms is not None else math.inf
+
+    @property
+    def stop_ms(self) -> float | None:
+        return self.barge_in.stop_ms if self.barge_in else None
 
     @property
     def tool_calls(self) -> list[Operation]:

@@ -42,6 +42,7 @@ from turnscope.instrumentation.records.turn_record import (
     Outcome,
     Speculation,
     TurnRecord,
+    TurnTimer,
 )
 
 # A person who hangs up or breaks in after this much silence has been left unanswered.
@@ -149,7 +150,9 @@ def build_record(
         usage=turn_usage(operations, dropped, settings or {}),
         speculation=_speculation(own, answer, operations),
         decision=release.reason if release else None,
-        decision_setting=release.setting if release else None,
+        turn_timer=TurnTimer(name=release.setting, ms=release.setting_ms)
+        if release and release.setting
+        else None,
         decisions=decisions_of(own),
         decided_ms=release.at_ms if release else None,
         pauses=pauses_of(own, caller, turn.listening),

@@ -95,6 +95,15 @@ class Summary(Record):
     # Best first.
     advice: list[Advice] = []
 
+    @property
+    def judged_turns(self) -> int:
+        return self.standings["timed"] + self.standings["lost"]
+
+    @property
+    def is_split(self) -> bool:
+        """Whether anything is known of where the wait went."""
+        return self.largest_stage is not None
+
 
 def is_timed(record: TurnRecord) -> bool:
     return record.standing == "timed"
@@ -114,6 +123,11 @@ def judged(records: Iterable[TurnRecord]) -> list[TurnRecord]:
     return [record for record in records if record.standing != "left_out"]
 
 
+def heard(records: Iterable[TurnRecord]) -> list[TurnRecord]:
+    """Those whose barge-ins count. A filler that the caller broke into has no wait, but it has a stop."""
+    return [record for record in records if record.left_out in (None, "talked_over")]
+
+
 def slowest(records: Iterable[TurnRecord]) -> TurnRecord | None:
     return max(filter(is_timed, records), key=lambda record: record.wait_ms, default=None)
 
@@ -124,11 +138,9 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     stages = {stage: values for stage, values in stages.items() if values.n}
     seen = [stage for stage in stages if stage != "other"]
     kept = judged(records)
-    # A reply that was stopped has no wait if it was a filler, but its stop was still measured.
-    heard = [record for record in records if record.left_out in (None, "talked_over")]
     ended = [record for record in records if record.left_out != "cut_short"]
-    overlaps = [overlap for record in heard for overlap in record.overlaps]
-    barge_ins = [record.barge_in for record in heard if record.barge_in]
+    overlaps = [overlap for record in heard(records) for overlap in record.overlaps]
+    barge_ins = [record.barge_in for record in heard(records) if record.barge_in]
     early = sum(record.early_replies > 0 for record in kept)
     with_tools = [record for record in kept if record.tool_calls]
     usage = total_usage([record.usage for record in records if record.usage])

@@ -12,7 +12,7 @@ from tests.support.ray_cluster import ray_cluster
 from tests.support.recordings import AGENT, ANSWERS, ASK, CALLER, THANKS, conversation, hiss
 from tests.support.running import cli, lines_of
 from turnscope.instrumentation.detection.caller_side import NOISY_END
-from turnscope.results.call_set import OUTLINE
+from turnscope.results.recordings import OUTLINE
 
 SLOW = "late/2026-03-02 #1.wav"
 

@@ -20,7 +20,7 @@ from turnscope.instrumentation.marks.kinds import (
     TtsStart,
 )
 from turnscope.instrumentation.records.ledger import rebuild
-from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
+from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace, to_otlp
 
 DELAYS = {"vad": 210, "stt": 150, "turn": 0, "llm": 230, "chunk": 60, "tts": 80, "playout": 20, "silence": 0}
 
@@ -97,4 +97,4 @@ def marks_of(*turns):
 
 def spans_of(record, **context):
     trace = build_trace(record, TraceContext("call", 10**18, {"llm": ("openai", "m")}, **context))
-    return trace["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    return to_otlp(trace)["resourceSpans"][0]["scopeSpans"][0]["spans"]

@@ -8,6 +8,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -23,19 +24,13 @@ from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import summarize
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
-from turnscope.results.call_set import (
-    OUTLINE,
-    RECORDINGS,
-    CallSet,
-    CallSetManifest,
-    Outline,
-    RecordingEntry,
-    call_trace,
-    open_call_set,
-)
+from turnscope.instrumentation.telemetry.spans import build_trace
+from turnscope.results.call_set import CallSet
 from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import MANIFEST, MARKS, SPANS, TURNS, Manifest, versions, write_whole
+from turnscope.results.opening import open_analysis
 from turnscope.results.reader import Run, read_manifest, read_turns
+from turnscope.results.recordings import OUTLINE, RECORDINGS, AnalysisManifest, Outline, RecordingEntry
 from turnscope.views.call_page import write_report
 from turnscope.views.html.linked_audio import LinkedAudio
 
@@ -50,7 +45,7 @@ def resumable(out: Path | None, recordings: Path, settings: Mapping[str, Any]) -
         [out] if out else sorted((path.parent for path in Path("runs").glob(f"*/{RECORDINGS}")), reverse=True)
     ):
         with suppress(InputError):
-            earlier = read_manifest(folder, CallSetManifest)
+            earlier = read_manifest(folder, AnalysisManifest)
             if earlier.recordings != well_formed(str(recordings.resolve())):
                 continue
             same = (
@@ -73,7 +68,7 @@ class FolderAnalysis:
     """Writes the calls in order of name. Each one's own folder is kept, and is all that resuming needs."""
 
     def __init__(
-        self, folder: Path, manifest: CallSetManifest, recordings: Path, outlets: Outlets = NO_OUTLETS
+        self, folder: Path, manifest: AnalysisManifest, recordings: Path, outlets: Outlets = NO_OUTLETS
     ) -> None:
         self._folder = folder
         self._manifest = manifest
@@ -97,11 +92,12 @@ class FolderAnalysis:
                 on_call(entry)
 
     def finish(self) -> CallSet:
-        result = open_call_set(self._folder)
-        status = "complete" if len(result.calls) == self._manifest.recording_count else "stopped"
-        manifest = result.manifest.model_copy(update={"status": status})
+        result = open_analysis(self._folder)
+        whole = len(result.calls) + len(result.passed_over) == self._manifest.recording_count
+        changes = {"status": "complete" if whole else "stopped", "summary": result.summary}
+        manifest = self._manifest.model_copy(update=changes)
         manifest.save(self._folder)
-        return CallSet(self._folder, manifest, result.calls, result.records)
+        return replace(result, manifest=manifest)
 
     def _started(
         self, jobs: Sequence[RecordingJob], pool: CallPool
@@ -142,15 +138,18 @@ class FolderAnalysis:
         return entry.model_copy(update=found), records
 
     def _publish(self, lines: JsonlWriter, entry: RecordingEntry, records: Sequence[TurnRecord]) -> None:
+        context = self._manifest.for_call(entry).trace_context()
         for record in records:
-            lines.publish(TURNS, record.model_dump(mode="json"), call_trace(self._manifest, record), record)
+            lines.publish(TURNS, record.model_dump(mode="json"), build_trace(record, context), record)
         lines.write(RECORDINGS, entry.model_dump(mode="json"))
 
     def _store(self, job: RecordingJob, measured: MeasuredCall) -> Outline:
         (folder := self._call_folder(job)).mkdir(parents=True, exist_ok=True)
         records = rebuild(measured.marks)
         manifest = Manifest(
-            **self._manifest.model_dump(include={"command", "epoch_ns", "versions", "hardware", "jaeger_ui"}),
+            **self._manifest.model_dump(
+                include={"command", "subject", "epoch_ns", "versions", "hardware", "jaeger_ui"}
+            ),
             status="complete",
             settings={"analyze": self._manifest.settings["analyze"]},
             inputs=job.inputs(),

@@ -7,7 +7,7 @@ from typing import Any
 
 from turnscope.browser.tab import Tab
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stats.summary import is_lost, summarize
+from turnscope.instrumentation.stats.summary import summarize
 from turnscope.results.manifest import REPORT
 from turnscope.results.reader import Run
 from turnscope.views.advice import judgement
@@ -29,12 +29,12 @@ class LiveView:
         """Called on the writer's thread, which does the arithmetic so that the audio's loop need not."""
         self._records.append(record)
         summary = summarize(self._records)
-        grade, verdict = judgement(self._records, summary)
+        grade, verdict = judgement(summary)
         figures = {
             "median": figure(summary.answer_ms, "p50"),
             "p95": figure(summary.answer_ms, "p95"),
             "turns": summary.turns,
-            "lost": sum(map(is_lost, self._records)),
+            "lost": summary.standings["lost"],
             "cut-offs": summary.early_reply_turns,
             "stop": figure(summary.stop_ms, "p50"),
         }

@@ -7,17 +7,19 @@ from turnscope.cli import console
 from turnscope.cli.options import CompareFlags
 from turnscope.core.errors import InputError
 from turnscope.judging.compare import compare
+from turnscope.judging.samples import compared
 from turnscope.results.manifest import REPORT
+from turnscope.results.opening import open_result
 from turnscope.views import document as documents
 from turnscope.views.comparison import comparison_document
-from turnscope.views.results import open_for_comparison, open_result
+from turnscope.views.results import ResultView
 from turnscope.views.text import plain
 
 
 def compare_folders(a: Path, b: Path, flags: CompareFlags, page_in: Path | None = None) -> int:
     """The page goes in B, unless `page_in` or the flags name a place."""
-    before, after = open_for_comparison(a), open_for_comparison(b)
-    comparison = compare(before, after, flags.margin)
+    before, after = open_result(a), open_result(b)
+    comparison = compare(compared(before), compared(after), flags.margin)
     page = flags.html or (page_in or after.folder) / "compare.html"
     document = comparison_document(comparison, page.parent)
     if flags.as_json:
@@ -26,10 +28,10 @@ def compare_folders(a: Path, b: Path, flags: CompareFlags, page_in: Path | None 
         documents.show(document, console.results())
     if flags.markdown:
         documents.write_file(flags.markdown, documents.markdown(document))
-    for folder in (Path(one) for side in comparison.runs for one in side):
-        if not (folder / REPORT).exists():
-            with suppress(InputError):
-                open_result(folder).write_page([])
+    for result in (before, after):
+        with suppress(InputError):
+            if not (result.folder / REPORT).exists():
+                ResultView(result).write_pages()
     try:
         documents.write_page(document, page)
         if not flags.as_json:
@@ -38,4 +40,4 @@ def compare_folders(a: Path, b: Path, flags: CompareFlags, page_in: Path | None 
         if flags.html:
             raise
         console.warn(str(error))
-    return int(comparison.regression or (flags.strict and comparison.verdict == "inconclusive"))
+    return comparison.status

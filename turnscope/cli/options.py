@@ -105,9 +105,8 @@ class OutputFlags(BudgetFlags):
 class CompareFlags:
     margin: Annotated[
         float,
-        Option("--margin", "--margin-ms", metavar="MS", min=0, help="A change up to this is no regression."),
+        Option(metavar="MS", min=0, help="A change up to this is no regression."),
     ] = 20
-    strict: Annotated[bool, Option("--strict", help="Exit 1 if it is inconclusive, too.")] = False
     as_json: AsJson = False
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Where the page goes. Default: compare.html, with the runs.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
-from turnscope.cli.presenting import present
+from turnscope.cli.presenting import present, show_link
 from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
 from turnscope.instrumentation.records.turn_record import TurnRecord
@@ -16,11 +16,13 @@ from turnscope.instrumentation.telemetry.export import (
 )
 from turnscope.instrumentation.telemetry.outlets import Outlets, open_metrics
 from turnscope.judging.budgets import parse_budgets, stored_form
+from turnscope.judging.verdict import own_fault
 from turnscope.results.manifest import Manifest
-from turnscope.results.reader import Run
+from turnscope.results.opening import Result
+from turnscope.results.probe import Probe
 from turnscope.results.writer import RunWriter, check_folder, make_folder
 from turnscope.views.html.page_audio import MAX_EMBEDDED_S, PageAudio
-from turnscope.views.results import CallView, ResultView
+from turnscope.views.results import ResultView
 from turnscope.views.terminal import Terminal
 
 # With the pipeline's own shutdown, a dead collector must leave Ctrl-C under 3 s.
@@ -86,20 +88,17 @@ class Outputs:
             self.make_folder(), manifest, self.outlets, self._show_turn, self._audio.add, on_failure
         )
 
-    def conclude_call(self, run: Run) -> int:
-        return self.conclude(CallView(run, self._audio))
-
-    def conclude(self, view: ResultView) -> int:
+    def conclude(self, result: Result) -> int:
         """Shows a new result, waits a moment for its traces to leave, and gives the exit status."""
-        failure = view.failure()
-        status = present(view, self.budgets, self.flags, self.flags.as_json, failure)
-        if failure and "Turnscope itself failed" in failure:
-            console.warn(f"{failure}. This is a bug: TURNSCOPE_LOG=DEBUG shows its traceback.", "Error")
-        self.finish_export(view.stored.folder, patient=view.stored.manifest.status == "complete")
+        view = ResultView(result, self.budgets)
+        present(view, self.flags, self.flags.as_json, self._audio)
+        if not isinstance(result, Probe) and (fault := own_fault(result.manifest, result.records)):
+            console.warn(f"{fault}. This is a bug: TURNSCOPE_LOG=DEBUG shows its traceback.", "Error")
+        self.finish_export(result.folder, patient=result.manifest.status == "complete")
         linkable = any(one.delivered and not one.unsampled for one in self.outlets.collectors)
         if linkable and not self.flags.as_json:
-            view.show_link(self.console, self._jaeger_ui)
-        return status
+            show_link(result, self._jaeger_ui)
+        return view.verdict.status
 
     def finish_export(self, folder: Path, patient: bool = True) -> None:
         lost, lost_metrics = self.outlets.finish(_EXPORT_WAIT_S, patient)

@@ -1,40 +1,40 @@
-"""Judging a result by its budgets, showing it, and giving the exit status."""
-
-from collections.abc import Sequence
+"""Showing a result, and writing the files that the flags ask for."""
 
 from turnscope.cli import console
 from turnscope.cli.options import BudgetFlags
 from turnscope.core.errors import InputError
-from turnscope.judging.budgets import Budget, BudgetVerdict
+from turnscope.results.manifest import REPORT
+from turnscope.results.opening import Result
+from turnscope.results.probe import Probe
 from turnscope.views import document as documents
-from turnscope.views.budgets import junit
+from turnscope.views.html.page_audio import PageAudio
 from turnscope.views.results import ResultView
+from turnscope.views.terminal import Terminal
+from turnscope.views.text import plain
 
 
-def present(
-    view: ResultView, budgets: Sequence[Budget], flags: BudgetFlags, as_json: bool, failure: str | None = None
-) -> int:
-    """Writes its page and the files that the flags ask for, prints it, and gives the exit status."""
-    verdicts = view.judge(budgets)
-    judged = view.budget_sections(verdicts)
+def present(view: ResultView, flags: BudgetFlags, as_json: bool, audio: PageAudio | None = None) -> None:
+    page = view.result.folder / REPORT
     try:
-        view.write_page(judged)
+        view.write_pages(audio)
     except InputError as error:
         console.warn(str(error))
     if as_json:
-        console.print_json(
-            view.stored.to_json() | {"budgets": [verdict.model_dump(mode="json") for verdict in verdicts]}
-        )
+        console.print_json(view.to_json())
     else:
-        view.show(console.results(), judged)
-    return write_verdicts(view.document_with(judged), verdicts, failure, flags)
+        documents.show(view.document, console.results())
+        console.results().out(f"Report: {plain(str(page))}")
+    write_verdict(view, flags)
 
 
-def write_verdicts(
-    document: documents.Document, verdicts: Sequence[BudgetVerdict], failure: str | None, flags: BudgetFlags
-) -> int:
+def write_verdict(view: ResultView, flags: BudgetFlags) -> None:
     if flags.junit:
-        documents.write_file(flags.junit, junit(document.title, verdicts, failure))
+        documents.write_file(flags.junit, view.junit())
     if flags.markdown:
-        documents.write_file(flags.markdown, documents.markdown(document))
-    return int(bool(failure) or not all(verdict.met for verdict in verdicts))
+        documents.write_file(flags.markdown, documents.markdown(view.document))
+
+
+def show_link(result: Result, jaeger_ui: str | None) -> None:
+    """Prints where to start looking in Jaeger."""
+    if not isinstance(result, Probe):
+        Terminal(console.results()).slowest_link(result, jaeger_ui)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn
 
@@ -17,7 +17,10 @@ from turnscope.cli.outputs import Outputs
 from turnscope.cli.streams import stdout_failure
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.process import freeze_gc
+from turnscope.experiments.alternation import OnRun
+from turnscope.results.reader import Run
 from turnscope.results.writer import discard
+from turnscope.views.wording import ms
 
 INTERRUPTED = 130
 
@@ -39,6 +42,17 @@ class Stopper:
     def _on_signal(self, _number: int, _frame: object) -> None:
         self.signalled = True
         self.stop()
+
+
+def round_teller(names: Sequence[str], rounds: int) -> OnRun:
+    """Tells of each run of a sweep or a versus as it ends."""
+
+    def tell(agent: int, round_number: int, run: Run) -> None:
+        summary, name = run.summary, f"Round {round_number} of {rounds}, {names[agent - 1]}"
+        early = f"{summary.early_reply_turns} of {summary.judged_turns} early"
+        console.progress(f"{name}: p50 {ms(summary.answer_ms.p50)} ms, {early}")
+
+    return tell
 
 
 def run_to_exit(work: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
@@ -69,7 +83,7 @@ def run_call_command(
                 refused = isinstance(error, InputError)
                 run = writer.finish()
                 if run.manifest.epoch_ns:
-                    outputs.conclude_call(run)
+                    outputs.conclude(run)
                     if agent.after:
                         await agent.after(run)
                 else:
@@ -80,7 +94,7 @@ def run_call_command(
                 )
                 _exit_now(2 if refused else 1)
             run = writer.finish()
-            status = outputs.conclude_call(run)
+            status = outputs.conclude(run)
             if agent.after:
                 await agent.after(run)
             if stopper.signalled:

@@ -13,7 +13,7 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
 from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import is_lost, is_timed, judged
+from turnscope.instrumentation.stats.summary import heard, is_lost, judged
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 _STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")
@@ -23,13 +23,6 @@ _SERVICES = (
 ).split()
 _TURN_FIGURES = ("latency", *STAGES, *_SERVICES, "barge_in", "underrun", "dead_air", "cost")
 _SHARES = ("failures", "early_replies", "wer")
-_ALIASES = {
-    "answer": "latency",
-    "stop": "barge_in",
-    "barge_in.stop": "barge_in",
-    "failed": "failures",
-    **{name.partition(".")[2]: name for name in reversed(_SERVICES)},
-}
 _INFINITE = math.inf
 # Put before a budget, these limit it to the turns that did or did not call a tool.
 _SCOPES = ("tool_turns", "plain_turns")
@@ -105,7 +98,7 @@ def _parse(name: str, limit: float | str, probe: str | None, rank_by: str | None
         if figure == probe or (figure == "latency" and figure not in known):
             figure = (rank_by or KINDS[probe].headline).removesuffix("_ms")
     else:
-        known, shares, figure = list(_TURN_FIGURES), list(_SHARES), _ALIASES.get(figure, figure)
+        known, shares = list(_TURN_FIGURES), list(_SHARES)
     if figure in shares and statistic:
         raise InputError(f"The budget {figure} is a share, with no percentile. Write it as {figure}=5%.")
     if figure not in shares and (figure not in known or not statistic):
@@ -130,16 +123,13 @@ def _parse(name: str, limit: float | str, probe: str | None, rank_by: str | None
     return Budget(figure, statistic, value)
 
 
-def answer_ms(record: TurnRecord) -> float:
-    return record.answer_ms if is_timed(record) and record.answer_ms is not None else _INFINITE
-
-
 def check_turns(
     budgets: Iterable[Budget], records: Sequence[TurnRecord], language: str = "en", group: str | None = None
 ) -> list[BudgetVerdict]:
     verdicts = []
     for budget in budgets:
-        covered = [record for record in judged(records) if budget.covers(record)]
+        counted = heard(records) if budget.figure == "barge_in" else judged(records)
+        covered = [record for record in counted if budget.covers(record)]
         verdict, over = _judge(budget, covered, _turn_sampler(budget.figure, language))
         blame: dict[str, Any] = {"group": group}
         if over:
@@ -201,7 +191,7 @@ def _judge(
 
 def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]:
     def sample(record: TurnRecord) -> _Sample:
-        lost = not is_timed(record) or is_lost(record)
+        lost = is_lost(record)
         if figure == "failures":
             return float(lost), 1
         if figure == "early_replies":
@@ -224,7 +214,7 @@ def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]
                 return (_INFINITE, 1) if meant else None
             value = record.barge_in.stop_ms
         elif lost or figure == "latency":
-            value = answer_ms(record)
+            value = record.wait_ms
         else:
             service, _, timing = figure.partition(".")
             timings = record.services.get(service, {})
@@ -259,12 +249,7 @@ def _request_sample(figure: str, record: RequestRecord) -> _Sample:
 
 def failing_stage(records: Iterable[TurnRecord]) -> str | None:
     """The service that most often left them without an answer."""
-    failed: Counter[str] = Counter()
-    for record in records:
-        if record.blame in STAGES:
-            failed[record.blame] += 1
-        elif record.error and not record.blame:
-            failed.update(one.service for one in record.operations if one.status == "failed")
+    failed = Counter(record.blame for record in records if is_lost(record) and record.blame in STAGES)
     return failed.most_common(1)[0][0] if failed else None
 
 

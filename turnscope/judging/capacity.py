@@ -1,43 +1,20 @@
 """How many calls meet the budget, and what gives way first. No clock and no I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import mean
 from typing import Literal
 
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.health import Health
-from turnscope.instrumentation.stats.summary import Summary, is_lost, is_timed, summarize
+from turnscope.instrumentation.stats.summary import Summary, is_lost, is_timed
 from turnscope.judging.budgets import Budget, BudgetVerdict, check_turns, failing_stage
+from turnscope.results.call_set import CallSet
+from turnscope.results.load import LoadCall, Resources, Sampled
 
 # With no budget given, a level holds if its p95 is within this of the first level's, and nothing fails.
 _DEFAULT_GROWTH = 1.25
 _GIVES_WAY_MS = 20
-
-
-class LoadCall(Record):
-    call: int
-    calls: int
-    worker: str
-    status: Literal["running", "complete", "stopped", "failed", "lost"] = "running"
-    epoch_ns: int = 0
-    error: str | None = None
-
-
-class Resources(Record):
-    # 100 is one core.
-    cpu_percent: float
-    # 100 is every core of the worker's machine.
-    machine_cpu_percent: float
-    memory_mb: float
-    gpu_percent: float | None = None
-    gpu_memory_mb: float | None = None
-
-
-class Sampled(Resources):
-    at_s: float
-    calls: int
-    worker: str
 
 
 class LevelResult(Record):
@@ -61,37 +38,15 @@ class Capacity(Record):
     levels: list[LevelResult]
 
 
-def judge_capacity(
-    records: Sequence[TurnRecord],
-    calls: Sequence[LoadCall],
-    samples: Sequence[Sampled],
-    health: Mapping[int, Health],
-    budgets: Sequence[Budget],
-    language: str,
-) -> Capacity:
-    turns = {
-        level: [one for one in records if one.calls == level]
-        for level in sorted({call.calls for call in calls})
-    }
-    summaries = {level: summarize(own, language) for level, own in turns.items()}
-    given = bool(budgets)
-    if summaries and not given:
-        p95 = next((one.answer_ms.p95 for one in summaries.values() if one.answer_ms.p95), 0)
+def judge_capacity(load: CallSet, budgets: Sequence[Budget]) -> Capacity:
+    by_level, given = load.by("level"), bool(budgets)
+    if by_level and not given:
+        p95 = next((ms for one in by_level.values() if (ms := one.summary.answer_ms.p95)), 0)
         budgets = [Budget("latency", "p95", round(p95 * _DEFAULT_GROWTH)), Budget("failures", None, 0)]
-    levels = [
-        _level(
-            [call for call in calls if call.calls == level],
-            own,
-            summaries[level],
-            check_turns(budgets, own, language, f"{level} at once"),
-            health.get(level),
-            [sample for sample in samples if sample.calls == level],
-        )
-        for level, own in turns.items()
-    ]
+    levels = [_level(level, own, budgets) for level, own in by_level.items()]
     held = next((index for index, level in enumerate(levels) if level.result != "holds"), len(levels))
     believed = [
-        turns[level.calls]
+        by_level[level.calls].records
         for level in levels
         if level.result != "saturated" and (level.health is None or level.health.valid)
     ]
@@ -103,14 +58,11 @@ def judge_capacity(
     )
 
 
-def _level(
-    calls: Sequence[LoadCall],
-    turns: Sequence[TurnRecord],
-    summary: Summary,
-    verdicts: list[BudgetVerdict],
-    health: Health | None,
-    samples: Sequence[Sampled],
-) -> LevelResult:
+def _level(level: int, own: CallSet, budgets: Sequence[Budget]) -> LevelResult:
+    calls = [call.entry for call in own.calls if isinstance(call.entry, LoadCall)]
+    turns, summary, health = own.records, own.summary, own.calls[0].run.manifest.health
+    verdicts = check_turns(budgets, turns, own.manifest.language, f"{level} at once")
+    samples = [sample for sample in own.resources if sample.calls == level]
     statuses = [call.status for call in calls]
     missed = [verdict for verdict in verdicts if not verdict.met]
     stalled = summary.left_out.get("stall", 0) > summary.turns / 2
@@ -127,7 +79,7 @@ def _level(
     }
     return LevelResult.model_validate(
         {
-            "calls": calls[0].calls,
+            "calls": level,
             "result": next(result for result, applies in reasons.items() if applies),
             "lost_calls": statuses.count("lost"),
             "failed_calls": statuses.count("failed"),

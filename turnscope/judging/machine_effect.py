@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnscope.judging.samples import ComparedRun
+from turnscope.results.manifest import Manifest
 
 # Each stage that is computed and not timed, and the section whose settings say where.
 _COMPUTED = {"stt": "stt", "llm": "llm", "chunk": "llm", "tts": "tts", "model": "realtime"}
@@ -74,7 +75,7 @@ def machine_effect(quick: ComparedRun, slow: ComparedRun, names: str) -> Machine
 
 def _computed_here(run: ComparedRun) -> frozenset[str]:
     settings = run.manifest.settings
-    if "turn" not in settings:
+    if not isinstance(run.manifest, Manifest) or run.manifest.subject != "own_agent":
         # Another's agent does not say where its services are, and its own code runs beside them.
         url = settings.get("call", {}).get("base_url")
         return frozenset([*_COMPUTED, "tool", "other"] if url is None or _is_here(url) else [])
@@ -85,7 +86,7 @@ def _probed_here(run: ComparedRun) -> frozenset[str]:
     targets = run.manifest.model_dump().get("targets", [])
     if not any(_is_here(target.get("base_url")) for target in targets):
         return frozenset()
-    return frozenset(name for samples in run.groups.values() for one in samples for name in one.figures)
+    return frozenset(name for group in run.groups.values() for one in group.samples for name in one.figures)
 
 
 def _runs_here(service: Mapping[str, Any]) -> bool:

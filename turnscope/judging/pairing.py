@@ -1,14 +1,25 @@
 """Pairing the samples of two runs by their input, or saying truly why that cannot be done."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
+from turnscope.instrumentation.records.turn_record import Record
+from turnscope.instrumentation.stats import intervals
+from turnscope.instrumentation.stats.intervals import Interval
+from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
 from turnscope.judging.samples import Sample
 
 # Pairing is used if it keeps this share of the smaller side.
 _PAIRED_SHARE = 0.8
 
 Pairs = list[tuple[Sample, Sample]]
+
+
+class Change(Record):
+    a: Percentiles
+    b: Percentiles
+    # B less A.
+    difference: Interval
 
 
 def pair(old: Sequence[Sample], new: Sequence[Sample]) -> tuple[Pairs, str | None]:
@@ -30,6 +41,25 @@ def pair(old: Sequence[Sample], new: Sequence[Sample]) -> tuple[Pairs, str | Non
     if len(_matched(old, new, whole=False)) >= needed:
         return [], "inputs of the same name differ in their length or their words"
     return [], f"only {len(alike)} of the inputs are the same" if alike else "the inputs differ"
+
+
+def newly_lost(old: Sequence[Sample], new: Sequence[Sample]) -> int:
+    """How many inputs A answered and B did not."""
+    return sum(bool(a.source and a.figures) and not b.figures for a, b in _matched(old, new, whole=True))
+
+
+def change_in(
+    old: Sequence[Sample], new: Sequence[Sample], pairs: Pairs, value: Callable[[Sample], float | None]
+) -> Change | None:
+    olds, news = ([ms for one in side if (ms := value(one)) is not None] for side in (old, new))
+    values = ((value(a), value(b)) for a, b in pairs)
+    if gaps := [after - before for before, after in values if before is not None and after is not None]:
+        difference = intervals.interval(gaps, intervals.trimmed_mean)
+    elif olds and news:
+        difference = intervals.difference(olds, news, intervals.trimmed_mean)
+    else:
+        return None
+    return Change(a=percentiles(olds), b=percentiles(news), difference=difference)
 
 
 def _matched(old: Sequence[Sample], new: Sequence[Sample], whole: bool) -> Pairs:

@@ -1,17 +1,28 @@
 """What a comparison needs of a run, or of several runs of one agent."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
+from turnscope.core.errors import InputError
+from turnscope.core.phrases import counted
 from turnscope.instrumentation.machine_speed import MachineSpeed
 from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, grouped
-from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.stats.summary import is_timed, is_unexpected, judged
-from turnscope.judging.budgets import failing_stage
-from turnscope.results.manifest import Header
+from turnscope.results.call_set import CallSet, runs_of
+from turnscope.results.manifest import REPORT, Header, Manifest
+from turnscope.results.opening import Result
+from turnscope.results.probe import Probe
+from turnscope.results.reader import Run
+from turnscope.results.recordings import RecordingEntry
+
+# The wait, `answer_ms`, under the name that budgets have for it.
+WAIT = "latency"
+_NOT_THE_AGENTS = ("machine", "turnscope")
 
 
 @dataclass(frozen=True)
@@ -24,16 +35,12 @@ class Sample:
     # What else must be the same for two samples of one source to be a pair.
     content: Hashable = None
     record: TurnRecord | None = None
-    # The run folder that holds it.
-    folder: Path | None = None
+    # The page that shows it.
+    page: Path | None = None
 
     @property
     def cut_off(self) -> bool:
         return bool(self.record and self.record.early_replies)
-
-    @property
-    def stop_ms(self) -> float | None:
-        return self.record.barge_in.stop_ms if self.record and self.record.barge_in else None
 
     @property
     def overlaps_mistaken(self) -> list[bool]:
@@ -42,67 +49,129 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Group:
+    """The samples of one level, or of one of a probe's targets at one level."""
+
+    samples: Sequence[Sample] = ()
+    # For each call, why the agent's end broke it off, or None if it did not.
+    endings: Sequence[str | None] = ()
+    # Turns that have no wait, but have a barge-in.
+    talked_over: Sequence[Sample] = ()
+
+
+@dataclass(frozen=True)
 class ComparedRun:
     folder: Path
     manifest: Header
     total: str
-    # Whether the other figures are stages of the total, as in a call, or stand by themselves, as in a probe.
-    staged: bool
-    groups: Mapping[str, Sequence[Sample]]
-    doubts: Sequence[str] = ()
+    groups: Mapping[str, Group]
+    # Why some of what it was to measure is missing, through no fault of the agent's.
+    gaps: Sequence[str] = ()
     health: Health | None = None
-    # The folders of the runs that were pooled into it.
+    # The run folders that it was pooled from, or else its own.
     parts: Sequence[Path] = ()
+    # By name, since two checkouts have different paths: what tells two versions of an input apart.
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    passed_over: Sequence[str] = ()
+
+    @property
+    def staged(self) -> bool:
+        """Whether the other figures are stages of the total, as in a call, or stand alone, as in a probe."""
+        return isinstance(self.manifest, Manifest)
 
 
-def turn_groups(records: Sequence[TurnRecord], folder: Path | None = None) -> dict[str, list[Sample]]:
-    groups: dict[str, list[Sample]] = {}
-    for record in judged(records):
-        timed = is_timed(record) and record.answer_ms is not None
-        content = (record.reference, round(record.speech_end_ms - record.speech_start_ms))
-        figures = {"latency": record.answer_ms or 0.0, **record.stages} if timed else {}
-        sample = Sample(record.source, figures, failing_stage([record]), content, record, folder)
-        groups.setdefault(f"{record.calls} at once" if record.calls else "", []).append(sample)
-    return groups
+def compared(result: Result) -> ComparedRun:
+    manifest, inputs = result.manifest, defaultdict[str, str](str)
+    for one in manifest.inputs:
+        name = Path(one["path"]).name
+        inputs[name] = f"{inputs[name]} {one['sha256'][:12]}".strip()
+    gaps = [] if manifest.status == "complete" else ["it was cut short"]
+    if isinstance(result, Probe):
+        total = result.summary.headline.removesuffix("_ms")
+        return ComparedRun(
+            result.folder, manifest, total, _request_groups(result), gaps, None, [result.folder], inputs
+        )
+    if manifest.command in ("sweep", "versus"):
+        raise InputError(
+            f"{result.folder} holds a {manifest.command} of several agents. Name a folder in it."
+        )
+    runs, calls = runs_of(result), result.calls if isinstance(result, CallSet) else ()
+    inputs |= {
+        one.name: f"{one.entry.length_ms:g} ms" for one in calls if isinstance(one.entry, RecordingEntry)
+    }
+    levels = result.by("level") if isinstance(result, CallSet) else {}
+    groups = {f"{level} at once": _turn_group(own) for level, own in levels.items()}
+    checked = (run.manifest.health for run in runs if run.manifest.health)
+    return ComparedRun(
+        result.folder,
+        manifest.model_copy(update={"machine": _mean_speed(runs)}),
+        WAIT,
+        groups or {"": _turn_group(result)},
+        _gaps(result),
+        max(checked, key=lambda one: (not one.valid, one.frame_age_p99_ms or 0), default=None),
+        [call.run.folder for call in calls if not call.entry] or [result.folder],
+        inputs,
+        [one.source for one in result.passed_over] if isinstance(result, CallSet) else (),
+    )
 
 
-def request_groups(kind: str, records: Sequence[RequestRecord], headline: str) -> dict[str, list[Sample]]:
-    several = len({record.target for record in records}) > 1
+def turn_samples(result: Run | CallSet) -> list[Sample]:
+    """One for each turn that is timed or lost."""
+    pages = {call.number: call.page for call in result.calls} if isinstance(result, CallSet) else {}
+    own_page = result.folder / REPORT
+    return [
+        Sample(
+            record.source,
+            {WAIT: record.wait_ms, **record.stages} if is_timed(record) else {},
+            record.blame if record.blame in STAGES else None,
+            (record.reference, round(record.speech_end_ms - record.speech_start_ms)),
+            record,
+            pages.get(record.call or 0, own_page),
+        )
+        for record in judged(result.records)
+    ]
+
+
+def _turn_group(result: Run | CallSet) -> Group:
+    manifests = [run.manifest for run in runs_of(result)]
+    endings = [one.error if one.blame not in _NOT_THE_AGENTS else None for one in manifests]
+    talked_over = [record for record in result.records if record.left_out == "talked_over"]
+    return Group(turn_samples(result), endings, [Sample(one.source, {}, record=one) for one in talked_over])
+
+
+def _gaps(result: Run | CallSet) -> list[str]:
+    manifests = [result.manifest, *(run.manifest for run in runs_of(result))]
+    found = [
+        f"it was cut short: {one.error.rstrip('.')}" if one.error else "it was cut short"
+        for one in manifests
+        if one.status != "complete" and (one.error is None or one.blame in _NOT_THE_AGENTS)
+    ]
+    if stalled := sum(record.blame == "machine" for record in result.records):
+        found.append(f"{counted(stalled, 'turn')} got no answer while Turnscope itself stood still")
+    return list(dict.fromkeys(found))
+
+
+def _mean_speed(runs: Sequence[Run]) -> MachineSpeed | None:
+    if not (speeds := [run.manifest.machine for run in runs if run.manifest.machine]):
+        return None
+    return MachineSpeed(
+        reference_ms=fmean(one.reference_ms for one in speeds),
+        others_cores=fmean(one.others_cores for one in speeds),
+        cores=speeds[0].cores,
+    )
+
+
+def _request_groups(probe: Probe) -> dict[str, Group]:
+    kind, several = probe.manifest.kind, len({record.target for record in probe.records}) > 1
     names = [name for name in KINDS[kind].figures if name.endswith("_ms")]
 
     def sample(record: RequestRecord) -> Sample:
         figures = {
             name.removesuffix("_ms"): ms for name in names if (ms := getattr(record, name)) is not None
         }
-        timed = record.ok and getattr(record, headline) is not None
+        timed = record.ok and getattr(record, probe.summary.headline) is not None
         return Sample(record.prompt, figures if timed else {}, kind)
 
-    measured = (record for record in records if record.measured)
+    measured = (record for record in probe.records if record.measured)
     groups = grouped(measured, lambda one: f"{one.target}, {one.name}" if several else one.name)
-    return {name: list(map(sample, own)) for name, own in groups.items()}
-
-
-def pooled(folder: Path, runs: Sequence[ComparedRun]) -> ComparedRun:
-    """Several runs of one agent as one, with the machine's mean speed and the worst health."""
-    groups: dict[str, list[Sample]] = {}
-    for run in runs:
-        for name, samples in run.groups.items():
-            groups.setdefault(name, []).extend(samples)
-    speeds = [run.manifest.machine for run in runs if run.manifest.machine]
-    machine = None
-    if speeds:
-        machine = MachineSpeed(
-            reference_ms=fmean(one.reference_ms for one in speeds),
-            others_cores=fmean(one.others_cores for one in speeds),
-            cores=speeds[0].cores,
-        )
-    checked = (run.health for run in runs if run.health)
-    return replace(
-        runs[0],
-        folder=folder,
-        manifest=runs[0].manifest.model_copy(update={"machine": machine}),
-        groups=groups,
-        parts=[run.folder for run in runs],
-        doubts=[f"in {run.folder.name}, {doubt}" for run in runs for doubt in run.doubts],
-        health=max(checked, key=lambda one: (not one.valid, one.frame_age_p99_ms or 0), default=None),
-    )
+    return {name: Group(list(map(sample, own))) for name, own in groups.items()}

@@ -1,104 +1,85 @@
-"""The result of analyzing a folder of recordings: one run folder, with a small one for each call inside."""
+"""The one result for many calls: a load, a sweep, a versus, a watched bot or a folder of recordings."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import date
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
-from turnscope.instrumentation.records.turn_record import Record, TurnRecord
-from turnscope.instrumentation.stats.summary import Summary, summarize
-from turnscope.instrumentation.telemetry.spans import Json, build_trace
+from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.stats.summary import Summary
+from turnscope.instrumentation.telemetry.spans import Json, Trace, build_trace
+from turnscope.results.load import LoadCall, Sampled
 from turnscope.results.manifest import TURNS, Manifest
-from turnscope.results.reader import read_lines, read_manifest
+from turnscope.results.reader import Run, read_turns
+from turnscope.results.recordings import RecordingEntry
 
-RECORDINGS = "recordings.jsonl"
-# In each call's folder, in place of call.wav. It is written last, so it also shows that the call is done.
-OUTLINE = "outline.json"
-
-
-class CallSetManifest(Manifest):
-    # The folder that was analyzed, and how many calls it held.
-    recordings: str
-    recording_count: int
+# `level` is how many calls there were at once, `setting` a sweep's combination, and `side` a or b.
+Label = Literal["level", "setting", "side", "day"]
 
 
-class RecordingEntry(Record):
-    """A line of recordings.jsonl."""
-
-    call: int
-    source: str
-    day: date
-    dated_by_name: bool
-    # The call's own run folder, relative to the result's. A recording that could not be read has none.
-    folder: str | None = None
-    length_ms: float = 0
-    warnings: list[str] = []
-    error: str | None = None
-
-
-class Outline(Record):
-    """What a call's page needs of a recording that stays where it is."""
-
-    url: str
-    peaks: str
-    peak_ms: int
-    length_ms: float
-    # The sizes and times of the files that it was made from.
-    fingerprint: str = ""
-    warnings: list[str] = []
+@dataclass(frozen=True)
+class Call:
+    # Each of its records has this as `call`.
+    number: int
+    name: str
+    run: Run
+    # Where its own page is, or would be.
+    page: Path
+    labels: Mapping[Label, Any] = field(default_factory=dict)
+    # Its line in the set's index, if it has no run.json that says all.
+    entry: LoadCall | RecordingEntry | None = None
 
 
 @dataclass(frozen=True)
 class CallSet:
     folder: Path
-    manifest: CallSetManifest
-    calls: list[RecordingEntry]
-    # Without their operations and waits, which no figure needs and which take most of their memory.
-    records: list[TurnRecord]
+    manifest: Manifest
+    calls: Sequence[Call]
+    # Files that could not be measured.
+    passed_over: Sequence[RecordingEntry] = ()
+    resources: Sequence[Sampled] = ()
 
-    @property
+    @cached_property
+    def records(self) -> list[TurnRecord]:
+        return [record for call in self.calls for record in call.run.records]
+
+    @cached_property
     def summary(self) -> Summary:
-        return self.manifest.summary or summarize(self.records)
+        return self.manifest.summarized(self.records)
 
-    @property
-    def unreadable(self) -> list[RecordingEntry]:
-        return [call for call in self.calls if call.error]
+    def by(self, label: Label) -> dict[Any, "CallSet"]:
+        """A set for each value of the label, in order. Calls without it are in none."""
+        found: defaultdict[Any, list[Call]] = defaultdict(list)
+        for call in self.calls:
+            if label in call.labels:
+                found[call.labels[label]].append(call)
+        return {value: replace(self, calls=found[value]) for value in sorted(found)}
 
-    def traces(self, with_text: bool = False) -> Iterator[Json]:
-        manifest = self.manifest.model_copy(update={"trace_text": with_text or self.manifest.trace_text})
-        for record in read_lines(self.folder / TURNS, TurnRecord.model_validate):
-            yield call_trace(manifest, record)
+    def whole_records(self) -> Iterator[TurnRecord]:
+        """With the operations and waits that a folder of recordings leaves on disk."""
+        return read_turns(self.folder) if (self.folder / TURNS).exists() else iter(self.records)
+
+    def traces(self, with_text: bool = False) -> Iterator[Trace]:
+        contexts = {call.number: call.run.manifest.trace_context(with_text) for call in self.calls}
+        # A killed analysis may have written a call's turns, and not yet its line.
+        return (build_trace(one, contexts[one.call]) for one in self.whole_records() if one.call in contexts)
 
     def to_json(self) -> Json:
+        lines = {
+            one.number: one.entry.model_dump(mode="json") if one.entry else one.run.to_json()
+            for one in self.calls
+        }
+        lines |= {one.call: one.model_dump(mode="json") for one in self.passed_over}
         return {
             **self.manifest.model_dump(mode="json"),
+            "summary": self.summary.model_dump(mode="json"),
             "folder": str(self.folder),
-            "calls": [call.model_dump(mode="json") for call in self.calls],
-            "turns": list(read_lines(self.folder / TURNS, dict)),
+            "calls": [lines[number] for number in sorted(lines)],
+            "turns": [record.model_dump(mode="json") for record in self.whole_records()],
         }
 
 
-def call_trace(manifest: CallSetManifest, record: TurnRecord) -> Json:
-    own = manifest.model_copy(update={"conversation_id": f"{manifest.conversation_id}-{record.call}"})
-    return build_trace(record, own.trace_context())
-
-
-def open_call_set(folder: Path) -> CallSet:
-    manifest = read_manifest(folder, CallSetManifest)
-    calls = list(read_lines(folder / RECORDINGS, RecordingEntry.model_validate))
-    records = list(read_lines(folder / TURNS, _slim))
-    if manifest.summary is None or manifest.summary.turns != len(records):
-        manifest = manifest.model_copy(update={"summary": summarize(records)})
-    return CallSet(folder, manifest, calls, records)
-
-
-def _slim(stored: Json) -> TurnRecord:
-    fields = TurnRecord.model_fields
-    dropped = ("operations", "waits")
-    return TurnRecord.model_validate(
-        {
-            name: value
-            for name, value in stored.items()
-            if name in fields and name not in dropped and value != fields[name].default
-        }
-    )
+def runs_of(result: Run | CallSet) -> list[Run]:
+    return [result] if isinstance(result, Run) else [call.run for call in result.calls]

@@ -13,7 +13,7 @@ from typing import IO, Any
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
-from turnscope.instrumentation.telemetry.spans import Json
+from turnscope.instrumentation.telemetry.spans import Json, Trace, to_otlp
 from turnscope.results.manifest import SPANS
 
 # A write that hangs for this long, with this many waiting behind it, has failed. Memory would grow for ever.
@@ -54,10 +54,10 @@ class JsonlWriter:
         self._files[name].write(json.dumps(line) + "\n")
         self._files[name].flush()
 
-    def publish(self, name: str, record: Json, trace: Json, turn: TurnRecord | None = None) -> None:
+    def publish(self, name: str, record: Json, trace: Trace, turn: TurnRecord | None = None) -> None:
         """Writes a finished record and its trace, and offers them to the outlets."""
         self.write(name, record)
-        self.write(SPANS, trace)
+        self.write(SPANS, to_otlp(trace))
         self._outlets.offer(trace, turn)
 
     def drain(self) -> None:

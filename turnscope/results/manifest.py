@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 
 from turnscope import __version__
+from turnscope.core.failure import Party
 from turnscope.core.secrets import public_link
 from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.advice.change import OURS
@@ -49,8 +50,8 @@ def hardware() -> dict[str, Any]:
     return {"system": f"{platform.system()} {platform.machine()}", "cpu": cpu, "cores": os.cpu_count()}
 
 
-# Whose agent it was, and from where it was measured. A watched bot is heard from inside, and a called one from
-# both ends. A deployed agent and a recording are known only by their audio.
+# Whose agent it was, and from where it was measured. A watched bot is heard from inside, and a called one
+# from both ends. A deployed agent and a recording are known only by their audio.
 Subject = Literal["own_agent", "watched_bot", "called_bot", "deployed_agent", "recording"]
 
 
@@ -91,8 +92,9 @@ class Manifest(Header):
     subject: Subject | None = None
     health: Health | None = None
     summary: Summary | None = None
-    # What ended the call, if the far end did.
+    # What ended the call, if the far end or a fault did.
     error: str | None = None
+    blame: Party | None = None
 
     @property
     def language(self) -> str:
@@ -122,13 +124,24 @@ class Manifest(Header):
         advice = advise(records, self.framework, self.settings)
         return summarize(records, self.language).model_copy(update={"advice": advice})
 
-    def trace_context(self) -> TraceContext:
+    def of_call(self, number: int, **own: Any) -> "Manifest":
+        """For one of many calls that share this run.json."""
+        return self.model_copy(
+            update={"conversation_id": f"{self.conversation_id}-{number}", "summary": None, **own}
+        )
+
+    def trace_context(self, with_text: bool = False) -> TraceContext:
         servers = {
             name: own.get("host") or urlsplit(own.get("base_url") or "").hostname
             for name, own in self._service_settings().items()
         }
         return TraceContext(
-            self.conversation_id, self.epoch_ns, self.services, self.resource, self.trace_text, servers
+            self.conversation_id,
+            self.epoch_ns,
+            self.services,
+            self.resource,
+            with_text or self.trace_text,
+            servers,
         )
 
 

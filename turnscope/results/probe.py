@@ -11,7 +11,7 @@ from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.stats.probe_summary import ProbeSummary, summarize_probe
 from turnscope.instrumentation.telemetry.outlets import Outlets
 from turnscope.instrumentation.telemetry.request_spans import build_request_trace
-from turnscope.instrumentation.telemetry.spans import Json, TraceContext
+from turnscope.instrumentation.telemetry.spans import Json, Trace, TraceContext
 from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import SPANS, Header
 from turnscope.results.reader import read_lines, read_manifest
@@ -60,7 +60,7 @@ class Probe:
     records: list[RequestRecord]
     summary: ProbeSummary
 
-    def traces(self, with_text: bool = False) -> Iterator[Json]:
+    def traces(self, with_text: bool = False) -> Iterator[Trace]:
         context = self.manifest.trace_context(with_text)
         return (build_request_trace(self.manifest.kind, record, context) for record in self.records)
 

@@ -1,24 +1,30 @@
 """Opening a stored run, also one whose process was killed or whose disk filled."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.advice.ranking import advise
 from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import HealthTally
 from turnscope.instrumentation.stats.summary import Summary
-from turnscope.instrumentation.telemetry.spans import Json, build_trace
+from turnscope.instrumentation.telemetry.spans import Json, Trace, build_trace
+from turnscope.results import migration
 from turnscope.results.manifest import FORMAT, MANIFEST, MARKS, TURNS, Header, Manifest
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Header)
+# The fields of a slim record, with the defaults that it need not hold.
+_SLIM = {
+    name: one.default for name, one in TurnRecord.model_fields.items() if name not in ("operations", "waits")
+}
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,9 @@ class Run:
     def summary(self) -> Summary:
         return self.manifest.summary or self.manifest.summarized(self.records)
 
-    def traces(self, with_text: bool = False) -> Iterator[Json]:
-        manifest = self.manifest.model_copy(update={"trace_text": with_text or self.manifest.trace_text})
-        return (build_trace(record, manifest.trace_context()) for record in self.records)
+    def traces(self, with_text: bool = False) -> Iterator[Trace]:
+        context = self.manifest.trace_context(with_text)
+        return (build_trace(record, context) for record in self.records)
 
     def to_json(self) -> Json:
         turns = [record.model_dump(mode="json") for record in self.records]
@@ -44,63 +50,95 @@ class Run:
 
 def runs_in(folder: Path) -> list[Path]:
     """The calls of a `watch` folder, or the rounds of one side of `versus`, in order."""
-    if (folder / MANIFEST).exists():
-        return []
     found = (path.parent for name in ("call", "round") for path in folder.glob(f"{name}-*/{MANIFEST}"))
     return sorted(found, key=lambda path: (len(path.name), path.name))
 
 
-def only_call(path: Path) -> Path:
-    """The run folder that `path` stands for: itself, that of a file in it, or the one run under it."""
-    folder = path.parent if path.is_file() else path
-    if len(calls := runs_in(folder)) > 1:
-        raise InputError(f"{path} holds {len(calls)} calls. Name one, such as {calls[0]}.")
-    return calls[0] if calls else folder
+def holds_calls(folder: Path) -> bool:
+    """Whether its calls, if it took any, are run folders under it."""
+    if not (folder / MANIFEST).exists():
+        return bool(runs_in(folder))
+    return not (folder / MARKS).exists() and read_manifest(folder, Manifest).subject == "watched_bot"
 
 
 def open_run(path: Path) -> Run:
+    """One call. A file in its folder stands for it, and so does a `watch` folder that took no other."""
     folder = path.parent if path.is_file() else path
+    if holds_calls(folder):
+        if len(calls := runs_in(folder)) != 1:
+            advice = f"Name one, such as {calls[0]}." if calls else "Name a run that has one."
+            raise InputError(f"{path} holds {len(calls)} calls. {advice}")
+        folder = calls[0]
+    stored = _stored_manifest(folder)
     manifest = read_manifest(folder, Manifest)
+    if (kind := manifest.command.partition(" ")[0]) in ("probe", "load", "sweep", "versus"):
+        raise InputError(f"{folder} holds a {kind}, not one call. Name the folder of a single call.")
+    if "recordings" in stored:
+        raise InputError(f"{folder} holds many calls. Name the folder of one, under {folder / 'calls'}.")
     if manifest.status != "running" and (folder / TURNS).exists():
-        records = read_turns(folder)
-        if manifest.summary and manifest.summary.turns == len(records):
-            return Run(folder, _with_advice(folder, manifest, manifest.summary), records)
+        records = list(read_turns(folder))
+        if (summary := manifest.summary) and summary.turns == len(records):
+            if stored["format"] == 1:
+                summary = migration.upgraded_summary(manifest, summary, records)
+            return Run(folder, manifest.model_copy(update={"summary": summary}), records)
     records = rebuild(read_marks(folder), manifest.simulated, manifest.settings)
     health = manifest.health or HealthTally(read_marks(folder)).result()
     summary = manifest.summarized(records)
     return Run(folder, manifest.model_copy(update={"health": health, "summary": summary}), records)
 
 
-def _with_advice(folder: Path, manifest: Manifest, summary: Summary) -> Manifest:
-    """A run from before there was advice gets it from its marks, as its records lack what that needs."""
-    if "advice" not in summary.model_fields_set:
-        with suppress(InputError):
-            records = rebuild(read_marks(folder), manifest.simulated, manifest.settings)
-            advice = advise(records, manifest.framework, manifest.settings)
-            return manifest.model_copy(update={"summary": summary.model_copy(update={"advice": advice})})
-    return manifest
+def read_turns(folder: Path, slim: bool = False) -> Iterator[TurnRecord]:
+    """`slim` records have no operations or waits, which no figure needs and which take most of the memory."""
+    old = _is_old(folder)
 
+    @cache
+    def marks() -> defaultdict[int | None, list[Mark]]:
+        found = defaultdict(list)
+        for line in read_lines(folder / MARKS, dict) if (folder / MARKS).exists() else ():
+            found[line.get("call")].append(Mark.from_json(migration.upgraded_mark(line)))
+        return found
 
-def read_turns(folder: Path) -> list[TurnRecord]:
-    return list(read_lines(folder / TURNS, TurnRecord.model_validate))
+    def parse(stored: Json) -> TurnRecord:
+        if old:
+            stored = migration.upgraded_turn(stored, lambda call: marks()[call])
+        if slim:
+            stored = {name: value for name, value in stored.items() if value != _SLIM.get(name, value)}
+        return TurnRecord.model_validate(stored)
+
+    return read_lines(folder / TURNS, parse)
 
 
 def read_marks(folder: Path) -> Iterator[Mark]:
-    return read_lines(folder / MARKS, Mark.from_json)
+    old = _is_old(folder)
+    return read_lines(
+        folder / MARKS, lambda line: Mark.from_json(migration.upgraded_mark(line) if old else line)
+    )
 
 
 def read_manifest(folder: Path, model: type[H]) -> H:
-    try:
-        stored = json.loads((folder / MANIFEST).read_bytes())
+    stored = _stored_manifest(folder)
+    with _reading_manifest(folder):
+        return model.model_validate(migration.upgraded_manifest(stored) if stored["format"] == 1 else stored)
+
+
+def _is_old(folder: Path) -> bool:
+    return bool(_stored_manifest(folder)["format"] == 1)
+
+
+def _stored_manifest(folder: Path) -> Json:
+    with _reading_manifest(folder):
+        stored: Json = json.loads((folder / MANIFEST).read_bytes())
         if stored["format"] > FORMAT:
             raise InputError(
                 f"{folder} has format {stored['format']}, from a later Turnscope. Upgrade to open it."
             )
-        if model is Manifest and (kind := stored["command"].split()[0]) in ("probe", "load", "sweep"):
-            raise InputError(f"{folder} holds a {kind}, not one call. Name the folder of a single call.")
-        if model is Manifest and "recordings" in stored:
-            raise InputError(f"{folder} holds many calls. Name the folder of one, under {folder / 'calls'}.")
-        return model.model_validate(stored)
+        return stored
+
+
+@contextmanager
+def _reading_manifest(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"{folder} is not a run folder: its {MANIFEST} cannot be read ({error.strerror}). "

@@ -63,6 +63,10 @@ def discard(folder: Path) -> None:
         folder.rmdir()
 
 
+def ending_of(end: CallEnd) -> dict[str, Any]:
+    return {"error": end.failure and end.failure.message, "blame": end.failure and end.failure.party}
+
+
 class RunWriter:
     def __init__(
         self,
@@ -138,16 +142,14 @@ class RunWriter:
         self._health.add(mark)
         if isinstance(mark, CallEnd):
             self._early = mark.early
-            self._manifest = self._manifest.model_copy(
-                update={"error": mark.failure and mark.failure.message}
-            )
+            self._manifest = self._manifest.model_copy(update=ending_of(mark))
         for record in self._ledger.add(mark):
             trace = build_trace(record, self._manifest.trace_context())
             self._lines.publish(TURNS, record.model_dump(mode="json"), trace, record)
             self._on_turn(record)
 
     def _conclude(self) -> None:
-        self._records = read_turns(self.folder)
+        self._records = list(read_turns(self.folder))
         self._save(
             status="stopped" if self._early else "complete",
             health=self._health.result(),

@@ -1,12 +1,10 @@
 """How a run's waits compare with what callers expect, and what to change."""
 
-import math
 from collections.abc import Sequence
 
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.records.turn_record import LIMITS_MS, TurnRecord
-from turnscope.instrumentation.stats.summary import Advice, Summary, is_lost, judged
-from turnscope.judging.budgets import answer_ms
+from turnscope.instrumentation.stats.summary import Advice, Summary, judged
 from turnscope.views.document import Paragraph, Section
 from turnscope.views.wording import ms
 
@@ -23,38 +21,31 @@ _WORTH_MAKING_MS = 10
 _SERVICES = {"stt": "STT", "llm": "LLM", "tts": "TTS"}
 
 
-def _waits(records: Sequence[TurnRecord]) -> list[float]:
-    """A turn with no answer is endlessly slow. One whose filler the caller talked over has no wait."""
-    return [answer_ms(one) for one in judged(records) if is_lost(one) or one.answer_ms is not None]
-
-
 def grade_of(median_ms: float) -> tuple[str, str]:
     """Good, fair or bad, and what that means to a caller."""
     return _GRADES[sum(round(median_ms) > limit for limit in LIMITS_MS)]
 
 
-def judgement(records: Sequence[TurnRecord], summary: Summary) -> tuple[str, str]:
+def judgement(summary: Summary) -> tuple[str, str]:
     """A grade, and the sentence for it."""
-    waits = _waits(records)
-    lost = waits.count(math.inf)
-    if records and not waits:
-        return "bad", "No turn could be timed."
-    if lost == len(waits):
-        return "bad", "No turn was answered."
-    failures = f"{lost} of {counted(len(waits), 'turn')} got no answer."
+    lost = summary.standings["lost"]
+    if not summary.answer_ms.n:
+        return "bad", "No turn was answered." if lost else "No turn could be timed."
     kind = "simulated median" if summary.simulated else "median"
-    median = f"a {kind} of {ms(summary.answer_ms.p50)} ms"
     grade, meaning = grade_of(summary.answer_ms.p50 or 0)
     what = " for the answer" if summary.filler_turns else ""
-    wait = f"wait {median}{what}, which is {meaning}."
-    return ("bad", f"{failures} In the rest, callers {wait}") if lost else (grade, f"Callers {wait}")
+    wait = f"wait a {kind} of {ms(summary.answer_ms.p50)} ms{what}, which is {meaning}."
+    if lost:
+        return (
+            "bad",
+            f"{lost} of {counted(summary.judged_turns, 'turn')} got no answer. In the rest, callers {wait}",
+        )
+    return grade, f"Callers {wait}"
 
 
-def shares_sentence(records: Sequence[TurnRecord]) -> str:
-    waits = _waits(records)
-    within = [
-        f"{sum(round(min(wait, 1e9)) <= limit for wait in waits)} within {limit:,} ms" for limit in LIMITS_MS
-    ]
+def _shares_sentence(records: Sequence[TurnRecord]) -> str:
+    waits = [one.wait_ms for one in judged(records)]
+    within = [f"{sum(wait < limit + 0.5 for wait in waits)} within {limit:,} ms" for limit in LIMITS_MS]
     return f"Answers in {counted(len(waits), 'turn')}: {', '.join(within)}."
 
 
@@ -62,12 +53,12 @@ def advice_section(records: Sequence[TurnRecord], summary: Summary) -> Section:
     if not summary.answer_ms.n:
         return Section("What to change", [])
     best = [one for one in summary.advice if one.saving_ms >= _WORTH_MAKING_MS][:_MOST_CHANGES]
-    blocks = [Paragraph(shares_sentence(records), "quiet")]
+    blocks = [Paragraph(_shares_sentence(records), "quiet")]
     blocks += [
         Paragraph(f"{n}. Save {ms(one.saving_ms)} ms. {one.change}", has_terms=True)
         for n, one in enumerate(best, 1)
     ]
-    if summary.stages.keys() <= {"other"}:
+    if not summary.is_split:
         blocks.append(
             Paragraph("The audio alone does not show where the wait went. The command turnscope watch does.")
         )
@@ -75,8 +66,6 @@ def advice_section(records: Sequence[TurnRecord], summary: Summary) -> Section:
         blocks.append(Paragraph(f"No change that Turnscope knows of would save {_WORTH_MAKING_MS} ms."))
     if idle := _useless_speed_ups(summary.advice):
         blocks.append(Paragraph(f"A faster {idle} would save nothing at the median."))
-    if len(best) > 1:
-        blocks.append(Paragraph("Each saving is an estimate at the median, for that change alone.", "quiet"))
     if summary.answer_ms.n < _ENOUGH_TURNS:
         few = f"{counted(summary.answer_ms.n, 'turn')} {'is' if summary.answer_ms.n == 1 else 'are'}"
         blocks.append(Paragraph(f"{few} too few to be sure. Time at least {_ENOUGH_TURNS}.", "caveat"))

@@ -1,6 +1,6 @@
 """Budget verdicts for people, and as JUnit XML for CI."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from xml.etree import ElementTree
 
 from turnscope.instrumentation.telemetry.jaeger import trace_link
@@ -66,7 +66,9 @@ def budget_section(
     return Section("Budgets", [table, *lines], anchor="budgets")
 
 
-def junit(name: str, verdicts: Sequence[BudgetVerdict], failure: str | None) -> str:
+def junit(
+    name: str, verdicts: Sequence[BudgetVerdict], failure: str | None, standings: Mapping[str, int]
+) -> str:
     """A case for each budget, and one more if anything failed or there is no budget."""
     cases = [(_name(one), None if one.met else miss_sentence(one)) for one in verdicts]
     cases += [("no failures", failure)] if failure or not cases else []
@@ -77,6 +79,9 @@ def junit(name: str, verdicts: Sequence[BudgetVerdict], failure: str | None) -> 
     }
     suites = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(suites, "testsuite", counts, name=plain(name))
+    properties = ElementTree.SubElement(suite, "properties")
+    for standing, count in standings.items():
+        ElementTree.SubElement(properties, "property", name=f"turns.{standing}", value=str(count))
     for title, message in cases:
         case = ElementTree.SubElement(suite, "testcase", classname="turnscope", name=plain(title))
         if message:

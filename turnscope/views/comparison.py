@@ -3,19 +3,14 @@
 from pathlib import Path
 
 from turnscope.core.phrases import counted
-from turnscope.judging.compare import (
-    BARGE_IN,
-    ENOUGH,
-    Comparison,
-    GroupComparison,
-    PairedTurn,
-    Tally,
-    is_unsplit,
-)
+from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison, PairedTurn
+from turnscope.judging.findings import BARGE_IN, Kind, Tally, is_unsplit
+from turnscope.judging.samples import WAIT
+from turnscope.results.manifest import REPORT
 from turnscope.views.advice import grade_of
 from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile, page_address
 from turnscope.views.html.charts import Ranges
-from turnscope.views.wording import TOO_FEW, figure, ms, with_interval
+from turnscope.views.wording import figure, ms, with_interval
 
 _MAX_DIFFERENCES, _MAX_PAIRS = 40, 200
 _GRADES = {"regression": "bad", "inconclusive": "fair", "improvement": "good", "no change": "good"}
@@ -36,7 +31,7 @@ def comparison_document(comparison: Comparison, page_folder: Path) -> Document:
     )
     sections += [_pairs(group, page_folder) for group in comparison.groups if group.pairs]
     runs = [
-        Paragraph(PageLink(f"{name}: {folder}", page_address(Path(folder), page_folder)))
+        Paragraph(PageLink(f"{name}: {folder}", page_address(Path(folder, REPORT), page_folder)))
         for name, folders in zip("AB", comparison.runs, strict=True)
         for folder in folders
     ]
@@ -48,11 +43,6 @@ def comparison_document(comparison: Comparison, page_folder: Path) -> Document:
             f"Too few samples: with {fewest}, only a large change can be seen. Use at least {ENOUGH}, "
             "and 30 if you can."
         )
-    for kind, remark in (
-        ("hardware.", "The runs were on different hardware."),
-        ("inputs.", "The runs' inputs differ."),
-    ):
-        caveats += [remark] if any(key.startswith(kind) for key in comparison.differences) else []
     if len(comparison.groups) == 1 or comparison.verdict != "no change":
         verdict = _sentence(comparison.deciding, comparison)
     else:
@@ -73,38 +63,44 @@ def _counts(tally: Tally, what: str) -> str:
     return f"{new} {what} in B, against {old} in A"
 
 
-def _finding(group: GroupComparison, comparison: Comparison) -> str:
+def _name(figure: str) -> str:
+    return {WAIT: "wait", BARGE_IN: "barge-in"}.get(figure, figure)
+
+
+def _finding(group: GroupComparison, comparison: Comparison) -> str | None:
     """What changed, as a clause."""
-    if group.verdict == "fails more":
-        return _counts(Tally(wrong=group.failed, counts=group.counts), "failed or got no answer")
-    if group.verdict.startswith("cuts off"):
-        return _counts(group.cut_offs, "turns cut off the caller")
-    if group.verdict == "mistakes more overlaps":
-        return _counts(group.mistaken_overlaps, "barge-ins and backchannels were mistaken")
-    if group.verdict.startswith("stops") and group.barge_in:
-        return f"the stop for a barge-in changed by {with_interval(group.barge_in.difference, True)} ms"
-    return (
-        f"{comparison.total} changed by {with_interval(group.changes[comparison.total].difference, True)} ms"
+    match group.finding:
+        case Kind.ENDS_EARLY:
+            return f"{_counts(group.ended_early, 'calls ended early')} ({(group.ending or '').rstrip('.')})"
+        case Kind.FAILS_MORE:
+            return _counts(group.lost, "failed or got no answer")
+        case Kind.CUTS_OFF_MORE | Kind.CUTS_OFF_FEWER:
+            return _counts(group.cut_offs, "turns cut off the caller")
+        case Kind.MISTAKES_MORE:
+            return _counts(group.mistaken_overlaps, "barge-ins and backchannels were mistaken")
+        case Kind.STOPS_LATER | Kind.STOPS_SOONER if group.barge_in:
+            return f"the stop for a barge-in changed by {with_interval(group.barge_in.difference, True)} ms"
+    total, name = (
+        group.changes.get(comparison.total),
+        "the wait" if comparison.total == WAIT else comparison.total,
     )
+    return f"{name} changed by {with_interval(total.difference, True)} ms" if total else None
 
 
 def _sentence(group: GroupComparison, comparison: Comparison) -> str:
-    where = f" at {group.name}" if group.name else ""
-    if group.verdict == "too few samples":
-        return f"Inconclusive{where}: too few samples to compare."
-    finding = _finding(group, comparison)
+    where, finding = f" at {group.name}" if group.name else "", _finding(group, comparison)
     if group.reason:
-        return f"Inconclusive{where}: {finding}, but {group.reason}."
-    if group.verdict == "slower" and group.stage:
+        return f"Inconclusive{where}: {f'{finding}, but ' if finding else ''}{group.reason}."
+    if group.finding is Kind.SLOWER and group.stage:
         by_ms = ms(group.changes[group.stage].difference.estimate)
         return f"Regression in {group.stage}{where}, by {by_ms} ms: {finding}."
-    if group.verdict == "slower" and not is_unsplit(group.changes, comparison.total):
+    if group.finding is Kind.SLOWER and not is_unsplit(group.changes, comparison.total):
         return f"Regression{where}, though no one stage clearly moved: {finding}."
-    if group.regression:
+    if group.verdict == "regression":
         stage = f" in {group.stage}" if group.stage else ""
         return f"Regression{stage}{where}: {finding}."
-    if group.conclusion == "improvement":
-        better = "faster" if group.verdict == "faster" else "better"
+    if group.verdict == "improvement":
+        better = "faster" if group.finding is Kind.FASTER else "better"
         return f"No regression, and B is {better}{where}: {finding}."
     return f"No regression beyond noise and the {comparison.margin_ms:g} ms margin: {finding}."
 
@@ -126,22 +122,22 @@ def _tiles(comparison: Comparison, page_folder: Path) -> list[Tile]:
     where, tiles = f", {group.name}" if group.name else "", []
     if total := group.changes.get(comparison.total):
         for name, folders, values in zip("AB", comparison.runs, (total.a, total.b), strict=True):
-            link = page_address(Path(folders[0]), page_folder) if len(folders) == 1 else ""
-            good = f", {grade_of(values.p50 or 0)[1].partition(':')[0]}" * (comparison.total == "latency")
-            title = f"{name}'s median {comparison.total}{where}"
+            link = page_address(Path(folders[0], REPORT), page_folder) if len(folders) == 1 else ""
+            good = f", {grade_of(values.p50 or 0)[1].partition(':')[0]}" * (comparison.total == WAIT)
+            title = f"{name}'s median {_name(comparison.total)}{where}"
             tiles.append(Tile(title, figure(values, "p50"), f"ms{good}", link))
-    for name, failed, count in zip("AB", group.failed, group.counts, strict=True):
+    for name, failed, count in zip("AB", group.lost.wrong, group.lost.counts, strict=True):
         tiles.append(Tile(f"No answer in {name}", str(failed), f"of {count}"))
     return tiles
 
 
 def _group(group: GroupComparison, comparison: Comparison) -> Section:
-    changes = {**group.changes, **({BARGE_IN.replace("_", "-"): group.barge_in} if group.barge_in else {})}
+    changes = {**group.changes, **({BARGE_IN: group.barge_in} if group.barge_in else {})}
     if is_unsplit(group.changes, comparison.total):
         del changes["other"]
     rows = [
         [
-            name,
+            _name(name),
             *(figure(side, p) for p in ("p50", "p95") for side in (one.a, one.b)),
             with_interval(one.difference, signed=True),
         ]
@@ -151,16 +147,14 @@ def _group(group: GroupComparison, comparison: Comparison) -> Section:
         f"{counted(group.n, 'pair')} of the same input."
         if group.paired
         else f"Not paired, as {group.not_paired_because}.",
-        f"Failed or unanswered: {group.failed[0]} of {group.counts[0]} in A, "
-        f"{group.failed[1]} of {group.counts[1]} in B.",
+        f"{_counts(group.lost, 'failed or got no answer')}.",
     ]
     if any(group.cut_offs.wrong):
         facts.append(f"{_counts(group.cut_offs, 'turns cut off the caller')}.")
     if any(group.mistaken_overlaps.wrong):
         facts.append(f"{_counts(group.mistaken_overlaps, 'barge-ins and backchannels were mistaken')}.")
-    facts += [TOO_FEW] * any(cell.endswith("*") for row in rows for cell in row)
     chart = Ranges(
-        "B less A in ms, with 95% intervals", [(name, one.difference) for name, one in changes.items()]
+        "B less A in ms, with 95% intervals", [(_name(name), one.difference) for name, one in changes.items()]
     )
     table = Table(["ms", "A p50", "B p50", "A p95", "B p95", "B less A (95%)"], rows)
     verdicts = [Paragraph(_sentence(group, comparison), "strong")] if len(comparison.groups) > 1 else []
@@ -171,9 +165,7 @@ def _group(group: GroupComparison, comparison: Comparison) -> Section:
 
 def _pairs(group: GroupComparison, page_folder: Path) -> Section:
     def cell(turn: PairedTurn) -> PageLink:
-        # A result of many calls has no page that holds all of its turns.
-        anchor = "" if turn.call else f"#turn-{turn.turn}"
-        return PageLink(ms(turn.ms), page_address(Path(turn.folder), page_folder) + anchor)
+        return PageLink(ms(turn.ms), f"{page_address(Path(turn.page), page_folder)}#turn-{turn.turn}")
 
     pairs = sorted(group.pairs, key=lambda one: one.a.ms - one.b.ms)
     rows = [

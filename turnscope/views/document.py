@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, Self
@@ -16,10 +16,12 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from turnscope.core.errors import InputError
-from turnscope.results.manifest import REPORT, write_whole
+from turnscope.results.manifest import write_whole
 from turnscope.views.html import charts, terms
 from turnscope.views.text import plain
 
+_TOO_FEW = "* Too few samples to trust: p50 needs 3, p90 10, p95 20 and p99 100."
+_GRADE_STYLES = {"good": "bold green", "fair": "bold yellow", "bad": "bold red"}
 _STYLES = {"plain": "", "quiet": "dim", "strong": "bold", "caveat": "yellow"}
 
 
@@ -61,10 +63,16 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Facts:
+    # Each one's name, and what there is to say of it.
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Paragraph | Table | charts.Plot | charts.Ranges]
-    # Too long for a terminal.
+    blocks: Sequence[Paragraph | Table | Facts | charts.Plot | charts.Ranges]
+    # Too long for a terminal, or for Markdown.
     page_only: bool = False
     # On a page, it is closed until the reader opens it.
     folded: bool = False
@@ -79,19 +87,37 @@ class Document:
     caveats: Sequence[str] = field(default_factory=list)
     # good, fair or bad, or empty where nothing says what would be good.
     grade: str = ""
-    # What to do about it. A page begins with it, and the terminal and Markdown end with it.
+    # What to do about it.
     advice: Section | None = None
     tiles: Sequence[Tile] = ()
     # What failed, which comes before all else.
     troubles: Sequence[Section] = ()
 
+    @property
+    def footnotes(self) -> list[str]:
+        tables = (block for one in self.in_text() for block in one.blocks if isinstance(block, Table))
+        cells = (row[n] for one in tables for row in one.rows for n in range(len(row)) if n not in one.words)
+        return [_TOO_FEW] * any(cell.endswith("*") for cell in cells)
 
-def page_address(folder: Path, page_folder: Path) -> str:
-    """A run's page, as one in `page_folder` links to it. The link outlives a move of both."""
+    def in_text(self) -> list[Section]:
+        """What the terminal and Markdown show, in the page's order."""
+        caveats = Section("", [Paragraph(caveat, "caveat") for caveat in self.caveats])
+        sections = [
+            replace(
+                one, blocks=[block for block in one.blocks if isinstance(block, Paragraph | Table | Facts)]
+            )
+            for one in (*self.troubles, self.advice, caveats, *self.sections)
+            if one and not one.page_only
+        ]
+        return [section for section in sections if section.blocks]
+
+
+def page_address(page: Path, from_folder: Path) -> str:
+    """A page, as one in `from_folder` links to it. The link outlives a move of both."""
     try:
-        return quote(Path(os.path.relpath(folder.resolve() / REPORT, page_folder.resolve())).as_posix())
+        return quote(Path(os.path.relpath(page, from_folder)).as_posix())
     except ValueError:  # They are on two of Windows' drives.
-        return (folder.resolve() / REPORT).as_uri()
+        return page.resolve().as_uri()
 
 
 @cache
@@ -107,35 +133,38 @@ def templates() -> Environment:
 
 
 def show(document: Document, console: Console) -> None:
-    for section in (*document.sections, *document.troubles):
-        show_section(section, console)
-    console.print(Text(plain(document.verdict), "bold"))
-    for caveat in document.caveats:
-        console.print(Text(plain(caveat), "yellow"))
-    console.print()
-    if document.advice:
-        show_section(document.advice, console)
+    console.print(Text(plain(document.verdict), _GRADE_STYLES.get(document.grade, "bold")), end="\n\n")
+    for section in document.in_text():
+        if section.title:
+            console.print(Text(plain(section.title), "bold"))
+        for block in section.blocks:
+            if isinstance(block, Paragraph):
+                console.print(Text(plain(block.text), _STYLES[block.tone]))
+            elif isinstance(block, Table):
+                console.print(_drawn(block))
+            elif isinstance(block, Facts):
+                console.print(_drawn(Table(["", ""], block.pairs, (0, 1))))
+        console.print()
+    for footnote in document.footnotes:
+        console.print(Text(footnote, "dim"))
 
 
-def show_section(section: Section, console: Console) -> None:
-    blocks = [block for block in section.blocks if isinstance(block, Paragraph | Table)]
-    if section.page_only or not blocks:
-        return
-    console.print(Text(plain(section.title), "bold"))
-    for block in blocks:
-        if isinstance(block, Paragraph):
-            console.print(Text(plain(block.text), _STYLES[block.tone]))
-            continue
-        table = RichTable(
-            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1), header_style="dim"
+def _drawn(block: Table) -> RichTable:
+    table = RichTable(
+        box=box.SIMPLE_HEAD,
+        show_header=any(block.columns),
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 0, 0, 1),
+        header_style="dim",
+    )
+    for index, name in enumerate(block.columns):
+        table.add_column(
+            Text(plain(name)), justify="left" if index in block.words else "right", overflow="fold"
         )
-        for index, name in enumerate(block.columns):
-            words = index in block.words
-            table.add_column(Text(plain(name)), justify="left" if words else "right", overflow="fold")
-        for row in block.rows:
-            table.add_row(*(Text(plain(cell)) for cell in row))
-        console.print(table)
-    console.print()
+    for row in block.rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    return table
 
 
 def write_page(document: Document, path: Path) -> None:
@@ -160,16 +189,17 @@ def markdown(document: Document) -> str:
         return f"| {' | '.join(map(escaped, cells))} |"
 
     def blocks(section: Section) -> Iterator[str]:
+        if section.title:
+            yield f"### {escaped(section.title)}"
         for block in section.blocks:
             if isinstance(block, Paragraph):
-                yield escaped(block.text)
+                yield "> " * (block.tone == "caveat") + escaped(block.text)
+            elif isinstance(block, Facts):
+                yield "\n".join(f"- {escaped(name)}: {escaped(fact)}" for name, fact in block.pairs)
             elif isinstance(block, Table):
                 rule = "|".join("---" if n in block.words else "--:" for n in range(len(block.columns)))
                 yield "\n".join([row(block.columns), f"|{rule}|", *map(row, block.rows)])
 
     parts = [f"## {escaped(document.title)}", f"**{escaped(document.verdict)}**"]
-    parts += [part for section in (*document.troubles, *document.sections) for part in blocks(section)]
-    parts += [f"> {escaped(caveat)}" for caveat in document.caveats]
-    if document.advice and document.advice.blocks:
-        parts += [f"### {escaped(document.advice.title)}", *blocks(document.advice)]
-    return "\n\n".join(parts) + "\n"
+    parts += [part for section in document.in_text() for part in blocks(section)]
+    return "\n\n".join([*parts, *map(escaped, document.footnotes)]) + "\n"

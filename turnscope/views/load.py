@@ -1,22 +1,21 @@
 """What a load run found."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from turnscope.core.phrases import counted
-from turnscope.experiments.load.folder import Load
-from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stats.summary import is_lost, judged
-from turnscope.judging.budgets import answer_ms
+from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.judging.capacity import Capacity, LevelResult
-from turnscope.results.reader import Run
+from turnscope.results.call_set import CallSet
+from turnscope.results.load import LoadManifest
 from turnscope.views import wording
 from turnscope.views.advice import grade_of
 from turnscope.views.budgets import budget_section
-from turnscope.views.call_page import render
-from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile, write_file
+from turnscope.views.call_set import COLUMNS, figures, worst_turns
+from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile
 from turnscope.views.html.charts import Plot, Series
-from turnscope.views.html.page_audio import PageAudio
+from turnscope.views.links import Links
+from turnscope.views.summary import no_answer_tile
 from turnscope.views.wording import figure, ms
 
 _WHY = {
@@ -34,7 +33,6 @@ _REMEDIES = {
 }
 # At such a level, the figures say nothing sure of the agent.
 _UNJUDGED = ("saturated", "lost calls", "unfinished")
-_WORST = 3
 _VISIBLE_MS = 10
 
 
@@ -45,15 +43,13 @@ def level_line(level: LevelResult) -> str:
     )
 
 
-def load_document(load: Load) -> Document:
-    capacity, manifest = load.capacity, load.manifest
-    levels = capacity.levels
+def load_document(together: Document, load: CallSet, capacity: Capacity, links: Links) -> Document:
+    """`together` is that of all its calls, whatever their level."""
+    levels, calls = capacity.levels, load.by("level")
     by_level = [
         [
             PageLink(counted(one.calls, "call"), f"#level-{one.calls}"),
-            *(figure(one.summary.answer_ms, p) for p in ("p50", "p90", "p95", "p99")),
-            f"{one.summary.latency_ms.n}/{one.summary.turns}",
-            f"{one.summary.early_reply_share or 0:.0%}",
+            *figures(calls[one.calls].records),
             str(one.lost_calls),
             one.result,
         ]
@@ -76,77 +72,55 @@ def load_document(load: Load) -> Document:
         for stage in stages
     ]
     staged = [series for series in staged if max(ms for _, ms in series.points) >= _VISIBLE_MS]
-    columns = ["level", "p50", "p90", "p95", "p99", "timed", "early", "lost calls", ""]
+    columns = ["level", *COLUMNS, "lost calls", ""]
     default = [
         Paragraph(
             "No budget was given, so each level is held to 1.25 times the first, and no failure.", "quiet"
         )
     ]
     verdicts = [verdict for one in levels for verdict in one.budgets]
-    addresses = {record.request_id: _address(record) for record in _linked_turns(load)}
     unjudged = [f"{one.calls} at once" for one in levels if one.result in _UNJUDGED]
-    budgets = budget_section(verdicts, manifest.jaeger_ui, addresses.__getitem__, unjudged)
+    budgets = budget_section(verdicts, load.manifest.jaeger_ui, links.request, unjudged)
     limits = {f"budget: {one.budget}": one.limit for one in verdicts if one.budget.startswith("latency.")}
     sections = [
         Section(
-            "Latency by level, ms",
+            "The wait by level, ms",
             [
-                Table(columns, by_level, (0, 8)),
-                Paragraph(wording.TOO_FEW, "quiet"),
-                Plot("calls at once", "latency, ms", latency, True, list(limits.items())),
+                Table(columns, by_level, (0, len(columns) - 1)),
+                Plot("calls at once", "wait, ms", latency, True, list(limits.items())),
             ],
         ),
         replace(budgets, blocks=[*default * capacity.default_budget, *budgets.blocks]),
         Section(
             "Stages, median ms",
             [Table(["level", *stages], by_stage), Plot("calls at once", "median ms", staged, True)]
-            if set(stages) - {"other"}
+            if load.summary.is_split
             else [],
         ),
-        _machine(load),
-        *(_worst_turns(load, one.calls) for one in levels),
+        _machine(load, levels),
+        *(_worst_turns(level, own, links) for level, own in calls.items()),
     ]
-    caveats = (
-        [f"Simulated: {', '.join(manifest.simulated)}. These delays were set, not met."]
-        if manifest.simulated
-        else []
-    )
-    failures = []
-    for one in levels:
-        if one.health and not one.health.valid:
-            caveats.append(
-                f"At {counted(one.calls, 'call')} the harness was saturated: "
-                f"{'; '.join(one.health.reasons)}. Use more --processes, or --ray."
-            )
-        if one.summary.blame:
-            failures.append(
-                f"At {counted(one.calls, 'call')}, no answer: {wording.blame_phrase(one.summary)}."
-            )
-        if one.errors:
-            failures.append(
-                f"At {one.calls} calls, {one.lost_calls} were lost and {one.failed_calls} failed: "
-                f"{'; '.join(one.errors[:3])}."
-            )
+    caveats = [
+        f"At {counted(one.calls, 'call')} the harness was saturated: "
+        f"{'; '.join(one.health.reasons)}. Use more --processes, or --ray."
+        for one in levels
+        if one.health and not one.health.valid
+    ]
     held = next((one for one in levels if one.calls == capacity.most_calls), None)
     first_bad = next((one for one in levels if one.result != "holds"), None)
-    lost = sum(map(is_lost, load.records))
     tiles = [Tile("Most calls that held", str(held.calls) if held else "-", "at once", "#budgets")]
     if shown := held or first_bad:
         name, waits = counted(shown.calls, "call"), shown.summary.answer_ms
         tiles.append(Tile(f"Median wait at {name}", figure(waits, "p50"), "ms", f"#level-{shown.calls}"))
-    tiles.append(
-        Tile("No answer", str(lost), f"of {counted(len(load.records), 'turn')}", "#failures" * bool(lost))
-    )
-    grade = grade_of(held.summary.answer_ms.p50 or 0)[0] if held else "fair"
-    return Document(
-        wording.title(manifest, load.folder),
-        _verdict(capacity, held, first_bad),
-        sections,
-        [*caveats, *manifest.notes],
-        "bad" if failures or (not held and first_bad and first_bad.result == "slow") else grade,
-        Section("What to change", [Paragraph(_next_step(capacity, first_bad), has_terms=True)]),
-        tiles,
-        [Section("What failed", [Paragraph(one) for one in failures], anchor="failures")],
+    slow = not held and first_bad and first_bad.result == "slow"
+    return replace(
+        together,
+        verdict=_verdict(capacity, held, first_bad),
+        sections=sections,
+        caveats=[*wording.simulated(load.manifest.simulated), *caveats, *load.manifest.notes],
+        grade=grade_of(held.summary.answer_ms.p50 or 0)[0] if held else "bad" if slow else "fair",
+        advice=Section("What to change", [Paragraph(_next_step(capacity, first_bad), has_terms=True)]),
+        tiles=[*tiles, no_answer_tile(load.summary)],
     )
 
 
@@ -181,55 +155,20 @@ def _next_step(capacity: Capacity, first_bad: LevelResult | None) -> str:
     return "No one stage clearly grew with the load. Time a single call for what to change."
 
 
-def _worst(load: Load, level: int) -> list[TurnRecord]:
-    return sorted((one for one in judged(load.records) if one.calls == level), key=answer_ms)[::-1][:_WORST]
+def _worst_turns(level: int, calls: CallSet, links: Links) -> Section:
+    title, timed = f"The slowest turns at {counted(level, 'call')}", list(filter(is_timed, calls.records))
+    section = worst_turns(title, "wait", timed, lambda one: one.answer_ms, links)
+    return replace(
+        section,
+        blocks=section.blocks or [Paragraph("None was answered.")],
+        page_only=True,
+        anchor=f"level-{level}",
+    )
 
 
-def _linked_turns(load: Load) -> list[TurnRecord]:
-    blamed = {one.worst_request_id for level in load.capacity.levels for one in level.budgets}
-    worst = [one for level in load.capacity.levels for one in _worst(load, level.calls)]
-    return [*worst, *(one for one in load.records if one.request_id in blamed)]
-
-
-def _address(record: TurnRecord) -> str:
-    return f"calls/call-{record.call}.html#turn-{record.turn}"
-
-
-def _worst_turns(load: Load, level: int) -> Section:
-    rows = [
-        [
-            PageLink(f"Call {one.call}, turn {one.turn}", _address(one)),
-            "no answer" if answer_ms(one) == math.inf else ms(one.answer_ms),
-        ]
-        for one in _worst(load, level)
-    ]
-    title = f"The worst turns at {counted(level, 'call')}"
-    return Section(title, [Table(["where", "wait, ms"], rows)], page_only=True, anchor=f"level-{level}")
-
-
-def write_call_pages(load: Load) -> None:
-    """A page for each call that the load's own page links to. A load run keeps no audio."""
-    for number in {record.call or 0 for record in _linked_turns(load)}:
-        call, records = load.calls[number], [one for one in load.records if one.call == number]
-        context = load.manifest.call_context(call)
-        own = {
-            "conversation_id": context.conversation_id,
-            "epoch_ns": context.epoch_ns,
-            "status": "complete" if call.status == "complete" else "stopped",
-            "error": call.error,
-            "health": load.manifest.health_by_level.get(call.calls),
-            "summary": load.manifest.summarized(records),
-        }
-        run = Run(
-            load.folder / f"call {number}, of {call.calls} at once",
-            load.manifest.model_copy(update=own),
-            records,
-        )
-        write_file(load.folder / "calls" / f"call-{number}.html", render(run, PageAudio(embed=False)))
-
-
-def _machine(load: Load) -> Section:
-    gpu = any(one.resources and one.resources.gpu_percent is not None for one in load.capacity.levels)
+def _machine(load: CallSet, levels: Sequence[LevelResult]) -> Section:
+    assert isinstance(load.manifest, LoadManifest)
+    gpu = any(one.resources and one.resources.gpu_percent is not None for one in levels)
     names = {"cpu_percent": "CPU %", "machine_cpu_percent": "machine %", "memory_mb": "MB"}
     names |= {"gpu_percent": "GPU %", "gpu_memory_mb": "GPU MB"} if gpu else {}
     rows = [
@@ -241,7 +180,7 @@ def _machine(load: Load) -> Section:
                 for name in ("pacing_lag_p99_ms", "frame_age_p99_ms")
             ),
         ]
-        for one in load.capacity.levels
+        for one in levels
     ]
     where = counted(load.manifest.workers, "Ray worker" if load.manifest.on_ray else "worker")
     note = Paragraph(

@@ -39,7 +39,7 @@ def probe_document(probe: Probe) -> Document:
         f"{summary.requests} measured, {summary.failed} failed, {summary.warmup} warm-up, "
         f"{summary.retries} retries" + (f", {summary.left_out} left out" if summary.left_out else "")
     )
-    sections.append(Section("Requests", [Paragraph(counts), Paragraph(wording.TOO_FEW, "quiet")]))
+    sections.append(Section("Requests", [Paragraph(counts)]))
     asked = [
         [target["name"], name, value if isinstance(value, str) else json.dumps(value)]
         for target in probe.manifest.targets

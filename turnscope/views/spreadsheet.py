@@ -2,10 +2,12 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
+from turnscope.results.call_set import Label
 from turnscope.views.text import plain
 
 _FIGURES = (
@@ -16,11 +18,13 @@ _SERVICES = (
     "stt.first_partial_ms stt.final_ms llm.ttft_ms llm.tpot_ms llm.input_tokens llm.output_tokens tts.ttfb_ms"
 ).split()
 _WORDS = "source reference transcript reply heard_text error note".split()
+# A call's level is in `calls`.
+_LABELS: tuple[Label, ...] = ("setting", "side", "day")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
-def turns_csv(records: Sequence[TurnRecord]) -> str:
-    """What was not measured is an empty cell."""
+def turns_csv(records: Sequence[TurnRecord], labels: Mapping[int, Mapping[Label, Any]]) -> str:
+    """What was not measured is an empty cell. `labels` are by call."""
     text = io.StringIO()
     # All text is quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -42,6 +46,8 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
             "blame",
             "left_out",
             "tools",
+            "standing",
+            *_LABELS,
         ]
     )
     for record in records:
@@ -54,7 +60,7 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
                 *(getattr(record, name) for name in _FIGURES),
                 *map(record.stages.get, STAGES),
                 *timings,
-                record.barge_in and record.barge_in.stop_ms,
+                record.stop_ms,
                 " ".join(record.simulated),
                 *(_inert(getattr(record, name) or "") for name in _WORDS),
                 record.usage and record.usage.cost,
@@ -67,6 +73,8 @@ def turns_csv(records: Sequence[TurnRecord]) -> str:
                 _inert(record.blame or ""),
                 record.left_out,
                 _inert(" ".join(call.text or "unnamed" for call in record.tool_calls)),
+                record.standing,
+                *(labels.get(record.call or 0, {}).get(name) for name in _LABELS),
             ]
         )
     return text.getvalue()

@@ -1,16 +1,18 @@
 """What a sweep found."""
 
+from dataclasses import replace
+
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES
-from turnscope.judging.failures import sweep_errors
-from turnscope.judging.sweep import BEST, Point, Sweep
+from turnscope.judging.sweep import Point, Sweep
+from turnscope.results.call_set import CallSet
+from turnscope.results.sweep import BEST
 from turnscope.views import wording
 from turnscope.views.advice import grade_of
-from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile, page_address
+from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile
 from turnscope.views.html.charts import Plot, Series
+from turnscope.views.links import Links
 from turnscope.views.wording import ms
-
-_MAX_ERRORS = 3
 
 
 def described(changes: dict[str, object]) -> str:
@@ -19,20 +21,16 @@ def described(changes: dict[str, object]) -> str:
     )
 
 
-def sweep_document(sweep: Sweep) -> Document:
+def sweep_document(together: Document, calls: CallSet, sweep: Sweep, links: Links) -> Document:
+    """`together` is that of all its calls, whatever their setting."""
     manifest, points = sweep.manifest, sweep.points
     limits = " and ".join(
-        f"{name} within {float(limit):{',g' if '.' in name else '.1%'}}"
-        for name, limit in manifest.limits.items()
+        f"{one.name} within {one.limit:{',g' if one.statistic else '.1%'}}" for one in sweep.limits
     )
-    keys = list(manifest.combinations[0])
-    runs = [
-        (number, PageLink(run.folder.name, page_address(run.folder, sweep.folder)))
-        for number, run in sweep.runs
-    ]
+    keys, by_setting = list(manifest.combinations[0]), calls.by("setting")
 
     def address(point: Point) -> str:
-        return next(link.href for number, link in runs if number == point.number)
+        return links.call(by_setting[point.number].calls[0]).href
 
     def label(point: Point) -> str:
         """With several keys, their names would not fit."""
@@ -46,9 +44,9 @@ def sweep_document(sweep: Sweep) -> Document:
             "endless" if point.median_ms is None else ms(point.median_ms),
             "endless"
             if point.p95_ms is None
-            else ms(point.p95_ms) + ("*" if point.summary.turns < MIN_SAMPLES["p95"] else ""),
+            else ms(point.p95_ms) + ("*" if point.summary.judged_turns < MIN_SAMPLES["p95"] else ""),
             f"{point.early_reply_share or 0:.0%}",
-            f"{point.summary.latency_ms.n}/{point.summary.turns}",
+            f"{point.summary.answer_ms.n}/{point.summary.judged_turns}",
             _remarks(point, sweep),
         ]
         for point in points
@@ -66,22 +64,18 @@ def sweep_document(sweep: Sweep) -> Document:
         )
 
     chart = Plot(
-        "median latency, ms",
+        "median wait, ms",
         "% of turns with an early reply",
         [series("the frontier", True), series("the rest", False)],
-        limits=[("the limit", 100 * float(share))] if (share := manifest.limits.get("early_replies")) else [],
+        limits=[("the limit", 100 * one.limit) for one in sweep.limits if one.name == "early_replies"],
     )
     named = f" Each point is labelled with its {' and '.join(keys)}." * (len(keys) > 1)
     note = Paragraph(
         f"On the frontier, no other setting is both as quick and as seldom early.{named}", "quiet"
     )
-    caveats = (
-        [f"Simulated: {', '.join(simulated)}. These delays were set, not met."]
-        if (simulated := manifest.simulated)
-        else []
-    )
+    caveats = wording.simulated(manifest.simulated)
     if manifest.status != "complete":
-        caveats.append(f"The sweep is not finished. To go on, repeat the command with --out {sweep.folder}")
+        caveats.append(f"The sweep is not finished. To go on, repeat the command with --out {calls.folder}")
     if near := [str(point.number) for point in points if point.near_best]:
         caveats.append(
             f"The best cannot be told from setting {' or '.join(near)}. More rounds or inputs would tell."
@@ -99,21 +93,27 @@ def sweep_document(sweep: Sweep) -> Document:
             f"which is {meaning}."
         )
         step = f"Set {described(best.changes)}."
-        step += f" The best is written to {sweep.folder / BEST}" * (sweep.folder / BEST).exists()
+        step += f" The best is written to {calls.folder / BEST}" * (calls.folder / BEST).exists()
         tiles = [
             Tile("The best's median wait", ms(best.median_ms), "ms", address(best)),
-            Tile("Its cut-offs", f"{best.early_reply_share or 0:.0%}", f"of {best.summary.turns} turns"),
+            Tile(
+                "Its cut-offs", f"{best.early_reply_share or 0:.0%}", f"of {best.summary.judged_turns} turns"
+            ),
         ]
-    if errors := sweep_errors(sweep):
-        grade, verdict = "bad", f"Turns went unanswered in {counted(len(errors), 'run')}. {verdict}"
-    failures = Section("What failed", [Paragraph(f"{one.rstrip('.')}.") for one in errors[:_MAX_ERRORS]])
-    listed = [[link, described(manifest.combinations[number - 1])] for number, link in runs]
+    if lost := calls.summary.standings["lost"]:
+        grade, verdict = "bad", f"{counted(lost, 'turn')} got no answer. {verdict}"
+    listed = [
+        [links.call(call), described(manifest.combinations[call.labels["setting"] - 1])]
+        for call in calls.calls
+    ]
     sections = [
-        Section("Latency against early replies", [chart, table, note]),
+        Section("The wait against early replies", [chart, table, note]),
         Section("Every run", [Table(["run", "settings"], listed, (0, 1))], page_only=True, folded=True),
     ]
-    title, advice = wording.title(manifest, sweep.folder), Section("What to change", [Paragraph(step)])
-    return Document(title, verdict, sections, caveats, grade, advice, tiles, [failures])
+    advice = Section("What to change", [Paragraph(step)])
+    return replace(
+        together, verdict=verdict, sections=sections, caveats=caveats, grade=grade, advice=advice, tiles=tiles
+    )
 
 
 def _remarks(point: Point, sweep: Sweep) -> str:

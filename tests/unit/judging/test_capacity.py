@@ -7,7 +7,8 @@ from turnscope.experiments.load.host import read_gpu_lines
 from turnscope.instrumentation.marks.kinds import LlmEnd
 from turnscope.instrumentation.stats.health import Health
 from turnscope.judging.budgets import parse_budgets
-from turnscope.judging.capacity import LoadCall, judge_capacity
+from turnscope.judging.capacity import judge_capacity
+from turnscope.results.load import LoadCall
 
 
 def capacity(levels, budgets=("latency.p95=900",), saturated=()):

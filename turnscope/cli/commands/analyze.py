@@ -109,7 +109,12 @@ def _analyze_call(job: "RecordingJob", settings: dict[str, Any], output: options
     with job.opened() as (call, marks):
         for warning in call.warnings:
             console.warn(warning)
-        details = {"command": "analyze", "settings": {"analyze": settings}, "inputs": job.inputs()}
+        details = {
+            "command": "analyze",
+            "subject": "recording",
+            "settings": {"analyze": settings},
+            "inputs": job.inputs(),
+        }
         writer = outputs.open(details | {"notes": [*call.warnings, *call.notes]}, length_ms=marks[-1].at_ms)
         # The call is dated as if it had just ended, so that its traces are among Jaeger's recent ones.
         writer.start(time.time_ns() - round(marks[-1].at_ms * 1e6))
@@ -118,7 +123,7 @@ def _analyze_call(job: "RecordingJob", settings: dict[str, Any], output: options
             writer.drain()
         for mark in marks:
             writer.mark(mark)
-        return outputs.conclude_call(writer.finish())
+        return outputs.conclude(writer.finish())
 
 
 def _analyze_folder(
@@ -138,15 +143,13 @@ def _analyze_folder(
     from turnscope.analyze.folder import find_calls
     from turnscope.analyze.job import RecordingJob
     from turnscope.analyze.pools import CallPool, LocalPool, RayPool
-    from turnscope.analyze.recorded_call import MONO_LIMITS
     from turnscope.audio_fixtures.two_sides import check_choices
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.core.phrases import counted
     from turnscope.core.process import usable_cores
     from turnscope.core.unicode import well_formed
-    from turnscope.results.call_set import CallSetManifest, RecordingEntry
-    from turnscope.views.results import CallSetView
+    from turnscope.results.recordings import AnalysisManifest, RecordingEntry
 
     check_choices(chosen.caller_channel, chosen.agent_channel, chosen.offset_s)
     earlier = resumable(output.out, recordings, settings)
@@ -162,12 +165,14 @@ def _analyze_folder(
         pool = RayPool(join_cluster(ray))
     else:
         pool = LocalPool(min(usable_cores(), len(jobs)))
-    manifest = CallSetManifest(
-        **outputs.described({"command": "analyze", "settings": {"analyze": settings}}),
+    manifest = AnalysisManifest(
+        **outputs.described(
+            {"command": "analyze", "subject": "recording", "settings": {"analyze": settings}}
+        ),
         epoch_ns=time.time_ns() - _TRACE_AGE_S * 10**9,
         recordings=well_formed(str(recordings.resolve())),
         recording_count=len(jobs),
-        notes=[_FIRST_VOICE.format(settings["first_voice"]), MONO_LIMITS] if chosen.separator else [],
+        notes=[_FIRST_VOICE.format(settings["first_voice"])] if chosen.separator else [],
     )
 
     def on_call(entry: RecordingEntry) -> None:
@@ -186,5 +191,5 @@ def _analyze_folder(
         with suppress(KeyboardInterrupt):
             analysis.run(jobs, pool, on_call)
     result = analysis.finish()
-    status = outputs.conclude(CallSetView(result))
+    status = outputs.conclude(result)
     return status if result.manifest.status == "complete" else 128 + signal.SIGINT

@@ -15,7 +15,7 @@ def compare(
     *,
     flags: options.CompareFlags,
 ) -> None:
-    """Say whether B is worse than A, and in which stage. It exits 1 if so."""
+    """Say whether B is worse than A, and in which stage. It exits 1 if so, and 3 if it cannot tell."""
     from turnscope.cli.comparing import compare_folders
 
     raise typer.Exit(compare_folders(a, b, flags))
@@ -43,8 +43,26 @@ def versus(
     flags: options.CompareFlags,
 ) -> None:
     """Run two agents in alternation, so that the machine's drift falls on both, and compare them."""
-    from turnscope.cli.alternation import Contenders, alternate
+    from turnscope.cli import console, running
     from turnscope.cli.comparing import compare_folders
+    from turnscope.experiments.versus import Contenders, play_versus
+    from turnscope.results.manifest import Manifest
+    from turnscope.results.opening import SIDES
+    from turnscope.results.writer import make_folder
 
-    folder = alternate(Contenders((a, b), call, play or [], run_flags or []), rounds, seed, out)
-    raise typer.Exit(compare_folders(folder / "a", folder / "b", flags, folder))
+    contenders = Contenders((a, b), call, play or [], run_flags or [])
+    contenders.check()
+    folder = make_folder(out)
+    manifest = Manifest(command="versus", seed=seed, settings={"compare": {"margin": flags.margin}})
+
+    async def play_all() -> int:
+        stopper = running.Stopper()
+        await play_versus(
+            contenders, folder, manifest, rounds, stopper.event, running.round_teller(("A", "B"), rounds)
+        )
+        if stopper.signalled:
+            console.progress(f"It was stopped. The runs so far are in {folder}.")
+            return running.INTERRUPTED
+        return compare_folders(folder / SIDES[0], folder / SIDES[1], flags, folder)
+
+    running.run_to_exit(play_all)

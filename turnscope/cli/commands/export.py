@@ -15,11 +15,12 @@ def export(
 ) -> None:
     """Send a stored run's traces to a collector."""
     from turnscope.cli import console
+    from turnscope.cli.presenting import show_link
     from turnscope.core.phrases import counted
     from turnscope.instrumentation.telemetry.export import open_collectors
-    from turnscope.views.results import open_result
+    from turnscope.results.opening import open_result
 
-    view = open_result(folder)
+    result = open_result(folder)
     collectors = open_collectors(otlp, zipkin)
     if not collectors:
         raise InputError(
@@ -27,12 +28,12 @@ def export(
         )
     results = console.results()
     for collector in collectors:
-        if not collector.send_all(view.stored.traces(trace_text)):
-            traces = counted(sum(1 for _ in view.stored.traces()), "trace")
+        if not collector.send_all(result.traces(trace_text)):
+            traces = counted(sum(1 for _ in result.traces()), "trace")
             console.warn(
                 f"{collector.name} took {collector.delivered} of {traces}: {collector.refusal}",
                 "Error",
             )
             raise typer.Exit(1)
         results.out(f"Sent {counted(collector.delivered, 'trace')} to {collector.name}")
-    view.show_link(results, jaeger_ui or collectors[0].jaeger_ui)
+    show_link(result, jaeger_ui or collectors[0].jaeger_ui)

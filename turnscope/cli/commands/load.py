@@ -48,12 +48,14 @@ def load(
     from turnscope.cli.running import INTERRUPTED, Stopper
     from turnscope.core import notices
     from turnscope.core.phrases import counted
-    from turnscope.experiments.load.folder import Load, LoadManifest, LoadWriter
     from turnscope.experiments.load.host import LoadJob
     from turnscope.experiments.load.ramp import open_workers, play_levels
     from turnscope.experiments.load.workers import Worker, local_workers, ray_workers
+    from turnscope.experiments.load.writer import LoadWriter
+    from turnscope.judging.capacity import judge_capacity
+    from turnscope.results.call_set import CallSet
+    from turnscope.results.load import LoadManifest
     from turnscope.views.load import level_line
-    from turnscope.views.results import LoadView
 
     settings, destination = stack.load(), dial.destination(url) if url else None
     details = dial_details(destination, settings) if destination else stack_details(settings)
@@ -62,7 +64,7 @@ def load(
     entries = gather_inputs(inputs or ())
     outputs = Outputs(output, "load", settings.budget)
 
-    async def play(workers: list[Worker], job: LoadJob) -> tuple[Load, bool]:
+    async def play(workers: list[Worker], job: LoadJob) -> tuple[CallSet, bool]:
         console.progress(f"Starting {counted(len(workers), 'worker')}")
         loaded = await open_workers(workers, job)
         for warning in loaded.warnings:
@@ -79,7 +81,7 @@ def load(
         writer = LoadWriter(outputs.make_folder(), manifest, outputs.outlets)
 
         def on_level(_: int) -> None:
-            console.progress(level_line(writer.so_far().capacity.levels[-1]))
+            console.progress(level_line(judge_capacity(writer.so_far(), outputs.budgets).levels[-1]))
 
         await play_levels(workers, levels, stagger, writer, stopper.event, on_level)
         return writer.finish(complete=not stopper.signalled), stopper.signalled
@@ -94,5 +96,5 @@ def load(
                 result, interrupted = asyncio.run(play(workers, job))
         except KeyboardInterrupt:
             raise Exit(INTERRUPTED) from None
-    status = outputs.conclude(LoadView(result))
+    status = outputs.conclude(result)
     raise Exit(INTERRUPTED if interrupted else status)

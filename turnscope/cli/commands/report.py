@@ -25,36 +25,54 @@ def report(
     ] = None,
     jaeger_ui: options.JaegerUi = None,
 ) -> None:
-    """Show a stored run again, and check its budgets."""
+    """Show a stored run again, and check its budgets. It exits as the run did."""
+
+    from dataclasses import replace
 
     from turnscope.cli import console, presenting
-    from turnscope.config.loading import budgets_in
     from turnscope.judging.budgets import parse_budgets
-    from turnscope.views.results import open_result
+    from turnscope.results.opening import SIDES, open_result
+    from turnscope.results.probe import Probe
+    from turnscope.results.reader import Run
+    from turnscope.views.results import ResultView
+    from turnscope.views.terminal import Terminal
 
     # Nothing here makes cycles, and looking for them among a long run's records would double the time.
     gc.disable()
     if as_json and as_csv:
         raise InputError("--json and --csv both write to standard output. Choose one.")
-    view = open_result(folder)
-    asked = budgets_in(config) if config else {}
-    stored = asked if config or limits.budget else view.stored.manifest.settings.get("budget", {})
-    budgets = parse_budgets(stored, limits.budget or (), view.probe_kind, view.rank_by)
+    result = open_result(folder)
+    manifest = result.manifest
+    if manifest.command == "versus" and not as_csv:
+        from turnscope.cli.comparing import compare_folders
+
+        if limits.budget or limits.junit or config:
+            raise InputError(f"{folder} holds a versus. For budgets, name one side, such as {folder / 'b'}.")
+        flags = options.CompareFlags(
+            **manifest.settings.get("compare", {}), as_json=as_json, markdown=limits.markdown
+        )
+        raise typer.Exit(
+            compare_folders(result.folder / SIDES[0], result.folder / SIDES[1], flags, result.folder)
+        )
+    stored = {} if limits.budget else manifest.settings.get("budget", {})
+    if config:
+        from turnscope.config.loading import budgets_in
+
+        stored = budgets_in(config)
+    probe = (result.manifest.kind, result.summary.headline) if isinstance(result, Probe) else (None, None)
+    budgets = parse_budgets(stored, limits.budget or (), *probe)
     if jaeger_ui:
-        view.link_to(jaeger_ui)
+        result = replace(result, manifest=manifest.model_copy(update={"jaeger_ui": jaeger_ui}))  # type: ignore[arg-type]
+    view = ResultView(result, budgets)
     if as_csv:
         text = view.csv()
         # Excel reads UTF-8 only after a byte-order mark, which would confuse a script if none is needed.
         sys.stdout.buffer.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
-        raise typer.Exit(int(not all(verdict.met for verdict in view.judge(budgets))))
-    screen = console.results()
-    if not as_json:
-        view.show_details(screen)
-    # With no budget, JUnit's one case is that nothing failed. The exit status still follows the budgets.
-    failure = view.failure() if view.judges_itself or not budgets else None
-    status = presenting.present(view, budgets, limits, as_json, failure)
-    if not (view.judges_itself or budgets):
-        status = 0
-    if not as_json:
-        view.show_link(screen, view.stored.manifest.jaeger_ui)
-    raise typer.Exit(status)
+        presenting.write_verdict(view, limits)
+    elif as_json:
+        presenting.present(view, limits, as_json)
+    else:
+        Terminal(console.results()).turns(result.records if isinstance(result, Run) else ())
+        presenting.present(view, limits, as_json)
+        presenting.show_link(result, result.manifest.jaeger_ui)
+    raise typer.Exit(view.verdict.status)

@@ -15,8 +15,6 @@ def sweep(
     limit: Annotated[
         list[str] | None,
         Option(
-            "--limit",
-            "--budget",
             metavar="NAME=LIMIT",
             help="What the best must meet. Default: early_replies=10%.",
         ),
@@ -46,18 +44,18 @@ def sweep(
     from turnscope.calls.agents import gather_inputs, scripted
     from turnscope.cli import console, running
     from turnscope.cli.outputs import Outputs
-    from turnscope.cli.presenting import present
     from turnscope.config.writing import settings_toml
     from turnscope.core.tables import dotted
-    from turnscope.judging import sweep as study
+    from turnscope.experiments import sweep as study
     from turnscope.judging.budgets import parse_budgets, stored_form
+    from turnscope.judging.verdict import judge
     from turnscope.pipeline.stack import check_stack
+    from turnscope.results.opening import open_sweep
     from turnscope.results.reader import Run
+    from turnscope.results.sweep import BEST, SweepManifest
     from turnscope.results.writer import check_folder
     from turnscope.views.document import write_file
-    from turnscope.views.results import SweepView
     from turnscope.views.sweep import described
-    from turnscope.views.wording import ms
 
     overrides = study.combinations(vary)
     each = [stack.load(*combination) for combination in overrides]
@@ -68,41 +66,41 @@ def sweep(
         check_folder(out)
     for settings in each:
         check_stack(settings)
-    outputs = Outputs(options.OutputFlags(otlp=otlp, zipkin=zipkin, prometheus=prometheus), "sweep", {})
+    flags = options.OutputFlags(
+        markdown=markdown, as_json=as_json, otlp=otlp, zipkin=zipkin, prometheus=prometheus
+    )
+    outputs = Outputs(flags, "sweep", {})
 
-    def on_run(round_number: int, number: int, run: Run) -> None:
+    changes = [{key: values.get(key) for key in keys} for values in stored]
+    tell = running.round_teller(list(map(described, changes)), repeat)
+
+    def on_run(number: int, round_number: int, run: Run) -> None:
         for record, trace in zip(run.records, run.traces(), strict=True):
             outputs.outlets.offer(trace, record)
-        if run.manifest.status == "complete":
-            summary, name = run.summary, described(manifest.combinations[number - 1])
-            early = f"{summary.early_reply_turns} of {summary.turns} early"
-            console.progress(
-                f"Round {round_number} of {repeat}, {name}: p50 {ms(summary.answer_ms.p50)} ms, {early}"
-            )
+        tell(number, round_number, run)
 
     async def play() -> int:
         stopper = running.Stopper()
         freeze_gc()
         await study.play_sweep(folder, manifest, script, each, stopper.event, on_run)
-        result = study.open_sweep(folder)
-        result.manifest.save(folder)
-        (folder / study.BEST).unlink(missing_ok=True)
-        if result.best and result.manifest.status == "complete":
-            heading = f"The best of a sweep: {described(result.best.changes)}. Use it with --config FILE."
-            write_file(folder / study.BEST, settings_toml(each[result.best.number - 1], heading))
-        view = SweepView(result)
-        status = present(view, [], options.BudgetFlags(markdown=markdown), as_json, view.failure())
-        outputs.finish_export(folder, patient=not stopper.signalled)
+        result = open_sweep(folder)
+        (folder / BEST).unlink(missing_ok=True)
+        judged = judge(result, limits).sweep
+        if judged and (best := judged.best) and result.manifest.status == "complete":
+            heading = f"The best of a sweep: {described(best.changes)}. Use it with --config FILE."
+            write_file(folder / BEST, settings_toml(each[best.number - 1], heading))
+        status = outputs.conclude(result)
         return running.INTERRUPTED if stopper.signalled else status
 
     with scripted(gather_inputs(inputs or ()), each[0], console.warn) as script:
-        manifest = study.SweepManifest(
+        manifest = SweepManifest(
             command="sweep",
+            subject="own_agent",
             seed=seed,
             inputs=script.inputs,
             settings=each[0].model_dump(mode="json", exclude={"budget"}),
             simulated=list(dict.fromkeys(part for settings in each for part in settings.simulated)),
-            combinations=[{key: values.get(key) for key in keys} for values in stored],
+            combinations=changes,
             rounds=repeat,
             limits=stored_form(limits),
         )

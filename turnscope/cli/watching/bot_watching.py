@@ -15,11 +15,11 @@ import typer
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.outputs import Outputs
-from turnscope.cli.watching.watched_calls import present_calls
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.results.reader import open_run, runs_in
+from turnscope.results.manifest import Manifest
+from turnscope.results.opening import open_calls
 from turnscope.views.terminal import Terminal
 from turnscope.watch.bot_process import BotProcess
 from turnscope.watch.channel import TapServer
@@ -55,24 +55,29 @@ def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) ->
         taps.close()
         folder.rmdir()
         raise
+    manifest = Manifest(**outputs.described({"command": "watch", "subject": "watched_bot", "settings": {}}))
+    manifest.save(folder)
     _pass_signals_to(bot)
     console.progress(f"Watching. Each call is saved under {folder}. Ctrl-C stops the bot.")
     while bot.running:
         time.sleep(_POLL_S)
     taps.close()
-    places = runs_in(folder)
-    if not (places or taps.failures):
-        console.warn("No call was seen. The bot must use Pipecat 1.x or LiveKit Agents, and be sent audio.")
-    status = present_calls([open_run(place) for place in places], folder, outputs.budgets, flags)
-    outputs.finish_export(folder)
+    error, blame = None, "agent"
     if bot.status:
-        cause = f": {taps.crashes[-1]}" if taps.crashes else ""
-        console.warn(f"The bot {bot.ending}{cause}.", "Error")
+        error = f"The bot {bot.ending}" + (f": {taps.crashes[-1]}" if taps.crashes else "")
     elif taps.crashes:
-        console.warn(f"The bot crashed in a call: {taps.crashes[-1]}.", "Error")
+        error = f"The bot crashed in a call: {taps.crashes[-1]}"
     elif taps.failures:
-        console.warn(f"{taps.failures[0]}.", "Error")
-    raise typer.Exit(bot.status or (2 if taps.failures or taps.crashes else status))
+        error, blame = taps.failures[0], "machine"
+    ending = {"status": "stopped", "error": error, "blame": blame} if error else {"status": "complete"}
+    manifest.model_copy(update=ending).save(folder)
+    calls = open_calls(folder)
+    if not (calls.calls or taps.failures):
+        console.warn("No call was seen. The bot must use Pipecat 1.x or LiveKit Agents, and be sent audio.")
+    status = outputs.conclude(calls)
+    if error:
+        console.warn(f"{error}.", "Error")
+    raise typer.Exit(bot.status or (2 if error else status))
 
 
 def _pass_signals_to(bot: BotProcess) -> None:

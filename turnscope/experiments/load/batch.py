@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.judging.capacity import Resources
+from turnscope.results.load import Resources
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from turnscope.core.process import prepare_process
 from turnscope.core.secrets import brief, remember_url
 from turnscope.experiments.load.batch import Batch, Loaded
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
-from turnscope.judging.capacity import Resources
+from turnscope.results.load import Resources
 
 T = TypeVar("T")
 

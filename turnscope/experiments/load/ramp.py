@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from turnscope.core.errors import InputError
 from turnscope.experiments.load.batch import Batch, Loaded
-from turnscope.experiments.load.folder import LoadWriter
 from turnscope.experiments.load.host import LoadJob
 from turnscope.experiments.load.workers import LostError, Worker
-from turnscope.judging.capacity import LoadCall
+from turnscope.experiments.load.writer import LoadWriter
+from turnscope.results.load import LoadCall
 
 _COLLECT_S = 0.25
 # A worker that is merely overloaded answers well within this.

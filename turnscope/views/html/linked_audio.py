@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from turnscope.results.call_set import OUTLINE, Outline
+from turnscope.results.recordings import OUTLINE, Outline
 from turnscope.views.html.page_audio import PageAudio
 
 

@@ -18,8 +18,9 @@ TERMS = {
     **{
         stage: f"{_STAGE_NAMES.get(stage, '')} The wait for {what}.".strip() for stage, what in STAGES.items()
     },
-    "latency": "The time from the caller's last sound to the agent's first.",
-    "answer": "The time from the caller's last sound to the answer itself, after any filler.",
+    "wait": "The time from the caller's last sound to the agent's answer, after any filler.",
+    "first sound": "The time from the caller's last sound to the agent's first, which may be a filler.",
+    "latency": "The time from the caller's last sound to the agent's answer: the wait.",
     "filler": "Words or a sound, such as 'one moment', that fill the wait and are not the answer.",
     "median": "The middle value: half were quicker, and half slower.",
     "p50": "The median: half were quicker, and half slower.",
@@ -57,7 +58,7 @@ TERMS = {
     "request id": "The name of this turn in logs and traces.",
 }
 # These are also plain words, so they are terms only where they stand alone.
-_ALONE = {"turn", "tool", "model", "silence", "other", "n", "answer", "final", "timed", "chunk"}
+_ALONE = {"turn", "tool", "model", "silence", "other", "n", "wait", "final", "timed", "chunk"}
 _IN_TEXT = "|".join(map(re.escape, sorted(TERMS.keys() - _ALONE, key=len, reverse=True)))
 # The first part of a dotted name is no term, and a setting called latency_ms is not the latency.
 _TERM = re.compile(

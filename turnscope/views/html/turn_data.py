@@ -10,7 +10,7 @@ from turnscope.views import wording
 
 _SHOWN = (
     "turn request_id merged_request_ids outcome source speech_start_ms speech_end_ms first_audio_ms "
-    "last_audio_ms latency_ms answer_ms transcript reference reply heard_text heard_text_estimated error "
+    "last_audio_ms answer_ms transcript reference reply heard_text heard_text_estimated error "
     "early_replies decision simulated"
 ).split()
 

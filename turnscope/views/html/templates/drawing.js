@@ -12,7 +12,7 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 function title(turn) {
-  return `Turn ${turn.turn}: ${turn.word}` + (turn.latency_ms === null ? "" : `, ${ms(turn.latency_ms)} ms`);
+  return `Turn ${turn.turn}: ${turn.word}` + (turn.answer_ms === null ? "" : `, ${ms(turn.answer_ms)} ms`);
 }
 
 function drawBadges(parent, turn) {
@@ -28,7 +28,7 @@ function drawWaterfall(parent, turn) {
     add(name, "button", { type: "button", class: "term", popovertarget: `term-${stage}` }, stage);
     if (turn.simulated.includes(stage)) add(name, "small", {}, " simulated");
     add(parent, "span", { class: "n" }, `${ms(length)} ms`);
-    const place = `margin-left:${(100 * start) / turn.latency_ms}%;width:${(100 * (end - start)) / turn.latency_ms}%`;
+    const place = `margin-left:${(100 * start) / turn.answer_ms}%;width:${(100 * (end - start)) / turn.answer_ms}%`;
     add(add(parent, "span"), "i", { class: `look-${stage}`, style: place });
   }
 }

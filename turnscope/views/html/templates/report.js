@@ -17,7 +17,7 @@ function extent(turn) {
 }
 
 function showGap(marginMs) {
-  const end = chosen.first_audio_ms ?? extent(chosen)[1];
+  const end = chosen.answer_ms === null ? extent(chosen)[1] : chosen.speech_end_ms + chosen.answer_ms;
   const margin = marginMs ?? Math.max((end - chosen.speech_end_ms) / 10, 30);
   closeUp.show(chosen.speech_end_ms - margin, end + margin);
 }

@@ -1,7 +1,7 @@
 // The waits side by side: turn by turn, and as a distribution.
 function drawByTurn() {
   const [svg, width] = cleared("by-turn");
-  const highest = most([550, ...run.turns.map((turn) => turn.latency_ms ?? 0)]) * 1.1;
+  const highest = most([550, ...run.turns.map((turn) => turn.answer_ms ?? 0)]) * 1.1;
   const y = scale(0, highest, 228, 4);
   const slot = Math.min((width - GUTTER) / run.turns.length, 180);
   for (let at = 0; at < highest; at += roundStep(highest, 6)) {
@@ -28,7 +28,7 @@ function drawByTurn() {
 
 function drawDistribution() {
   const [svg, width] = cleared("distribution");
-  const waits = run.turns.filter((turn) => turn.timed && turn.answer_ms !== null).map((turn) => turn.answer_ms);
+  const waits = run.turns.filter((turn) => turn.timed).map((turn) => turn.answer_ms);
   const longest = most([1650, ...waits]) * 1.05;
   const step = roundStep(longest, 45);
   const counts = new Map();

@@ -1,7 +1,6 @@
-"""A load run's folder, into which every worker's calls are merged."""
+"""Merging every worker's calls into one run folder."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,70 +9,17 @@ from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stats.health import Health, HealthTally
+from turnscope.instrumentation.stats.health import HealthTally
 from turnscope.instrumentation.telemetry.outlets import Outlets
-from turnscope.instrumentation.telemetry.spans import Json, TraceContext, build_trace
-from turnscope.judging.budgets import Budget, parse_budgets
-from turnscope.judging.capacity import Capacity, LoadCall, Sampled, judge_capacity
+from turnscope.instrumentation.telemetry.spans import build_trace
+from turnscope.judging.budgets import parse_budgets
+from turnscope.judging.capacity import judge_capacity
+from turnscope.results.call_set import CallSet
 from turnscope.results.jsonl import JsonlWriter
-from turnscope.results.manifest import MARKS, SPANS, TURNS, Manifest
-from turnscope.results.reader import read_lines, read_manifest, read_turns
-
-RESOURCES = "resources.jsonl"
-CALLS = "calls.jsonl"
-
-
-class LoadManifest(Manifest):
-    levels: list[int]
-    workers: int
-    on_ray: bool = False
-    health_by_level: dict[int, Health] = {}
-    capacity: Capacity | None = None
-
-    def call_context(self, call: LoadCall) -> TraceContext:
-        conversation_id = f"{self.conversation_id}-{call.call}"
-        return replace(self.trace_context(), conversation_id=conversation_id, epoch_ns=call.epoch_ns)
-
-
-@dataclass(frozen=True)
-class Load:
-    folder: Path
-    manifest: LoadManifest
-    records: list[TurnRecord]
-    calls: dict[int, LoadCall]
-    capacity: Capacity
-
-    def traces(self, with_text: bool = False) -> Iterator[Json]:
-        manifest = self.manifest.model_copy(update={"trace_text": with_text or self.manifest.trace_text})
-        return (
-            build_trace(record, manifest.call_context(self.calls[record.call or 0]))
-            for record in self.records
-        )
-
-    def to_json(self) -> Json:
-        stored = self.manifest.model_copy(update={"capacity": self.capacity}).model_dump(mode="json")
-        return {
-            **stored,
-            "folder": str(self.folder),
-            "turns": [record.model_dump(mode="json") for record in self.records],
-        }
-
-
-def open_load(folder: Path, budgets: Sequence[Budget] = ()) -> Load:
-    """Judged by `budgets`, or else by those that it was run with."""
-    manifest = read_manifest(folder, LoadManifest)
-    records = read_turns(folder)
-    # A call has a line when it starts and another when it ends.
-    calls = {call.call: call for call in read_lines(folder / CALLS, LoadCall.model_validate)}
-    capacity = judge_capacity(
-        records,
-        list(calls.values()),
-        list(read_lines(folder / RESOURCES, Sampled.model_validate)),
-        manifest.health_by_level,
-        budgets or parse_budgets(manifest.settings.get("budget", {})),
-        manifest.language,
-    )
-    return Load(folder, manifest, records, calls, capacity)
+from turnscope.results.load import CALLS, RESOURCES, LoadCall, LoadManifest, Sampled
+from turnscope.results.manifest import MARKS, SPANS, TURNS
+from turnscope.results.opening import open_load
+from turnscope.results.writer import ending_of
 
 
 class LoadWriter:
@@ -104,21 +50,22 @@ class LoadWriter:
         def job() -> None:
             for call in calls:
                 if self._calls[call].status == "running":
-                    self._update(call, status="lost", error=cause)
+                    self._update(call, status="lost", error=cause, blame="machine")
 
         self._lines.later(job)
 
-    def so_far(self) -> Load:
+    def so_far(self) -> CallSet:
         self._lines.later(self._save)
         self._lines.drain()
         return open_load(self.folder)
 
-    def finish(self, complete: bool) -> Load:
+    def finish(self, complete: bool) -> CallSet:
         machine = self._meter.finish()
         self._lines.close()
         self._save(status="complete" if complete else "stopped", machine=machine)
         load = open_load(self.folder)
-        self._save(capacity=load.capacity)
+        capacity = judge_capacity(load, parse_budgets(load.manifest.settings.get("budget", {})))
+        self._save(capacity=capacity.model_dump(mode="json"))
         return load
 
     def _save(self, **changes: Any) -> None:
@@ -150,16 +97,12 @@ class LoadWriter:
                     record.model_copy(update={"call": number, "calls": level}), self._calls[number]
                 )
             if isinstance(mark, CallEnd):
-                error = mark.failure and mark.failure.message
-                self._update(
-                    number,
-                    status="failed" if error else "stopped" if mark.early else "complete",
-                    error=error,
-                )
+                status = "failed" if mark.failure else "stopped" if mark.early else "complete"
+                self._update(number, status=status, **ending_of(mark))
         if batch.resources:
             sampled = Sampled(**batch.resources.model_dump(), at_s=round(at_s, 2), calls=level, worker=worker)
             self._lines.write(RESOURCES, sampled.model_dump(mode="json"))
 
     def _write_turn(self, record: TurnRecord, call: LoadCall) -> None:
-        trace = build_trace(record, self._manifest.call_context(call))
+        trace = build_trace(record, self._manifest.for_call(call).trace_context())
         self._lines.publish(TURNS, record.model_dump(mode="json"), trace, record)

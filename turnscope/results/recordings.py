@@ -1,0 +1,45 @@
+"""The files of an analyzed folder of recordings: one run folder, with a small one for each call inside."""
+
+from datetime import date
+
+from turnscope.instrumentation.records.turn_record import Record
+from turnscope.results.manifest import Manifest
+
+RECORDINGS = "recordings.jsonl"
+# In each call's folder, in place of call.wav. It is written last, so it also shows that the call is done.
+OUTLINE = "outline.json"
+
+
+class RecordingEntry(Record):
+    """A line of recordings.jsonl."""
+
+    call: int
+    source: str
+    day: date
+    dated_by_name: bool
+    # The call's own run folder, relative to the result's. A recording that could not be read has none.
+    folder: str | None = None
+    length_ms: float = 0
+    warnings: list[str] = []
+    error: str | None = None
+
+
+class Outline(Record):
+    """What a call's page needs of a recording that stays where it is."""
+
+    url: str
+    peaks: str
+    peak_ms: int
+    length_ms: float
+    # The sizes and times of the files that it was made from.
+    fingerprint: str = ""
+    warnings: list[str] = []
+
+
+class AnalysisManifest(Manifest):
+    # The folder that was analyzed, and how many calls it held.
+    recordings: str
+    recording_count: int
+
+    def for_call(self, entry: RecordingEntry) -> Manifest:
+        return self.of_call(entry.call, status="complete", notes=entry.warnings)
