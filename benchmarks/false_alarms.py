@@ -16,11 +16,12 @@ from benchmarks.support.corpus import recordings
 from benchmarks.support.harness import once, print_table, replay, share
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.config.loading import load_settings
+from turnscope.core.dialogue import Message, ReplyItem, Request
 from turnscope.core.process import prepare_process
 from turnscope.judging.compare import compare
 from turnscope.judging.samples import ComparedRun
 from turnscope.pipeline.call import run_call
-from turnscope.pipeline.providers.interfaces import LlmProvider, Message, ReplyItem, Request
+from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.stack import open_stack
 from turnscope.results.reader import Run
 from turnscope.views.results import CallView

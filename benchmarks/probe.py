@@ -22,7 +22,7 @@ from tests.support.running import cli
 from turnscope.core.process import freeze_gc, prepare_process
 from turnscope.instrumentation.records.request_record import LoadLevel
 from turnscope.pipeline.providers.local.models import store
-from turnscope.pipeline.providers.openai.client import official
+from turnscope.pipeline.providers.openai.official import OfficialClient
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prompts import BUNDLED, read_prompts
 from turnscope.probes.schedule import Plan, Runner
@@ -47,7 +47,7 @@ def official_medians(url: str, _out: Path, level: int) -> tuple[float, float]:
     """The same probe, with OpenAI's own client in the place of the bare one."""
     records, plan = [], Plan(levels=[LoadLevel(concurrency=level)], requests=REQUESTS[level])
     targets = [Target(name="known", model="known", base_url=f"{url}/v1")]
-    prober = partial(LlmProber, carrier=official)
+    prober = partial(LlmProber, carrier=OfficialClient)
     freeze_gc()
     asyncio.run(Runner(plan, targets, read_prompts(BUNDLED["llm"]), prober, records.append).run())
     timed = [record for record in records if record.timed]

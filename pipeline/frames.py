@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from pipecat.frames.frames import BotStoppedSpeakingFrame, Frame, SystemFrame
 
+from turnscope.core.dialogue import Message
 from turnscope.instrumentation.marks.kinds import Mark, SoundEnd
-from turnscope.pipeline.providers.interfaces import Message
 
 
 @dataclass

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from turnscope.core.dialogue import REASONING_TOKENS, SYSTEM_PROMPT
 from turnscope.core.errors import suggest
 from turnscope.core.validation import Milliseconds, Share, key
 from turnscope.net.endpoint import ApiEndpoint
@@ -12,13 +13,7 @@ from turnscope.net.endpoint import ApiEndpoint
 Price = Annotated[float, Field(ge=0)]
 RuntimeName = Literal["auto", "onnx", "ctranslate2"]
 
-SYSTEM_PROMPT = (
-    "You are Sam, a cheerful receptionist who is glad to help with any request. "
-    "Answer the caller in one or two short sentences."
-)
 IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
-# Room to think about a spoken reply, which still leaves half of a 4,096-token context for the prompt.
-REASONING_TOKENS = 2000
 _MAX_TOKENS = 10_000_000
 _SIM_DELAY = "For sim: the median wait for the first output."
 

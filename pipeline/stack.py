@@ -11,14 +11,15 @@ import numpy as np
 
 from turnscope.core import notices
 from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
+from turnscope.core.dialogue import Request
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.net.keys import OPENAI, find_key
+from turnscope.net.openai.realtime import RealtimeClient
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.deadlines import operation
-from turnscope.pipeline.providers.interfaces import LlmProvider, Request, SttProvider, Tool, TtsProvider
+from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Tool, TtsProvider
 from turnscope.pipeline.providers.local import cuda
-from turnscope.pipeline.providers.openai.realtime import RealtimeClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.providers.tools import load_tools

@@ -13,10 +13,11 @@ from pipecat.utils.time import time_now_iso8601
 from pipecat.utils.types import is_given
 
 from turnscope.core.audio_format import RATE, to_audio
+from turnscope.core.dialogue import Request
 from turnscope.core.errors import InputError
 from turnscope.core.validation import validate
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
-from turnscope.pipeline.providers.interfaces import Request, SttProvider
+from turnscope.pipeline.providers.interfaces import SttProvider
 from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
 

@@ -14,9 +14,10 @@ from benchmarks.support.corpus import MIN_PAUSE_MS, recordings
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Audio, to_pcm
+from turnscope.core.dialogue import Message, Request
 from turnscope.instrumentation.detection.speech_edges import find_speech
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
-from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request
+from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.stack import Stack, open_stack
 from turnscope.pipeline.turns.analyzers import LEAD_IN_MS
 from turnscope.pipeline.turns.signals import TurnSoFar

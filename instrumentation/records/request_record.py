@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from turnscope.core.errors import InputError
+from turnscope.core.failure import FailureKind
 from turnscope.instrumentation.records.turn_record import Record
 
 K = TypeVar("K")
@@ -20,7 +21,7 @@ class ProbeKind:
 
 KINDS = {
     "llm": ProbeKind(
-        "first_text_ms",
+        "first_sentence_ms",
         (
             "ttft_ms",
             "first_text_ms",
@@ -94,6 +95,7 @@ class RequestRecord(LoadLevel):
     warmup: bool = False
     attempt: int = 1
     error: str | None = None
+    error_kind: FailureKind | None = None
     status: int | None = None
     # When it was due, from the probe's start, and how much later it was begun.
     start_ms: float

@@ -19,6 +19,7 @@ from pipecat.frames.frames import (
 )
 from pipecat.processors.frame_processor import FrameDirection
 
+from turnscope.core.dialogue import Message, Request, TokenUsage, ToolCall
 from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.marks.kinds import LlmEnd, LlmStart
 from turnscope.pipeline.frames import (
@@ -34,7 +35,7 @@ from turnscope.pipeline.frames import (
 )
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.processors.tool_runner import STILL_RUNNING, ToolRunner
-from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request, TokenUsage, ToolCall
+from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.providers.replies import checked_text
 from turnscope.pipeline.stack import Stack
 

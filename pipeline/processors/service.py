@@ -7,12 +7,13 @@ from typing import Any, Generic, TypeVar
 
 from pipecat.frames.frames import Frame
 
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import Party, ServiceError
 from turnscope.instrumentation.marks.kinds import Connected, Doubt, FallbackStart, Mark
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, FallbackFrame, NoteFrame, tag
 from turnscope.pipeline.providers.deadlines import Ending, operation
-from turnscope.pipeline.providers.interfaces import Request, Service
+from turnscope.pipeline.providers.interfaces import Service
 from turnscope.pipeline.service_settings import ServiceSettings
 
 S = TypeVar("S", bound=Service)

@@ -15,6 +15,7 @@ from pipecat.frames import frames
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, WINDOW, audible_windows, to_audio
+from turnscope.core.dialogue import Request, ToolCall
 from turnscope.core.failure import Failure
 from turnscope.core.notices import notify
 from turnscope.core.resampling import Resampler
@@ -34,27 +35,29 @@ from turnscope.instrumentation.marks.kinds import (
 )
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.net.exchange import Exchange
-from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import UNTIMED, NoteFrame, PlaybackEndedFrame, tag
-from turnscope.pipeline.playout import Playout
-from turnscope.pipeline.processors.tool_runner import ToolRunner
-from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
-from turnscope.pipeline.providers.deadlines import operation
-from turnscope.pipeline.providers.interfaces import Request, ToolCall
-from turnscope.pipeline.providers.openai.realtime import RealtimeSession
-from turnscope.pipeline.providers.openai.realtime_events import (
+from turnscope.net.openai.realtime import RealtimeSession
+from turnscope.net.openai.realtime_events import (
     AUDIO,
     AUDIO_TRANSCRIPT,
     WIRE_RATE,
     RealtimeEvent,
     conversation,
 )
+from turnscope.pipeline.direct_processor import DirectProcessor
+from turnscope.pipeline.frames import UNTIMED, NoteFrame, PlaybackEndedFrame, tag
+from turnscope.pipeline.playout import Playout
+from turnscope.pipeline.processors.tool_runner import ToolRunner
+from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
+from turnscope.pipeline.providers.deadlines import operation
 from turnscope.pipeline.providers.openai.spoken_items import SpokenItems
 from turnscope.pipeline.providers.replies import MAX_SILENCE_MS
 from turnscope.pipeline.stack import RealtimeStack
 
 _RECONNECT_S = 1.0
-_UNHEARD = "realtime timed out: the server did not end the turn within realtime.timeout_ms"
+_UNHEARD = Failure(
+    "model", "timeout", "realtime timed out: the server did not end the turn within realtime.timeout_ms"
+)
+_SILENT = Failure("model", "bad_output", f"realtime failed: it sent over {MAX_SILENCE_MS} ms of silence")
 
 
 @dataclass
@@ -251,9 +254,7 @@ class RealtimeProcessor(DirectProcessor):
             reply.silent_ms = 0 if audible else reply.silent_ms + len(pcm) / SAMPLES_PER_MS
             if reply.silent_ms > MAX_SILENCE_MS:
                 self._send("response.cancel", {})
-                await self._end(
-                    reply, "failed", f"realtime failed: it sent over {MAX_SILENCE_MS} ms of silence"
-                )
+                await self._end(reply, "failed", _SILENT)
         elif event.type == AUDIO_TRANSCRIPT:
             reply.text += event.delta
             self._playout.extend_piece(reply.number, event.delta)
@@ -264,7 +265,11 @@ class RealtimeProcessor(DirectProcessor):
             silent = not reply.sounded and event.response.status != "cancelled"
             failure = event.response.failure or (silent and "a response with nothing audible")
             message = f"realtime failed: {self._client.server.reported(failure)}"
-            error = Failure("model", "bad_output" if silent else "refused", message) if failure else None
+            error = (
+                Failure("model", "refused" if event.response.failure else "bad_output", message)
+                if failure
+                else None
+            )
             await self._end(reply, "failed" if error else "ok", error, **event.response.tokens)
 
     def _calls_in(self, event: RealtimeEvent) -> dict[str, ToolCall]:

@@ -16,11 +16,12 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio
+from turnscope.core.dialogue import Request
 from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.marks.kinds import PartialTranscript, SttEnd
 from turnscope.pipeline.frames import UNTIMED, ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
-from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
+from turnscope.pipeline.providers.interfaces import SttProvider, Transcript
 from turnscope.pipeline.providers.local.long_speech import MAX_PIECE_MS, next_cut
 from turnscope.pipeline.service_settings import SttSettings
 

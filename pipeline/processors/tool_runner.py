@@ -4,12 +4,13 @@ import asyncio
 import json
 from collections.abc import Mapping, Sequence
 
+from turnscope.core.dialogue import Request, ToolCall, ToolSpec
 from turnscope.core.secrets import hide
 from turnscope.instrumentation.marks.kinds import Mark, ToolEnd, ToolStart
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, NoteFrame, tag
 from turnscope.pipeline.providers.deadlines import Ending
-from turnscope.pipeline.providers.interfaces import Request, Tool, ToolCall, ToolSpec
+from turnscope.pipeline.providers.interfaces import Tool
 from turnscope.pipeline.providers.tools import arguments_of, check_calls, run_tool
 from turnscope.pipeline.settings import AgentSettings
 

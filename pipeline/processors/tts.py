@@ -19,6 +19,8 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
+from turnscope.core.chunker import Chunker
+from turnscope.core.dialogue import Request
 from turnscope.instrumentation.marks.kinds import LlmEnd, TtsAudio, TtsEnd, TtsStart
 from turnscope.pipeline.frames import (
     UNTIMED,
@@ -30,10 +32,9 @@ from turnscope.pipeline.frames import (
 )
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.deadlines import Ending
-from turnscope.pipeline.providers.interfaces import Request, TtsProvider
+from turnscope.pipeline.providers.interfaces import TtsProvider
 from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.service_settings import TtsSettings
-from turnscope.pipeline.text.chunker import Chunker
 from turnscope.pipeline.text.spoken_form import spoken_form
 
 # For the wait until the next token, and for a longer piece than the last.

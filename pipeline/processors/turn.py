@@ -12,6 +12,7 @@ from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core import notices
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio, to_audio
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.kinds import (
     Cancel,
@@ -29,7 +30,7 @@ from turnscope.pipeline import frames as ours
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, tag, tag_of
 from turnscope.pipeline.playout import Playback, Playout
-from turnscope.pipeline.providers.interfaces import Request, Transcript
+from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.turns import actions, events
 from turnscope.pipeline.turns.analyzers import ANALYZED_SAMPLES, LEAD_IN_MS

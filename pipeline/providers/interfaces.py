@@ -1,71 +1,13 @@
 """What a provider of each service has to do. Providers know nothing of frames, marks or clocks."""
 
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired, Self, TypedDict
+from dataclasses import dataclass
+from typing import Any, Self
 
 from turnscope.core.audio_format import Audio
-
-
-@dataclass(frozen=True)
-class ToolSpec:
-    """What a model is told of a tool."""
-
-    name: str
-    description: str
-    # JSON Schema.
-    parameters: dict[str, Any]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "description": self.description, "parameters": self.parameters}
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    id: str
-    name: str
-    # As the model wrote them, which should be a JSON object.
-    arguments: str
-
-    def to_json(self) -> dict[str, Any]:
-        """As Chat Completions has it, which Pipecat's services read too."""
-        function = {"name": self.name, "arguments": self.arguments or "{}"}
-        return {"id": self.id, "type": "function", "function": function}
-
-
-def new_call_id() -> str:
-    return f"call_{secrets.token_hex(12)}"
-
-
-class Message(TypedDict):
-    role: Literal["system", "user", "assistant", "tool"]
-    content: str
-    # An assistant's calls. A tool message follows for each, with its ID.
-    tool_calls: NotRequired[list[ToolCall]]
-    tool_call_id: NotRequired[str]
-
-
-@dataclass(frozen=True)
-class Request:
-    request_id: str
-    attempt: int = 0
-    # Which piece of the reply a TTS request is for, or which round of tool calls an LLM's follows.
-    chunk: int = 0
-    # A client's own limit on the reply, in place of those in the settings.
-    max_tokens: int | None = None
-    fallback: bool = False
-    # The speech was made over a reply, so it may be only a cough.
-    over_reply: bool = False
-    tools: Sequence[ToolSpec] = ()
-    # A client of `serve` insists on a tool call.
-    must_call: bool = False
-    # The provider adds a sentence for each reason to doubt this request's timings.
-    doubts: list[str] = field(default_factory=list, compare=False)
-    # And the time that each new connection took.
-    connections_ms: list[float] = field(default_factory=list, compare=False)
+from turnscope.core.dialogue import Message, ReplyItem, Request, ToolCall, ToolSpec
 
 
 @dataclass(frozen=True)
@@ -79,25 +21,6 @@ class Transcript:
     # and that the first is one such as "yeah" or "mm-hm".
     ending: float | None = None
     assent: float | None = None
-
-
-@dataclass(frozen=True)
-class Token:
-    text: str
-    reasoning: bool = False
-
-
-@dataclass(frozen=True)
-class TokenUsage:
-    input_tokens: int | None
-    output_tokens: int | None
-    # Counted in output_tokens but never streamed, as hidden reasoning is.
-    unseen_tokens: int = 0
-    cached_tokens: int | None = None
-
-
-# Tool calls come whole, after the text.
-ReplyItem = Token | ToolCall | TokenUsage
 
 
 class Service:

@@ -8,11 +8,11 @@ from typing import Any
 from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
 from turnscope.core.process import usable_cores
+from turnscope.net.openai.address import address_of
 from turnscope.pipeline.model_scheduler import ModelScheduler
 from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, TtsProvider
 from turnscope.pipeline.providers.local.models import piper_voices, store
-from turnscope.pipeline.providers.openai.address import address_of
 from turnscope.pipeline.providers.tools import load_tools
 from turnscope.pipeline.service_settings import LlmSettings, SttSettings
 from turnscope.pipeline.settings import AgentSettings
@@ -119,12 +119,13 @@ def _openai(service: str) -> ProviderEntry:
         address_of(settings.services[service])
 
     def build(setup: Setup) -> Any:
-        from turnscope.pipeline.providers.openai import chat, realtime_speech, speech, transcription
+        from turnscope.net.openai.realtime_speech import speaks_realtime
+        from turnscope.pipeline.providers.openai import audio, llm
 
         own = setup.settings.services[service]
-        if service == "tts" and realtime_speech.speaks_realtime(own):
-            return realtime_speech.RealtimeTts(setup.settings.tts)
-        return {"stt": transcription.OpenAIStt, "llm": chat.OpenAILlm, "tts": speech.OpenAITts}[service](own)
+        if service == "tts" and speaks_realtime(own):
+            return audio.RealtimeTts(setup.settings.tts)
+        return {"stt": audio.OpenAIStt, "llm": llm.OpenAILlm, "tts": audio.OpenAITts}[service](own)
 
     return ProviderEntry(build, check)
 

@@ -7,9 +7,9 @@ from contextlib import aclosing
 import numpy as np
 
 from turnscope.core.audio_format import SAMPLES_PER_MS, WINDOW, Audio, audible_windows
+from turnscope.core.dialogue import ReplyItem, Token, ToolCall
 from turnscope.core.failure import ServiceError
 from turnscope.pipeline.providers.deadlines import NothingToSayError, with_deadline
-from turnscope.pipeline.providers.interfaces import ReplyItem, Token, ToolCall
 
 # Far longer than any pause in speech.
 MAX_SILENCE_MS = 5000

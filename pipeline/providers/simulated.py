@@ -13,28 +13,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
-from turnscope.core.failure import ServiceError
-from turnscope.pipeline.playout import CHARACTERS_PER_S
-from turnscope.pipeline.providers.interfaces import (
-    LlmProvider,
+from turnscope.core.dialogue import (
     Message,
     ReplyItem,
     Request,
-    SttProvider,
     Token,
     TokenUsage,
     ToolCall,
     ToolSpec,
-    Transcript,
-    TtsProvider,
     new_call_id,
 )
+from turnscope.core.failure import ServiceError
+from turnscope.pipeline.playout import CHARACTERS_PER_S
+from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Transcript, TtsProvider
 from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
 from turnscope.pipeline.tool_settings import ToolSettings
 
 # Standard deviations from a normal distribution's median to its 95th percentile.
 _Z_95 = 1.6449
-_BROKEN = "simulated break in mid-stream"
+BROKEN = "simulated break in mid-stream"
 
 
 class Delays:
@@ -58,7 +55,7 @@ class Delays:
         if not (fails and may_fail):
             return False
         if self._settings.failure_mode == "refuse":
-            raise ServiceError("simulated failure")
+            raise ServiceError("simulated failure", "refused")
         if self._settings.failure_mode == "hang":
             await asyncio.Event().wait()
         return True
@@ -72,7 +69,7 @@ class SimulatedStt(SttProvider):
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
         if await self._delays.wait():
-            raise ServiceError(_BROKEN)
+            raise ServiceError(BROKEN, "dropped")
         return Transcript(f"(simulated transcript of {len(audio) / RATE:.1f} s of audio)")
 
 
@@ -91,7 +88,7 @@ class SimulatedLlm(LlmProvider):
         if due := self._tools_due(messages, request):
             yield Token(due[0].name, reasoning=True)
             if breaks:
-                raise ServiceError(_BROKEN)
+                raise ServiceError(BROKEN, "dropped")
             for tool in due:
                 yield ToolCall(new_call_id(), tool.name, json.dumps(_example(tool.parameters) or {}))
             yield TokenUsage(read, len(due))
@@ -105,7 +102,7 @@ class SimulatedLlm(LlmProvider):
             await asyncio.sleep(max(start + index / self._settings.tokens_per_s - loop.time(), 0))
             yield Token(word)
             if breaks and index >= (len(words) - 1) // 2:
-                raise ServiceError(_BROKEN)
+                raise ServiceError(BROKEN, "dropped")
         yield TokenUsage(read, len(words))
 
     def _tools_due(self, messages: Sequence[Message], request: Request) -> list[ToolSpec]:
@@ -152,7 +149,7 @@ class SimulatedTts(TtsProvider):
             yield np.zeros(round(self._settings.leading_silence_ms * SAMPLES_PER_MS), np.float32)
         yield self._buzz.take(len(text) * RATE // CHARACTERS_PER_S // (1 + breaks))
         if breaks:
-            raise ServiceError(_BROKEN)
+            raise ServiceError(BROKEN, "dropped")
 
 
 class Buzz:

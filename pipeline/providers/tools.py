@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from turnscope.core.dialogue import ToolCall, ToolSpec
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
 from turnscope.core.imports import import_named
@@ -17,7 +18,7 @@ from turnscope.core.json_values import parse_json
 from turnscope.core.secrets import brief
 from turnscope.core.unicode import well_formed
 from turnscope.pipeline.providers.deadlines import Ending, operation
-from turnscope.pipeline.providers.interfaces import Tool, ToolCall, ToolSpec
+from turnscope.pipeline.providers.interfaces import Tool
 from turnscope.pipeline.providers.simulated import Delays
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.tool_settings import ToolSettings, result_text
@@ -118,7 +119,7 @@ class FunctionTool(Tool):
                 result = await _on_a_thread(lambda: self._function(**arguments))
             return result_text(await result if inspect.isawaitable(result) else result)
         except (Exception, SystemExit) as error:
-            raise ServiceError(f"{type(error).__name__}: {brief(error)}") from None
+            raise ServiceError(f"{type(error).__name__}: {brief(error)}", "exception") from None
 
 
 def _schema_of(function: Any, name: str) -> dict[str, Any]:

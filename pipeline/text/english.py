@@ -11,7 +11,7 @@ from functools import partial
 from num2words import num2words
 from pipecat.utils.text import transforms
 
-from turnscope.pipeline.text.sentence_ends import MONTHS, STREET_NAME, WEEKDAYS
+from turnscope.core.sentence_ends import MONTHS, STREET_NAME, WEEKDAYS
 from turnscope.pipeline.text.transforms import plain
 
 _Rule = Callable[[str], str]

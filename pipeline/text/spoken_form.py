@@ -4,7 +4,7 @@ import re
 
 from pipecat.utils.text.transforms import strip_markdown
 
-from turnscope.pipeline.text.chunker import sentences
+from turnscope.core.chunker import sentences
 from turnscope.pipeline.text.english import spelled_out
 from turnscope.pipeline.text.transforms import plain
 

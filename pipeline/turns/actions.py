@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from turnscope.core.dialogue import Message
 from turnscope.instrumentation.marks.kinds import AttemptStatus
-from turnscope.pipeline.providers.interfaces import Message, Transcript
+from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.turns.end_of_turn import TurnDecision
 
 

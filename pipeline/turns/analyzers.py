@@ -67,7 +67,7 @@ class PipecatAnalyzer:
             async with self._in_use:
                 probability = await self._analyze(pcm)
         except Exception as error:  # It is the user's code.
-            raise ServiceError(f"turn.analyzer failed with {error!r}") from error
+            raise ServiceError(f"turn.analyzer failed with {error!r}", "exception") from error
         if not 0 <= probability <= 1:
             raise ServiceError(f"turn.analyzer gave {probability}, which is no probability")
         return probability

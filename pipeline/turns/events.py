@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from turnscope.core.dialogue import Message
 from turnscope.pipeline.playout import Playback
-from turnscope.pipeline.providers.interfaces import Message, Transcript
+from turnscope.pipeline.providers.interfaces import Transcript
 
 
 @dataclass(frozen=True)

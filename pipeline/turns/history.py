@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from turnscope.pipeline.providers.interfaces import Message
+from turnscope.core.dialogue import Message
 
 _MAX_UNANSWERED = 2000
 # Some models refuse a caller's message straight after a tool's.

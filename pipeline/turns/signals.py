@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from turnscope.core.audio_format import Audio
-from turnscope.pipeline.providers.interfaces import LlmProvider, Message, Request, Transcript
+from turnscope.core.dialogue import Message, Request
+from turnscope.pipeline.providers.interfaces import LlmProvider, Transcript
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from turnscope.audio_fixtures.audio import read_mono
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
 from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import to_pcm
+from turnscope.core.dialogue import Request, Token
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.stats.word_errors import word_errors
 from turnscope.pipeline.model_scheduler import CancelToken
-from turnscope.pipeline.providers.interfaces import Request, Token
 from turnscope.pipeline.providers.local.models import ct2, piper_voices, store
 from turnscope.pipeline.providers.local.models.llama_onnx import llama_folder
 from turnscope.pipeline.providers.local.models.runtime import CachedDecoder

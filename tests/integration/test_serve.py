@@ -16,8 +16,9 @@ import pytest
 from tests.support import restaurant
 from tests.support.running import BRIEF, QUESTION, SMALLEST, TURNSCOPE, cli, simulated_tool
 from turnscope.config.loading import load_settings
+from turnscope.core.dialogue import Token
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.interfaces import LlmProvider, Token
+from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.stack import open_stack
 from turnscope.server.app import serving
 

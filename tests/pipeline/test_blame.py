@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from tests.support.running import QUESTION, play
+from turnscope.core.dialogue import Token
 from turnscope.judging.failures import call_failure
 from turnscope.pipeline.mark_observer import MarkObserver
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.processors.tts import TtsProcessor
-from turnscope.pipeline.providers.interfaces import LlmProvider, Token, TtsProvider
+from turnscope.pipeline.providers.interfaces import LlmProvider, TtsProvider
 from turnscope.pipeline.turns.machine import TurnMachine
 
 pytestmark = pytest.mark.usefixtures("no_leaks")

@@ -5,10 +5,10 @@ import pytest
 from tests.support.running import QUESTION, play
 from tests.support.servers import FINISH, delta, free_port, stream_of, usage
 from turnscope.config.loading import load_settings
+from turnscope.core.dialogue import Request, Token, TokenUsage
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.interfaces import Request, Token, TokenUsage
-from turnscope.pipeline.providers.openai.chat import OpenAILlm
+from turnscope.pipeline.providers.openai.llm import OpenAILlm
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 
@@ -59,22 +59,22 @@ async def test_usage_is_read_wherever_it_comes(chat_server):
 
 
 @pytest.mark.parametrize(
-    ("script", "cause"),
+    ("script", "cause", "kind"),
     [
-        (500, "HTTP 500"),
-        (404, "Check the model"),
-        ([(0, delta(content="A"))], "no finish_reason"),
-        ([(0, {"error": {"message": "overloaded"}})], "overloaded"),
-        ([(0, "data: {not json\n\n")], "bad stream"),
-        ([(0, "data: " + "x" * 17_000_000)], "16 MB"),
+        (500, "HTTP 500", "refused"),
+        (404, "Check the model", "refused"),
+        ([(0, delta(content="A"))], "no finish_reason", "dropped"),
+        ([(0, {"error": {"message": "overloaded"}})], "overloaded", "refused"),
+        ([(0, "data: {not json\n\n")], "bad stream", "bad_output"),
+        ([(0, "data: " + "x" * 17_000_000)], "16 MB", "bad_output"),
     ],
     ids=["500", "404", "cut short", "error event", "not JSON", "too large"],
 )
-async def test_a_bad_stream_is_a_failure_and_is_not_retried(chat_server, script, cause):
+async def test_a_bad_stream_is_a_failure_and_is_not_retried(chat_server, script, cause, kind):
     chat_server.scripts = [script]
-    with pytest.raises(ServiceError, match=cause):
+    with pytest.raises(ServiceError, match=cause) as raised:
         await ask(chat_server.settings)
-    assert len(chat_server.exchanges) == 1
+    assert (raised.value.kind, len(chat_server.exchanges)) == (kind, 1)
 
 
 async def test_a_connection_closed_by_a_cancel_is_reopened_ahead_of_the_next_request(chat_server):

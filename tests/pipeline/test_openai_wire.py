@@ -14,13 +14,14 @@ from tests.support.running import need, wait_until
 from tests.support.servers import FINISH, CannedServer, ChatServer, delta, stream_of
 from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
+from turnscope.core.dialogue import Request, Token
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
 from turnscope.core.notices import Notice
 from turnscope.net.exchange import Exchange
-from turnscope.pipeline.providers.interfaces import Request, Token
-from turnscope.pipeline.providers.openai.client import bare, official
-from turnscope.pipeline.providers.openai.transcription import TranscriptionClient
+from turnscope.net.openai.client import bare
+from turnscope.net.openai.transcription import TranscriptionClient
+from turnscope.pipeline.providers.openai.official import OfficialClient
 from turnscope.pipeline.providers.registry import Setup, provider_for
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
@@ -71,7 +72,7 @@ ROUTES = [
 
 
 @pytest.mark.parametrize(("service", "settings", "answer"), ROUTES)
-async def test_each_route_goes_through_the_official_client_with_none_of_openais_credentials(
+async def test_http_goes_through_the_official_client_and_each_route_with_none_of_openais_credentials(
     vendors, monkeypatch, service, settings, answer
 ):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
@@ -79,7 +80,7 @@ async def test_each_route_goes_through_the_official_client_with_none_of_openais_
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gate: only-for-openai")
     assert await ask(service, f"base_url={vendors.url}/v1", "headers.X-Team=7", *settings.split()) == answer
     (headers,) = [request.headers for request in vendors.requests]
-    assert headers["User-Agent"].startswith("AsyncOpenAI/")
+    assert headers["User-Agent"].startswith("AsyncOpenAI/") == ("Upgrade" not in headers)
     assert (headers["X-Request-Id"], headers["X-Team"], "Authorization" in headers) == ("a" * 32, "7", False)
     assert "only-for-openai" not in str(headers.items())
 
@@ -180,7 +181,7 @@ async def test_a_connection_is_kept_for_as_long_as_the_server_keeps_it(
     chat_server, monkeypatch, hangs_up, most
 ):
     monkeypatch.setattr("turnscope.net.exchange.MAX_STALE_S", 60)
-    monkeypatch.setattr("turnscope.pipeline.providers.openai.client._DRAIN_S", 60)
+    monkeypatch.setattr("openai._streaming_cleanup._DRAIN_TIMEOUT", 60)
     chat_server.last_chunk_s, chat_server.hangs_up, chat_server.hang_up_every = 0.002, hangs_up, 3
     answers = await ask("llm", "model=m", f"base_url={chat_server.url}/v1", times=6)
     assert [answer for answer, _ in answers] == ["Fine."] * 6
@@ -204,13 +205,21 @@ async def test_a_parameters_key_that_a_reply_quotes_is_hidden_but_a_plain_word_i
     assert await ask("llm", *settings) == "Your receptionist Shakespeare has [hidden] and [hidden] here."
 
 
+async def test_a_parameter_is_sent_whatever_the_client_makes_of_its_name(chat_server):
+    given = {"timeout": 0, "top_k": 5, "temperature": 0, "extra_body": 1}
+    settings = [f"parameters.{name}={value}" for name, value in given.items()]
+    await ask("llm", "model=m", f"base_url={chat_server.url}/v1", "parameters.model=null", *settings)
+    body = chat_server.exchanges[0].body
+    assert (given.items() <= body.items(), body["messages"], "model" in body) == (True, HELLO, False)
+
+
 @pytest.mark.parametrize("value", ["null", "false"])
 async def test_stream_options_can_be_left_out(chat_server, value):
     await ask("llm", "model=m", f"base_url={chat_server.url}/v1", f"parameters.stream_options={value}")
     assert "stream_options" not in chat_server.exchanges[0].body
 
 
-@pytest.mark.parametrize("carrier", [official, bare])
+@pytest.mark.parametrize("carrier", [OfficialClient, bare])
 async def test_lists_and_tables_of_a_form_go_in_brackets(vendors, carrier):
     given = ["keywords=['Rome']", "chunking_strategy.type=server_vad"]
     chosen = ["provider=openai", "model=gpt-transcribe", f"base_url={vendors.url}/v1"]
@@ -287,9 +296,7 @@ async def test_an_error_that_is_labelled_as_audio_is_quoted(canned):
 
 
 async def test_an_exception_of_ours_is_not_a_service_error(chat_server, monkeypatch):
-    monkeypatch.setattr(
-        "turnscope.pipeline.providers.openai.thinking.ThinkingFilter.feed", lambda *_: {}["x"]
-    )
+    monkeypatch.setattr("turnscope.net.openai.thinking.ThinkingFilter.feed", lambda *_: {}["x"])
     with pytest.raises(KeyError):
         await ask("llm", "model=m", f"base_url={chat_server.url}/v1")
 

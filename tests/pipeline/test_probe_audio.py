@@ -5,12 +5,12 @@ import pytest
 from tests.support.running import QUESTION, cli
 from tests.support.vendors.sockets import WORDS
 from turnscope.calls.agents import scripted
+from turnscope.calls.utterances import utterances
 from turnscope.config.settings import Settings
 from turnscope.instrumentation.records.request_record import LoadLevel
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.realtime import RealtimeProber
 from turnscope.probes.schedule import Plan, Runner
-from turnscope.probes.speech import utterances
 from turnscope.probes.stt import stt_prober
 from turnscope.probes.targets import load_targets
 from turnscope.probes.tts import TtsProber
@@ -59,7 +59,7 @@ async def test_a_service_that_hangs_or_dies_is_a_failure(vendors, kind, flags, f
     vendors.fault = fault
     record = await probe(kind, vendors, timeout_s=1.5, **flags)
     assert (record.ok, record.total_ms) == (False, None)
-    assert ("timed out" in record.error) == (fault == "hang")
+    assert record.error_kind == ("timeout" if fault == "hang" else "dropped")
 
 
 async def test_tts_tells_first_byte_from_first_sound_and_finds_underruns(vendors):

@@ -21,7 +21,7 @@ from turnscope.results.probe import open_probe
 def patience(monkeypatch):
     """So that a busy machine cannot make a prompt server look slow."""
     monkeypatch.setattr("turnscope.net.exchange.MAX_STALE_S", 60)
-    monkeypatch.setattr("turnscope.pipeline.providers.openai.client._DRAIN_S", 60)
+    monkeypatch.setattr("turnscope.net.exchange._DRAIN_S", 60)
 
 
 def warnings_of(records):

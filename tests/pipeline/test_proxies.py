@@ -19,7 +19,7 @@ from tests.support.running import need
 from tests.support.servers import free_port
 from turnscope.core.failure import ServiceError
 from turnscope.net.exchange import Exchange
-from turnscope.net.failures import SetupError, UnreachableError
+from turnscope.net.failures import SetupError
 from turnscope.net.http import Server
 from turnscope.probes.prompts import Prompt
 
@@ -86,7 +86,7 @@ async def official_http(url):
     await ask("llm", "model=m", f"base_url={url}", "api_key_env=THE_KEY")
 
 
-async def official_socket(url):
+async def realtime_socket(url):
     await ask("tts", "model=gpt-realtime-2.1-mini", f"base_url={url}", "api_key_env=THE_KEY")
 
 
@@ -107,7 +107,7 @@ async def bare_socket(url):
         await server.close()
 
 
-each_client = pytest.mark.parametrize("client", [official_http, official_socket, bare_http, bare_socket])
+each_client = pytest.mark.parametrize("client", [official_http, realtime_socket, bare_http, bare_socket])
 
 
 @each_client
@@ -122,8 +122,9 @@ async def test_the_server_gets_the_key_and_the_proxy_only_its_own_password(vendo
 async def test_a_proxy_that_refuses_or_is_down_is_named(tunnels, monkeypatch, client):
     for port in (os.environ["PROXY_PORT"], free_port()):
         monkeypatch.setenv("HTTPS_PROXY", f"http://me:wrong-word@127.0.0.1:{port}")
-        with pytest.raises(UnreachableError, match=f"through the proxy http://127.0.0.1:{port} ") as raised:
+        with pytest.raises(ServiceError, match=f"through the proxy http://127.0.0.1:{port} ") as raised:
             await client(f"https://{HOST}/v1")
+        assert raised.value.kind == "unreachable"
         assert "wrong-word" not in str(raised.value) and "NO_PROXY" in str(raised.value)
 
 

@@ -12,17 +12,17 @@ from tests.support.vendors.sockets import REPLY, WORDS
 from tests.support.wire import Relay
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.calls.agents import scripted
+from turnscope.calls.utterances import utterances
 from turnscope.config.loading import load_settings
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import RATE
+from turnscope.core.dialogue import Request, Token
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.interfaces import Request, Token
 from turnscope.pipeline.providers.registry import Setup, provider_for
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prober import ProbeAttempt
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.realtime import RealtimeProber
-from turnscope.probes.speech import utterances
 from turnscope.probes.stt import stt_prober
 from turnscope.probes.targets import load_targets
 from turnscope.probes.tts import TtsProber
@@ -51,8 +51,7 @@ def key(monkeypatch):
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """On a busy machine a stale connection can take longer to show than the clients allow."""
-    for module in ("exchange", "openai.realtime_speech"):
-        monkeypatch.setattr(f"turnscope.pipeline.providers.{module}.MAX_STALE_S", 60)
+    monkeypatch.setattr("turnscope.net.exchange.MAX_STALE_S", 60)
 
 
 async def meet(fault, ask, vendors, relay, draw, deadline_s=0.3, may_time_out=("hang",)):

@@ -1,17 +1,20 @@
 """The Realtime protocol: a conversation, a voice, and a transcriber."""
 
+import asyncio
 from contextlib import aclosing
+from unittest.mock import patch
 
+import aiohttp
 import pytest
 
 from tests.pipeline.test_probe_audio import probe
-from tests.support.running import QUESTION, barge_in, play
+from tests.support.running import QUESTION, barge_in, play, wait_until
 from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.notices import Notice
-from turnscope.pipeline.providers.interfaces import Request
-from turnscope.pipeline.providers.openai.realtime_speech import RealtimeTts
+from turnscope.pipeline.providers.openai.audio import RealtimeTts
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 COMPLAINT = {"type": "error", "error": {"type": "server_error", "message": "A hiccup", "event_id": "other"}}
@@ -46,7 +49,7 @@ async def test_an_incomplete_reply_fails_and_a_prompt_nobody_hears_is_deleted(tm
     ]
     with pytest.warns(Notice, match="no transcript.*Too noisy"):
         (record,) = (await play(tmp_path, [QUESTION], at(vendors, "realtime"))).records
-    assert (record.outcome, "incomplete: content_filter" in record.error) == ("failed", True)
+    assert (record.error_kind, "incomplete: content_filter" in record.error) == ("refused", True)
     assert vendors.sent("type", "conversation.item.delete")[0]["item_id"] == "unheard"
 
 
@@ -69,6 +72,20 @@ async def test_a_cancelled_piece_is_cancelled_at_the_server_and_none_of_it_joins
         _ = [block async for block in voice.speak("Fifteen letters", Request("c" * 32))]
     await voice.close()
     assert [one["response_id"] for one in vendors.sent("type", "response.cancel")] == ["r1"]
+
+
+async def test_an_idle_session_answers_pings_and_a_refusal_is_quoted(vendors):
+    voice = RealtimeTts(load_settings("sim", None, [*at(vendors, "tts"), "tts.model=gpt-realtime-2.1"]).tts)
+    vendors.fault = "refuse"
+    with pytest.raises(ServiceError, match=r"HTTP 401 .*Invalid key"):
+        await anext(voice.speak("Fifteen letters", Request("a" * 32)))
+    vendors.fault = None
+    await voice.warm_up()
+    with patch.object(aiohttp.ClientWebSocketResponse, "pong") as pong:
+        await asyncio.to_thread(vendors.ping_sockets)
+        await asyncio.to_thread(wait_until, lambda: pong.called)
+    await voice.close()
+    assert pong.call_count == 1
 
 
 @pytest.mark.parametrize(

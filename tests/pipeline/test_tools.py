@@ -16,7 +16,8 @@ from tests.support.running import (
     simulated_tool,
     spans_in,
 )
-from turnscope.pipeline.providers.interfaces import LlmProvider, Token, ToolCall
+from turnscope.core.dialogue import Token, ToolCall
+from turnscope.pipeline.providers.interfaces import LlmProvider
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 GREET = ["tools.greet.description=Greets.", "tools.greet.function=tests.support.restaurant.greet"]

@@ -35,8 +35,9 @@ def load_separator() -> SpeakerSeparator:
 @functools.cache
 def load_transcriber(model: str | None, language: str, threads: int) -> Transcriber:
     from turnscope.config.loading import load_settings
+    from turnscope.core.dialogue import Request
     from turnscope.pipeline.model_scheduler import ModelScheduler
-    from turnscope.pipeline.providers.interfaces import Request, SttProvider
+    from turnscope.pipeline.providers.interfaces import SttProvider
     from turnscope.pipeline.providers.registry import Setup, provider_for
 
     # The short window saves time in a live call at some cost in words, and here there is no hurry.

@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
+from turnscope.calls.recorded_providers import AttemptMatcher, RecordedTts
 from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import Audio
+from turnscope.core.dialogue import Request
 from turnscope.instrumentation.advice.critical_path import critical_path, tts_is_held
 from turnscope.instrumentation.advice.turn_taking import planned_end_ms
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import is_timed
-from turnscope.pipeline.providers.interfaces import Request
-from turnscope.pipeline.providers.recorded import AttemptMatcher, RecordedTts
 from turnscope.pipeline.turns.signals import TurnSoFar
 from turnscope.results.reader import Run
 

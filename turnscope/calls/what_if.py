@@ -11,6 +11,14 @@ from typing import Any
 from turnscope.caller.pacing import Gate
 from turnscope.caller.script import Script
 from turnscope.calls.agents import Agent, stack_details
+from turnscope.calls.recorded_providers import (
+    AttemptMatcher,
+    RecordedLlm,
+    RecordedStt,
+    RecordedTimings,
+    RecordedTool,
+    RecordedTts,
+)
 from turnscope.calls.replay_transport import ReplayTransport
 from turnscope.calls.watched_imitation import HeldTts, RecordedDecision, keeps_decisions, settings_like
 from turnscope.config.loading import changed_settings
@@ -24,14 +32,6 @@ from turnscope.instrumentation.marks.kinds import (
 )
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.playout import CHARACTERS_PER_S
-from turnscope.pipeline.providers.recorded import (
-    AttemptMatcher,
-    RecordedLlm,
-    RecordedStt,
-    RecordedTimings,
-    RecordedTool,
-    RecordedTts,
-)
 from turnscope.pipeline.stack import Stack, open_stack
 from turnscope.results.reader import Run, only_call, open_run, read_marks
 

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from turnscope.calls.agents import gather_inputs, scripted
+from turnscope.calls.utterances import utterances
 from turnscope.cli import console
 from turnscope.cli.options import OutputFlags
 from turnscope.cli.outputs import Outputs
@@ -24,7 +25,6 @@ from turnscope.instrumentation.records.request_record import RequestRecord, rank
 from turnscope.instrumentation.stats.percentiles import percentiles
 from turnscope.probes.prober import Named, Prober
 from turnscope.probes.schedule import Plan, Runner
-from turnscope.probes.speech import utterances
 from turnscope.probes.targets import Target, load_targets, recorded
 from turnscope.results.probe import ProbeManifest, ProbeWriter
 from turnscope.views.results import ProbeView

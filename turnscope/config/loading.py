@@ -17,7 +17,7 @@ from turnscope.core.notices import notify
 from turnscope.core.tables import merged, nested
 from turnscope.core.text_files import read_text, read_toml, user_path
 from turnscope.core.validation import validate
-from turnscope.pipeline.providers.openai.address import default_model
+from turnscope.net.openai.address import default_model
 from turnscope.pipeline.service_settings import ServiceSettings
 from turnscope.pipeline.settings import FIXED_SILENCE_MS, LOCAL_MODELS, TurnSettings
 from turnscope.pipeline.tool_settings import ToolSettings

@@ -1,20 +1,30 @@
 """One HTTP request and its reply, whichever library carries them."""
 
+import asyncio
 import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import httpx2
+
 from turnscope.core import secrets
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
-from turnscope.net.failures import DroppedError, Peer
-from turnscope.net.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE, Event, EventParser
-from turnscope.pipeline.providers.interfaces import Request
+from turnscope.instrumentation.telemetry.spans import operation_key, span_id
+from turnscope.net.failures import Peer, json_or_text
 
 CONNECT_AHEAD_S = 2.0
+MAX_MESSAGE_BYTES = 16_000_000
+TOO_LARGE = "the server sent one message over the limit of 16 MB"
+# The standard drops a last event with no blank line after it, but some servers end that way.
+END_OF_EVENT = b"\n\n"
+_EVENTS = {"Content-Type": "text/event-stream; charset=utf-8-sig"}
+_KEEP_ALIVE_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
+_DRAIN_S = 0.1
 # A kept connection that ends later than this after a request was alive for it: the server dropped it.
 MAX_STALE_S = 1.0
 _SERVERS_OWN = re.compile(r"request-?id|timing|processing|latency|(?:-time|-ms|duration)$|^cf-ray$")
@@ -61,8 +71,11 @@ class Post:
 class Body:
     """A reply's body, read as it comes. `read` gives no bytes at its end."""
 
-    def __init__(self, content_type: str, read: Callable[[], Awaitable[bytes]], exchange: Exchange) -> None:
+    def __init__(
+        self, server: Peer, content_type: str, read: Callable[[], Awaitable[bytes]], exchange: Exchange
+    ) -> None:
         self.content_type = content_type.lower()
+        self._server = server
         self._read = read
         self._exchange = exchange
 
@@ -79,21 +92,47 @@ class Body:
                 raise ServiceError(TOO_LARGE)
         return bytes(body)
 
-    async def events(self) -> AsyncGenerator[Event]:
-        """Its server-sent events. Servers mislabel their replies, so a whole document is one event too."""
-        block = await self.some()
-        while block.isspace() and (more := await self.some()):
-            block = more
-        if block.lstrip().startswith((b"{", b"<")):
-            yield Event("", (await self.whole(block)).decode(errors="replace"))
+    async def messages(self) -> AsyncGenerator[dict[str, Any]]:
+        """Its events' JSON, up to [DONE]. Servers mislabel their replies, so a whole document is one too."""
+        first = await self.some()
+        while first.isspace() and (more := await self.some()):
+            first = more
+        if first.lstrip().startswith((b"{", b"<")):
+            yield self._server.parsed(await self.whole(first))
             return
-        parser = EventParser()
+        async with aclosing(self._blocks(first)) as blocks:
+            stream = httpx2.Response(200, headers=_EVENTS, content=blocks, request=httpx2.Request("POST", ""))
+            try:
+                async for event in httpx2.EventSource(stream, MAX_MESSAGE_BYTES):
+                    if event.data.strip() == "[DONE]":
+                        await self.drain(blocks)
+                        return
+                    if is_message(self._server, event.event, event.data):
+                        yield self._server.parsed(event.data)
+            except httpx2.SSEError:
+                raise ServiceError(TOO_LARGE) from None
+
+    async def drain(self, rest: AsyncIterator[object]) -> None:
+        """Reads what follows a complete reply, so that the connection can be used again. It is not timed."""
+        read_at = self._exchange.read_at
+        with suppress(TimeoutError, ServiceError):
+            async with asyncio.timeout(_DRAIN_S):
+                async for _ in rest:
+                    pass
+        self._exchange.read_at = read_at
+
+    async def _blocks(self, block: bytes) -> AsyncGenerator[bytes]:
         while block:
-            for event in parser.feed(block):
-                yield event
+            yield block
             block = await self.some()
-        for event in parser.finish():
-            yield event
+        yield END_OF_EVENT
+
+
+def is_message(server: Peer, name: str | None, data: str) -> bool:
+    """Whether a server-sent event is part of the reply. One that reports an error is raised."""
+    if name == "error":
+        raise server.reported(json_or_text(data))
+    return bool(data.strip()) and name not in _KEEP_ALIVE_EVENTS
 
 
 class HttpClient(Peer, ABC):
@@ -124,14 +163,21 @@ class HttpClient(Peer, ABC):
         async with AsyncExitStack() as closing:
             try:
                 body = await closing.enter_async_context(self._send(post, exchange, False))
-            except DroppedError:
+            except ServiceError as error:
                 kept = exchange.connect_ms is None and exchange.status is None
-                if not kept or time.perf_counter() - start > MAX_STALE_S:
+                if not (kept and was_stale(error, start)):
                     raise
                 exchange.note_stale(start)
                 body = await closing.enter_async_context(self._send(post, exchange, True))
             yield body
 
 
-def trace_headers(request: Request, parent_span_id: str) -> dict[str, str]:
-    return {"traceparent": f"00-{request.request_id}-{parent_span_id}-01", "X-Request-Id": request.request_id}
+def was_stale(error: ServiceError, start: float) -> bool:
+    """Whether the server had closed a kept connection before the request that was sent on it at `start`."""
+    return error.kind == "dropped" and time.perf_counter() - start <= MAX_STALE_S
+
+
+def span_headers(service: str, request: Request) -> dict[str, str]:
+    key = operation_key(service, request.attempt, request.chunk, request.fallback)
+    parent = span_id(request.request_id, key)
+    return {"traceparent": f"00-{request.request_id}-{parent}-01", "X-Request-Id": request.request_id}

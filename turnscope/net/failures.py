@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 from pydantic import BaseModel, ValidationError
 
 from turnscope.core import secrets
-from turnscope.core.failure import ServiceError
+from turnscope.core.failure import FailureKind, ServiceError
 from turnscope.core.json_values import whole_characters
 from turnscope.net.network import proxy_for
 
@@ -40,21 +40,13 @@ _PROXY_ADVICE = "Check the proxy's URL and password in the environment, or add t
 
 
 class AdvisedError(ServiceError):
-    def __init__(self, cause: str, advice: str) -> None:
-        super().__init__(f"{cause} {advice}")
+    def __init__(self, cause: str, advice: str, kind: FailureKind = "refused") -> None:
+        super().__init__(f"{cause} {advice}", kind)
         self.cause = cause
 
 
 class SetupError(AdvisedError):
     """A refusal that every request would meet: a bad key, model, parameter or address, or no credit."""
-
-
-class UnreachableError(AdvisedError):
-    pass
-
-
-class DroppedError(ServiceError):
-    """The connection ended before the reply did."""
 
 
 class Peer:
@@ -91,7 +83,7 @@ class Peer:
             return SetupError(
                 cause, f"Check the model's name{name} and the URL; a base URL usually ends in /v1."
             )
-        return ServiceError(cause)
+        return ServiceError(cause, "refused")
 
     def refused(self, status: int, headers: Mapping[str, str], body: bytes) -> ServiceError:
         if 300 <= status < 400 and (location := headers.get("location")):
@@ -103,9 +95,9 @@ class Peer:
                 f"HTTP {status} from {self.name}: it redirects to {_quoted(location)}.",
                 "Redirects are not followed: if that is the server, give its URL.",
             )
-        return self.reported(_json_or_text(body), status)
+        return self.reported(json_or_text(body), status)
 
-    def unreachable(self, error: BaseException) -> UnreachableError:
+    def unreachable(self, error: BaseException) -> ServiceError:
         chain = [error]
         while (inner := chain[-1].__cause__ or chain[-1].__context__) and inner not in chain:
             chain.append(inner)
@@ -115,24 +107,26 @@ class Peer:
             advice = "If its certificate is from a CA of your own, name the CA's file in SSL_CERT_FILE."
         root = untrusted or next((one for one in reversed(chain) if isinstance(one, OSError)), error)
         way = f" through the proxy {secrets.public_url(self.proxy)}" if self.proxy else ""
-        return UnreachableError(f"the connection to {self.name}{way} failed: {_quoted(root)}.", advice)
+        cause = f"the connection to {self.name}{way} failed: {_quoted(root)}."
+        return AdvisedError(cause, advice, "unreachable")
 
-    def cut_short(self, cause: object) -> DroppedError:
+    def cut_short(self, cause: object) -> ServiceError:
         detail = _quoted(cause) or type(cause).__name__
-        return DroppedError(f"the stream from {self.name} was cut short: {detail}")
+        return ServiceError(f"the stream from {self.name} was cut short: {detail}", "dropped")
 
     def malformed(self, cause: object) -> ServiceError:
         return ServiceError(f"bad stream from {self.name}: {_quoted(cause)}")
 
-    def decoded(self, text: str | bytes) -> dict[str, Any]:
-        message = _json_or_text(text)
+    def decoded(self, data: Any) -> dict[str, Any]:
+        """A JSON object, from its text or as another parser has read it."""
+        message = json_or_text(data) if isinstance(data, str | bytes) else data
         if not isinstance(message, dict):
             raise self.malformed(f"not a JSON object: {_quoted(message)[:80]}")
         return message
 
-    def parsed(self, text: str | bytes) -> dict[str, Any]:
+    def parsed(self, data: Any) -> dict[str, Any]:
         """One JSON message, unless it reports an error."""
-        message = self.decoded(text)
+        message = self.decoded(data)
         if message.get("error") or "error" in (message.get("object"), message.get("type")):
             raise self.reported(message)
         return message
@@ -147,7 +141,7 @@ class Peer:
             raise self.malformed(f"an unexpected message ({place}: {first['msg']})") from None
 
 
-def _json_or_text(data: str | bytes) -> Any:
+def json_or_text(data: str | bytes) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError):

@@ -1,6 +1,6 @@
-"""HTTP and WebSocket connections on aiohttp. OpenAI's client runs on them, and the probes use them bare.
+"""HTTP and WebSocket connections on aiohttp.
 
-benchmarks/probe.py shows what the official client would add to a probe's figures.
+The probes' HTTP goes this way: benchmarks/probe.py shows what OpenAI's client would add to their figures.
 """
 
 import asyncio
@@ -17,10 +17,17 @@ from aiohttp.http import HttpProcessingError
 
 from turnscope.core import compat, secrets
 from turnscope.core.failure import ServiceError
-from turnscope.net.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
-from turnscope.net.failures import AdvisedError
+from turnscope.net.exchange import (
+    CONNECT_AHEAD_S,
+    MAX_MESSAGE_BYTES,
+    TOO_LARGE,
+    Body,
+    Exchange,
+    HttpClient,
+    Post,
+)
+from turnscope.net.failures import AdvisedError, json_or_text
 from turnscope.net.network import is_secure, origin, trusted_certificates
-from turnscope.net.server_sent_events import MAX_MESSAGE_BYTES, TOO_LARGE
 
 __all__ = ["AdvisedError", "Exchange", "Server", "Socket", "basic_authorization", "receive"]
 
@@ -47,6 +54,7 @@ class Server(HttpClient):
         tracing = aiohttp.TraceConfig()
         tracing.on_connection_create_start.append(_on_connecting)
         tracing.on_connection_create_end.append(_on_connected)
+        tracing.on_request_end.append(_on_answered)
         tracing.on_request_redirect.append(self._on_redirect)
         # These go with each request: aiohttp would show a session's own headers to the proxy, in the clear.
         # A compressor holds a stream back until it has a block.
@@ -86,26 +94,10 @@ class Server(HttpClient):
     @asynccontextmanager
     async def _send(self, post: Post, exchange: Exchange, fresh: bool) -> AsyncIterator[Body]:
         content: dict[str, Any] = {"json": post.body} if post.wav is None else {"data": _form(post)}
-        async with self.request(
-            "POST", self._url(post.path), post.headers, exchange, fresh, **content
-        ) as body:
-            yield body
-
-    @asynccontextmanager
-    async def request(
-        self,
-        method: str,
-        url: str,
-        headers: Mapping[str, str],
-        exchange: Exchange,
-        fresh: bool,
-        **content: Any,
-    ) -> AsyncIterator[Body]:
-        """Sends once, on a new connection if `fresh`, and raises a refusal."""
-        headers = _joined(self._headers, headers)
+        url, headers = self._url(post.path), _joined(self._headers, post.headers)
         with self._explained():
-            response = await (self._fresh if fresh else self._session).request(
-                method, url, headers=headers, allow_redirects=False, trace_request_ctx=exchange, **content
+            response = await (self._fresh if fresh else self._session).post(
+                url, headers=headers, allow_redirects=False, trace_request_ctx=exchange, **content
             )
 
         async def read() -> bytes:
@@ -114,7 +106,7 @@ class Server(HttpClient):
 
         async with response:
             exchange.note_reply(response.status, response.headers)
-            body = Body(response.headers.get("Content-Type", ""), read, exchange)
+            body = Body(self, response.headers.get("Content-Type", ""), read, exchange)
             if response.status >= 300:
                 raise self.refused(response.status, response.headers, await body.whole())
             yield body
@@ -136,7 +128,8 @@ class Server(HttpClient):
                 )
             except aiohttp.WSServerHandshakeError as error:
                 exchange.status = error.status
-                detail = (error.headers and error.headers.get("dg-error")) or "it did not accept a WebSocket"
+                detail = error.headers.get("dg-error") if error.headers else json_or_text(error.message)
+                detail = detail or "it did not accept a WebSocket"
                 raise self.reported(detail, error.status) from None
             exchange.note_connected(start)
             exchange.note_reply(101, compat.handshake_headers(socket))
@@ -195,7 +188,7 @@ async def receive(socket: Socket, name: str) -> str | bytes:
     if getattr(message.data, "code", None) == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
         raise ServiceError(TOO_LARGE)
     reason = f": {secrets.brief(message.extra)}" if message.extra else ""
-    raise ServiceError(f"{name} closed the connection (code {socket.close_code}{reason})")
+    raise ServiceError(f"{name} closed the connection (code {socket.close_code}{reason})", "dropped")
 
 
 def _joined(ours: Mapping[str, str], theirs: Mapping[str, str]) -> dict[str, str]:
@@ -221,6 +214,15 @@ def _form(post: Post) -> aiohttp.FormData:
         add(name, value)
     form.add_field("file", post.wav, filename="speech.wav", content_type="audio/wav")
     return form
+
+
+async def _on_answered(_session: object, _context: object, ended: aiohttp.TraceRequestEndParams) -> None:
+    """aiohttp would throw away the body that says why a WebSocket was refused."""
+    response = ended.response
+    if "Upgrade" in ended.headers and response.status >= 400 and "json" in response.content_type:
+        async with response:
+            said = (await response.content.readany()).decode(errors="replace")
+        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status, message=said)
 
 
 async def _on_connecting(_session: object, context: SimpleNamespace, _details: object) -> None:

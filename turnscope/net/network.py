@@ -1,13 +1,15 @@
 """The proxy and the certificates that the environment names, for every client alike."""
 
 import functools
+import ipaddress
 import os
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import certifi
-from requests.utils import get_environ_proxies, select_proxy
 
 from turnscope.core import secrets
 from turnscope.core.errors import InputError
@@ -33,10 +35,10 @@ def proxy_for(url: str) -> str | None:
     parts = urlsplit(url)
     if parts.hostname in ("localhost", "::1") or str(parts.hostname).startswith("127."):
         return None
-    scheme, port = ("https", 443) if is_secure(url) else ("http", 80)
-    host = parts.netloc.rpartition("@")[2]
-    server = f"{scheme}://{host}" if parts.port else f"{scheme}://{host}:{port}"
-    if not (proxy := select_proxy(server, get_environ_proxies(server))):
+    secure, host, port = origin(url)
+    scheme, named = "https" if secure else "http", getproxies()
+    proxy = named.get(scheme) or named.get("all")
+    if not proxy or proxy_bypass(f"{host}:{port}") or _in_ranges(str(host), named.get("no", "")):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     try:
@@ -53,8 +55,20 @@ def proxy_for(url: str) -> str | None:
     return proxy
 
 
+def _in_ranges(host: str, no_proxy: str) -> bool:
+    """urllib reads only the names in NO_PROXY, and not its address ranges."""
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False
+
+
 def trusted_certificates() -> ssl.SSLContext:
-    """The system's CAs, certifi's (Python on macOS has none of its own), and those of the environment."""
+    """The system's CAs, certifi's (Python on macOS has none of its own), and those of the environment.
+
+    truststore 0.10 would read the system's again for each connection, which adds 60 ms to it on Linux.
+    """
     return _context(tuple((name, path) for name in _CA_VARIABLES if (path := os.environ.get(name))))
 
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 from turnscope.core.audio_format import RATE
 from turnscope.core.failure import ServiceError
 from turnscope.core.secrets import keys_in
+from turnscope.net.exchange import span_headers
+from turnscope.net.flux import FLUX_MULTILINGUAL
 from turnscope.net.http import Server, Socket, receive
 from turnscope.net.keys import DEEPGRAM, KeyFilter, find_key
-from turnscope.pipeline.providers.flux import FLUX_MULTILINGUAL
-from turnscope.pipeline.providers.openai.client import span_headers
 from turnscope.probes.prober import ProbeAttempt
 from turnscope.probes.speech import SpeechCase, background_tasks
 from turnscope.probes.targets import Target

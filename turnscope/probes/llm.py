@@ -4,15 +4,14 @@ from contextlib import aclosing
 from itertools import pairwise
 from typing import Self
 
+from turnscope.core.chunker import Chunker
+from turnscope.core.dialogue import REASONING_TOKENS, Token, TokenUsage
 from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.records.attempts import time_per_token
-from turnscope.pipeline.providers.interfaces import Token, TokenUsage
-from turnscope.pipeline.providers.openai.chat import ChatClient, is_over_limit
-from turnscope.pipeline.providers.openai.client import Carrier, bare
-from turnscope.pipeline.providers.openai.completions import Completion
-from turnscope.pipeline.providers.stop_reasons import TokenLimitError
-from turnscope.pipeline.service_settings import REASONING_TOKENS
-from turnscope.pipeline.text.chunker import Chunker
+from turnscope.net.openai.chat import ChatClient, is_over_limit
+from turnscope.net.openai.client import Carrier, bare
+from turnscope.net.openai.completions import Completion
+from turnscope.net.stop_reasons import TokenLimitError
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.prompts import Prompt
 from turnscope.probes.targets import Target

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+from turnscope.core.dialogue import Request
 from turnscope.net.exchange import Exchange, HttpClient
-from turnscope.pipeline.providers.interfaces import Request
 
 
 class Named(Protocol):

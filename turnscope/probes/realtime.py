@@ -3,16 +3,16 @@
 import time
 
 from turnscope.core.audio_format import RATE, to_audio
+from turnscope.core.dialogue import SYSTEM_PROMPT
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
-from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession
-from turnscope.pipeline.providers.openai.realtime_events import (
+from turnscope.net.openai.realtime import RealtimeClient, RealtimeSession
+from turnscope.net.openai.realtime_events import (
     AUDIO,
     AUDIO_TRANSCRIPT,
     WIRE_RATE,
     conversation,
 )
-from turnscope.pipeline.service_settings import SYSTEM_PROMPT
 from turnscope.probes.player import Player
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.speech import Speaking, SpeechCase, background_tasks

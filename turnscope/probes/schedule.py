@@ -9,14 +9,14 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from turnscope.core.dialogue import Request
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.instrumentation.records.request_record import LoadLevel, RequestRecord
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats.health import SPOILING_STALL_MS
-from turnscope.net.failures import SetupError, UnreachableError
-from turnscope.pipeline.providers.interfaces import Request
+from turnscope.net.failures import SetupError
 from turnscope.probes.prober import Named, ProbeAttempt, Prober
 from turnscope.probes.stalls import LoopWatch
 from turnscope.probes.targets import Target
@@ -164,6 +164,7 @@ class Runner:
                     warmup=warmup or attempt.was_trial,
                     attempt=try_number,
                     error=str(failure) if failure else None,
+                    error_kind=failure.kind if failure else None,
                     status=attempt.exchange.status,
                     start_ms=round((attempt.start - self.origin) * 1000 + (stale_ms or 0), 2),
                     queue_ms=round((begun - attempt.start) * 1000, 2),
@@ -181,7 +182,7 @@ class Runner:
                 await self._request(track, case, warmup)
                 return
             last = try_number > self.plan.retries
-            hopeless = isinstance(failure, SetupError) or (last and isinstance(failure, UnreachableError))
+            hopeless = isinstance(failure, SetupError) or (last and failure.kind == "unreachable")
             if hopeless and track.target.name not in self._has_worked:
                 raise InputError(f"{track.target.name}: {failure}")
             if last:
@@ -198,7 +199,8 @@ class Runner:
         except TimeoutError:
             said = f". Before that, {attempt.exchange.last_error}" if attempt.exchange.last_error else ""
             return ServiceError(
-                f"timed out after {self.plan.timeout_s:g} s: {prober.server.name} {attempt.state}{said}"
+                f"timed out after {self.plan.timeout_s:g} s: {prober.server.name} {attempt.state}{said}",
+                "timeout",
             )
         except Exception as error:
             return ServiceError(own_failure(error, "the probe").message, "exception")

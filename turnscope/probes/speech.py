@@ -1,81 +1,64 @@
 """Speech to send to a service, at the pace at which it was spoken."""
 
 import asyncio
-from collections import Counter
+import itertools
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from turnscope.caller.pacing import FramePacer
-from turnscope.caller.script import Cue, Script
-from turnscope.caller.scripted_caller import ScriptedCaller
-from turnscope.caller.settings import CallerSettings
-from turnscope.core.audio_format import FRAME, SAMPLES_PER_MS, Audio, Pcm, to_pcm
-from turnscope.core.clock import CallClock
-from turnscope.instrumentation.marks.kinds import CallerSpeech
+import numpy as np
 
-_LEAD_IN_MS, _TAIL_MS = 300, 200
+from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Audio, Pcm, to_pcm
+
+_TAIL_MS = 200
+# -60 dBFS lies under it all, as under the scripted caller: VADs misjudge digital silence.
+_NOISE = 0.001
 
 
 @dataclass(frozen=True)
 class SpeechCase:
     name: str
-    script: Script
-    cue: Cue
+    text: str | None
+    read: Callable[[], Audio]
+    # Where the speech lies in that audio, in samples.
+    onset: int
+    end: int
 
     @property
     def seconds(self) -> float:
-        return (_LEAD_IN_MS + (self.cue.speech_end - self.cue.onset) / SAMPLES_PER_MS) / 1000
+        return self.end / RATE
 
     def whole(self) -> Audio:
         """The audio as a pipeline would upload it, once its VAD had stopped."""
-        end = min(self.cue.speech_end + _TAIL_MS * SAMPLES_PER_MS, self.cue.end)
-        return self.script.spool.read(self.cue.start, end) * self.cue.gain
-
-
-def utterances(script: Script) -> list[SpeechCase]:
-    """Each turn by itself. Backchannels are left out, since nothing should answer them."""
-    cues = [cue for cue in script.cues if cue.expect != "continue"]
-    shared = Counter(cue.source for cue in cues)
-    return [
-        SpeechCase(
-            f"{cue.source} ({number})" if shared[cue.source] > 1 else cue.source,
-            script,
-            replace(
-                cue, start=max(cue.start, cue.onset - _LEAD_IN_MS * SAMPLES_PER_MS), barge_in_after_ms=None
-            ),
-        )
-        for number, cue in enumerate(cues, 1)
-    ]
+        return self.read()[: self.end + _TAIL_MS * SAMPLES_PER_MS]
 
 
 class Speaking:
-    """The scripted caller says one thing, then stays on the line. Times are time.perf_counter() values."""
+    """A caller says one thing, then stays on the line. Times are time.perf_counter() values."""
 
     def __init__(self, utterance: SpeechCase) -> None:
-        self._clock = CallClock()
-        start = self._clock.origin_ns / 1e9
-        marks: list[CallerSpeech] = []
-        settings = CallerSettings(gap_ms=0)
-        self._caller = ScriptedCaller(utterance.script, iter([utterance.cue]), settings, 0, marks.append)
-        self._first = self._caller.speak(FRAME)
-        self.onset: float
-        self.end: float
-        self.onset, self.end = (start + ms / 1000 for ms in (marks[0].onset_ms, marks[0].end_ms))
-        self._end_ms = marks[0].end_ms
+        self._audio, self._random = utterance.read(), np.random.default_rng(0)
+        self._start = time.perf_counter()
+        self.onset, self.end = self._start + utterance.onset / RATE, self._start + utterance.seconds
         self.over = asyncio.Event()
 
     def ms_since_end(self, at: float) -> float:
         return round((at - self.end) * 1000, 2)
 
     async def send_all(self, send: Callable[[Pcm], Awaitable[None]]) -> None:
-        audio, pacer = self._first, FramePacer(self._clock)
-        while True:
-            due_ms = await pacer.next_frame()
+        """Each frame goes when a microphone would have filled it."""
+        for position in itertools.count(0, FRAME):
+            audio, said = (
+                self._random.standard_normal(FRAME, np.float32) * _NOISE,
+                self._audio[position:][:FRAME],
+            )
+            audio[: len(said)] += said
+            due = self._start + (position + FRAME) / RATE
+            await asyncio.sleep(due - time.perf_counter())
             await send(to_pcm(audio))
-            if due_ms >= self._end_ms:
+            if due >= self.end:
                 self.over.set()
-            audio = self._caller.speak(FRAME)
 
 
 @asynccontextmanager

@@ -4,10 +4,9 @@ import asyncio
 from contextlib import suppress
 
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.openai.client import bare
-from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession
-from turnscope.pipeline.providers.openai.realtime_events import transcription
-from turnscope.pipeline.providers.openai.transcription import TranscriptionClient
+from turnscope.net.openai.realtime import RealtimeClient, RealtimeSession
+from turnscope.net.openai.realtime_events import transcription
+from turnscope.net.openai.transcription import TranscriptionClient
 from turnscope.probes.deepgram import FluxProber, NovaProber
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.speech import SpeechCase, background_tasks
@@ -28,7 +27,7 @@ class _Upload(Prober[SpeechCase]):
 
     def __init__(self, target: Target, keep_alive: bool) -> None:
         self._language = target.language
-        self._client = TranscriptionClient(target, keep_alive, bare)
+        self._client = TranscriptionClient(target, keep_alive)
         self.server = self._client.server
 
     async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:

@@ -11,10 +11,10 @@ from turnscope.core.errors import InputError
 from turnscope.core.text_files import read_toml
 from turnscope.core.validation import Strict, validate
 from turnscope.net.endpoint import ApiEndpoint
+from turnscope.net.flux import flux_model
 from turnscope.net.keys import DEEPGRAM, OPENAI, find_key
-from turnscope.pipeline.providers.flux import flux_model
-from turnscope.pipeline.providers.openai import models
-from turnscope.pipeline.providers.openai.address import address_of, base_url_of
+from turnscope.net.openai import models
+from turnscope.net.openai.address import address_of, base_url_of
 
 _OWN_KEYS = {
     "llm": ("protocol", "stream", "max_tokens"),

@@ -17,9 +17,9 @@ POLL_S = 0.05
 
 
 def score(text: str, case: SpeechCase, attempt: ProbeAttempt, language: str) -> None:
-    attempt.figures.update(text=text, reference=case.cue.text)
-    if case.cue.text:
-        errors, words = word_errors(case.cue.text, text, language)
+    attempt.figures.update(text=text, reference=case.text)
+    if case.text:
+        errors, words = word_errors(case.text, text, language)
         attempt.figures.update(word_errors=errors, reference_words=words)
 
 

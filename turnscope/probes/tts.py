@@ -3,9 +3,8 @@
 from contextlib import aclosing
 
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.openai.client import bare
-from turnscope.pipeline.providers.openai.realtime_speech import RealtimeSpeechClient, speaks_realtime
-from turnscope.pipeline.providers.openai.speech import SpeechClient
+from turnscope.net.openai.realtime_speech import RealtimeSpeechClient, speaks_realtime
+from turnscope.net.openai.speech import SpeechClient
 from turnscope.probes.player import Player
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.prompts import Prompt
@@ -24,7 +23,7 @@ class TtsProber(Prober[Prompt]):
         if speaks_realtime(target):
             self._client = RealtimeSpeechClient(target, target.voice, keep_alive)
         else:
-            self._client = SpeechClient(target, keep_alive, bare)
+            self._client = SpeechClient(target, keep_alive)
         self.server = self._client.server
 
     async def connect_ahead(self) -> None:

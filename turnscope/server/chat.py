@@ -9,11 +9,11 @@ from typing import Any
 
 from aiohttp import web
 
+from turnscope.core.dialogue import Message, ReplyItem, Request, Token, TokenUsage, ToolCall
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
+from turnscope.net.stop_reasons import TokenLimitError
 from turnscope.pipeline.providers.deadlines import with_deadline
-from turnscope.pipeline.providers.interfaces import Message, ReplyItem, Request, Token, TokenUsage, ToolCall
-from turnscope.pipeline.providers.stop_reasons import TokenLimitError
 from turnscope.pipeline.providers.tools import check_calls, run_tool
 from turnscope.pipeline.stack import Stack
 from turnscope.server.chat_request import ChatBody

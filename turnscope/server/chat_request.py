@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, Field, model_validator
 
-from turnscope.pipeline.providers.interfaces import Message, ToolCall, ToolSpec
+from turnscope.core.dialogue import Message, ToolCall, ToolSpec
 from turnscope.pipeline.providers.tools import NO_PARAMETERS
 
 

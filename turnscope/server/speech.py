@@ -10,9 +10,9 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from turnscope.core.audio_format import RATE, Audio
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.pipeline.providers.deadlines import with_deadline
-from turnscope.pipeline.providers.interfaces import Request
 from turnscope.pipeline.stack import Stack
 from turnscope.pipeline.text.spoken_form import spoken_form
 from turnscope.server.protocol import REQUEST_ID, EventStream, read_body

@@ -10,8 +10,8 @@ from aiohttp.http import HttpProcessingError
 
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.core.audio_format import RATE, Audio
+from turnscope.core.dialogue import Request
 from turnscope.core.errors import InputError
-from turnscope.pipeline.providers.interfaces import Request
 from turnscope.pipeline.providers.local.long_speech import next_cut
 from turnscope.pipeline.stack import Stack
 from turnscope.server.protocol import REQUEST_ID, EventStream

@@ -8,9 +8,9 @@ from pathlib import Path
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
+from turnscope.core.dialogue import Message
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.interfaces import Message
 
 # Stands in for the rest of an unfinished message.
 _CUT = "\ue000"

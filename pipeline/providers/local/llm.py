@@ -8,16 +8,10 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from turnscope.core.chunker import Chunker
+from turnscope.core.dialogue import Message, ReplyItem, Request, Token, TokenUsage, ToolSpec
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, PreemptedError, Priority
-from turnscope.pipeline.providers.interfaces import (
-    LlmProvider,
-    Message,
-    ReplyItem,
-    Request,
-    Token,
-    TokenUsage,
-    ToolSpec,
-)
+from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.providers.local.chat_format import ChatFormat
 from turnscope.pipeline.providers.local.models.runtime import (
     CachedDecoder,
@@ -28,7 +22,6 @@ from turnscope.pipeline.providers.local.models.runtime import (
 )
 from turnscope.pipeline.providers.local.prompted_tools import CALL_TOKENS, OPEN, CallReader, as_text
 from turnscope.pipeline.service_settings import LlmSettings
-from turnscope.pipeline.text.chunker import Chunker
 
 # Few enough that little is lost when reading ahead is stopped, and enough to be efficient.
 _TOKENS_PER_READ = 24

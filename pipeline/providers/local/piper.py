@@ -10,8 +10,9 @@ import soxr
 from piper import PiperConfig, PiperVoice
 
 from turnscope.core.audio_format import RATE, Audio
+from turnscope.core.dialogue import Request
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
-from turnscope.pipeline.providers.interfaces import Request, TtsProvider
+from turnscope.pipeline.providers.interfaces import TtsProvider
 from turnscope.pipeline.providers.local.hums import HUM, hum
 from turnscope.pipeline.providers.local.models.piper_voices import NOISE
 from turnscope.pipeline.providers.local.models.runtime import open_session, run_options

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
+from turnscope.core.dialogue import Message, ToolCall, ToolSpec, new_call_id
 from turnscope.core.failure import ServiceError
 from turnscope.core.json_values import parse_json
 from turnscope.core.secrets import brief
-from turnscope.pipeline.providers.interfaces import Message, ToolCall, ToolSpec, new_call_id
 
 OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 # Room for the calls, besides the limit on what is spoken.

@@ -10,10 +10,11 @@ from faster_whisper.tokenizer import Tokenizer
 
 from turnscope.core import compat
 from turnscope.core.audio_format import RATE, Audio
+from turnscope.core.dialogue import Request
 from turnscope.core.errors import InputError, suggest
 from turnscope.instrumentation.detection.silero import holds_speech
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
-from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
+from turnscope.pipeline.providers.interfaces import SttProvider, Transcript
 from turnscope.pipeline.providers.local.long_speech import next_cut
 from turnscope.pipeline.service_settings import SttSettings
 

@@ -1,109 +1,72 @@
-"""OpenAI's own client, held to our rules: no retries, no redirects, and only the credentials that we chose.
-
-It builds each request, and aiohttp carries it, since the default transport adds a millisecond or more to the
-first token. Replies are read as bytes: the client's parser takes a stream that just stops for a whole one,
-and fails on some that are legal.
-"""
+"""OpenAI's own client, held to our rules: no retries, no redirects, and only the keys that we chose."""
 
 import asyncio
+import codecs
+import functools
+import inspect
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import (
-    AbstractAsyncContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-    contextmanager,
-    suppress,
-)
-from contextvars import ContextVar
-from typing import Any, cast
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from operator import attrgetter
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import openai
-from openai.resources.realtime.realtime import AsyncRealtimeConnection
-from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import WebSocketException
 
+from turnscope.core import compat
 from turnscope.core.failure import ServiceError
-from turnscope.net.exchange import CONNECT_AHEAD_S, Body, Exchange, HttpClient, Post
-from turnscope.net.http import Server
+from turnscope.net.exchange import (
+    CONNECT_AHEAD_S,
+    END_OF_EVENT,
+    MAX_MESSAGE_BYTES,
+    TOO_LARGE,
+    Body,
+    Exchange,
+    HttpClient,
+    Post,
+    is_message,
+)
+from turnscope.net.failures import Peer
 from turnscope.net.network import is_secure, trusted_certificates
-from turnscope.net.server_sent_events import MAX_MESSAGE_BYTES
-from turnscope.pipeline.providers.openai.address import ACCOUNT_HEADERS, HTTP_ROUTES, Address, custom_headers
+from turnscope.net.openai.address import ACCOUNT_HEADERS, HTTP_ROUTES, Address, custom_headers
 
-_CLOSE_S = 0.5
-# These belong to a connection, and so to aiohttp.
-_CONNECTION_HEADERS = ("host", "connection", "accept-encoding", "content-length")
-# The transport is given only the HTTP request, so this is how it finds the exchange, and if it is `fresh`.
-_sending: ContextVar[tuple[Exchange, bool]] = ContextVar("sending")
-
-
-class _BodyStream(httpx2.AsyncByteStream):
-    def __init__(self, body: Body, closing: AsyncExitStack) -> None:
-        self._body = body
-        self._closing = closing
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while block := await self._body.some():
-            yield block
-
-    async def aclose(self) -> None:
-        await self._closing.aclose()
-
-
-class _AiohttpTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, server: Server) -> None:
-        self._server = server
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        (exchange, fresh), closing = _sending.get(), AsyncExitStack()
-        headers = {name: one for name, one in request.headers.items() if name not in _CONNECTION_HEADERS}
-        data = await request.aread() or None
-        body = await closing.enter_async_context(
-            self._server.request(request.method, str(request.url), headers, exchange, fresh, data=data)
-        )
-        stream = _BodyStream(body, closing)
-        return httpx2.Response(exchange.status or 200, stream=stream, extensions={"body": body})
-
-    async def aclose(self) -> None:
-        await self._server.close()
-
-
-class _SocketConnection(ClientConnection):
-    """websockets logs a traceback if TLS fails inside a proxy's tunnel, before the connection is made."""
-
-    made = False
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.made = True
-        super().connection_made(transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self.made:
-            super().connection_lost(exc)
+# The client's own options, which a parameter of the same name must not set.
+_OPTIONS = frozenset(("timeout", "extra_headers", "extra_query", "extra_body", "file"))
 
 
 class OfficialClient(HttpClient):
-    """Make it inside a running loop."""
-
     def __init__(self, address: Address, model: str | None, keep_alive: bool = True) -> None:
         super().__init__(address.url, model)
-        self._address = address
         # Left alone, the client would send the environment's key, account and headers to any server.
         ambient = ("Authorization", *ACCOUNT_HEADERS, *custom_headers())
         self._headers: dict[str, str | openai.Omit] = {name.lower(): openai.omit for name in ambient}
-        self._headers |= address.headers
-        parts = urlsplit(address.url)
-        self._certificates = trusted_certificates() if is_secure(address.url) else None
-        transport = _AiohttpTransport(Server(address.url, None, keep_alive, model=model))
-        self._client = openai.AsyncOpenAI(
+        # A compressor holds a stream back until it has a block.
+        self._headers |= {"accept-encoding": "identity", **address.headers}
+        self._fresh = self._client_for(address.url, keep_alive=False)
+        self._client = self._client_for(address.url, keep_alive=True) if keep_alive else self._fresh
+
+    def _client_for(self, url: str, keep_alive: bool) -> openai.AsyncOpenAI:
+        parts, secure = urlsplit(url), is_secure(url)
+        proxy_certificates = trusted_certificates() if is_secure(self.proxy or "") else None
+        return openai.AsyncOpenAI(
             api_key="sent as a header",
-            base_url=f"http{'s' if self._certificates else ''}://{parts.netloc.rpartition('@')[2]}{parts.path}",
+            base_url=f"http{'s' if secure else ''}://{parts.netloc.rpartition('@')[2]}{parts.path}",
             default_query=dict(parse_qsl(parts.query, keep_blank_values=True)),
             max_retries=0,
             timeout=None,
-            http_client=httpx2.AsyncClient(transport=transport, trust_env=False),
+            http_client=openai.DefaultAsyncHttpx2Client(
+                verify=trusted_certificates() if secure else True,
+                proxy=self.proxy and httpx2.Proxy(self.proxy, ssl_context=proxy_certificates),
+                trust_env=False,
+                follow_redirects=False,
+                limits=httpx2.Limits(
+                    max_connections=None,
+                    max_keepalive_connections=None if keep_alive else 0,
+                    keepalive_expiry=None,
+                ),
+                event_hooks={"request": [_time_connection]},
+            ),
         )
 
     async def rehearse(self) -> None:
@@ -111,14 +74,16 @@ class OfficialClient(HttpClient):
         transport = httpx2.MockTransport(lambda _: httpx2.Response(200))
         async with self._client.with_options(http_client=httpx2.AsyncClient(transport=transport)) as client:
             for path in HTTP_ROUTES:
-                async with _request(client, Post(path, {}, {"model": ""}, b"RIFF"), self._headers):
+                body = {"messages": [{"role": "user", "content": ""}], "input": "", "tools": []}
+                async with self._request(client, Post(path, {}, body, b"" if "transcr" in path else None)):
                     pass
 
     async def close(self) -> None:
         await self._client.close()
+        await self._fresh.close()
 
     async def connect_ahead(self) -> None:
-        with suppress(ServiceError, TimeoutError), _noting(Exchange(), False):
+        with suppress(ServiceError, TimeoutError), _explained(self, Exchange()):
             async with (
                 asyncio.timeout(CONNECT_AHEAD_S),
                 self._client.models.with_streaming_response.list(extra_headers=self._headers) as response,
@@ -129,81 +94,118 @@ class OfficialClient(HttpClient):
     @asynccontextmanager
     async def _send(self, post: Post, exchange: Exchange, fresh: bool) -> AsyncIterator[Body]:
         async with AsyncExitStack() as closing:
-            with _noting(exchange, fresh):
-                request = _request(self._client, post, self._with(post.headers))
+            request = self._request(self._fresh if fresh else self._client, post)
+            with _explained(self, exchange):
                 response = await closing.enter_async_context(request)
-            yield response.http_response.extensions["body"]
+            exchange.connect_ms = response.http_request.extensions["trace"].connect_ms
+            exchange.note_reply(response.status_code, response.headers)
+            yield _Reply(self, response, exchange, post.body.get("stream") is True)
 
-    async def open_socket(
-        self, query: Mapping[str, str], headers: Mapping[str, str], exchange: Exchange
-    ) -> AsyncRealtimeConnection:
-        """A Realtime connection, which the caller must close. It never reconnects."""
-        client, sockets = self._client, []
-        query = {name: value for name, value in query.items() if name not in client.default_query}
-        base, found, deployment = str(client.base_url).partition("/deployments/")
-        if self._address.dated_azure:
-            # Azure's dated Realtime route is beside the deployments, and names one in its query.
-            client = client.with_options(base_url=base)
-            model = query.pop("model", str(self._model))
-            if "deployment" not in client.default_query:
-                query["deployment"] = deployment.strip("/") if found else model
-
-        def create_connection(*arguments: Any, **options: Any) -> ClientConnection:
-            sockets.append(_SocketConnection(*arguments, **options))
-            return sockets[-1]
-
-        # The client passes these on to websockets, though its type lists only some.
-        options: Any = {
-            "max_size": MAX_MESSAGE_BYTES,
-            "compression": None,
-            "proxy": self.proxy,
-            "open_timeout": None,
-            "ping_timeout": None,
-            "close_timeout": _CLOSE_S,
-            "create_connection": create_connection,
-        } | ({"ssl": self._certificates} if self._certificates else {})
-        start = time.perf_counter()
-        try:
-            connection = await client.realtime.connect(
-                extra_query=query, extra_headers=self._with(headers), websocket_connection_options=options
-            ).enter()
-        except (OSError, EOFError, WebSocketException) as error:
-            # A redirect to another server ends here too, since the client will not follow one.
-            if not (sockets and sockets[-1].made):
-                raise self.unreachable(error) from None
-            if (response := sockets[-1].response) is None or response.status_code == 101:
-                raise self.cut_short(error) from None
-            exchange.status = response.status_code
-            told = {name.lower(): value for name, value in response.headers.raw_items()}
-            body = bytes(response.body or b"it did not accept a WebSocket")
-            raise self.refused(response.status_code, told, body) from None
-        exchange.note_connected(start)
-        exchange.note_reply(101, dict(cast(Any, sockets[-1].response).headers.raw_items()))
-        return connection
-
-    def _with(self, headers: Mapping[str, str]) -> dict[str, str | openai.Omit]:
-        return self._headers | {name.lower(): value for name, value in headers.items()}
+    def _request(self, client: openai.AsyncOpenAI, post: Post) -> Any:
+        """Only what the client has no name for, such as a compatible server's own field, is `extra_body`."""
+        create = attrgetter(post.path[1:].replace("/", "."))(client).with_streaming_response.create
+        required, optional = _arguments_of(inspect.unwrap(create))
+        named = {name: value for name, value in post.body.items() if name in required | optional}
+        return create(
+            **dict.fromkeys(required, openai.omit) | named,
+            **({} if post.wav is None else {"file": ("speech.wav", post.wav, "audio/wav")}),
+            extra_body={name: value for name, value in post.body.items() if name not in named},
+            extra_headers=self._headers | {name.lower(): value for name, value in post.headers.items()},
+        )
 
 
-def _request(
-    client: openai.AsyncOpenAI, post: Post, headers: Mapping[str, str | openai.Omit]
-) -> AbstractAsyncContextManager[openai.AsyncAPIResponse[Any]]:
-    """The body goes as `extra_body`: the client would walk typed messages again on each turn."""
-    given: dict[str, Any] = {"model": post.body["model"], "extra_body": post.body, "extra_headers": headers}
-    if post.path == "/chat/completions":
-        return client.chat.completions.with_streaming_response.create(messages=[], **given)
-    if post.path == "/responses":
-        return client.responses.with_streaming_response.create(**given)
-    if post.path == "/audio/speech":
-        return client.audio.speech.with_streaming_response.create(input="", voice="", **given)
-    file = ("speech.wav", post.wav or b"", "audio/wav")
-    return client.audio.transcriptions.with_streaming_response.create(file=file, **given)
+@functools.cache
+def _arguments_of(create: Callable[..., Any]) -> tuple[set[str], set[str]]:
+    """A route's required arguments, and its optional ones."""
+    found = {name: one for name, one in inspect.signature(create).parameters.items() if name not in _OPTIONS}
+    keywords = {name for name, one in found.items() if one.kind is one.KEYWORD_ONLY}
+    required = {name for name in keywords if found[name].default is inspect.Parameter.empty}
+    return required, keywords - required
+
+
+class _Reply(Body):
+    def __init__(
+        self, server: Peer, response: openai.AsyncAPIResponse[Any], exchange: Exchange, streamed: bool
+    ) -> None:
+        blocks = response.iter_bytes()
+
+        async def read() -> bytes:
+            with _explained(server, exchange):
+                return await anext(blocks, b"")
+
+        super().__init__(server, response.headers.get("Content-Type", ""), read, exchange)
+        self._response = response
+        self._streamed = streamed and "text/event-stream" in self.content_type
+
+    def messages(self) -> AsyncGenerator[dict[str, Any]]:
+        return self._parsed() if self._streamed else super().messages()
+
+    async def _parsed(self) -> AsyncGenerator[dict[str, Any]]:
+        """As plain JSON, since the client's own types check nothing of what a server sent."""
+        raw = self._response.http_response
+        raw.stream = _WholeLines(raw.stream)
+        with _explained(self._server, self._exchange):
+            async with await self._response.parse(to=openai.AsyncStream[object]) as stream:
+                compat.filter_events(stream, lambda event: is_message(self._server, event.event, event.data))
+                try:
+                    async for message in stream:
+                        yield self._server.parsed(message)
+                except (ValueError, RecursionError) as error:
+                    raise self._server.malformed(f"not JSON: {error}") from None
+
+
+class _WholeLines(httpx2.AsyncByteStream):
+    """The client's parser has no limit on a line, and drops an event after a BOM or with no blank line."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._blocks = aiter(stream)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        unended, mark = 0, codecs.BOM_UTF8
+        async for block in self._blocks:
+            unended = 0 if b"\n" in block or b"\r" in block else unended + len(block)
+            if unended > MAX_MESSAGE_BYTES:
+                raise ServiceError(TOO_LARGE)
+            yield block.removeprefix(mark)
+            mark = b""
+        yield END_OF_EVENT
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _ConnectionTimer:
+    """Takes httpcore's trace of one request. `connect_ms` stays None on a connection that was open."""
+
+    connect_ms: float | None = None
+    _start: float | None = None
+
+    async def __call__(self, event: str, _details: Mapping[str, Any]) -> None:
+        if event.endswith("connect_tcp.started"):
+            self._start = time.perf_counter()
+        elif self._start and event.endswith("send_request_headers.started"):
+            self.connect_ms = round((time.perf_counter() - self._start) * 1000, 2)
+
+
+async def _time_connection(request: httpx2.Request) -> None:
+    request.extensions["trace"] = _ConnectionTimer()
 
 
 @contextmanager
-def _noting(exchange: Exchange, fresh: bool) -> Iterator[None]:
-    token = _sending.set((exchange, fresh))
+def _explained(server: Peer, exchange: Exchange) -> Iterator[None]:
     try:
         yield
-    finally:
-        _sending.reset(token)
+    except openai.APIStatusError as error:
+        exchange.note_reply(error.status_code, error.response.headers)
+        raise server.refused(error.status_code, error.response.headers, error.response.content) from None
+    except (openai.APIConnectionError, httpx2.RequestError) as error:
+        exchange.connect_ms = error.request.extensions["trace"].connect_ms
+        cause = error if isinstance(error, httpx2.RequestError) else error.__cause__
+        if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+            raise server.unreachable(cause) from None
+        raise server.cut_short(cause) from None
+    except openai.APIError as error:
+        raise server.reported(error.body) from None
+    except OSError as error:
+        raise server.cut_short(error) from None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turnscope.pipeline.providers.openai.realtime_events import WIRE_RATE
+from turnscope.net.openai.realtime_events import WIRE_RATE
 
 _BYTES_PER_MS = WIRE_RATE * 2 // 1000
 

@@ -8,20 +8,13 @@ from typing import Any, cast
 from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMTokenUsage, LLMUsageMetricsData
 
+from turnscope.core.dialogue import Message, ReplyItem, Request, Token, TokenUsage, ToolCall
 from turnscope.core.failure import ServiceError
 from turnscope.net.keys import KeyFilter
-from turnscope.pipeline.providers.interfaces import (
-    LlmProvider,
-    Message,
-    ReplyItem,
-    Request,
-    Token,
-    TokenUsage,
-    ToolCall,
-)
+from turnscope.net.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply
+from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
 from turnscope.pipeline.providers.pipecat.tool_calls import ServiceCalls, context_of
-from turnscope.pipeline.providers.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply
 from turnscope.pipeline.service_settings import LlmSettings
 
 
@@ -63,7 +56,9 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
                         reasoned = reasoned or bool(usage.unseen_tokens)
                         ran_out = metric.value.completion_tokens >= limit
         if connection.error or (reports_ending and not service.stop_reason):
-            raise ServiceError(connection.error or "the stream was cut short: it has no stop reason")
+            raise connection.error or ServiceError(
+                "the stream was cut short: it has no stop reason", "dropped"
+            )
         if request.tools and asked.calls:
             self._reasoning[asked.calls[0]] = asked.reasoning
             for call in asked.calls:

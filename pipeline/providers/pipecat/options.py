@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from turnscope.core.errors import InputError
 from turnscope.core.validation import validate
-from turnscope.pipeline.providers.flux import FLUX_MULTILINGUAL, flux_model
-from turnscope.pipeline.providers.openai.models import refuses_max_tokens
+from turnscope.net.flux import FLUX_MULTILINGUAL, flux_model
+from turnscope.net.openai.models import refuses_max_tokens
 from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings
 
 _LIMITS = ("max_tokens", "max_completion_tokens")

@@ -15,11 +15,12 @@ from pipecat.frames.frames import ErrorFrame, Frame, InterruptionFrame
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineParams, PipelineWorker
 from pipecat.processors.frame_processor import FrameDirection
+from pipecat.utils.errors import ErrorCategory
 from pipecat.workers.runner import WorkerRunner
 
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError
-from turnscope.core.failure import ServiceError
+from turnscope.core.failure import FailureKind, ServiceError
 from turnscope.core.secrets import brief
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.providers.interfaces import Service
@@ -30,6 +31,12 @@ _STOP_S = 0.5
 _RECONNECT_S = 1.0
 # A request that is cancelled after this share of its deadline was cancelled by it.
 _HUNG_SHARE = 0.9
+
+
+def _kind_of(error: ErrorFrame, started: bool) -> FailureKind:
+    if error.category is ErrorCategory.CONNECTIVITY:
+        return "dropped" if started else "unreachable"
+    return "unknown" if error.category in (None, ErrorCategory.UNKNOWN) else "refused"
 
 
 class _Outlet(DirectProcessor):
@@ -45,7 +52,7 @@ class ServiceRunner:
     """One life of the service. After any error it is done with, and a new one takes its place."""
 
     def __init__(self, factory: ServiceFactory, on_frame: Callable[[Frame], None]) -> None:
-        self.error: str | None = None
+        self.error: ServiceError | None = None
         self.made_at = time.monotonic()
         self.settled = asyncio.Event()
         # Clear while an interruption is on its way through, and the last request's frames may still come.
@@ -57,7 +64,9 @@ class ServiceRunner:
         # Its errors go into the turn's record, so the log need not repeat them.
         with logger.contextualize(pipecat_adapter=True):
             self.service: Any = factory.build(self._closing)
-            self.service.add_event_handler("on_error", lambda _, error: self.fail(error.error))
+            self.service.add_event_handler(
+                "on_error", lambda _, error: self.fail(error.error, _kind_of(error, self.live))
+            )
             self._worker = PipelineWorker(
                 Pipeline([self.service, _Outlet(self._take)]),
                 params=PipelineParams(
@@ -86,10 +95,10 @@ class ServiceRunner:
         self.quiet.clear()
         await self.send(InterruptionFrame())
 
-    def fail(self, cause: object) -> None:
+    def fail(self, cause: object, kind: FailureKind = "dropped") -> None:
         if self.error is None:
-            self.error = brief(cause).removeprefix("Unknown error occurred: ")
-            self._on_frame(ErrorFrame(self.error))
+            self.error = ServiceError(brief(cause).removeprefix("Unknown error occurred: "), kind)
+            self._on_frame(ErrorFrame(str(self.error), exception=self.error))
             for event in (self.settled, self.quiet, self._over):
                 event.set()
 
@@ -163,7 +172,7 @@ class PipecatServiceAdapter(Service):
         await connection.settled.wait()
         await connection.quiet.wait()
         if connection.error:
-            raise ServiceError(connection.error)
+            raise connection.error
         return connection
 
     @asynccontextmanager
@@ -188,11 +197,15 @@ class PipecatServiceAdapter(Service):
         Its socket may be dead, or its late answer taken for the next turn's.
         """
         if time.monotonic() - self._heard_at > _HUNG_SHARE * self._factory.settings.timeout_ms / 1000:
-            connection.fail("it had stopped answering")
+            connection.fail("it had stopped answering", "timeout")
 
     async def _next_frame(self) -> Frame:
         frame = await self._frames.get()
         self._heard_at = time.monotonic()
         if isinstance(frame, ErrorFrame):
-            raise ServiceError(frame.error)
+            raise (
+                frame.exception
+                if isinstance(frame.exception, ServiceError)
+                else ServiceError(frame.error, _kind_of(frame, True))
+            )
         return frame

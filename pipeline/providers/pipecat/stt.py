@@ -8,10 +8,10 @@ from contextlib import suppress
 from pipecat.frames import frames
 
 from turnscope.core.audio_format import RATE, Audio, to_pcm
-from turnscope.core.failure import ServiceError
+from turnscope.core.dialogue import Request
 from turnscope.instrumentation.detection.silero import holds_speech
 from turnscope.net.keys import KeyFilter
-from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
+from turnscope.pipeline.providers.interfaces import SttProvider, Transcript
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter, ServiceRunner
 from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
 
@@ -70,7 +70,7 @@ class PipecatStt(PipecatServiceAdapter, SttProvider):
             self._drop_if_hung(connection)
             raise
         if connection.error:
-            raise ServiceError(connection.error)
+            raise connection.error
         held_s = time.perf_counter() - max(self._final_at, asked_at) if self._finals else 0
         return Transcript(KeyFilter(self._factory.keys).feed(" ".join(self._finals)), held_ms=held_s * 1000)
 

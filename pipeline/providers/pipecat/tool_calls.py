@@ -9,7 +9,7 @@ from pipecat.adapters.llm.schemas.tools_schema import ToolsSchema
 from pipecat.frames import frames
 from pipecat.processors.aggregators.llm_context import LLMContext, LLMSpecificMessage
 
-from turnscope.pipeline.providers.interfaces import Message, ToolCall, ToolSpec, new_call_id
+from turnscope.core.dialogue import Message, ToolCall, ToolSpec, new_call_id
 
 _MAX_REFERENCES = 8
 

@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator
 from pipecat.frames import frames
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
-from turnscope.pipeline.providers.interfaces import Request, TtsProvider
+from turnscope.pipeline.providers.interfaces import TtsProvider
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
 
 
@@ -22,6 +23,6 @@ class PipecatTts(PipecatServiceAdapter, TtsProvider):
             # Some services wait to hear that their audio has been played.
             await connection.send(frames.BotStoppedSpeakingFrame())
         if connection.error or resampler is None:
-            raise ServiceError(connection.error or "it sent no audio")
+            raise connection.error or ServiceError("it sent no audio")
         if len(tail := resampler.flush()):
             yield to_audio(tail)

@@ -19,7 +19,7 @@ from turnscope.core.imports import import_named
 from turnscope.core.notices import notify
 from turnscope.core.secrets import brief, keys_in
 from turnscope.net.keys import DEEPGRAM, OPENAI, UNKNOWN, Vendor, find_key
-from turnscope.pipeline.providers.openai.models import end_of
+from turnscope.net.openai.models import end_of
 from turnscope.pipeline.providers.pipecat.options import service_options
 from turnscope.pipeline.service_settings import ServiceSettings
 

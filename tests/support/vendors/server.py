@@ -81,13 +81,9 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
         address = self._runner.addresses[0]
         return [one for one in psutil.Process().net_connections("tcp") if one.raddr == address]
 
-    def close_sockets(self):
-        """Ends each WebSocket, as a server does with one that is idle or too old."""
-
-        async def close():
-            await asyncio.gather(*(socket.close() for socket in list(self._sockets)))
-
-        self._wait(close())
+    def ping_sockets(self):
+        for socket in list(self._sockets):
+            self._wait(socket.ping())
 
     def _wait(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(10)

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.marks import marks_of
 from turnscope.config.loading import load_settings
+from turnscope.core.dialogue import Request
 from turnscope.pipeline.providers import recorded, simulated
-from turnscope.pipeline.providers.interfaces import Request
 
 
 async def test_each_turn_waits_its_own_time_unless_the_user_has_set_one(monkeypatch):

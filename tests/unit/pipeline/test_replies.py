@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from turnscope.core.audio_format import RATE
+from turnscope.core.dialogue import Token, TokenUsage
 from turnscope.pipeline.providers.deadlines import operation
-from turnscope.pipeline.providers.interfaces import Token, TokenUsage
 from turnscope.pipeline.providers.replies import checked_audio, checked_text
 
 THOUGHT = Token("Hmm", reasoning=True)

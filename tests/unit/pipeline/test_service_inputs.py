@@ -11,8 +11,8 @@ from turnscope.core.notices import Notice
 from turnscope.net.endpoint import ApiEndpoint
 from turnscope.net.keys import OPENAI, find_key
 from turnscope.net.network import proxy_for
-from turnscope.pipeline.providers.openai.address import address_of
-from turnscope.pipeline.providers.openai.models import DEFAULT_MODELS, end_of
+from turnscope.net.openai.address import address_of
+from turnscope.net.openai.models import DEFAULT_MODELS, end_of
 from turnscope.probes.targets import load_targets
 
 DEEP, HUGE = "[" * 100_000 + "]" * 100_000, "9" * 4400

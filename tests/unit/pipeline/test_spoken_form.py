@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnscope.config.loading import load_settings
-from turnscope.pipeline.text.chunker import Chunker
+from turnscope.core.chunker import Chunker
 from turnscope.pipeline.text.spoken_form import spoken_form
 
 

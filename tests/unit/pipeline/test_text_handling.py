@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
-from turnscope.pipeline.text.chunker import Chunker
+from turnscope.core.chunker import Chunker
+from turnscope.net.openai.thinking import ThinkingFilter
 from turnscope.pipeline.turns.history import History
 
 

@@ -13,8 +13,8 @@ from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.kinds import ToolEnd, ToolStart
 from turnscope.judging.budgets import check_turns, parse_budgets
+from turnscope.net.openai.tool_calls import StreamedCalls, ToolCallDelta
 from turnscope.pipeline.providers.local.prompted_tools import CallReader
-from turnscope.pipeline.providers.openai.tool_calls import StreamedCalls, ToolCallDelta
 from turnscope.pipeline.providers.tools import load_tools
 from turnscope.pipeline.stack import check_stack
 

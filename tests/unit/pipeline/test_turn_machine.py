@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnscope.config.loading import load_settings
+from turnscope.core.dialogue import ToolCall
 from turnscope.instrumentation.marks.kinds import SoundEnd
 from turnscope.pipeline.playout import Playback, Playout
-from turnscope.pipeline.providers.interfaces import ToolCall, Transcript
+from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.turns import actions, events
 from turnscope.pipeline.turns.end_of_turn import SIGNALS
 from turnscope.pipeline.turns.machine import TurnMachine

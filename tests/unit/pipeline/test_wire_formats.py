@@ -12,9 +12,8 @@ from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler, split_wav_header
 from turnscope.net.failures import Peer
 from turnscope.net.keys import KeyFilter
-from turnscope.net.server_sent_events import EventParser
-from turnscope.pipeline.providers.openai.completions import Completion, read_chat_chunk, read_response_event
-from turnscope.pipeline.providers.openai.realtime_events import RealtimeEvent
+from turnscope.net.openai.completions import Completion, read_chat_chunk, read_response_event
+from turnscope.net.openai.realtime_events import RealtimeEvent
 from turnscope.pipeline.providers.openai.spoken_items import SpokenItems
 
 fuzzed = settings(max_examples=int(os.environ.get("TURNSCOPE_FUZZ", 60)))
@@ -35,19 +34,6 @@ VALUES = st.recursive(
 def wav(codec=1, channels=1, rate=24_000, bits=16, before=b""):
     described = struct.pack("<4sIHHIIHH", b"fmt ", 16, codec, channels, rate, 0, 2, bits)
     return b"RIFF\xff\xff\xff\xffWAVE" + before + described + b"data\0\0\0\0" + b"\1\2" * 4
-
-
-@fuzzed
-@given(
-    st.lists(
-        st.sampled_from([b"data:", b"event: error", b":", b"\r", b"\n", b"\xef\xbb\xbf"])
-        | st.binary(max_size=3)
-    )
-)
-def test_any_bytes_give_the_same_events_whole_or_one_at_a_time(pieces):
-    data, whole, dripped = b"".join(pieces), EventParser(), EventParser()
-    one_at_a_time = [event for byte in data for event in dripped.feed(bytes([byte]))]
-    assert one_at_a_time + dripped.finish() == whole.feed(data) + whole.finish()
 
 
 @fuzzed

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.servers import FINISH, delta, usage
+from turnscope.core.dialogue import Request
 from turnscope.net import exchange
-from turnscope.pipeline.providers.interfaces import Request
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prober import ProbeAttempt
 from turnscope.probes.prompts import Prompt
@@ -29,7 +29,7 @@ def figures(monkeypatch):
 
         @asynccontextmanager
         async def post(_post, own):
-            yield exchange.Body("text/event-stream", read, own)
+            yield exchange.Body(prober.server, "text/event-stream", read, own)
 
         monkeypatch.setattr(exchange, "time", SimpleNamespace(perf_counter=lambda: now.s))
         prober = LlmProber(Target(model="m", base_url="http://127.0.0.1:1/v1"), True)

@@ -20,13 +20,7 @@ Voice = Annotated[str | None, Option(metavar="NAME", help="The voice.")]
 @dataclass(frozen=True)
 class TargetFlags:
     base_url: Annotated[
-        str | None,
-        Option(
-            "--base-url",
-            "--url",
-            metavar="URL",
-            help="The API, as http://localhost:8080/v1. Default: the vendor's.",
-        ),
+        str | None, Option(metavar="URL", help="The API, as http://localhost:8080/v1. Default: the vendor's.")
     ] = None
     model: Annotated[str | None, Option(metavar="NAME", help="The model.")] = None
     api_key_env: options.KeyVariable = None
@@ -83,7 +77,7 @@ class PlanFlags:
     ] = 0
     rank_by: Annotated[
         str | None,
-        Option(metavar="FIGURE", help="What your pipeline waits for, such as first_sentence for an LLM."),
+        Option(metavar="FIGURE", help="What your pipeline waits for, such as first_text for an LLM."),
     ] = None
 
     def as_plan(self) -> dict[str, Any]:

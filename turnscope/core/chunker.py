@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from turnscope.pipeline.text.sentence_ends import MONTHS, STREET_NAME, ends_sentence
+from turnscope.core.sentence_ends import MONTHS, STREET_NAME, ends_sentence
 
 _CLOSERS = "\"'”’)»」』）*_"
 # A full stop needs the next character to tell it from a decimal point. The others do not.

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio
+from turnscope.core.chunker import Chunker
+from turnscope.core.dialogue import Message, ReplyItem, Request, Token, ToolCall
 from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.kinds import (
     Audible,
@@ -31,20 +33,8 @@ from turnscope.instrumentation.marks.kinds import (
 )
 from turnscope.instrumentation.records.attempts import Attempt, OperationMarks, group_attempts
 from turnscope.pipeline.providers import simulated
-from turnscope.pipeline.providers.interfaces import (
-    LlmProvider,
-    Message,
-    ReplyItem,
-    Request,
-    SttProvider,
-    Token,
-    Tool,
-    ToolCall,
-    Transcript,
-    TtsProvider,
-)
+from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Tool, Transcript, TtsProvider
 from turnscope.pipeline.settings import AgentSettings
-from turnscope.pipeline.text.chunker import Chunker
 
 _TOKEN = re.compile(r"\s*(?:\w+|[^\w\s])")
 # What a timer and the hand-over to the next stage add. The stored times include it already.
@@ -190,13 +180,13 @@ class AttemptMatcher:
     async def wait(self, service: str, old: Attempt | None, own_ms: float | None = None) -> None:
         if self.timings.changed(service, "latency_ms", "p95_ms", "failure_rate"):
             if await self._delays[service].wait():
-                raise ServiceError("simulated break in mid-stream")
+                raise ServiceError(simulated.BROKEN, "dropped")
             return
         wait_ms = own_ms if own_ms is not None else _wait_ms(old, service) if old else None
         failed = _first_operation(old, service) if old and wait_ms is None else None
         if failed and failed.end and failed.end.failure:
             await asyncio.sleep((failed.end.at_ms - failed.start.at_ms) / 1000)
-            raise ServiceError(f"as in the stored run: {failed.end.failure.message}")
+            raise ServiceError(f"as in the stored run: {failed.end.failure.message}", failed.end.failure.kind)
         wait_ms = self.timings.usual_ms[service] if wait_ms is None else wait_ms
         await asyncio.sleep((wait_ms - _OVERSHOOT_MS) / 1000)
 
@@ -309,5 +299,5 @@ class RecordedTool(Tool):
             return await self._usual.run(call)
         await asyncio.sleep((old.end.at_ms - old.start.at_ms - _OVERSHOOT_MS) / 1000)
         if old.end.failure:
-            raise ServiceError(f"as in the stored run: {old.end.failure.message}")
+            raise ServiceError(f"as in the stored run: {old.end.failure.message}", old.end.failure.kind)
         return old.end.result or ""

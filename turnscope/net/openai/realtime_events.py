@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Base64Bytes, BaseModel, Field, field_validator, model_validator
 
-from turnscope.pipeline.providers.interfaces import ToolCall, ToolSpec
-from turnscope.pipeline.providers.openai.completions import Count
-from turnscope.pipeline.providers.openai.models import language_hint
+from turnscope.core.dialogue import ToolCall, ToolSpec
+from turnscope.net.openai.completions import Count
+from turnscope.net.openai.models import language_hint
 
 WIRE_RATE = 24_000
 AUDIO = "response.output_audio.delta"

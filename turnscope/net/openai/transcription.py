@@ -8,13 +8,12 @@ from contextlib import aclosing
 from pydantic import BaseModel
 
 from turnscope.core.audio_format import RATE, Audio, to_pcm
+from turnscope.core.dialogue import Request
 from turnscope.net.exchange import Body, Exchange
 from turnscope.net.keys import KeyFilter
-from turnscope.pipeline.providers.interfaces import Request, SttProvider, Transcript
-from turnscope.pipeline.providers.openai.client import OpenAIClient, drain
-from turnscope.pipeline.providers.openai.completions import Completion, read_chat_chunk
-from turnscope.pipeline.providers.openai.models import language_hint
-from turnscope.pipeline.service_settings import SttSettings
+from turnscope.net.openai.client import OpenAIClient
+from turnscope.net.openai.completions import Completion, read_chat_chunk
+from turnscope.net.openai.models import language_hint
 
 
 class _Transcription(BaseModel):
@@ -44,7 +43,6 @@ class TranscriptionClient(OpenAIClient):
         ) as reply:
             if "text/event-stream" in reply.content_type:
                 text = await self._streamed(reply, on_partial)
-                await drain(reply, exchange)
             elif form.get("response_format") == "text":
                 text = (await reply.whole()).decode(errors="replace")
             else:
@@ -54,7 +52,7 @@ class TranscriptionClient(OpenAIClient):
     async def _streamed(self, reply: Body, on_partial: Callable[[], None]) -> str:
         """Reads OpenAI's events, or vLLM's, which are chunks of a chat."""
         completion, so_far, final = Completion(), "", None
-        async with aclosing(self.messages(reply)) as messages:
+        async with aclosing(reply.messages()) as messages:
             async for message in messages:
                 if message.get("type") == "transcript.text.done":
                     final = self.server.shaped(_Transcription, message).text
@@ -72,17 +70,6 @@ class TranscriptionClient(OpenAIClient):
             raise self.server.cut_short("it has no final transcript")
         # Speaches leaves the last event's text empty.
         return final if final and final.strip() else so_far
-
-
-class OpenAIStt(TranscriptionClient, SttProvider):
-    def __init__(self, settings: SttSettings) -> None:
-        super().__init__(settings)
-        self._language = settings.language
-
-    async def transcribe(
-        self, audio: Audio, request: Request, draft: str = "", final: bool = True
-    ) -> Transcript:
-        return Transcript(await self.upload(audio, request, Exchange(), self._language))
 
 
 def _as_wav(audio: Audio) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from turnscope.pipeline.providers.interfaces import Message, Request, ToolCall, new_call_id
+from turnscope.core.dialogue import Message, Request, ToolCall, new_call_id
 
 # Far more than the rounds that all of a process's calls hold in their contexts.
 _MAX_REMEMBERED = 4096

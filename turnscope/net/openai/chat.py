@@ -1,35 +1,25 @@
 """An LLM behind Chat Completions or the Responses API, at OpenAI or any compatible server."""
 
-import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from turnscope.core.dialogue import Request, Token, TokenUsage
 from turnscope.core.failure import ServiceError
-from turnscope.core.notices import notify
 from turnscope.net.exchange import Exchange
 from turnscope.net.keys import KeyFilter
-from turnscope.pipeline.providers.interfaces import (
-    LlmProvider,
-    Message,
-    ReplyItem,
-    Request,
-    Token,
-    TokenUsage,
-)
-from turnscope.pipeline.providers.openai.client import OpenAIClient, drain
-from turnscope.pipeline.providers.openai.completions import (
+from turnscope.net.openai.client import OpenAIClient
+from turnscope.net.openai.completions import (
     Completion,
     Messages,
     read_chat_chunk,
     read_response_event,
     response_input,
 )
-from turnscope.pipeline.providers.openai.models import refuses_max_tokens
-from turnscope.pipeline.providers.openai.thinking import ThinkingFilter
-from turnscope.pipeline.providers.openai.tool_calls import ChatHistory, tool_fields
-from turnscope.pipeline.providers.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply
-from turnscope.pipeline.service_settings import LlmSettings
+from turnscope.net.openai.models import refuses_max_tokens
+from turnscope.net.openai.thinking import ThinkingFilter
+from turnscope.net.openai.tool_calls import tool_fields
+from turnscope.net.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply
 
 # A server that ignores the limit must not keep the agent talking for ever.
 _MAX_CHARACTERS_PER_TOKEN = 100
@@ -66,27 +56,29 @@ class ChatClient(OpenAIClient):
         thinking, keys = ThinkingFilter(opens_in_reasoning), KeyFilter(self.keys)
         spoke = reasoned = False
         count = characters = 0
-        async with self.post("llm", path, body, request, exchange) as reply:
-            async with aclosing(self.messages(reply)) as chunks:
-                async for chunk in chunks:
-                    for token in read(chunk, completion, self.server):
-                        text = keys.feed(token.text)
-                        spoken = "" if token.reasoning else thinking.feed(text)
-                        if thinking.closed_unopened and completion.reasoning_until is None:
-                            completion.reasoning_until, spoke = count, False
-                        spoke, reasoned = spoke or bool(spoken.strip()), reasoned or not spoken
-                        count, characters = count + 1, characters + len(token.text)
-                        yield Token(spoken) if spoken else Token(text, reasoning=True)
-                    if 0 < completion.max_tokens * _MAX_CHARACTERS_PER_TOKEN < characters:
-                        raise ServiceError(f"the reply from {self.server.name} ran far past max_tokens")
-                    if completion.done:
-                        break
+        async with (
+            self.post("llm", path, body, request, exchange) as reply,
+            aclosing(reply.messages()) as chunks,
+        ):
+            async for chunk in chunks:
+                for token in read(chunk, completion, self.server):
+                    text = keys.feed(token.text)
+                    spoken = "" if token.reasoning else thinking.feed(text)
+                    if thinking.closed_unopened and completion.reasoning_until is None:
+                        completion.reasoning_until, spoke = count, False
+                    spoke, reasoned = spoke or bool(spoken.strip()), reasoned or not spoken
+                    count, characters = count + 1, characters + len(token.text)
+                    yield Token(spoken) if spoken else Token(text, reasoning=True)
+                if 0 < completion.max_tokens * _MAX_CHARACTERS_PER_TOKEN < characters:
+                    raise ServiceError(f"the reply from {self.server.name} ran far past max_tokens")
+                if completion.done:
+                    break
             if not completion.finish_reason:
                 raise self.server.cut_short("it has no " + ("final event" if responses else "finish_reason"))
             if completion.finish_reason != "length" and (rest := thinking.flush()):
                 spoke = spoke or bool(rest.strip())
                 yield Token(rest)
-            await drain(reply, exchange)
+            await reply.drain(chunks)
         exchange.server |= {f"timings.{name}": value for name, value in completion.timings.items()}
         usage = completion.usage and completion.usage.counted(reasoned)
         if usage:
@@ -135,62 +127,3 @@ def is_over_limit(completion: Completion, usage: TokenUsage | None, text: str) -
     reasoning = max(int((details and details.reasoning_tokens) or 0), usage.unseen_tokens if usage else 0)
     written = usage.output_tokens - reasoning if usage and usage.output_tokens else min_tokens_in(text)
     return 0 < completion.max_tokens < written - _SPARE_TOKENS
-
-
-class OpenAILlm(ChatClient, LlmProvider):
-    def __init__(self, settings: LlmSettings) -> None:
-        super().__init__(settings)
-        self._settings = settings
-        # Whether replies start inside a think tag that the prompt opened. None until one has shown it.
-        self._opens_in_reasoning: bool | None = None
-        self._history = ChatHistory()
-
-    async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
-        """With room for reasoning in the server's limit, the spoken part is held to `max_tokens` here."""
-        max_spoken = request.max_tokens or self._settings.max_tokens
-        room = 0 if request.max_tokens or self.own_limit else self._settings.reasoning_tokens
-        completion, said, usage = Completion(max_tokens=max_spoken + room), "", None
-        read_until = 0.0
-        written = self._history.written(messages)
-        items = self.complete(written, request, Exchange(), completion, True, bool(self._opens_in_reasoning))
-        async with aclosing(items):
-            async for item in items:
-                if completion.reasoning_until is not None and not self._opens_in_reasoning:
-                    self._note_untagged_reasoning(request, said)
-                    said, read_until = "", 0.0
-                if isinstance(item, TokenUsage):
-                    usage = item
-                elif room and min_tokens_in(said) >= max_spoken:
-                    # A first reply may yet prove to be reasoning, so it is read on for a while, unspoken.
-                    read_until = read_until or time.monotonic() + self._settings.timeout_ms / 2000
-                    if self._opens_in_reasoning is not None or time.monotonic() > read_until:
-                        break
-                    item = Token(item.text, reasoning=True)
-                elif not item.reasoning:
-                    said += item.text
-                yield item
-        self._opens_in_reasoning = bool(self._opens_in_reasoning)
-        if request.tools and completion.finish_reason:
-            self._history.remember(completion.tool_calls)
-            for call in completion.tool_calls.calls:
-                yield call
-        if is_over_limit(completion, usage, said):
-            notify(
-                f"{self.server.name} ignores the limit of {completion.max_tokens:,} tokens. "
-                "Try it as llm.parameters.max_tokens or llm.parameters.max_completion_tokens."
-            )
-
-    async def read_ahead(self, messages: Sequence[Message]) -> None:
-        await self.get_ready()
-
-    def _note_untagged_reasoning(self, request: Request, said: str) -> None:
-        self._opens_in_reasoning = True
-        if said.strip():
-            request.doubts.append(
-                "The LLM's reasoning had only a closing </think>, so it was taken for the reply, "
-                "and the wait is too short."
-            )
-        notify(
-            f"{self.server.name} sends reasoning with only a closing </think>. Its later replies are held "
-            "until that tag. Turn on the server's reasoning parser."
-        )

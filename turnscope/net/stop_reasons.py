@@ -22,7 +22,7 @@ def unspoken_reply(server: str, stop_reason: str | None, max_tokens: int, reason
             "Raise max_tokens, or lower the model's reasoning effort."
         )
     if stop_reason in _FILTER:
-        return ServiceError(f"{server} withheld the reply (it ended with {stop_reason})")
+        return ServiceError(f"{server} withheld the reply (it ended with {stop_reason})", "refused")
     if stop_reason in _TOOLS:
         return ServiceError(f"{server} replied with only a tool call, and nothing to say")
     if reasoned:

@@ -1,7 +1,7 @@
 """Where an endpoint's requests go, and which credentials may go with them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from turnscope.core import secrets
@@ -9,7 +9,7 @@ from turnscope.core.errors import InputError
 from turnscope.net.endpoint import ApiEndpoint, check_headers
 from turnscope.net.http import basic_authorization
 from turnscope.net.keys import AZURE, OPENAI, find_key, variable
-from turnscope.pipeline.providers.openai.models import COMPATIBLE_MODELS, DEFAULT_MODELS
+from turnscope.net.openai.models import COMPATIBLE_MODELS, DEFAULT_MODELS
 
 ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
@@ -35,6 +35,12 @@ class Address:
     @property
     def dated_azure(self) -> bool:
         return _is_dated_azure(self.url)
+
+    @property
+    def beside_deployments(self) -> "Address":
+        parts = urlsplit(self.url)
+        path = parts.path.partition("/deployments/")[0] if self.dated_azure else parts.path
+        return replace(self, url=parts._replace(path=path).geturl())
 
     @property
     def keys(self) -> list[str]:

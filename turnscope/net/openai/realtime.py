@@ -1,34 +1,28 @@
-"""Sessions of OpenAI's Realtime protocol, through the official client."""
+"""Sessions of OpenAI's Realtime protocol."""
 
+import asyncio
 import base64
-import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, cast
-
-from websockets.exceptions import ConnectionClosed
-from websockets.frames import CloseCode
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import urlsplit
 
 from turnscope.core.audio_format import RATE, Pcm
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
-from turnscope.core.secrets import brief
 from turnscope.core.tables import merged
-from turnscope.net.exchange import Exchange
-from turnscope.net.failures import DroppedError, Peer
+from turnscope.net.endpoint import ApiEndpoint
+from turnscope.net.exchange import Exchange, span_headers
+from turnscope.net.failures import Peer
+from turnscope.net.http import Server, Socket, receive
 from turnscope.net.keys import KeyFilter
-from turnscope.net.server_sent_events import TOO_LARGE
-from turnscope.pipeline.providers.interfaces import Request
-from turnscope.pipeline.providers.openai.client import OpenAIClient, span_headers
-from turnscope.pipeline.providers.openai.models import DEFAULT_MODELS
-from turnscope.pipeline.providers.openai.realtime_events import WIRE_RATE, RealtimeEvent
+from turnscope.net.openai.client import OpenAIClient, bare
+from turnscope.net.openai.models import DEFAULT_MODELS
+from turnscope.net.openai.realtime_events import WIRE_RATE, RealtimeEvent
 
-if TYPE_CHECKING:
-    from openai.resources.realtime.realtime import AsyncRealtimeConnection
-
-    from turnscope.pipeline.providers.openai.official import OfficialClient
-
+_MAX_UNREAD = 16
 # The response ended by itself just as it was cancelled.
 _HARMLESS = "response_cancel_not_active"
 _FATAL = ("session_expired", "invalid_api_key", "insufficient_quota", "model_not_found")
@@ -36,21 +30,22 @@ _FATAL = ("session_expired", "invalid_api_key", "insufficient_quota", "model_not
 
 class RealtimeSession:
     def __init__(
-        self, connection: "AsyncRealtimeConnection", server: Peer, exchange: Exchange, keys: list[str]
+        self, socket: Socket, closing: AsyncExitStack, server: Peer, exchange: Exchange, keys: list[str]
     ) -> None:
         self.server = server
         # That of the request now using the session.
         self.exchange = exchange
-        self._connection = connection
+        self._socket, self._closing = socket, closing
+        self._unread: asyncio.Queue[str | bytes | Exception] = asyncio.Queue(_MAX_UNREAD)
+        self._reading = asyncio.create_task(self._read())
         self._keys = keys
         self._spoken = KeyFilter(keys)
         self._resampler = Resampler(RATE, WIRE_RATE)
 
     async def send(self, kind: str, **fields: Any) -> None:
         """Sends an event. On a closed socket it does nothing, and `next_event` says why."""
-        with suppress(ConnectionClosed):
-            # The typed `send` would walk each 20 ms of audio through the client's schema.
-            await self._connection.send_raw(json.dumps({"type": kind, **fields}))
+        with suppress(ConnectionError):
+            await self._socket.send_json({"type": kind, **fields})
 
     async def send_audio(self, pcm: bytes | Pcm) -> None:
         audio = base64.b64encode(self._resampler.feed(pcm).tobytes()).decode()
@@ -75,29 +70,44 @@ class RealtimeSession:
                 return event
 
     async def close(self) -> None:
-        await self._connection.close()
+        self._reading.cancel()
+        async with self._closing:
+            await asyncio.wait([self._reading])
 
-    async def _receive(self) -> bytes:
-        try:
-            message = await self._connection.recv_bytes()
-        except ConnectionClosed as closed:
-            if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
-                raise ServiceError(TOO_LARGE) from None
-            code, reason = (closed.rcvd.code, brief(closed.rcvd.reason)) if closed.rcvd else (1006, "")
-            cause = f"{self.server.name} closed the connection (code {code}{reason and ': '}{reason})"
-            raise DroppedError(". ".join(filter(None, [cause, self.exchange.last_error]))) from None
+    async def _read(self) -> None:
+        """aiohttp answers a ping only while it reads, and a server drops an idle session that does not."""
+        while True:
+            try:
+                message: str | bytes | Exception = await receive(self._socket, self.server.name)
+            except Exception as error:
+                message = error
+            await self._unread.put(message)
+
+    async def _receive(self) -> str | bytes:
+        message = await self._unread.get()
+        if isinstance(message, ServiceError) and self.exchange.last_error:
+            raise ServiceError(f"{message}. {self.exchange.last_error}", message.kind)
+        if isinstance(message, Exception):
+            raise message
         self.exchange.read_at = time.perf_counter()
         return message
 
 
 class RealtimeClient(OpenAIClient):
+    server: Server
+
+    def __init__(self, endpoint: ApiEndpoint) -> None:
+        # Azure's dated Realtime route is beside the deployments, and names one in its query.
+        super().__init__(endpoint, carrier=lambda address, *rest: bare(address.beside_deployments, *rest))
+
     async def open_session(
         self, wanted: dict[str, Any], request: Request, exchange: Exchange, service: str
     ) -> RealtimeSession:
         """A session that has taken `wanted`, with the user's parameters over it. The caller closes it."""
-        server = cast("OfficialClient", self.server)
-        connection = await server.open_socket(self._query(wanted), span_headers(service, request), exchange)
-        session = RealtimeSession(connection, server, exchange, self.keys)
+        closing, server = AsyncExitStack(), self.server
+        opening = server.socket("/realtime", self._query(wanted), span_headers(service, request), exchange)
+        socket = await closing.enter_async_context(opening)
+        session = RealtimeSession(socket, closing, server, exchange, self.keys)
         try:
             await session.send("session.update", session=merged(wanted, self.endpoint.parameters))
             while (event := await session.next_event()).type != "session.updated":
@@ -120,8 +130,11 @@ class RealtimeClient(OpenAIClient):
 
     def _query(self, wanted: dict[str, Any]) -> dict[str, str]:
         model = self.endpoint.model or DEFAULT_MODELS["realtime"]
-        if wanted["type"] != "transcription":
-            return {"model": model}
+        query = {"intent": "transcription"} if wanted["type"] == "transcription" else {}
+        if self.address.dated_azure:
+            return query | {
+                "deployment": urlsplit(self.address.url).path.partition("/deployments/")[2] or model
+            }
         # OpenAI takes a transcription's model only in the session, and Speaches needs it in the URL too.
         openais = self.address.at_openai or self.address.at_azure or model.startswith("gpt-")
-        return {"intent": "transcription"} | ({} if openais else {"model": model})
+        return query if query and openais else query | {"model": model}

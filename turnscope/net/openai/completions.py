@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
+from turnscope.core.dialogue import Token, TokenUsage
 from turnscope.net.failures import Peer
-from turnscope.pipeline.providers.interfaces import Token, TokenUsage
-from turnscope.pipeline.providers.openai.tool_calls import StreamedCalls, ToolCallDelta, response_items
+from turnscope.net.openai.tool_calls import StreamedCalls, ToolCallDelta, response_items
 
 Count = Annotated[float, Field(ge=0, lt=1e12)] | None
 Messages = Sequence[Mapping[str, Any]]

@@ -8,19 +8,17 @@ from contextlib import suppress
 from typing import Any
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.net.endpoint import ApiEndpoint
-from turnscope.net.exchange import MAX_STALE_S, Exchange
-from turnscope.net.failures import DroppedError
-from turnscope.pipeline.providers.interfaces import Request, TtsProvider
-from turnscope.pipeline.providers.openai.address import address_of
-from turnscope.pipeline.providers.openai.client import note_stale
-from turnscope.pipeline.providers.openai.models import is_realtime, takes_realtime_reasoning
-from turnscope.pipeline.providers.openai.realtime import RealtimeClient, RealtimeSession
-from turnscope.pipeline.providers.openai.realtime_events import AUDIO, WIRE_RATE, RealtimeEvent, conversation
-from turnscope.pipeline.service_settings import TtsSettings
+from turnscope.net.exchange import Exchange, was_stale
+from turnscope.net.openai.address import address_of
+from turnscope.net.openai.client import note_stale
+from turnscope.net.openai.models import is_realtime, takes_realtime_reasoning
+from turnscope.net.openai.realtime import RealtimeClient, RealtimeSession
+from turnscope.net.openai.realtime_events import AUDIO, WIRE_RATE, RealtimeEvent, conversation
 
 _INSTRUCTIONS = (
     "Your only job is to voice text. Say what the user wrote, with every word as it stands and in its own "
@@ -100,8 +98,8 @@ class RealtimeSpeechClient(RealtimeClient):
             session.exchange, exchange.status = exchange, 101
             try:
                 return session, await self._ask(session, text, request)
-            except DroppedError:
-                if time.perf_counter() - start > MAX_STALE_S:
+            except ServiceError as error:
+                if not was_stale(error, start):
                     raise
                 exchange.note_stale(start)
                 exchange.last_error = None
@@ -147,11 +145,3 @@ class RealtimeSpeechClient(RealtimeClient):
     def _prepare(self, work: Coroutine[Any, Any, None]) -> None:
         self._preparing.add(task := asyncio.create_task(work))
         task.add_done_callback(self._preparing.discard)
-
-
-class RealtimeTts(RealtimeSpeechClient, TtsProvider):
-    def __init__(self, settings: TtsSettings) -> None:
-        super().__init__(settings, settings.voice)
-
-    def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
-        return self.synthesize(text, request, Exchange())

@@ -1,47 +1,34 @@
 """What the clients for OpenAI's routes share."""
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 from turnscope.core import secrets
-from turnscope.core.failure import ServiceError
+from turnscope.core.dialogue import Request
 from turnscope.core.notices import notify
-from turnscope.instrumentation.telemetry.spans import operation_key, span_id
 from turnscope.net.endpoint import ApiEndpoint
-from turnscope.net.exchange import Body, Exchange, HttpClient, Post, trace_headers
+from turnscope.net.exchange import Body, Exchange, HttpClient, Post, span_headers
 from turnscope.net.http import Server
-from turnscope.pipeline.providers.interfaces import Request, Service
-from turnscope.pipeline.providers.openai.address import Address, address_of
-from turnscope.pipeline.providers.openai.models import end_of
+from turnscope.net.openai.address import Address, address_of
+from turnscope.net.openai.models import end_of
 
 # Makes the client that carries requests, from an address, a model's name and whether to keep connections.
 Carrier = Callable[[Address, str | None, bool], HttpClient]
 
 # Many servers drop a connection that has been idle for 5 s.
 _IDLE_S = 4.0
-# The wait for the body to end after its last event, so that the connection can be used again.
-_DRAIN_S = 0.1
 _MAX_UNREMARKED_STALE_MS = 20
-_KEEP_ALIVE_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
-def official(address: Address, model: str | None, keep_alive: bool) -> HttpClient:
-    # It takes most of a second to import.
-    from turnscope.pipeline.providers.openai.official import OfficialClient
-
-    return OfficialClient(address, model, keep_alive)
-
-
-def bare(address: Address, model: str | None, keep_alive: bool) -> HttpClient:
+def bare(address: Address, model: str | None, keep_alive: bool) -> Server:
     others = {name: value for name, value in address.headers.items() if name != "authorization"}
     return Server(address.url, address.headers.get("authorization"), keep_alive, others, model)
 
 
-class OpenAIClient(Service):
-    def __init__(self, endpoint: ApiEndpoint, keep_alive: bool = True, carrier: Carrier = official) -> None:
+class OpenAIClient:
+    def __init__(self, endpoint: ApiEndpoint, keep_alive: bool = True, carrier: Carrier = bare) -> None:
         self.endpoint = endpoint
         self.address = address_of(endpoint)
         self.keys = self.address.keys + secrets.keys_in(endpoint.parameters)
@@ -92,35 +79,6 @@ class OpenAIClient(Service):
             yield reply
         if exchange.stale_ms is None:
             self._open_until = time.monotonic() + _IDLE_S
-
-    async def messages(self, reply: Body) -> AsyncGenerator[dict[str, Any]]:
-        """A reply's JSON messages, up to [DONE]. One that reports an error is raised."""
-        async with aclosing(reply.events()) as events:
-            async for event in events:
-                if event.name == "error":
-                    with suppress(ServiceError):
-                        error: Any = event.data
-                        error = self.server.decoded(event.data)
-                    raise self.server.reported(error)
-                if event.data.strip() == "[DONE]":
-                    return
-                if event.name not in _KEEP_ALIVE_EVENTS:
-                    yield self.server.parsed(event.data)
-
-
-async def drain(reply: Body, exchange: Exchange) -> None:
-    """Reads what follows a complete reply, which is no part of its time."""
-    read_at = exchange.read_at
-    with suppress(TimeoutError, ServiceError):
-        async with asyncio.timeout(_DRAIN_S):
-            while await reply.some():
-                pass
-    exchange.read_at = read_at
-
-
-def span_headers(service: str, request: Request) -> dict[str, str]:
-    key = operation_key(service, request.attempt, request.chunk, request.fallback)
-    return trace_headers(request, span_id(request.request_id, key))
 
 
 def note_stale(server: str, request: Request, exchange: Exchange) -> None:

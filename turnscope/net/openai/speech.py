@@ -10,12 +10,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
+from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler, checked_rate, split_wav_header
 from turnscope.net.exchange import Body, Exchange
-from turnscope.pipeline.providers.interfaces import Request, TtsProvider
-from turnscope.pipeline.providers.openai.client import OpenAIClient
-from turnscope.pipeline.service_settings import TtsSettings
+from turnscope.net.openai.client import OpenAIClient
 
 _NOT_PCM = re.compile(r"json|text/|mpeg|mp3|ogg|opus|flac|aac|webm|pcm[ua]|basic|law|channels=\W?[02-9]")
 # How other formats and error pages begin. Each would be a loud click as the first samples of speech.
@@ -79,12 +78,3 @@ class SpeechClient(OpenAIClient):
             if (found := split_wav_header(head)) and found[1]:
                 return found
         raise ServiceError(f"{self.server.name} sent no audio")
-
-
-class OpenAITts(SpeechClient, TtsProvider):
-    def __init__(self, settings: TtsSettings) -> None:
-        super().__init__(settings)
-        self._settings = settings
-
-    def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
-        return self.synthesize(text, request, Exchange(), self._settings.voice, self._settings.sample_rate)
