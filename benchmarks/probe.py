@@ -18,7 +18,7 @@ from benchmarks.support.harness import print_table
 from benchmarks.support.known_server import EACH_S
 from tests.support.jaeger import fetch
 from tests.support.llama import MODEL, llama_server
-from tests.support.running import cli
+from tests.support.running import cli_process
 from turnscope.core.process import freeze_gc, prepare_process
 from turnscope.instrumentation.records.request_record import LoadLevel
 from turnscope.pipeline.providers.local.models import store
@@ -32,7 +32,7 @@ REQUESTS = {1: 30, 100: 1000}
 
 
 def ours(url: str, out: Path, *flags: object) -> list[dict]:
-    result = cli(
+    result = cli_process(
         "probe", "llm", "--base-url", f"{url}/v1", "--model", "known", "--out", out, "--json", *flags
     )
     return [record for record in json.loads(result.stdout)["requests"] if not record["warmup"]]

@@ -195,7 +195,9 @@ class TurnProcessor(DirectProcessor):
                 await push(frames.LLMContextFrame(LLMContext(cast(list[Any], action.messages))))
             case actions.ReleaseReply():
                 self.abandon(self._judging)
-                release = Release(at_ms=UNTIMED, reason=action.reason, setting=action.setting)
+                release = Release(
+                    at_ms=UNTIMED, reason=action.reason, setting=action.setting, setting_ms=action.setting_ms
+                )
                 await push(frames.UserStoppedSpeakingFrame(), release)
             case actions.PlayPrepared():
                 await push(ours.PreparedFrame(action.text, self._prepared[action.text], action.filler))

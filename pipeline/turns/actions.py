@@ -63,8 +63,9 @@ class ReleaseReply(AttemptAction):
     """The caller's turn is over, so the attempt's audio may sound."""
 
     reason: str
-    # The setting that set the wait, with its value.
+    # The setting that set the wait, and its value.
     setting: str | None = None
+    setting_ms: float | None = None
 
 
 @dataclass(frozen=True)

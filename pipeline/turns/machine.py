@@ -254,8 +254,8 @@ class TurnMachine:
             self._reply = attempt
             yield from _note_decision(attempt)
             key = attempt.decision.setting
-            setting = f"turn.{key}={getattr(self._settings.turn, key):g}"
-            yield actions.ReleaseReply(*attempt.ids, attempt.decision.reason, setting)
+            key_ms = getattr(self._settings.turn, key)
+            yield actions.ReleaseReply(*attempt.ids, attempt.decision.reason, f"turn.{key}", key_ms)
             yield from self._ask(attempt)
         elif attempt:
             yield actions.EndAttempt(*attempt.ids, "failed" if attempt.failed else "empty")

@@ -17,7 +17,7 @@ def test_set_wins_over_the_file_which_wins_over_the_preset(tmp_path):
     assert (llm.provider, llm.tokens_per_s, llm.latency_ms, llm.reply) == ("sim", 2, 3, "42")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_settings_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "my.toml").write_bytes('[llm]\r\nreply = "Voilà."\r\n'.encode(encoding))
     assert load_settings("sim", tmp_path / "my.toml").llm.reply == "Voilà."

@@ -10,14 +10,11 @@ from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import Audio
 from turnscope.core.dialogue import Request
 from turnscope.instrumentation.advice.critical_path import critical_path, tts_is_held
-from turnscope.instrumentation.advice.turn_taking import planned_end_ms
+from turnscope.instrumentation.advice.turn_taking import VAD_LAG_MS, planned_end_ms
 from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stats.summary import is_timed
 from turnscope.pipeline.turns.signals import TurnSoFar
 from turnscope.results.reader import Run
 
-# What our Silero's windows and frames add to vad.stop_ms.
-_VAD_LAG_MS = 80
 # Longer than any wait that a bot chose, so that only the stored decision ends a turn.
 _NO_LIMIT_MS = 60_000
 
@@ -28,12 +25,12 @@ def keeps_decisions(changes: Mapping[str, Any]) -> bool:
 
 
 def settings_like(run: Run, changes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    timed = [record for record in run.records if is_timed(record)]
+    timed = [record for record in run.records if record.standing == "timed"]
 
     def usual_ms(*stages: str) -> float:
         return median([sum(one.stages.get(stage, 0) for stage in stages) for one in timed] or [0])
 
-    stop_ms = max(round(usual_ms("vad") - _VAD_LAG_MS), 40)
+    stop_ms = max(round(usual_ms("vad") - VAD_LAG_MS), 40)
     settings: dict[str, dict[str, Any]] = load_settings("sim").model_dump(mode="json")
     settings["vad"] |= {"provider": "silero", "stop_ms": stop_ms}
     settings["turn"] |= {

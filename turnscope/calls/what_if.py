@@ -33,7 +33,7 @@ from turnscope.instrumentation.marks.kinds import (
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.stack import Stack, open_stack
-from turnscope.results.reader import Run, only_call, open_run, read_marks
+from turnscope.results.reader import Run, open_run, read_marks
 
 # What a simulated service in a stored run was set to has been recorded, and must not be applied again.
 _FORGOTTEN = (
@@ -54,12 +54,12 @@ class WhatIf:
     """A stored run, and its settings with the user's changes."""
 
     def __init__(self, folder: Path, changes: Mapping[str, Any]) -> None:
-        self.run = open_run(only_call(folder))
+        self.run = open_run(folder)
         if "llm" not in self.run.manifest.services:
             raise InputError(
                 f"{folder} shows no STT, LLM and TTS to imitate. Give --like a run of replay, live or watch."
             )
-        self.watched = self.run.manifest.command == "watch"
+        self.watched = self.run.manifest.subject in ("watched_bot", "called_bot")
         self.keeps_decisions = keeps_decisions(changes)
         stored = settings_like(self.run, changes) if self.watched else self.run.manifest.settings
         self.timings = RecordedTimings(

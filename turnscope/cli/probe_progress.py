@@ -27,7 +27,6 @@ from turnscope.probes.prober import Named, Prober
 from turnscope.probes.schedule import Plan, Runner
 from turnscope.probes.targets import Target, load_targets, recorded
 from turnscope.results.probe import ProbeManifest, ProbeWriter
-from turnscope.views.results import ProbeView
 
 MakeProber = Callable[[Target, bool], Prober[Any]]
 
@@ -116,10 +115,10 @@ def run_probe(
         lags = {level: percentiles(own).p95 or 0 for level, own in runner.lags.items()}
         result = writer.finish(not sending.cancelled() and not sending.exception(), lags)
         if sending.cancelled():
-            outputs.conclude(ProbeView(result))
+            outputs.conclude(result)
             return INTERRUPTED
         sending.result()
-        return outputs.conclude(ProbeView(result))
+        return outputs.conclude(result)
 
     run_to_exit(probe)
 

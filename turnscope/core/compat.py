@@ -124,3 +124,26 @@ def ice_connection(ice_transport: Any) -> Any:
 def metric_preferences(exporter: Any) -> tuple[Any, Any]:
     """The temporality and aggregation that an OTLP exporter read from the standard variables."""
     return exporter._preferred_temporality, exporter._preferred_aggregation
+
+
+def on_grpc_failure(exporter: Any, callback: Callable[[str, str], None]) -> None:
+    """Calls back with the status and details of each failed request of an OTLP exporter's.
+
+    The exporter only logs them, and drops a message that is like a recent one from any other exporter.
+    """
+    make_stub = exporter._stub
+
+    def make_noting_stub(channel: Any) -> Any:
+        stub = make_stub(channel)
+        start = stub.Export.future
+
+        def export(**request: Any) -> Any:
+            call = start(**request)
+            if call.exception():
+                callback(call.code().name, call.details())
+            return call.result()
+
+        stub.Export = export
+        return stub
+
+    exporter._stub, exporter._client = make_noting_stub, make_noting_stub(exporter._channel)

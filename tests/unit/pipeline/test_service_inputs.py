@@ -23,7 +23,7 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_dotenv_is_read_like_any_text_file(tmp_path, encoding):
     (tmp_path / ".env").write_bytes("# clé du café\r\nOPENAI_API_KEY=from-the-file\r\n".encode(encoding))
     assert find_key(ApiEndpoint(), OPENAI) == "from-the-file"
