@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 
 from turnscope.core.errors import InputError
@@ -30,19 +30,6 @@ class Receiver:
     @property
     def name(self) -> str:
         return public_url(self.url)
-
-    def otlp_exporter(self) -> Any:
-        """The SDK's own, which reads the variables for headers, compression and certificates."""
-        if self.protocol == "grpc":
-            from opentelemetry.exporter.otlp.proto.grpc import metric_exporter, trace_exporter
-
-            kinds: list[Any] = [trace_exporter.OTLPSpanExporter, metric_exporter.OTLPMetricExporter]
-        else:
-            from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-            kinds = [OTLPSpanExporter, OTLPMetricExporter]
-        return kinds[self.signal == "metrics"](endpoint=self.url, timeout=self.timeout_s)
 
 
 def trace_receivers(otlp: str | None, zipkin: str | None) -> list[Receiver]:

@@ -3,25 +3,29 @@
 import queue
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
 from urllib.parse import urlsplit
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from turnscope.instrumentation.telemetry import names
 from turnscope.instrumentation.telemetry.destinations import Receiver, trace_receivers
-from turnscope.instrumentation.telemetry.refusals import LOG, explained, listen_to_exporters, shortened
-from turnscope.instrumentation.telemetry.spans import Json
-from turnscope.instrumentation.telemetry.zipkin import ZipkinExporter
+from turnscope.instrumentation.telemetry.refusals import RefusalWatch
+from turnscope.instrumentation.telemetry.spans import Json, Span, Trace
+from turnscope.instrumentation.telemetry.zipkin import to_zipkin
 
 _MAX_WAITING_TRACES = 1000
 _TRACES_PER_REQUEST = 20
 _JAEGER_UI_PORT = 16686
+
+# Sends traces, and says whether they were taken. It may raise OSError instead.
+Export = Callable[[Sequence[Trace]], bool]
 
 
 def resource_attributes() -> Json:
@@ -33,56 +37,33 @@ def resource_attributes() -> Json:
 
 
 class Collector:
-    def __init__(self, receiver: Receiver | None, exporter: SpanExporter) -> None:
-        """With no `receiver`, the exporter belongs to someone else, who also does the sampling."""
+    def __init__(self, export: Export, watch: RefusalWatch | None = None) -> None:
+        """With no `watch`, the traces go to someone else's exporter, who also does the sampling."""
+        receiver = watch.receiver if watch else None
         host = urlsplit(receiver.url).hostname if receiver else None
         self.name = receiver.name if receiver else "the tracer provider"
         self.jaeger_ui = host and f"http://{f'[{host}]' if ':' in host else host}:{_JAEGER_UI_PORT}"
         self.offered = self.delivered = self.unsampled = 0
-        self._receiver = receiver
-        self._exporter = exporter
+        self._export, self._watch = export, watch
         # The SDK's reading of OTEL_TRACES_SAMPLER.
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler if receiver else None
-        self._cause: str | None = None
-        self._queue: queue.Queue[Json | None] = queue.Queue()
+        self._queue: queue.Queue[Trace | None] = queue.Queue()
         self._thread = threading.Thread(target=self._send_queued, name="turnscope-export", daemon=True)
         self._thread.start()
 
-    def offer(self, trace: Json) -> None:
-        trace_id = int(trace["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"], 16)
-        if (
-            self._sampler
-            and not self._sampler.should_sample(None, trace_id, names.TURN).decision.is_sampled()
-        ):
+    def offer(self, trace: Trace) -> None:
+        sampled = self._sampler and self._sampler.should_sample(None, int(trace.trace_id, 16), names.TURN)
+        if sampled and not sampled.decision.is_sampled():
             self.unsampled += 1
             return
         self.offered += 1
         if self._queue.qsize() < _MAX_WAITING_TRACES:
             self._queue.put(trace)
 
-    def send(self, traces: Sequence[Json]) -> bool:
-        """Send now, and say whether the collector took them."""
-        LOG.forget()
-        try:
-            result = self._exporter.export([span for trace in traces for span in sdk_spans(trace)])
-        except OSError as error:
-            self._cause = shortened(error)
-            return False
-        if result is not SpanExportResult.SUCCESS:
-            self._cause = LOG.cause()
-            return False
-        self.delivered += len(traces)
-        return True
-
-    def send_all(self, traces: Iterable[Json]) -> bool:
-        batch: list[Json] = []
-        for trace in traces:
-            batch.append(trace)
-            if len(batch) == _TRACES_PER_REQUEST:
-                if not self.send(batch):
-                    return False
-                batch = []
-        return not batch or self.send(batch)
+    def send_all(self, traces: Iterable[Trace]) -> bool:
+        """Sends now, and says whether the collector took them all."""
+        rest = iter(traces)
+        return all(map(self._send, iter(lambda: list(islice(rest, _TRACES_PER_REQUEST)), [])))
 
     def finish(self, deadline: float, more_s: float = 0) -> None:
         """Waits for what is queued until a time.monotonic() value, and `more_s` again while some arrive."""
@@ -96,72 +77,65 @@ class Collector:
     @property
     def refusal(self) -> str:
         """Why traces did not arrive, and the remedy."""
-        cause = self._cause or LOG.cause(self._thread.ident)
-        return explained(self._receiver, cause) if self._receiver else ""
+        return self._watch.explained() if self._watch else ""
 
     def shortfall(self) -> str | None:
         """A bot that has exited takes its tracer provider with it, which is no fault."""
-        missing = self.offered - self.delivered if self._receiver else 0
-        return (
-            f"{missing} of {self.offered} traces did not reach {self.name}: {self.refusal}"
-            if missing
-            else None
-        )
+        if not self._watch or not (missing := self.offered - self.delivered):
+            return None
+        return f"{missing} of {self.offered} traces did not reach {self.name}: {self.refusal}"
+
+    def _send(self, traces: Sequence[Trace]) -> bool:
+        with suppress(OSError):
+            if self._export(traces):
+                self.delivered += len(traces)
+                return True
+        return False
 
     def _send_queued(self) -> None:
-        # A bot's tracer provider is handed one trace at a time.
-        most = _TRACES_PER_REQUEST if self._receiver else 1
         while True:
             batch = [self._queue.get()]
-            while len(batch) < most and not self._queue.empty():
+            while len(batch) < _TRACES_PER_REQUEST and not self._queue.empty():
                 batch.append(self._queue.get())
             if traces := [trace for trace in batch if trace]:
-                self.send(traces)
+                self._send(traces)
             if None in batch:
                 return
 
 
 def open_collectors(otlp: str | None, zipkin: str | None) -> list[Collector]:
     """The flags' collectors, and those that the standard variables name."""
-    listen_to_exporters()
-    return [
-        Collector(one, ZipkinExporter(one) if one.protocol == "zipkin" else one.otlp_exporter())
-        for one in trace_receivers(otlp, zipkin)
-    ]
+    return [_open(receiver) for receiver in trace_receivers(otlp, zipkin)]
 
 
-def sdk_spans(trace: Json) -> Iterator[ReadableSpan]:
-    def context(span: Json, key: str) -> SpanContext:
-        return SpanContext(
-            int(span["traceId"], 16), int(span[key], 16), False, TraceFlags(TraceFlags.SAMPLED)
-        )
+def _open(receiver: Receiver) -> Collector:
+    watch = RefusalWatch(receiver)
+    exporter = None if receiver.protocol == "zipkin" else watch.otlp_exporter()
 
-    for group in trace["resourceSpans"]:
-        resource = Resource(_decode(group["resource"]["attributes"]))
-        for scope in group["scopeSpans"]:
-            for span in scope["spans"]:
-                failure = span["status"].get("message")
-                yield ReadableSpan(
-                    name=span["name"],
-                    context=context(span, "spanId"),
-                    parent=context(span, "parentSpanId") if "parentSpanId" in span else None,
-                    resource=resource,
-                    attributes=_decode(span["attributes"]),
-                    links=[
-                        Link(context(one, "spanId"), _decode(one["attributes"]))
-                        for one in span.get("links", ())
-                    ],
-                    kind=SpanKind(span["kind"] - 1),
-                    status=Status(StatusCode.ERROR, failure) if failure else Status(),
-                    start_time=int(span["startTimeUnixNano"]),
-                    end_time=int(span["endTimeUnixNano"]),
-                    instrumentation_scope=InstrumentationScope(scope["scope"]["name"]),
-                )
+    def export(traces: Sequence[Trace]) -> bool:
+        spans = [(trace, span) for trace in traces for span in trace.spans]
+        if exporter:
+            return exporter.export([_to_sdk(*one) for one in spans]) is SpanExportResult.SUCCESS
+        body = [to_zipkin(*one) for one in spans]
+        return watch.post(receiver.url, json=body, timeout=receiver.timeout_s).ok
+
+    return Collector(export, watch)
 
 
-def _decode(attributes: Iterable[Json]) -> dict[str, Any]:
-    decoded = {}
-    for attribute in attributes:
-        ((kind, value),) = attribute["value"].items()
-        decoded[attribute["key"]] = int(value) if kind == "intValue" else value
-    return decoded
+def _to_sdk(trace: Trace, span: Span) -> ReadableSpan:
+    def context(trace_id: str, span_id: str) -> SpanContext:
+        return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
+
+    return ReadableSpan(
+        name=span.name,
+        context=context(trace.trace_id, span.span_id),
+        parent=context(trace.trace_id, span.parent_id) if span.parent_id else None,
+        resource=Resource(trace.resource),
+        attributes=span.attributes,
+        links=[Link(context(*span.previous_turn), names.LINK)] if span.previous_turn else [],
+        kind=SpanKind.CLIENT if span.is_client else SpanKind.INTERNAL,
+        status=Status(StatusCode.ERROR, span.error) if span.error else Status(),
+        start_time=span.start_ns,
+        end_time=span.end_ns,
+        instrumentation_scope=InstrumentationScope(names.SERVICE),
+    )

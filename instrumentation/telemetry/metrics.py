@@ -16,7 +16,7 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import OUTCOMES, TurnRecord
 from turnscope.instrumentation.telemetry import names
 from turnscope.instrumentation.telemetry.destinations import Receiver
-from turnscope.instrumentation.telemetry.refusals import LOG, explained, lacks_service, listen_to_exporters
+from turnscope.instrumentation.telemetry.refusals import RefusalWatch
 
 # In seconds. They hold the 500, 800 and 1,500 ms that a wait is judged by.
 _BUCKETS = (
@@ -111,25 +111,20 @@ class _MetricSender:
     """Sends from a thread that the exit need not wait for, which the SDK's periodic reader cannot do."""
 
     def __init__(self, receiver: Receiver, warn: Callable[[str], None] | None) -> None:
-        listen_to_exporters()
         self._receiver, self._warn = receiver, warn
-        self._exporter = receiver.otlp_exporter()
+        self._watch = RefusalWatch(receiver)
+        self._exporter = self._watch.otlp_exporter()
         self.reader = InMemoryMetricReader(*metric_preferences(self._exporter))
         self._asked, self._sent = threading.Event(), threading.Event()
         self._refusal: str | None = None
-        self._thread = threading.Thread(
-            target=self._send_each_interval, name="turnscope-metrics", daemon=True
-        )
-        self._thread.start()
+        threading.Thread(target=self._send_each_interval, name="turnscope-metrics", daemon=True).start()
 
     def ask(self) -> None:
         self._sent.clear()
         self._asked.set()
 
     def wait(self, deadline: float) -> str | None:
-        if self._sent.wait(max(deadline - time.monotonic(), 0)):
-            return self._refusal
-        return self._warning(LOG.cause(self._thread.ident))
+        return self._refusal if self._sent.wait(max(deadline - time.monotonic(), 0)) else self._warning()
 
     def _send_each_interval(self) -> None:
         try:
@@ -140,17 +135,16 @@ class _MetricSender:
             asked = self._asked.wait((interval_ms if 0 < interval_ms < math.inf else _INTERVAL_MS) / 1000)
             if asked:
                 self._asked.clear()
-            LOG.forget()
             data = self.reader.get_metrics_data()
             refused = data and self._exporter.export(data) is not MetricExportResult.SUCCESS
-            self._refusal = self._warning(LOG.cause()) if refused else None
+            self._refusal = self._warning() if refused else None
             if self._refusal and self._warn:
                 self._warn(self._refusal)
             if asked and not self._asked.is_set():
                 self._sent.set()
 
-    def _warning(self, cause: str | None) -> str | None:
+    def _warning(self) -> str | None:
         # Jaeger and Phoenix take traces alone, which is no fault.
-        if lacks_service(cause) and not self._receiver.asked_for:
+        if self._watch.refusal.lacks_service and not self._receiver.asked_for:
             return None
-        return f"The metrics did not reach {self._receiver.name}: {explained(self._receiver, cause)}"
+        return f"The metrics did not reach {self._receiver.name}: {self._watch.explained()}"

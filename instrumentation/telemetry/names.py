@@ -36,6 +36,8 @@ TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
 TOOL_RESULT = "gen_ai.tool.call.result"
 ERROR_TYPE = "error.type"
 SERVER = "server.address"
+# The attributes of a root's link.
+LINK = {"turnscope.link": "previous_turn"}
 
 LATENCY, ANSWER = "turnscope.latency", "turnscope.answer"
 STAGE_WAIT, BARGE_IN_STOP = "turnscope.stage.wait", "turnscope.barge_in.stop"

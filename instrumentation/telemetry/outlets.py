@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.destinations import metric_receiver, prometheus_address
 from turnscope.instrumentation.telemetry.export import Collector, resource_attributes
-from turnscope.instrumentation.telemetry.spans import Json
+from turnscope.instrumentation.telemetry.spans import Trace
 
 if TYPE_CHECKING:
     from turnscope.instrumentation.telemetry.metrics import TurnMetrics
@@ -19,7 +19,7 @@ class Outlets:
     collectors: Sequence[Collector] = ()
     metrics: "TurnMetrics | None" = None
 
-    def offer(self, trace: Json, turn: TurnRecord | None = None) -> None:
+    def offer(self, trace: Trace, turn: TurnRecord | None = None) -> None:
         for collector in self.collectors:
             collector.offer(trace)
         if self.metrics and turn:

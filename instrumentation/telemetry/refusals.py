@@ -1,75 +1,103 @@
-"""Why a collector did not take what was sent. The SDK's exporters say that only in their log."""
+"""Why a collector did not take what was sent. The SDK's exporters give only success or failure."""
 
+import http.client
 import logging
-import re
-import threading
+from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
+import requests
+
+from turnscope.core import compat
 from turnscope.core.secrets import brief
 from turnscope.instrumentation.telemetry.destinations import Receiver
 
 _GRPC_PORT = 4317
-_NO_SUCH_SERVICE = r"\b(404|405|501|UNIMPLEMENTED)\b"
-# A pattern in the cause, and the remedy. The first that matches counts.
-_REMEDIES = (
-    (
-        r"\b(401|403|UNAUTHENTICATED|PERMISSION_DENIED)\b",
-        "Check the key in OTEL_EXPORTER_OTLP_HEADERS",
-    ),
-    (_NO_SUCH_SERVICE, "Check the path: OTLP's ends in /v1/{signal}, and Jaeger before 1.35 needs --zipkin"),
-    (r"\b(413|429|RESOURCE_EXHAUSTED)\b", "Raise the collector's limits"),
-    (r"(?i)certificate|\bssl\b|\btls\b", "Check the scheme, and OTEL_EXPORTER_OTLP_CERTIFICATE"),
-    (r"^(HTTP \d+|INVALID_ARGUMENT|INTERNAL)", "See its own log"),
-    (r"(?i)BadStatusLine|reset|aborted|closed", "Check the protocol: gRPC is grpc://HOST:PORT, HTTP http://"),
-    ("", "Check that it is running"),
-)
+_NO_LOG = logging.NullHandler()
+# HTTP's statuses, and the names of gRPC's.
+_NO_SUCH_SERVICE = (404, 405, 501, "UNIMPLEMENTED")
+_NOT_RUNNING = "Check that it is running"
+_REMEDIES = {
+    (401, 403, "UNAUTHENTICATED", "PERMISSION_DENIED"): "Check the key in OTEL_EXPORTER_OTLP_HEADERS",
+    _NO_SUCH_SERVICE: "Check the path: OTLP's ends in /v1/{signal}, and Jaeger before 1.35 needs --zipkin",
+    (413, 429, "RESOURCE_EXHAUSTED"): "Raise the collector's limits",
+    ("UNAVAILABLE", "DEADLINE_EXCEEDED"): _NOT_RUNNING,
+}
 
 
-class ExporterLog(logging.Handler):
-    """Keeps the last cause that an exporter logged on each thread, since each collector has its own."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._causes: dict[int | None, str] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        if status := re.search(r"code: (\d{3}), reason: (.*)", message):
-            self._causes[record.thread] = f"HTTP {status[1]} {status[2]}"
-        elif code := re.search(r"StatusCode\.(\w+).*?details: (.*)", message, re.IGNORECASE | re.DOTALL):
-            self._causes[record.thread] = f"{code[1]}, {code[2]}"
-        elif other := re.search(r"Transient error (.*) encountered|reason: (.*)", message, re.DOTALL):
-            self._causes[record.thread] = shortened(other[1] or other[2])
-
-    def cause(self, thread: int | None = None) -> str | None:
-        return self._causes.get(thread or threading.get_ident())
-
-    def forget(self) -> None:
-        self._causes.pop(threading.get_ident(), None)
+@dataclass(frozen=True)
+class Refusal:
+    cause: str = "it did not answer in time"
+    remedy: str = _NOT_RUNNING
+    # The collector does not take this signal at all.
+    lacks_service: bool = False
 
 
-LOG = ExporterLog()
+class RefusalWatch(requests.Session):
+    """The session that an exporter posts through, and the cause of its last failure."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        super().__init__()
+        self.receiver = receiver
+        # The latest. A success does not clear it, since what was refused stays lost.
+        self.refusal = Refusal()
+
+    def otlp_exporter(self) -> Any:
+        """The SDK's own, which reads the variables for headers, compression and certificates."""
+        # With a handler of its own, their log no longer falls through to standard error.
+        logging.getLogger("opentelemetry.exporter").addHandler(_NO_LOG)
+        receiver = self.receiver
+        if receiver.protocol == "http":
+            from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+            kind: Any = OTLPMetricExporter if receiver.signal == "metrics" else OTLPSpanExporter
+            return kind(endpoint=receiver.url, timeout=receiver.timeout_s, session=self)
+        from opentelemetry.exporter.otlp.proto.grpc import metric_exporter, trace_exporter
+
+        kind = (
+            metric_exporter.OTLPMetricExporter
+            if receiver.signal == "metrics"
+            else trace_exporter.OTLPSpanExporter
+        )
+        exporter = kind(endpoint=receiver.url, timeout=receiver.timeout_s)
+        compat.on_grpc_failure(
+            exporter, lambda status, details: self._refused(status, f"{status}, {details}")
+        )
+        return exporter
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        try:
+            reply = super().send(request, **options)
+        except OSError as error:
+            self.refusal = _unreachable(error)
+            raise
+        if not reply.ok:
+            self._refused(reply.status_code, f"HTTP {reply.status_code} {reply.reason}")
+        return reply
+
+    def _refused(self, status: int | str, cause: str) -> None:
+        remedy = next((one for statuses, one in _REMEDIES.items() if status in statuses), "See its own log")
+        self.refusal = Refusal(cause, remedy.format(signal=self.receiver.signal), status in _NO_SUCH_SERVICE)
+
+    def explained(self) -> str:
+        """The cause and the remedy, to follow a colon."""
+        remedy = self.refusal.remedy
+        if self.receiver.protocol == "http" and urlsplit(self.receiver.url).port == _GRPC_PORT:
+            remedy = f"Port {_GRPC_PORT} is usually gRPC's: use grpc://HOST:{_GRPC_PORT}, or HTTP's port 4318"
+        return f"{brief(self.refusal.cause)}. {remedy}."
 
 
-def listen_to_exporters() -> None:
-    """With a handler of its own, their log no longer falls through to standard error."""
-    logging.getLogger("opentelemetry.exporter").addHandler(LOG)
-
-
-def shortened(error: object) -> str:
-    """A connection's error, without the layers of the HTTP library around it."""
-    found = re.search(r"(?i)connection refused|timed out|name or service not known", str(error))
-    return found[0].lower() if found else str(error)
-
-
-def lacks_service(cause: str | None) -> bool:
-    return bool(re.search(_NO_SUCH_SERVICE, cause or ""))
-
-
-def explained(receiver: Receiver, cause: str | None) -> str:
-    """The cause and the remedy, to follow a colon."""
-    cause = brief(cause or "it did not answer in time")
-    remedy = next(remedy for pattern, remedy in _REMEDIES if re.search(pattern, cause))
-    if receiver.protocol == "http" and urlsplit(receiver.url).port == _GRPC_PORT:
-        remedy = f"Port {_GRPC_PORT} is usually gRPC's: use grpc://HOST:{_GRPC_PORT}, or HTTP's port 4318"
-    return f"{cause}. {remedy.format(signal=receiver.signal)}."
+def _unreachable(error: OSError) -> Refusal:
+    if isinstance(error, requests.Timeout):
+        return Refusal()
+    root: BaseException = error
+    while root.__context__:
+        root = root.__context__
+    cause = getattr(root, "strerror", None) or repr(root)
+    if isinstance(error, requests.exceptions.SSLError) or not isinstance(error, requests.RequestException):
+        # requests raises a plain OSError for a certificate's file that is missing.
+        return Refusal(cause, "Check the scheme, and OTEL_EXPORTER_OTLP_CERTIFICATE")
+    if isinstance(root, ConnectionResetError | http.client.HTTPException):
+        return Refusal(cause, "Check the protocol: gRPC is grpc://HOST:PORT, HTTP http://")
+    return Refusal(cause)

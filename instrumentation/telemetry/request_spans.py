@@ -2,14 +2,14 @@
 
 from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
 from turnscope.instrumentation.telemetry import names
-from turnscope.instrumentation.telemetry.spans import CLIENT, Json, TraceBuilder, TraceContext, operation_key
+from turnscope.instrumentation.telemetry.spans import Trace, TraceBuilder, TraceContext, operation_key
 
 # The waits from the request's start, in order. Paced audio has none: its figures start at the speech's end.
 _WAITS = {"llm": ("ttft_ms", "first_text_ms", "first_sentence_ms"), "tts": ("ttfb_ms", "first_audible_ms")}
 _FIELDS = ("target", "attempt", "warmup", "concurrency", "rate", "connection", "connect_ms", "queue_ms")
 
 
-def build_request_trace(kind: str, record: RequestRecord, context: TraceContext) -> Json:
+def build_request_trace(kind: str, record: RequestRecord, context: TraceContext) -> Trace:
     service = "model" if kind == "realtime" else kind
     provider, model = context.services[record.target]
     fields = (*_FIELDS, *KINDS[kind].figures, *(("prompt", "text") if context.with_text else ()))
@@ -27,11 +27,11 @@ def build_request_trace(kind: str, record: RequestRecord, context: TraceContext)
         attributes,
         error=record.error,
         key=operation_key(service, 0),
-        kind=CLIENT,
+        is_client=True,
     )
     if record.connect_ms is not None:
         begun_ms = start_ms + record.queue_ms
         trace.add(names.CONNECT, root, begun_ms, begun_ms + record.connect_ms)
     for name, ms in waits:
         trace.add(name.removesuffix("_ms"), root, start_ms, start_ms + ms)
-    return trace.to_json()
+    return trace.finish()

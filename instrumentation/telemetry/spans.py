@@ -1,4 +1,4 @@
-"""A turn record as one OTLP JSON trace. Parents and times are explicit, never ambient."""
+"""A turn record as one trace. Parents and times are explicit, never ambient."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,10 @@ from turnscope.instrumentation.records.turn_record import LIMITS_MS, BargeIn, Op
 from turnscope.instrumentation.telemetry import names
 
 Json = dict[str, Any]
-Trace = Json
+Scalar = str | bool | int | float
 
-_INTERNAL, CLIENT = 1, 3
-_STATUS_ERROR = 2
+# OTLP's numbers for a span's kind, and for the status of one that failed.
+_INTERNAL, _CLIENT, _STATUS_ERROR = 1, 3, 2
 _TURN_FIELDS = (
     "turn",
     "previous_request_id",
@@ -49,8 +49,28 @@ class TraceContext:
     servers: Mapping[str, str | None] = field(default_factory=dict)
 
 
-def to_otlp(trace: Trace) -> Json:
-    return trace
+@dataclass(frozen=True)
+class Span:
+    """The one form of a span, from which each wire format is written. IDs are in hex."""
+
+    name: str
+    span_id: str
+    parent_id: str | None
+    start_ns: int
+    end_ns: int
+    attributes: Mapping[str, Scalar]
+    # It is a request to a service elsewhere.
+    is_client: bool = False
+    error: str | None = None
+    # The trace ID and root span ID of the turn before, which a turn's root links to.
+    previous_turn: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    trace_id: str
+    resource: Mapping[str, Any]
+    spans: Sequence[Span]
 
 
 def span_id(request_id: str, key: str) -> str:
@@ -62,7 +82,7 @@ def operation_key(service: str, attempt: int, piece: int = 0, fallback: bool = F
     return f"{service}/{attempt}/{piece}" + ("/fallback" if fallback else "")
 
 
-def build_trace(record: TurnRecord, context: TraceContext) -> Json:
+def build_trace(record: TurnRecord, context: TraceContext) -> Trace:
     trace = TraceBuilder(record.request_id, context, record.simulated)
     extent = [record.speech_start_ms, record.speech_end_ms, record.last_audio_ms, record.first_audio_ms]
     extent += [ms for operation in record.operations for ms in (operation.start_ms, operation.end_ms)]
@@ -83,23 +103,17 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
     attributes[names.own("root")] = True
     if record.standing != "left_out":
         attributes |= _own({f"over_{limit}_ms": record.wait_ms > limit for limit in LIMITS_MS})
-    root = trace.add(names.TURN, None, min(known), max(known), attributes, error=record.error)
-    if previous := record.previous_request_id:
-        link = {"traceId": previous, "spanId": span_id(previous, "0")}
-        trace.spans[0]["links"] = [link | {"attributes": _encode(_own({"link": "previous_turn"}))}]
+    previous = record.previous_request_id
+    link = (previous, span_id(previous, "0")) if previous else None
+    root = trace.add(names.TURN, None, min(known), max(known), attributes, error=record.error, link=link)
     trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
     if record.answer_ms is not None:
         _add_response(trace, root, record, record.speech_end_ms + record.answer_ms)
     asides = [(names.GREETING, record.greeting), (names.FILLER, record.filler)]
     for name, aside in asides + [(names.BACKCHANNEL_REPLY, one) for one in record.backchannel_replies]:
         if aside:
-            trace.add(
-                name,
-                root,
-                aside.start_ms,
-                aside.end_ms,
-                _own({"text": aside.text} if context.with_text else {}),
-            )
+            words = _own({"text": aside.text} if context.with_text else {})
+            trace.add(name, root, aside.start_ms, aside.end_ms, words)
     for operation in record.operations:
         _add_operation(trace, root, operation)
     for decision in record.decisions:
@@ -112,13 +126,13 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Json:
             trace.add(names.OVERLAP, root, overlap.onset_ms, overlap.end_ms, _own(details))
     if record.barge_in:
         _add_barge_in(trace, root, record.barge_in)
-    return trace.to_json()
+    return trace.finish()
 
 
 class TraceBuilder:
     def __init__(self, request_id: str, context: TraceContext, simulated: Sequence[str] = ()) -> None:
         self.context = context
-        self.spans: list[Json] = []
+        self._spans: list[Span] = []
         self._request_id = request_id
         self._common = {
             names.REQUEST_ID: request_id,
@@ -126,10 +140,8 @@ class TraceBuilder:
             names.own("simulated"): ",".join(simulated) or None,
         }
 
-    def to_json(self) -> Json:
-        resource = {"attributes": _encode({"service.name": names.SERVICE, **self.context.resource})}
-        scope = {"scope": {"name": names.SERVICE}, "spans": self.spans}
-        return {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
+    def finish(self) -> Trace:
+        return Trace(self._request_id, {"service.name": names.SERVICE, **self.context.resource}, self._spans)
 
     def add(
         self,
@@ -141,21 +153,16 @@ class TraceBuilder:
         *,
         error: str | None = None,
         key: str | None = None,
-        kind: int = _INTERNAL,
+        is_client: bool = False,
+        link: tuple[str, str] | None = None,
     ) -> str:
-        own_id = span_id(self._request_id, key or str(len(self.spans)))
-        failure = {names.ERROR_TYPE: "_OTHER"} if error else {}
-        span = {
-            "traceId": self._request_id,
-            "spanId": own_id,
-            "name": name,
-            "kind": kind,
-            "startTimeUnixNano": str(self.context.epoch_ns + round(start_ms * 1e6)),
-            "endTimeUnixNano": str(self.context.epoch_ns + round(end_ms * 1e6)),
-            "attributes": _encode({**self._common, **(attributes or {}), **failure}),
-            "status": {"code": _STATUS_ERROR, "message": error} if error else {},
-        }
-        self.spans.append(span | ({"parentSpanId": parent} if parent else {}))
+        own_id = span_id(self._request_id, key or str(len(self._spans)))
+        start_ns, end_ns = (self.context.epoch_ns + round(ms * 1e6) for ms in (start_ms, end_ms))
+        given = {**self._common, **(attributes or {}), names.ERROR_TYPE: "_OTHER" if error else None}
+        known = {name: _scalar(value) for name, value in given.items() if value is not None}
+        self._spans.append(
+            Span(name, own_id, parent, start_ns, end_ns, known, is_client, error or None, link)
+        )
         return own_id
 
 
@@ -180,7 +187,7 @@ def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None
     if trace.context.with_text:
         attributes[names.own("text")] = operation.text
         attributes |= {names.TOOL_ARGUMENTS: operation.arguments, names.TOOL_RESULT: operation.result}
-    kind = _INTERNAL
+    is_client = False
     if operation.service == "tool":
         attributes |= {names.OPERATION: name, names.TOOL: operation.text}
         name = f"{name} {operation.text}"
@@ -193,7 +200,7 @@ def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None
         }
         attributes[names.SERVER] = trace.context.servers.get(role)
         name = f"{name} {model or provider}"
-        kind = _INTERNAL if provider in ("local", "sim") else CLIENT
+        is_client = provider not in ("local", "sim")
     key = operation_key(operation.service, operation.attempt, operation.piece, operation.fallback)
     trace.add(
         name,
@@ -203,7 +210,7 @@ def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None
         attributes,
         error=operation.error,
         key=key,
-        kind=kind,
+        is_client=is_client,
     )
 
 
@@ -220,6 +227,33 @@ def _own(fields: Mapping[str, Any]) -> Json:
     return {names.own(name): value for name, value in fields.items()}
 
 
+def _scalar(value: object) -> Scalar:
+    return value if isinstance(value, Scalar) else str(value)
+
+
+def to_otlp(trace: Trace) -> Json:
+    """OTLP's JSON form, which is a line of spans.jsonl."""
+    spans = []
+    for span in trace.spans:
+        encoded: Json = {
+            "traceId": trace.trace_id,
+            "spanId": span.span_id,
+            "name": span.name,
+            "kind": _CLIENT if span.is_client else _INTERNAL,
+            "startTimeUnixNano": str(span.start_ns),
+            "endTimeUnixNano": str(span.end_ns),
+            "attributes": _encode(span.attributes),
+            "status": {"code": _STATUS_ERROR, "message": span.error} if span.error else {},
+        }
+        if span.parent_id:
+            encoded["parentSpanId"] = span.parent_id
+        if link := span.previous_turn:
+            encoded["links"] = [{"traceId": link[0], "spanId": link[1], "attributes": _encode(names.LINK)}]
+        spans.append(encoded)
+    scope = {"scope": {"name": names.SERVICE}, "spans": spans}
+    return {"resourceSpans": [{"resource": {"attributes": _encode(trace.resource)}, "scopeSpans": [scope]}]}
+
+
 def _encode(attributes: Mapping[str, Any]) -> list[Json]:
     def tagged(value: Any) -> Json:
         if isinstance(value, bool):
@@ -228,4 +262,4 @@ def _encode(attributes: Mapping[str, Any]) -> list[Json]:
             return {"intValue": str(value)}
         return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}
 
-    return [{"key": key, "value": tagged(value)} for key, value in attributes.items() if value is not None]
+    return [{"key": key, "value": tagged(value)} for key, value in attributes.items()]

@@ -1,7 +1,9 @@
 """The standard variables, and what is said when a collector refuses."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from tests.support.marks import marks_of, records
@@ -64,12 +66,43 @@ def send(url, turns=1, wait_s=30):
 
 
 @pytest.mark.parametrize(
-    ("status", "remedy"), [(401, "OTEL_EXPORTER_OTLP_HEADERS"), (404, "Check the path"), (400, "its own log")]
+    ("status", "remedy"),
+    [(401, "OTEL_EXPORTER_OTLP_HEADERS"), (404, "Check the path"), (400, "its own log"), (429, "limits")],
 )
-def test_a_refusal_is_reported_as_itself(collector, status, remedy):
+def test_a_refusal_is_reported_as_itself(monkeypatch, collector, status, remedy):
+    # Too short for a second try, so the SDK gives up on a 429 without a word of why.
+    set_variables(monkeypatch, {"EXPORTER_OTLP_TIMEOUT": "790"})
     collector.statuses = {"/v1/traces": status}
     (warning,), _ = send(collector.url)
     assert (f"HTTP {status}" in warning, remedy in warning) == (True, True)
+
+
+@pytest.fixture
+def grpc_port():
+    """A gRPC server that wants a key for traces, and has no service for metrics."""
+    refuse = grpc.unary_unary_rpc_method_handler(
+        lambda _, call: call.abort(grpc.StatusCode.UNAUTHENTICATED, "no key")
+    )
+    service = "opentelemetry.proto.collector.trace.v1.TraceService"
+    server = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(service, {"Export": refuse})]
+    )
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    yield port
+    server.stop(None)
+
+
+def test_a_grpc_refusal_is_reported_as_itself(grpc_port):
+    (warning,), of_metrics = send(f"grpc://127.0.0.1:{grpc_port}")
+    assert warning.endswith("UNAUTHENTICATED, no key. Check the key in OTEL_EXPORTER_OTLP_HEADERS.")
+    assert of_metrics is None
+
+
+def test_the_wrong_protocol_or_scheme_is_called_that(monkeypatch, collector, grpc_port):
+    set_variables(monkeypatch, {"EXPORTER_OTLP_TIMEOUT": "790"})
+    assert "Check the protocol" in send(f"http://127.0.0.1:{grpc_port}")[0][0]
+    assert "Check the scheme" in send(collector.url.replace("http:", "https:"))[0][0]
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])

@@ -16,31 +16,32 @@ def bots_tracer_provider() -> Any:
 
 
 def export_spans(message: bytes) -> None:
-    """Gives a turn's spans to the provider's processors. A tracer would choose another trace ID."""
+    """Gives a `Trace`, as JSON, to the provider's processors. A tracer would choose another trace ID."""
     from opentelemetry.sdk.trace import ReadableSpan
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
     from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
     provider, trace = bots_tracer_provider(), json.loads(message)
 
-    def context(span_id: int) -> SpanContext:
-        return SpanContext(trace["id"], span_id, False, TraceFlags(TraceFlags.SAMPLED))
+    def context(trace_id: str, span_id: str) -> SpanContext:
+        return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
-    if not (provider and provider.sampler.should_sample(None, trace["id"], "turn").decision.is_sampled()):
+    own_id = trace["trace_id"]
+    if not (provider and provider.sampler.should_sample(None, int(own_id, 16), "turn").decision.is_sampled()):
         return
     for span in trace["spans"]:
         provider._active_span_processor.on_end(
             ReadableSpan(
                 name=span["name"],
-                context=context(span["id"]),
-                parent=span["parent"] and context(span["parent"]),
+                context=context(own_id, span["span_id"]),
+                parent=span["parent_id"] and context(own_id, span["parent_id"]),
                 resource=provider.resource,
                 attributes=span["attributes"],
-                links=[Link(SpanContext(earlier, root, False)) for earlier, root in span["links"]],
-                kind=SpanKind(span["kind"]),
+                links=[Link(context(*span["previous_turn"]))] if span["previous_turn"] else [],
+                kind=SpanKind.CLIENT if span["is_client"] else SpanKind.INTERNAL,
                 status=Status(StatusCode.ERROR, span["error"]) if span["error"] else Status(),
-                start_time=span["start"],
-                end_time=span["end"],
+                start_time=span["start_ns"],
+                end_time=span["end_ns"],
                 instrumentation_scope=InstrumentationScope("turnscope"),
             )
         )
