@@ -26,7 +26,7 @@ from turnscope.results.reader import open_run
 
 
 @pytest.mark.parametrize("way", ["http flag", "grpc flag", "grpc variables"])
-def test_a_real_collector_decodes_the_traces_and_the_metrics(tmp_path, way):
+def test_a_real_collector_decodes_the_traces_and_the_metrics(tmp_path, monkeypatch, way):
     with running_rotel(tmp_path) as rotel:
         flags, env = {
             "http flag": (
@@ -42,7 +42,9 @@ def test_a_real_collector_decodes_the_traces_and_the_metrics(tmp_path, way):
                 },
             ),
         }[way]
-        result = cli(*replay_arguments(tmp_path / "run", *flags, turns=2), env=env)
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        result = cli(*replay_arguments(tmp_path / "run", *flags, turns=2))
         assert (result.returncode, result.stderr) == (0, "")
         first, second = open_run(tmp_path / "run").records
         wait_until(lambda: second.request_id in rotel.received() and "turnscope.turns" in rotel.received())

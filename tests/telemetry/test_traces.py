@@ -1,18 +1,25 @@
 import json
 import re
 import time
+from multiprocessing import Pipe
 from urllib.parse import quote
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.support.jaeger import fetch, running_jaeger
-from tests.support.marks import caller, reply, spans_of
+from tests.support.marks import caller, marks_of, records, reply, spans_of
 from tests.support.running import cli, replay_arguments, wait_until
 from tests.support.runs import stored_run
 from tests.support.servers import free_port
+from turnscope.instrumentation.telemetry.spans import TraceContext, build_trace
 from turnscope.results.reader import open_run
 from turnscope.views.wording import jaeger_search
+from turnscope.watch.taps import tracer
+from turnscope.watch.tracing import collectors_for_call
 
 
 def test_a_real_jaeger_holds_every_stage_under_one_request_id(tmp_path):
@@ -68,13 +75,12 @@ def decoded(post):
     return group
 
 
-def test_otlp_carries_the_stored_spans_and_export_sends_them_again(tmp_path, collector):
-    env = {
-        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
-        "OTEL_EXPORTER_OTLP_HEADERS": "x-key=secret",
-        "OTEL_SERVICE_NAME": "my-bot",
-    }
-    assert cli(*replay_arguments(tmp_path), env=env).returncode == 0
+def test_otlp_carries_the_stored_spans_and_export_sends_them_again(tmp_path, monkeypatch, collector):
+    with monkeypatch.context() as variables:
+        variables.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+        variables.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-key=secret")
+        variables.setenv("OTEL_SERVICE_NAME", "my-bot")
+        assert cli(*replay_arguments(tmp_path)).returncode == 0
     assert cli("export", tmp_path, "--otlp", collector.url).returncode == 0
     live, again = (post for post in collector.posts if post[0] != "/v1/metrics")
     assert (live[0], again[0], live[1]["x-key"]) == ("/v1/traces", "/v1/traces", "secret")
@@ -90,6 +96,33 @@ def test_otlp_carries_the_stored_spans_and_export_sends_them_again(tmp_path, col
     ]
     failed = cli("export", tmp_path, "--zipkin", f"127.0.0.1:{free_port()}")
     assert (failed.returncode, "took 0 of 1 trace" in failed.stderr) == (1, True)
+
+
+def test_a_bots_own_tracer_gets_the_spans_that_are_stored(monkeypatch):
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(tracer, "bots_tracer_provider", lambda: provider)
+    first, failed = records(*marks_of({}, None))
+    ours, bots = Pipe()
+    (collector,) = collectors_for_call(None, None, ours)
+    collector.offer(build_trace(failed, TraceContext("call", 10**18, {"llm": ("openai", "m")})))
+    tracer.export_spans(bots.recv_bytes())
+    spans = exporter.get_finished_spans()
+    assert [
+        (
+            f"{span.context.span_id:016x}",
+            span.name,
+            span.kind.value + 1,
+            span.status.description,
+            span.end_time,
+        )
+        for span in spans
+    ] == [
+        (one["spanId"], one["name"], one["kind"], one["status"].get("message"), int(one["endTimeUnixNano"]))
+        for one in spans_of(failed)
+    ]
+    assert [f"{link.context.trace_id:032x}" for link in spans[0].links] == [first.request_id]
+    assert (spans[0].parent, spans[1].parent) == (None, spans[0].context)
 
 
 def test_a_collector_that_never_answers_costs_one_warning(tmp_path, collector):

@@ -9,8 +9,6 @@ from pathlib import Path
 from turnscope.analyze.speakers import SEGMENTATION_MODEL, SpeakerSeparator
 from turnscope.analyze.words import Transcriber
 from turnscope.core.audio_format import Audio
-from turnscope.core.errors import InputError
-from turnscope.core.secrets import brief
 
 
 @functools.cache
@@ -20,16 +18,10 @@ def load_separator() -> SpeakerSeparator:
     repository, name = SEGMENTATION_MODEL
 
     def fetch(folder: Path) -> None:
-        shutil.copyfile(store.download_file(repository, name), folder / "model.onnx")
+        model = store.download_file(repository, name, remedy="--mono needs this 6 MB model.")
+        shutil.copyfile(model, folder / "model.onnx")
 
-    try:
-        folder = store.converted(repository, "speakers-1", fetch)
-    except InputError as error:
-        raise InputError(
-            f"--mono needs the 6 MB model {repository}: {brief(error.__cause__)}. "
-            "Check the network, and that the disk has room."
-        ) from error
-    return SpeakerSeparator(folder / "model.onnx")
+    return SpeakerSeparator(store.converted(repository, "speakers-1", fetch) / "model.onnx")
 
 
 @functools.cache
