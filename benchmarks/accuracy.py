@@ -13,7 +13,8 @@ from pipecat.frames.frames import BotStartedSpeakingFrame, TTSAudioRawFrame
 from pipecat.observers.base_observer import FramePushed
 from pipecat.observers.user_bot_latency_observer import UserBotLatencyObserver
 
-from tests.support.running import agent_sounds, barge_in, play, position_of
+from tests.support.running import agent_sounds, barge_in, position_of
+from tests.support.running import play_in_real_time as play
 from tests.support.servers import ChatServer, stream_of
 from turnscope.audio_fixtures.scenario import BUNDLED, read_scenario
 from turnscope.core.process import prepare_process

@@ -45,7 +45,7 @@ def losing_a_node(out: Path) -> None:
         [
             str(one["calls"]),
             str(one["lost_calls"]),
-            f"{one['summary']['latency_ms']['n']} of {one['calls'] * 3}",
+            f"{one['summary']['answer_ms']['n']} of {one['calls'] * 3}",
             one["result"],
         ]
         for one in levels

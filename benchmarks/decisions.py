@@ -13,7 +13,7 @@ from turnscope.calls.agents import open_agent, record_call, scripted
 from turnscope.config.loading import load_settings
 from turnscope.core.process import prepare_process
 from turnscope.judging.compare import compare
-from turnscope.judging.samples import ComparedRun, turn_groups
+from turnscope.judging.samples import ComparedRun, compared
 
 MEDIANS_MS = {"stt": 150, "llm": 300, "tts": 100}
 DEVIATION_MS, SHIFT_MS, TURNS, AT_ONCE = 35, 60, 30, 30
@@ -36,7 +36,7 @@ async def play(out: Path, seed: int, shifted: str | None) -> ComparedRun:
         async with open_agent(script, settings, seed) as agent:
             await asyncio.sleep(seed % AT_ONCE * 0.107)
             run = await record_call(agent, out / str(seed))
-    return ComparedRun(run.folder, run.manifest, "latency", True, turn_groups(run.records))
+    return compared(run)
 
 
 async def measure(out: Path, pairs: int) -> None:

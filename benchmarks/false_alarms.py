@@ -19,12 +19,11 @@ from turnscope.config.loading import load_settings
 from turnscope.core.dialogue import Message, ReplyItem, Request
 from turnscope.core.process import prepare_process
 from turnscope.judging.compare import compare
-from turnscope.judging.samples import ComparedRun
+from turnscope.judging.samples import ComparedRun, compared
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.stack import open_stack
 from turnscope.results.reader import Run
-from turnscope.views.results import CallView
 
 SHIFT_MS = 60
 # With no guessing and a plain time-out, every model's time is in the wait. That is the hard case.
@@ -92,7 +91,7 @@ async def measure(arguments: argparse.Namespace) -> None:
     for number, kind in itertools.product(range(arguments.rounds), runs):
         folder = arguments.out / f"{kind}-{number}"
         runs[kind].append(await once(folder, partial(play, arguments, entries, kind, number)))
-    quiet, contended, shifted = ([CallView(run).for_comparison() for run in own] for own in runs.values())
+    quiet, contended, shifted = (list(map(compared, own)) for own in runs.values())
     cases = {
         "unchanged, both quiet": itertools.permutations(quiet, 2),
         "unchanged, B contended": itertools.product(quiet, contended),

@@ -1,4 +1,4 @@
-"""`versus`, `compare --strict`, and what a run records of its machine."""
+"""`versus`, `compare`'s exit status, and what a run records of its machine."""
 
 import json
 import subprocess
@@ -7,6 +7,7 @@ import sys
 from tests.support.marks import marks_of
 from tests.support.running import BRIEF, QUESTION, cli, set_flags
 from tests.support.runs import stored_run
+from turnscope.core.failure import Failure
 from turnscope.instrumentation import machine_speed
 from turnscope.results.reader import open_run
 
@@ -33,6 +34,8 @@ def test_versus_alternates_two_settings_files_and_its_folders_compare_again(tmp_
     ]
     assert all(run.manifest.machine.reference_ms > 0 for run in runs)
     assert json.loads(cli("compare", out / "a", out / "b", "--json").stdout) == found
+    again = cli("report", out, "--json")
+    assert (again.returncode, json.loads(again.stdout)) == (1, found)
 
 
 def test_versus_refuses_a_missing_file_before_anything_runs(tmp_path):
@@ -41,13 +44,25 @@ def test_versus_refuses_a_missing_file_before_anything_runs(tmp_path):
     assert (result.returncode, "add --call" in result.stderr, (tmp_path / "out").exists()) == (2, True, False)
 
 
-def test_inconclusive_gives_its_reason_and_exits_0_unless_strict(tmp_path):
+def test_inconclusive_gives_its_reason_and_exits_3(tmp_path):
     for name, llm_ms, others in (("a", 200, 0), ("b", 400, 1.5)):
         machine = {"reference_ms": 0.3, "others_cores": others, "cores": 2}
-        stored_run(tmp_path / name, marks_of(*[{"llm": llm_ms}] * 4), 1, machine=machine)
-    lenient, strict = (cli("compare", tmp_path / "a", tmp_path / "b", *more) for more in ([], ["--strict"]))
-    assert (lenient.returncode, strict.returncode) == (0, 1)
-    assert "other programs used 1.5 of the 2 cores during B" in " ".join(lenient.stdout.split())
+        stored_run(
+            tmp_path / name, marks_of(*[{"llm": llm_ms}] * 4), 1, machine=machine, subject="watched_bot"
+        )
+    result = cli("compare", tmp_path / "a", tmp_path / "b")
+    assert result.returncode == 3
+    assert "other programs used 1.5 of the 2 cores during B" in " ".join(result.stdout.split())
+
+
+def test_a_side_that_hangs_up_in_every_round_is_a_regression(tmp_path):
+    for number in (1, 2):
+        stored_run(tmp_path / f"a/round-{number}", marks_of(*[{}] * 6), 1)
+        stored_run(
+            tmp_path / f"b/round-{number}", marks_of({}, {}), 12, Failure("agent", "dropped", "it hung up")
+        )
+    for result in (cli("compare", tmp_path / "a", tmp_path / "b"), cli("report", tmp_path)):
+        assert (result.returncode, "2 of 2 calls ended early in B" in result.stdout) == (1, True)
 
 
 def test_a_child_such_as_a_bot_is_not_another_program(monkeypatch):

@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from turnscope.core.errors import InputError, suggest
+from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
@@ -102,8 +103,13 @@ def _parse(name: str, limit: float | str, probe: str | None, rank_by: str | None
     if figure in shares and statistic:
         raise InputError(f"The budget {figure} is a share, with no percentile. Write it as {figure}=5%.")
     if figure not in shares and (figure not in known or not statistic):
-        advice = suggest(name, [*(f"{one}.{p}" for one in known for p in ("p50", "p95")), *shares])
-        if figure in known or advice.startswith("Choose"):
+        whole = next(
+            (f"{one}.{statistic}" for one in known if statistic and one.endswith(f".{figure}")), name
+        )
+        choices = [*(f"{one}.{p}" for one in known for p in ("p50", "p95")), *shares]
+        if figure not in known and (nearest := get_close_matches(whole.lower(), choices, n=1)):
+            advice = f"Did you mean {nearest[0]}?"
+        else:
             advice = (
                 f"Write one of {', '.join(known)}, then .p50, .p95, .mean or .max; or {', '.join(shares)}."
             )

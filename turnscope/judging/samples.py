@@ -134,6 +134,9 @@ def turn_samples(result: Run | CallSet) -> list[Sample]:
 
 def _turn_group(result: Run | CallSet) -> Group:
     manifests = [run.manifest for run in runs_of(result)]
+    if isinstance(result, CallSet) and result.manifest.error:
+        # A watched bot crashed, in a call or between two.
+        manifests.append(result.manifest)
     endings = [one.error if one.blame not in _NOT_THE_AGENTS else None for one in manifests]
     talked_over = [record for record in result.records if record.left_out == "talked_over"]
     return Group(turn_samples(result), endings, [Sample(one.source, {}, record=one) for one in talked_over])

@@ -1,6 +1,6 @@
 """What many calls show beside their summary: the worst of them, their spread, and their days."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -25,7 +25,15 @@ _BINS = 20
 def call_set_document(result: CallSet, links: Links) -> Document:
     document, calls = summary_document(result, links), result.calls
     broken = [call for call in calls if call.run.manifest.error]
-    warned = [(call, note) for call in calls for note in call.run.manifest.notes]
+    warned: defaultdict[str, list[Call]] = defaultdict(list)
+    for call in calls:
+        for note in call.run.manifest.notes:
+            warned[note].append(call)
+
+    def warning(note: str) -> list[str]:
+        first, *others = warned[note]
+        return [links.call(first), note + f" So in {counted(len(others), 'more call')}." * bool(others)]
+
     troubles = [
         *listing(
             "Files that were passed over",
@@ -42,9 +50,7 @@ def call_set_document(result: CallSet, links: Links) -> Document:
             lambda one: [links.call(one), one.run.manifest.error or ""],
         ),
         *document.troubles,
-        *listing(
-            "Warnings", "warnings", ["call", "warning"], warned, lambda one: [links.call(one[0]), one[1]]
-        ),
+        *listing("Warnings", "warnings", ["call", "warning"], list(warned), warning),
     ]
     caveats, found = list(document.caveats), len(calls) + len(result.passed_over)
     if isinstance(result.manifest, AnalysisManifest) and found < result.manifest.recording_count:

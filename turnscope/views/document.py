@@ -12,6 +12,7 @@ from urllib.parse import quote
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -137,13 +138,17 @@ def show(document: Document, console: Console) -> None:
     for section in document.in_text():
         if section.title:
             console.print(Text(plain(section.title), "bold"))
-        for block in section.blocks:
+        for index, block in enumerate(section.blocks):
             if isinstance(block, Paragraph):
                 console.print(Text(plain(block.text), _STYLES[block.tone]))
             elif isinstance(block, Table):
                 console.print(_drawn(block))
             elif isinstance(block, Facts):
-                console.print(_drawn(Table(["", ""], block.pairs, (0, 1))))
+                console.print(
+                    Padding(
+                        _drawn(Table(["", ""], block.pairs, (0, 1))), (int(index > 0), 0, 0, 0), expand=False
+                    )
+                )
         console.print()
     for footnote in document.footnotes:
         console.print(Text(footnote, "dim"))

@@ -94,12 +94,18 @@ class ResultView:
                 document = replace(document, troubles=[*document.troubles, section])
             else:
                 document = replace(document, sections=[section, *document.sections])
-        if verdict.failure and document.grade != "bad":
+        if verdict.failure and not self._headline_has_failure():
             headline = f"{verdict.failure[0].upper()}{verdict.failure[1:].rstrip('.')}. {headline}"
         if verdict.missed:
             were = "was" if verdict.missed == 1 else "were"
             headline = f"{counted(verdict.missed, 'budget')} {were} missed. {headline}"
         return replace(document, verdict=headline, grade="bad" if verdict.status else document.grade)
+
+    def _headline_has_failure(self) -> bool:
+        result, verdict = self.result, self.verdict
+        if isinstance(result, Probe) or (verdict.sweep and not verdict.sweep.best):
+            return True
+        return not verdict.capacity and result.summary.standings["lost"] > 0
 
 
 def _audio_of(run: Run) -> PageAudio:

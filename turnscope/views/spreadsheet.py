@@ -23,7 +23,7 @@ _LABELS: tuple[Label, ...] = ("setting", "side", "day")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
-def turns_csv(records: Sequence[TurnRecord], labels: Mapping[int, Mapping[Label, Any]]) -> str:
+def turns_csv(records: Sequence[TurnRecord], labels: Mapping[int, Mapping[Label, Any]] | None = None) -> str:
     """What was not measured is an empty cell. `labels` are by call."""
     text = io.StringIO()
     # All text is quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
@@ -74,7 +74,7 @@ def turns_csv(records: Sequence[TurnRecord], labels: Mapping[int, Mapping[Label,
                 record.left_out,
                 _inert(" ".join(call.text or "unnamed" for call in record.tool_calls)),
                 record.standing,
-                *(labels.get(record.call or 0, {}).get(name) for name in _LABELS),
+                *((labels or {}).get(record.call or 0, {}).get(name) for name in _LABELS),
             ]
         )
     return text.getvalue()

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.marks import caller, changed, marks_of, records, reply, until
 from turnscope.core.errors import own_failure
+from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import (
     CallEnd,
     Cancel,
@@ -25,10 +26,12 @@ from turnscope.instrumentation.records.ledger import Ledger, rebuild
 from turnscope.instrumentation.stats.health import HealthMonitor, stall_doubt
 from turnscope.instrumentation.stats.summary import summarize
 from turnscope.judging.budgets import check_turns, parse_budgets
-from turnscope.judging.failures import call_failure
+from turnscope.judging.verdict import call_failure
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
-from turnscope.views.wording import caveats, summary_facts, turn_remarks
+from turnscope.views.facts import summary_facts
+from turnscope.views.results import ResultView
+from turnscope.views.wording import turn_remarks
 
 FIRST = [caller(1000, 2000), *reply(1, 2000)]
 ASKED, REPLY = caller(5000, 6000), reply(2, 6000)
@@ -75,7 +78,7 @@ def test_an_empty_transcript_is_the_services_fault_only_if_words_were_said(refer
 def test_a_silent_agent_fails_a_call_but_analyze_only_reports_it():
     found = records(caller(1000, 2000, recorded=True))
     assert "because of the agent: no reply followed" in call_failure(Manifest(command="call"), found)
-    assert call_failure(Manifest(command="analyze"), found) is None
+    assert call_failure(Manifest(command="analyze", subject="recording"), found) is None
     assert ("No answer", "caused by the agent in 1 turn") in summary_facts(summarize(found))
 
 
@@ -103,10 +106,11 @@ def test_a_person_who_hangs_up_after_a_long_silence_was_left_unanswered():
 
 
 @pytest.mark.parametrize(
-    ("error", "party"), [("the agent hung up", "agent"), (own_failure(KeyError("x")), "turnscope")]
+    ("error", "party"),
+    [(Failure("agent", "dropped", "it hung up"), "agent"), (own_failure(KeyError("x")), "turnscope")],
 )
 def test_what_ended_the_call_is_named_for_the_turn_that_was_open(error, party):
-    found = ended(ASKED, at_ms=6500, early=True, error=error)
+    found = ended(ASKED, at_ms=6500, early=True, failure=error)
     assert [(one.outcome, one.blame) for one in found] == [("answered", None), ("failed", party)]
 
 
@@ -119,6 +123,12 @@ def test_a_stall_takes_just_the_turn_that_it_touched_out_of_the_figures():
     assert "This turn is left out of the figures." in turn_remarks(found[1])
 
 
+def test_a_run_whose_every_turn_stalled_was_not_measured_and_is_not_green():
+    assert "could not be judged" in call_failure(
+        REPLAY, records(*marks_of({"llm": 2500}), stall_doubt(6400, 8600))
+    )
+
+
 def test_a_short_stall_and_other_doubts_leave_a_turn_in_the_figures():
     for doubt in (stall_doubt(6100, 6350), Doubt(at_ms=6100, until_ms=9000, reason="The echo is loud.")):
         found = records(*FIRST, ASKED, *REPLY, doubt)
@@ -127,10 +137,13 @@ def test_a_short_stall_and_other_doubts_leave_a_turn_in_the_figures():
 
 @pytest.mark.parametrize(
     ("error", "party", "left_out"),
-    [("llm timed out: no output", "machine", "stall"), ("llm failed: HTTP 500", "llm", None)],
+    [
+        (Failure("llm", "timeout", "late"), "machine", "stall"),
+        (Failure("llm", "refused", "it timed out"), "llm", None),
+    ],
 )
 def test_a_stall_excuses_a_missed_deadline_but_not_a_refusal(error, party, left_out):
-    failure = LlmEnd(at_ms=9400, attempt=2, status="failed", error=error)
+    failure = LlmEnd(at_ms=9400, attempt=2, status="failed", failure=error)
     found = records(*FIRST, ASKED, *until(REPLY, LlmStart), failure, stall_doubt(6400, 9400))
     assert (found[1].blame, found[1].left_out) == (party, left_out)
     assert call_failure(REPLAY, found)
@@ -153,7 +166,7 @@ def test_the_frames_that_queue_behind_a_stall_make_one_doubt():
 
 def test_a_slow_first_request_is_called_cold(tmp_path):
     def said(*turns):
-        return " ".join(caveats(Run(tmp_path, REPLAY, records(*marks_of(*turns)))))
+        return " ".join(ResultView(Run(tmp_path, REPLAY, records(*marks_of(*turns)))).document.caveats)
 
     assert "first llm request looks cold: it took 2,000 ms" in said({"llm": 2000}, {}, {})
     assert "cold" not in said({"llm": 2000}, {}, {"llm": 1900}) + said({"llm": 300}, {}, {})

@@ -29,7 +29,9 @@ SENTENCE = "We can seat the four of you by the window."
 def turn(number, setting="turn.silence_ms=200", decided_ms=None, pause_ms=0, tokens=None, **delays):
     """With `decided_ms`, the reply is a guess, and is held until then."""
     end_ms = number * 10_000 + 4000
-    marks = changed(reply(number, end_ms, **delays), Release, setting=setting)
+    name, _, value = setting.partition("=")
+    setting_ms = float(value) * (1 if name.endswith("_ms") else 1000)
+    marks = changed(reply(number, end_ms, **delays), Release, setting=name, setting_ms=setting_ms)
     marks = changed(changed(marks, TtsStart, text=SENTENCE), LlmEnd, input_tokens=tokens)
     if decided_ms:
         marks = changed(changed(marks, Release, end_ms + decided_ms), Silence, speculative=True)
@@ -137,17 +139,17 @@ def test_a_vad_that_noise_holds_open_is_named():
 @pytest.mark.parametrize(("llm_ms", "grade"), [(20, "good"), (280, "good"), (281, "fair"), (981, "bad")])
 def test_the_judgement_turns_at_800_and_1500_ms_and_no_failure_is_good(llm_ms, grade):
     turns = records(*turn(1, llm=llm_ms))
-    assert judgement(turns, summarize(turns))[0] == grade
+    assert judgement(summarize(turns))[0] == grade
     turns = records(
         *turn(1, llm=llm_ms),
         caller(30_000, 33_000),
         *changed(until(reply(2, 33_000), TtsEnd), TtsEnd, failure=Failure("tts", "refused", "no")),
     )
-    assert judgement(turns, summarize(turns))[0] == "bad"
+    assert judgement(summarize(turns))[0] == "bad"
 
 
 def test_a_waterfalls_rows_come_in_the_order_of_time_and_add_up():
     (record,) = records(*turn(1, decided_ms=910, vad=40, turn=2, playout=370))
     rows = waterfall(record)
     assert [row.stage for row in rows] == ["vad", "stt", "llm", "chunk", "tts", "turn", "playout"]
-    assert sum(row.ms for row in rows) == record.latency_ms
+    assert sum(row.ms for row in rows) == record.answer_ms

@@ -16,10 +16,10 @@ def verdict(budget, *turns):
     [
         ("latency.p50=750", 750, None),
         ("latency.max=1000", 1470, "tts"),
-        ("answer_ms.mean=900ms", 990, "tts"),
+        ("latency_ms.mean=900ms", 990, "tts"),
         ("tts.p95=700", 728, "tts"),
         ("llm.ttft_ms.p50=229", 230, "llm"),
-        ("ttft.p50=230", 230, None),
+        ("llm.ttft.p50=230", 230, None),
         ("wer=49%", 0.5, "stt"),
         ("early_replies=0", 0, None),
         ("failures=0", 0, None),
@@ -48,6 +48,7 @@ def test_what_was_not_measured_cannot_meet_a_budget():
     ("flag", "message"),
     [
         ("latncy.p95=1", "Did you mean latency.p95"),
+        ("ttft.p50=1", "Did you mean llm.ttft.p50"),
         ("latency=1", r"\.p50"),
         ("failures=5", "5%"),
         ("llm.p50=nan", "a number"),

@@ -1,25 +1,43 @@
 """Judging the levels of a load run."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.marks import changed, marks_of, records
+from turnscope.core.failure import Failure
 from turnscope.experiments.load.host import read_gpu_lines
 from turnscope.instrumentation.marks.kinds import LlmEnd
 from turnscope.instrumentation.stats.health import Health
 from turnscope.judging.budgets import parse_budgets
 from turnscope.judging.capacity import judge_capacity
-from turnscope.results.load import LoadCall
+from turnscope.results.call_set import Call, CallSet
+from turnscope.results.load import LoadCall, LoadManifest
+from turnscope.results.reader import Run
+
+
+def judged(levels, budgets=(), saturated=()):
+    """`levels` has the marks of each."""
+    health = {level: Health(valid=level not in saturated) for level in levels}
+    manifest = LoadManifest(command="load", levels=list(levels), workers=1, health_by_level=health)
+    calls = []
+    for level, marks in levels.items():
+        line = LoadCall(call=level, calls=level, worker="w", status="complete")
+        calls.append(
+            Call(
+                level,
+                "",
+                Run(Path(), manifest.for_call(line), records(*marks)),
+                Path(),
+                {"level": level},
+                line,
+            )
+        )
+    return judge_capacity(CallSet(Path(), manifest, calls), parse_budgets({}, budgets))
 
 
 def capacity(levels, budgets=("latency.p95=900",), saturated=()):
-    turns = [
-        record.model_copy(update={"calls": level})
-        for level, delays in levels.items()
-        for record in records(*marks_of(*[delays] * 4))
-    ]
-    calls = [LoadCall(call=level, calls=level, worker="w", status="complete") for level in levels]
-    health = {level: Health(valid=level not in saturated) for level in levels}
-    found = judge_capacity(turns, calls, [], health, parse_budgets({}, budgets), "en")
+    found = judged({level: marks_of(*[delays] * 4) for level, delays in levels.items()}, budgets, saturated)
     return found.most_calls, found.gives_way, [level.result for level in found.levels]
 
 
@@ -38,12 +56,10 @@ def test_a_saturated_harness_is_not_blamed_on_the_agent():
     assert capacity({1: {}, 4: {"vad": 900}}, saturated=[4]) == (1, None, ["holds", "saturated"])
 
 
-@pytest.mark.parametrize(("error", "result"), [("llm failed: no", "fails"), ("llm timed out", "saturated")])
-def test_a_saturated_harness_excuses_a_missed_deadline_but_not_a_refusal(error, result):
-    marks = changed(marks_of({}, None, {}), LlmEnd, error=error)
-    turns = [one.model_copy(update={"calls": 1}) for one in records(*marks)]
-    calls = [LoadCall(call=1, calls=1, worker="w", status="complete")]
-    assert judge_capacity(turns, calls, [], {1: Health(valid=False)}, [], "en").levels[0].result == result
+@pytest.mark.parametrize(("kind", "result"), [("refused", "fails"), ("timeout", "saturated")])
+def test_a_saturated_harness_excuses_a_missed_deadline_but_not_a_refusal(kind, result):
+    marks = changed(marks_of({}, None, {}), LlmEnd, failure=Failure("llm", kind, "no"))
+    assert judged({1: marks}, saturated=[1]).levels[0].result == result
 
 
 def test_gpu_figures_are_read_from_what_nvidia_smi_prints():
@@ -54,7 +70,5 @@ def test_gpu_figures_are_read_from_what_nvidia_smi_prints():
 
 
 def test_with_no_budget_a_level_whose_turns_fail_never_holds():
-    turns = [one.model_copy(update={"calls": 1}) for one in records(*marks_of({}, None, {}))]
-    calls = [LoadCall(call=1, calls=1, worker="w", status="complete")]
-    found = judge_capacity(turns, calls, [], {}, [], "en")
+    found = judged({1: marks_of({}, None, {})})
     assert (found.most_calls, found.levels[0].result) == (None, "fails")

@@ -1,17 +1,19 @@
 """Comparing two runs, on lists of marks."""
 
 import random
+from math import comb
 from pathlib import Path
 
 import pytest
 
 from tests.support.marks import marks_of, records
+from tests.support.runs import run_of
 from turnscope.config.loading import load_settings
 from turnscope.instrumentation.records.turn_record import BargeIn
 from turnscope.instrumentation.stats.health import Health
+from turnscope.instrumentation.stats.intervals import fisher_exact_p
+from turnscope.judging import samples
 from turnscope.judging.compare import compare
-from turnscope.judging.samples import ComparedRun, turn_groups
-from turnscope.results.manifest import Manifest
 from turnscope.views.comparison import comparison_document
 
 
@@ -24,12 +26,7 @@ def noisy(seed, count=30, **shifts):
 
 
 def compared(before, after, margin_ms=20):
-    a, b = (
-        ComparedRun(
-            Path(), Manifest(command="replay"), "latency", True, turn_groups(records(*marks_of(*own)))
-        )
-        for own in (before, after)
-    )
+    a, b = (samples.compared(run_of(records(*marks_of(*own)))) for own in (before, after))
     return compare(a, b, margin_ms)
 
 
@@ -48,7 +45,7 @@ def test_what_is_no_regression():
     same = [{}] * 12
     assert not compared(same, [{"llm": 260}] * 12, margin_ms=40).regression
     assert not compared(same, [{"llm": 330, "stt": 50}] * 12).regression
-    assert compared(same, [{"llm": 30}] * 12).groups[0].verdict == "faster"
+    assert compared(same, [{"llm": 30}] * 12).groups[0].finding == "faster"
     few = compared(same[:2], [{"llm": 900}] * 2)
     assert (few.regression, few.too_few) == (False, True)
 
@@ -65,9 +62,8 @@ LATE = Health(valid=False, reasons=["audio was late"], frame_age_p99_ms=90)
 
 def side(turns, machine=None, health=None, preset="local", **fields):
     settings = load_settings(preset).model_dump(mode="json")
-    manifest = Manifest(command="replay", machine=machine, settings=settings)
     own = [record.model_copy(update=fields) for record in records(*marks_of(*turns))]
-    return ComparedRun(Path(), manifest, "latency", True, turn_groups(own), health=health)
+    return samples.compared(run_of(own, machine=machine, settings=settings, health=health))
 
 
 @pytest.mark.parametrize(
@@ -80,6 +76,8 @@ def side(turns, machine=None, health=None, preset="local", **fields):
         ({"llm": 130}, QUIET, BUSY, "local", "improvement"),
         ({"llm": 330}, BUSY, QUIET, "local", "regression"),
         ({}, QUIET, BUSY, "local", "no change"),
+        # A was slowed enough to hide a regression.
+        ({}, BUSY, QUIET, "local", "inconclusive"),
         # More than it could explain, a timer, a simulated delay, and a run that recorded no speed.
         ({"llm": 2000}, QUIET, SLOW, "local", "regression"),
         ({"vad": 310}, QUIET, BUSY, "local", "regression"),
@@ -104,7 +102,7 @@ def test_late_audio_excuses_as_much_as_it_was_late(llm_ms, verdict):
 
 def test_being_quicker_by_cutting_callers_off_or_stopping_later_is_a_regression():
     result = compare(side([{"turn": 300}] * 12), side([{}] * 12, early_replies=1))
-    assert (result.verdict, result.stage, result.deciding.verdict) == ("regression", "turn", "cuts off more")
+    assert (result.verdict, result.stage, result.deciding.finding) == ("regression", "turn", "cuts off more")
     stops = (side([{}] * 12, barge_in=BargeIn(onset_ms=0, stop_ms=ms)) for ms in (120, 400))
     assert compare(*stops).stage == "barge_in"
 
@@ -137,4 +135,80 @@ def test_a_bot_heard_from_outside_has_no_stage_to_blame():
     a, b = (side([{"llm": ms}] * 12, stages={"other": ms}) for ms in (200, 600))
     result = compare(a, b)
     assert (result.regression, result.stage) == (True, None)
-    assert comparison_document(result, Path()).verdict.startswith("Regression: latency changed by +400")
+    assert comparison_document(result, Path()).verdict.startswith("Regression: the wait changed by +400")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ([{}] * 6, [{}, None, {}, {}, None, {}], "regression"),
+        ([{}] * 30, [*[{}] * 29, None], "regression"),
+        # Both lose some, and chance could explain the difference.
+        ([None, *[{}] * 11], [None, None, *[{}] * 10], "inconclusive"),
+        ([None, *[{}] * 11], [*[{}] * 11, None], "inconclusive"),
+        ([None, *[{}] * 11], [None, *[{}] * 11], "no change"),
+        ([None, *[{}] * 11], [{}] * 12, "no change"),
+        # Being quicker in the rest does not make up for it.
+        ([{"llm": 900}] * 6, [None, *[{}] * 5], "regression"),
+    ],
+)
+def test_a_turn_that_only_b_lost_is_never_green(before, after, verdict):
+    result = compared(before, after)
+    assert (result.verdict, result.status) == (verdict, {"regression": 1, "inconclusive": 3}.get(verdict, 0))
+
+
+HUNG_UP = {"status": "stopped", "error": "it hung up", "blame": "agent"}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "verdict", "said"),
+    [
+        ({}, HUNG_UP, "regression", "ended early in B, against 0 of 1 in A (it hung up)"),
+        (HUNG_UP, HUNG_UP, "inconclusive", "the rest of those calls was not measured"),
+        ({}, {"status": "stopped"}, "inconclusive", "B is not whole, as it was cut short"),
+        ({}, {"status": "running"}, "inconclusive", "B is not whole, as it was cut short"),
+        ({}, HUNG_UP | {"blame": "turnscope"}, "inconclusive", "B is not whole"),
+        (HUNG_UP, {}, "no change", "No regression"),
+    ],
+)
+def test_a_b_that_ended_early_is_never_green(a, b, verdict, said):
+    result = compare(*(samples.compared(run_of(records(*marks_of(*[{}] * 4)), **own)) for own in (a, b)))
+    assert (result.verdict, said in comparison_document(result, Path()).verdict) == (verdict, True)
+
+
+def test_samples_too_scattered_to_rule_out_a_regression_are_inconclusive():
+    result = compared(
+        [{"llm": ms} for ms in (200, 900, 300, 800)], [{"llm": ms} for ms in (800, 300, 1000, 200)]
+    )
+    assert (result.verdict, "vary too much" in result.reason) == ("inconclusive", True)
+
+
+def test_a_stage_that_only_b_has_is_named_and_not_put_down_to_the_machine():
+    stages = records(*marks_of({}))[0].stages | {"tool": 2000}
+    result = compare(side([{}] * 6, QUIET), side([{}] * 6, QUIET, stages=stages, answer_ms=2750))
+    assert (result.verdict, result.stage) == ("regression", "tool")
+
+
+def test_the_inputs_that_differ_are_named():
+    def played(**hashes):
+        inputs = [{"path": f"clips/{name}.wav", "sha256": own} for name, own in hashes.items()]
+        return samples.compared(run_of(records(*marks_of({})), inputs=inputs))
+
+    result = compare(played(same="1", edited="2", gone="3"), played(same="1", edited="4"))
+    assert result.warnings == ["The inputs differ: edited.wav, gone.wav."]
+
+
+def test_fishers_test_in_logarithms_equals_the_exact_sum():
+    for failed, count, others_failed, others in [
+        (2, 6, 0, 6),
+        (0, 5, 3, 9),
+        (480, 3000, 430, 3000),
+        (3, 3, 0, 0),
+    ]:
+        total = failed + others_failed
+        ways = sum(
+            comb(count, own) * comb(others, total - own) for own in range(failed, min(total, count) + 1)
+        )
+        assert fisher_exact_p(failed, count, others_failed, others) == pytest.approx(
+            ways / comb(count + others, total)
+        )
