@@ -58,7 +58,7 @@ def holds_calls(folder: Path) -> bool:
     """Whether its calls, if it took any, are run folders under it."""
     if not (folder / MANIFEST).exists():
         return bool(runs_in(folder))
-    return not (folder / MARKS).exists() and read_manifest(folder, Manifest).subject == "watched_bot"
+    return not (folder / MARKS).exists() and read_manifest(folder, Header).command == "watch"
 
 
 def open_run(path: Path) -> Run:
@@ -70,11 +70,11 @@ def open_run(path: Path) -> Run:
             raise InputError(f"{path} holds {len(calls)} calls. {advice}")
         folder = calls[0]
     stored = _stored_manifest(folder)
-    manifest = read_manifest(folder, Manifest)
-    if (kind := manifest.command.partition(" ")[0]) in ("probe", "load", "sweep", "versus"):
+    if (kind := read_manifest(folder, Header).command.partition(" ")[0]) in ("probe", "load", "sweep", "versus"):
         raise InputError(f"{folder} holds a {kind}, not one call. Name the folder of a single call.")
     if "recordings" in stored:
         raise InputError(f"{folder} holds many calls. Name the folder of one, under {folder / 'calls'}.")
+    manifest = read_manifest(folder, Manifest)
     if manifest.status != "running" and (folder / TURNS).exists():
         records = list(read_turns(folder))
         if (summary := manifest.summary) and summary.turns == len(records):
