@@ -53,10 +53,10 @@ def test_a_folder_is_one_result_and_a_bad_file_is_passed_over(done):
 def test_budgets_csv_compare_and_doubts_work_on_it(done):
     report = json.loads(cli("report", done.out, "--json", "--budget", "latency.p95=4000").stdout)
     assert [budget["met"] for budget in report["budgets"]] == [True]
-    assert cli("report", done.out, "--budget", "latency.p95=2000").returncode == 1
+    assert "1 budget was missed" in cli("report", done.out, "--budget", "latency.p95=2000").stdout
     rows = list(csv.DictReader(io.StringIO(cli("report", done.out, "--csv").stdout)))
     assert (len(rows), rows[-1]["source"], NOISY_END in rows[-1]["doubts"]) == (5, SLOW, True)
-    assert "1 of 5 turns are in doubt" in done.result.stdout
+    assert SLOW in done.result.stdout.partition("Turns in doubt")[2].partition("What to change")[0]
     assert json.loads(cli("compare", done.out, done.out, "--json").stdout)["regression"] is False
 
 

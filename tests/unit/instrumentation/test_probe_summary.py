@@ -25,6 +25,7 @@ def ranked(**times):
             start_ms=n,
             elapsed_ms=1,
             first_text_ms=ms,
+            first_sentence_ms=ms,
         )
         for name, own in times.items()
         for n, ms in enumerate(own)
@@ -58,7 +59,7 @@ def test_the_user_chooses_the_figure_and_is_warned_when_text_and_sentence_disagr
         for name, text_ms, sentence_ms in (("eager", 100, 900), ("fluent", 200, 300))
         for n in range(8)
     ]
-    for asked, first in ((None, "eager"), ("first-sentence", "fluent")):
+    for asked, first in ((None, "fluent"), ("first-text", "eager")):
         summary = summarize_probe("llm", records, {}, ranked_figure("llm", asked))
         (warning,) = summary.warnings
         assert (summary.ranking[0].target, "but fluent to its first sentence" in warning) == (first, True)
