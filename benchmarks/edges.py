@@ -11,7 +11,7 @@ from turnscope.audio_fixtures.audio import read_mono
 from turnscope.calls.agents import caller_voice
 from turnscope.core.audio_format import RATE, WINDOW_MS, Audio, window_dbfs
 from turnscope.instrumentation.detection import silero
-from turnscope.instrumentation.detection.caller_side import find_caller_side, frame_levels
+from turnscope.instrumentation.detection.caller_listener import listen_to
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, rough_segments
 
 PHRASES = (
@@ -89,8 +89,7 @@ def cases(seed: int) -> Iterator[tuple[str, Audio, Segment]]:
 
 def as_analyzed(audio: Audio) -> Sequence[Segment]:
     """`analyze` adds the words that a second detector finds, and leaves out faint ones."""
-    side = find_caller_side(lambda: [audio], lambda start, end: audio[start:end], frame_levels([audio]), [])
-    return side.speech
+    return listen_to(lambda: [audio]).side([]).speech
 
 
 def errors(found: Sequence[Segment], truth: Segment) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """The caller's side of a recording: their speech, their key presses, and where either is uncertain."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,9 +9,8 @@ import numpy as np
 
 from turnscope.core.audio_format import AUDIBLE_DBFS, SAMPLES_PER_MS, Audio, window_dbfs
 from turnscope.instrumentation.detection import silero
-from turnscope.instrumentation.detection.key_presses import key_presses
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, sounds_in
-from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, find_speech, group_turns
+from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
+from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
 from turnscope.instrumentation.marks.kinds import Doubt
 
 LEVEL_MS = 20
@@ -29,7 +28,6 @@ _TAIL_DB = 24
 _SOFT_PAUSE_MS, _SOFT_DB = 700, 10
 # If it is also brief, and comes when the turn is over, it is more likely a sigh or a noise than a word.
 _MURMUR_MS = 500
-_MAX_KEYS_MS = 60_000
 # A final "t" or "ch" comes after a silent closure of up to the first, and lasts up to the second.
 _CLOSURE_MS, _RELEASE_MS = 180, 160
 # A creaky word has no pitch. It is taken for one if it lasts this long, follows another this soon, and
@@ -48,6 +46,15 @@ class CallerSide:
     keys: Sequence[Segment] = ()
     # Sounds that may have been misjudged, each with the doubt that it casts.
     unsure: Sequence[tuple[Segment, str]] = ()
+
+    def corrected(self, labels: Sequence[Segment]) -> "CallerSide":
+        """Labels take the place of the speech. A doubt stays if the end that it falls on was not moved."""
+        unsure = [
+            (one, reason)
+            for one, reason in self.unsure
+            if abs(_around(labels, one.end_ms)[0] - _around(self.speech, one.end_ms)[0]) < 1
+        ]
+        return CallerSide(labels, [one for one in self.keys if not share_within(one, labels)], unsure)
 
     def doubts(self, agent: Sequence[Segment]) -> list[Doubt]:
         """The uncertainties that would move the start of a wait."""
@@ -72,39 +79,30 @@ def audible_level(levels: Audio) -> float:
     return min(AUDIBLE_DBFS, float(np.sort(levels)[-10:][0]) - _RANGE_DB)
 
 
-def find_caller_side(
-    blocks: Callable[[], Iterable[Audio]],
-    read: Callable[[int, int], Audio],
-    levels: Audio,
-    agent: Sequence[Segment],
-) -> CallerSide:
-    """`blocks` gives the whole side, `read` the samples between two positions, and `levels` its frames'."""
-    sounds = sounds_in(blocks(), audible_level(levels))
-    keys = [press for sound in sounds if sound.kind != "speech" for press in _presses(sound, read)]
-    dialling = group_turns(keys, PHRASE_GAP_MS)
-    found = [one for one in find_speech(blocks) if share_within(one, dialling) < 0.3]
-    return replace(own_speech(combined_speech(found, sounds, levels), sounds, levels, agent), keys=keys)
-
-
 def own_speech(
-    speech: Sequence[Segment], sounds: Sequence[Sound], levels: Audio, other: Sequence[Segment]
+    speech: Sequence[Segment],
+    sounds: Sequence[Sound],
+    levels: Audio,
+    other: Sequence[Segment],
+    earlier_peaks: Iterable[float] = (),
 ) -> CallerSide:
     """Leaves out what is too faint to be this side's speech. `other` is where the other side talks."""
     if not speech:
         return CallerSide([])
     spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
     phrases = group_turns(speech, PHRASE_GAP_MS)
-    faint_dbfs = float(np.percentile([_peak(levels, one) for one in phrases], 75)) - _FAINT_DB
+    peaks = [*earlier_peaks, *(peak_dbfs(levels, one) for one in phrases)]
+    faint_dbfs = float(np.percentile(peaks, 75)) - _FAINT_DB
     # What only one detector takes for speech must be nearly as loud as the rest.
     unconfirmed_dbfs = faint_dbfs + _FAINT_DB / 2
     kept: list[Segment] = []
     faint, soft = [], []
     for one in phrases:
         pause = Segment(kept[-1].end_ms if kept else one.start_ms, one.start_ms)
-        pause_ms, peak = pause.end_ms - pause.start_ms, _peak(levels, one)
+        pause_ms, peak = pause.end_ms - pause.start_ms, peak_dbfs(levels, one)
         trails = (
             pause_ms > _SOFT_PAUSE_MS
-            and peak < _peak(levels, kept[-1]) - _SOFT_DB
+            and peak < peak_dbfs(levels, kept[-1]) - _SOFT_DB
             and not share_within(pause, other)
         )
         murmur = trails and pause_ms > TURN_PAUSE_MS and one.end_ms - one.start_ms < _MURMUR_MS
@@ -146,20 +144,14 @@ def _pitchless_words(
     return likely, rest
 
 
-def _peak(levels: Audio, one: Segment) -> float:
+def peak_dbfs(levels: Audio, one: Segment) -> float:
     return float(levels[int(one.start_ms) // LEVEL_MS : int(one.end_ms) // LEVEL_MS + 1].max(initial=-120))
-
-
-def _presses(sound: Sound, read: Callable[[int, int], Audio]) -> list[Segment]:
-    start_ms = max(round(sound.start_ms) - 30, 0)
-    end_ms = round(min(sound.end_ms + 30, start_ms + _MAX_KEYS_MS))
-    return key_presses(read(start_ms * SAMPLES_PER_MS, end_ms * SAMPLES_PER_MS), start_ms)
 
 
 def _ends_in_noise(speech: Segment, levels: Audio) -> bool:
     """Whether what follows, steady noise or a clatter, is too near the last word's level to place its end."""
     after = _after(levels, speech.end_ms)
-    last = _peak(levels, Segment(max(speech.start_ms, speech.end_ms - 300), speech.end_ms))
+    last = peak_dbfs(levels, Segment(max(speech.start_ms, speech.end_ms - 300), speech.end_ms))
     return bool(len(after) and last - np.percentile(after, 70) < _MIN_SNR_DB)
 
 
@@ -185,7 +177,10 @@ def combined_speech(found: Sequence[Segment], sounds: Sequence[Sound], levels: A
         )
         if busy and word.vowels_end_ms < tail.start_ms:
             continue
-        if tail.end_ms - tail.start_ms > _MISSED_MS and _peak(levels, tail) > _peak(levels, one) - _TAIL_DB:
+        if (
+            tail.end_ms - tail.start_ms > _MISSED_MS
+            and peak_dbfs(levels, tail) > peak_dbfs(levels, one) - _TAIL_DB
+        ):
             end_ms = min(one.end_ms, word.vowels_end_ms + _MISSED_MS) if busy else one.end_ms
             added.append(Segment(near[-1].end_ms, end_ms))
     speech = group_turns(sorted([*found, *added], key=lambda one: one.start_ms), 1)
@@ -196,7 +191,7 @@ def _with_release(one: Segment, levels: Audio) -> Segment:
     """Adds the burst that ends a word such as "right", which Silero misses after so long a closure."""
     end = int(one.end_ms) // LEVEL_MS
     closure, release = _CLOSURE_MS // LEVEL_MS, _RELEASE_MS // LEVEL_MS
-    peak = _peak(levels, Segment(max(one.start_ms, one.end_ms - 500), one.end_ms))
+    peak = peak_dbfs(levels, Segment(max(one.start_ms, one.end_ms - 500), one.end_ms))
     loud = np.flatnonzero(levels[end + 1 :][: 2 * (closure + release)] > peak - _TAIL_DB)
     # With any more sound after it, it may as well be a clatter or the next speaker.
     if not len(loud) or not 0 < loud[0] <= closure or loud[-1] - loud[0] >= release:
@@ -211,7 +206,7 @@ def _after(levels: Audio, end_ms: float) -> Audio:
 
 def _is_busy(levels: Audio, one: Segment) -> bool:
     after = _after(levels, one.end_ms)
-    return bool(len(after) and np.median(after) > _peak(levels, one) - _RANGE_DB)
+    return bool(len(after) and np.median(after) > peak_dbfs(levels, one) - _RANGE_DB)
 
 
 def _without_hang(one: Segment, spoken: Sequence[Segment], levels: Audio) -> Segment:

@@ -58,6 +58,19 @@ class EchoSuppressor:
         found = self._delay is not None and self._vote_count >= _MIN_VOTES and self._suppressed_hops >= 20
         return self._delay / SAMPLES_PER_MS if found and self._delay is not None else None
 
+    def clean(self, own: Audio, other: Audio) -> Audio:
+        """`process`, for audio of one step or more. A part of a step is padded."""
+        steps = (np.pad(side, (0, -len(side) % STEP)).reshape(-1, STEP) for side in (own, other))
+        return np.concatenate(list(map(self.process, *steps)))
+
+    def warning(self, source: str, side: str) -> str | None:
+        if self.delay_ms is None:
+            return None
+        return (
+            f"The {source}'s echo is on the {side}'s side, {self.delay_ms:.0f} ms late, and was taken out. "
+            "Quiet speech under that echo is missed."
+        )
+
     def process(self, own: Audio, other: Audio) -> Audio:
         self._other = np.concatenate([self._other[STEP:], other - other.mean()])
         before, self._before = self._before, own[-_HOP:]

@@ -4,23 +4,24 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from statistics import median
 
-from turnscope.instrumentation.detection.caller_side import share_within
+from turnscope.instrumentation.detection.caller_side import CallerSide, share_within
 from turnscope.instrumentation.detection.reply_tracker import MAX_STOP_MS, STOP_AFTER_SOUND_MS, ReplyTracker
 from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
-from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
-from turnscope.instrumentation.detection.turn_grouping import CallerSound, ReplySpan, find_sounds
-from turnscope.instrumentation.marks.kinds import CallEnd, CallerSpeech, Doubt, Edges, Mark
+from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
+from turnscope.instrumentation.detection.turn_grouping import (
+    RESUME_MS,
+    AgentTalk,
+    CallerSound,
+    callers_phrases,
+    usual_wait_ms,
+)
+from turnscope.instrumentation.marks.kinds import CallerSpeech, Doubt, Edges, Mark
 
-# An agent that is back this soon after a short sound that silenced it had only paused. So had one that is
-# back well within its usual wait.
-_RESUME_MS, _RESUME_SHARE = 1100, 0.6
+# An agent that is back within this share of its usual wait, after a short sound, had only paused.
+_RESUME_SHARE = 0.6
 _ASIDE_MS = 800
-# A caller's pause that is shorter than the agent's usual wait gave it no chance to answer, up to this.
-_MAX_PAUSE_MS = 4000
 _LAST_WORDS_PAUSE_MS = 5000
-_REPLY_END_MS = 1500
 
 UNSURE_RESUME = (
     "The agent fell silent for a short sound and spoke again, and a recording does not show "
@@ -32,27 +33,17 @@ UNSURE_SPLIT = (
 )
 
 
-def call_marks(
-    speech: Sequence[Segment],
-    agent: Sequence[Sound],
-    edges: Edges,
-    length_ms: float,
-    keys: Sequence[Segment] = (),
-    doubts: Sequence[Doubt] = (),
-) -> list[Mark]:
-    """`speech` and `keys` are the caller's, and `agent` is every sound on the other side."""
-    speaks = any(sound.kind == "speech" for sound in agent)
-    phrases = phrases_of(agent)
-    presses = [replace(press, text="") for press in keys]
-    speech = sorted([*speech, *presses], key=lambda one: one.start_ms)
-    sounds, unsure = _caller_sounds(speech, phrases)
+def call_marks(caller: CallerSide, agent: Sequence[Sound], edges: Edges) -> list[Mark]:
+    """The marks of both sides, in no order. `agent` is every sound on that side."""
+    stretches = phrases_of(agent)
+    sounds, unsure = _caller_sounds(callers_phrases(caller), stretches)
     ends = [0.0, *(sound.speech.end_ms for sound in sounds)]
     callers = [
-        sound.mark(edges, after_ms).replace(recorded=True, **_keys_in(sound.speech, keys))
+        sound.mark(edges, after_ms, caller.keys).replace(recorded=True)
         for sound, after_ms in zip(sounds, ends, strict=False)
     ]
-    marks: list[Mark] = [*doubts, *unsure, *callers]
-    tracker = ReplyTracker(marks.append, _REPLY_END_MS, speaks)
+    marks: list[Mark] = [*caller.doubts(stretches), *unsure, *callers]
+    tracker = ReplyTracker(marks.append, speaks=any(sound.kind == "speech" for sound in agent))
     events: list[CallerSpeech | Sound] = [*callers, *agent]
     for event in sorted(events, key=lambda one: one.start_ms if isinstance(one, Sound) else one.onset_ms):
         if isinstance(event, Sound):
@@ -60,7 +51,7 @@ def call_marks(
         else:
             tracker.caller_spoke(event)
     tracker.finish()
-    return [*sorted(marks, key=lambda mark: mark.at_ms), CallEnd(at_ms=length_ms)]
+    return marks
 
 
 def phrases_of(agent: Sequence[Sound]) -> list[Segment]:
@@ -70,25 +61,12 @@ def phrases_of(agent: Sequence[Sound]) -> list[Segment]:
     return group_turns((Segment(one.start_ms, one.end_ms) for one in spoken), PHRASE_GAP_MS)
 
 
-def waits_ms(first: Sequence[Segment], second: Sequence[Segment]) -> list[float]:
-    """The silences after which `second` took over from `first`."""
-    both = sorted([(one.start_ms, one.end_ms, side) for side in (0, 1) for one in (first, second)[side]])
-    return [b[0] - a[1] for a, b in pairwise(both) if (a[2], b[2]) == (0, 1) and b[0] >= a[1]]
-
-
-def _keys_in(sound: Segment, keys: Sequence[Segment]) -> dict[str, str]:
-    pressed = "".join(press.text for press in keys if sound.start_ms <= press.start_ms < sound.end_ms)
-    return {"keys": pressed} if pressed else {}
-
-
 def _caller_sounds(
-    speech: Sequence[Segment], agent: Sequence[Segment]
+    phrases: Sequence[Segment], agent: Sequence[Segment]
 ) -> tuple[list[CallerSound], list[Doubt]]:
-    """Does what a script does for a live call: says which of the caller's sounds are turns."""
-    phrases = group_turns(speech, PHRASE_GAP_MS)
-    usual_ms = median(waits_ms(phrases, agent) or [0])
-    replies, doubts = _reply_spans(agent, phrases, usual_ms)
-    sounds = find_sounds(speech, replies, min(max(usual_ms, TURN_PAUSE_MS), _MAX_PAUSE_MS))
+    usual_ms = usual_wait_ms(phrases, agent)
+    pauses, doubts = _pauses(agent, phrases, usual_ms)
+    sounds = AgentTalk(agent, pauses, usual_ms).sounds_of(phrases)
     # "Thank you" and, a little later, "bye" are one set of last words.
     while agent and len(sounds) > 1 and not sounds[-2].backchannel:
         before, last = sounds[-2].speech, sounds[-1].speech
@@ -104,34 +82,24 @@ def _caller_sounds(
     return sounds, doubts
 
 
-def _reply_spans(
+def _pauses(
     agent: Sequence[Segment], phrases: Sequence[Segment], usual_ms: float
-) -> tuple[list[ReplySpan], list[Doubt]]:
-    """The agent's phrases, joined across the gaps in which the caller did not take the floor."""
-    replies, doubts = [ReplySpan(one.start_ms, one.end_ms) for one in agent[:1]], []
+) -> tuple[list[Segment], list[Doubt]]:
+    """Where the agent seems to have stopped for a short sound and gone on, as its own marks would say."""
+    pauses, doubts = [], []
     for before, after in pairwise(agent):
         first = bisect_left(phrases, before.end_ms - STOP_AFTER_SOUND_MS, key=lambda one: one.end_ms)
-        last = bisect_left(phrases, after.start_ms, key=lambda one: one.start_ms)
-        between, gap_ms = phrases[first:last], after.start_ms - before.end_ms
-        pauses: tuple[tuple[float, float], ...] = ()
-        # An agent that came back while the caller was still talking was not answering.
-        joins = gap_ms < (_RESUME_MS if between else _REPLY_END_MS) and all(
-            one.end_ms > after.start_ms for one in between
-        )
-        if not joins and len(between) == 1 and _silenced(before, aside := between[0]):
-            back_ms = after.start_ms - aside.end_ms
-            joins = back_ms < max(_RESUME_MS, min(_RESUME_SHARE * usual_ms, 2 * _RESUME_MS))
-            pauses = ((min(before.end_ms, aside.end_ms - 1), after.start_ms),)
-            # Sooner than its usual wait it cannot be answering, and much later it cannot be resuming.
-            cut = before.end_ms > aside.start_ms
-            if (back_ms > usual_ms) if joins else (cut and back_ms < 2 * _RESUME_MS):
-                doubts.append(Doubt(at_ms=aside.start_ms, until_ms=aside.end_ms, reason=UNSURE_RESUME))
-        if joins:
-            reply = replies.pop()
-            replies.append(ReplySpan(reply.start_ms, after.end_ms, reply.pauses + pauses))
-        else:
-            replies.append(ReplySpan(after.start_ms, after.end_ms))
-    return replies, doubts
+        between = phrases[first : bisect_left(phrases, after.start_ms, key=lambda one: one.start_ms)]
+        if len(between) != 1 or not _silenced(before, aside := between[0]) or aside.end_ms > after.start_ms:
+            continue
+        back_ms = after.start_ms - aside.end_ms
+        if resumed := back_ms < max(RESUME_MS, min(_RESUME_SHARE * usual_ms, 2 * RESUME_MS)):
+            pauses.append(Segment(min(before.end_ms, aside.end_ms - 1), after.start_ms))
+        # Sooner than its usual wait it cannot be answering, and much later it cannot be resuming.
+        cut = before.end_ms > aside.start_ms
+        if (back_ms > usual_ms) if resumed else (cut and back_ms < 2 * RESUME_MS):
+            doubts.append(Doubt(at_ms=aside.start_ms, until_ms=aside.end_ms, reason=UNSURE_RESUME))
+    return pauses, doubts
 
 
 def _silenced(phrase: Segment, sound: Segment) -> bool:

@@ -8,7 +8,7 @@ from turnscope.instrumentation.detection.frame_features import STEP, STEP_MS
 from turnscope.instrumentation.detection.reply_tracker import ReplyTracker
 from turnscope.instrumentation.detection.silero import load_silero
 from turnscope.instrumentation.detection.sound_finder import SoundFinder
-from turnscope.instrumentation.marks.kinds import CallerSpeech, MarkSink
+from turnscope.instrumentation.marks.kinds import MarkSink
 
 
 class ReplyDetector:
@@ -22,25 +22,14 @@ class ReplyDetector:
         load_silero()
         self._echo = EchoSuppressor()
         self._finder = SoundFinder()
-        self._tracker = ReplyTracker(sink, reply_end_ms)
-        self.numbers = self._tracker.numbers
-        # Set while the agent has said that more is coming, so that silence does not end its reply.
-        self.expecting_more = False
+        self.tracker = ReplyTracker(sink)
+        self._reply_end_ms = reply_end_ms
+        # When the reply fell silent, once that is `reply_end_ms` ago. It may still go on.
+        self.lull_ms: float | None = None
         self._agent = self._caller = np.zeros(0, np.int16)
         self._lost = False
         # Samples that `finish` made up to fill its step, and that the next audio stands in for.
         self._borrowed = 0
-
-    @property
-    def talking_ms(self) -> float:
-        start_ms = self._tracker.reply_start_ms
-        return 0.0 if start_ms is None else self._finder.now_ms - start_ms
-
-    def caller_spoke(self, sound: CallerSpeech) -> None:
-        self._tracker.caller_spoke(sound)
-
-    def cleared(self, at_ms: float, dropped_audio: bool) -> None:
-        self._tracker.cleared(at_ms, dropped_audio)
 
     def on_audio(self, pcm: Pcm, lost: bool = False, caller: Pcm | None = None) -> None:
         """Takes the agent's next frame, and what the caller said during it."""
@@ -53,14 +42,14 @@ class ReplyDetector:
         while len(self._agent) >= STEP:
             own = self._echo.process(to_audio(self._agent[:STEP]), to_audio(self._caller[:STEP]))
             for sound in self._finder.step(own, self._lost):
-                self._tracker.hear(sound)
-            if not self.expecting_more:
-                # The last steps may hold the start of a word that is not yet known for one.
-                self._tracker.advance(self._finder.now_ms - (2 * STEP_MS if self._finder.undecided else 0))
+                self.tracker.hear(sound)
+            # The last steps may hold the start of a word that is not yet known for one.
+            known_ms = self._finder.now_ms - (2 * STEP_MS if self._finder.undecided else 0)
+            self.lull_ms = self.tracker.advance(known_ms, self._reply_end_ms)
             self._agent, self._caller, self._lost = self._agent[STEP:], self._caller[STEP:], False
 
     def finish(self) -> None:
         if missing := -len(self._agent) % STEP:
             self.on_audio(np.zeros(missing, np.int16), lost=True)
             self._borrowed = missing
-        self._tracker.finish()
+        self.tracker.finish()

@@ -23,6 +23,9 @@ from turnscope.instrumentation.marks.recorder import AttemptRecorder
 MAX_STOP_MS = 2000
 # A sound can be over before even a quick agent has stopped for it.
 STOP_AFTER_SOUND_MS = 300
+# A silence ends a reply only if the caller spoke in it: a whole turn, or the start of one if it lasts the
+# first of these. After a sound that a script means as a backchannel, the reply has the second to go on in.
+_YIELDED_MS, _GIVEN_UP_MS = 1500, 1200
 # Anything shorter is a beep, a click or a breath, and fills no wait.
 _MIN_FILLER_MS = {"tone": 450, "music": 450, "voice": 1000, "noise": 1000}
 # How long a wordless sound must last before an agent that has never spoken is taken to answer with it.
@@ -55,10 +58,9 @@ class ReplyTracker:
     `speaks` is true if the agent is known to use words. Until it is, a test tone counts as speech.
     """
 
-    def __init__(self, sink: MarkSink, reply_end_ms: float, speaks: bool = False) -> None:
+    def __init__(self, sink: MarkSink, speaks: bool = False) -> None:
         self.numbers = itertools.count(1)
         self._sink = sink
-        self._reply_end_ms = reply_end_ms
         self._speaks = speaks
         self._reply: _OpenReply | None = None
         self._sounds: deque[CallerSpeech] = deque(maxlen=32)
@@ -71,8 +73,8 @@ class ReplyTracker:
         self._answers_in_tones = False
 
     @property
-    def reply_start_ms(self) -> float | None:
-        return self._reply.start_ms if self._reply else None
+    def talking_ms(self) -> float:
+        return self._reply.last_ms - self._reply.start_ms if self._reply else 0.0
 
     def caller_spoke(self, sound: CallerSpeech) -> None:
         if not sound.backchannel:
@@ -103,14 +105,17 @@ class ReplyTracker:
                 reply.recorder.sounded(sound.start_ms, sound.end_ms)
                 reply.sounded_until_ms = max(reply.sounded_until_ms, sound.end_ms)
 
-    def advance(self, now_ms: float) -> None:
-        """Ends what has been silent for long enough, in a live call."""
+    def advance(self, now_ms: float, lull_ms: float) -> float | None:
+        """For a live call. Gives the time of the open reply's last sound, if `lull_ms` have passed since."""
         last_ms = max((sound.end_ms for sound in self._wordless.values()), default=now_ms)
         if now_ms - last_ms >= _WAIT_FOR_WORDS_MS:
             self._accept_short_tones()
         reply = self._reply
-        if reply and now_ms - min(reply.sounded_until_ms, reply.last_ms + _MAX_HOLD_MS) >= self._reply_end_ms:
+        if reply is None or now_ms - min(reply.sounded_until_ms, reply.last_ms + _MAX_HOLD_MS) < lull_ms:
+            return None
+        if self._is_over(reply, now_ms):
             self._close()
+        return reply.last_ms
 
     def finish(self) -> None:
         self._accept_short_tones()
@@ -210,14 +215,25 @@ class ReplyTracker:
 
     def _bridge(self, reply: _OpenReply, start_ms: float) -> None:
         """Decides whether the agent, sounding again after a gap, goes on with this reply."""
-        since_ms = max(reply.last_ms - STOP_AFTER_SOUND_MS, reply.start_ms)
-        near = [sound for sound in self._sounds if sound.end_ms >= since_ms and sound.onset_ms < start_ms]
-        turns = [sound for sound in near if not sound.backchannel]
-        long = start_ms - reply.last_ms >= self._reply_end_ms
-        if reply.cleared or any(long or sound.end_ms <= start_ms for sound in turns):
+        if self._is_over(reply, start_ms):
             self._close()
-        elif any(sound.onset_ms < reply.last_ms and sound.end_ms <= start_ms for sound in near):
+        elif any(one.onset_ms < reply.last_ms and one.end_ms <= start_ms for one in self._since(reply)):
             reply.recorder.paused(reply.last_ms, start_ms)
+
+    def _is_over(self, reply: _OpenReply, silent_until_ms: float) -> bool:
+        silent_ms = silent_until_ms - reply.last_ms
+        return bool(reply.cleared) or any(
+            (sound.expect == "continue" and silent_ms >= _GIVEN_UP_MS)
+            if sound.backchannel
+            else (sound.end_ms <= silent_until_ms or silent_ms >= _YIELDED_MS)
+            for sound in self._since(reply)
+            if sound.onset_ms < silent_until_ms
+        )
+
+    def _since(self, reply: _OpenReply) -> list[CallerSpeech]:
+        """The caller's sounds from those that may have silenced the reply on."""
+        since_ms = max(reply.last_ms - STOP_AFTER_SOUND_MS, reply.start_ms)
+        return [sound for sound in self._sounds if sound.end_ms >= since_ms]
 
     def _close(self) -> None:
         reply, self._reply = self._reply, None

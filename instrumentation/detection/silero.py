@@ -21,8 +21,8 @@ def gain_for(peak: float) -> float:
     return _PEAK / max(peak, _PEAK / _MAX_GAIN)
 
 
-def in_whole(blocks: Iterable[Audio], size: int) -> Iterator[Audio]:
-    """The same audio in blocks that are multiples of `size`, the last one padded."""
+def in_whole(blocks: Iterable[Audio], size: int, padded: bool = True) -> Iterator[Audio]:
+    """The same audio in blocks that are multiples of `size`, but for the last one unless it is `padded`."""
     rest = np.zeros(0, np.float32)
     for block in blocks:
         rest = np.concatenate([rest, block])
@@ -30,7 +30,7 @@ def in_whole(blocks: Iterable[Audio], size: int) -> Iterator[Audio]:
             yield rest[:whole]
             rest = rest[whole:]
     if len(rest):
-        yield np.pad(rest, (0, size - len(rest)))
+        yield np.pad(rest, (0, size - len(rest))) if padded else rest
 
 
 @functools.cache

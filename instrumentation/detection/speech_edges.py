@@ -1,6 +1,7 @@
 """Where speech starts and ends in a recording: Silero finds the speech, and its energy places the edges."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,9 @@ class Segment:
     end_ms: float
     text: str = ""
 
+    def moved(self, by_ms: float) -> "Segment":
+        return Segment(self.start_ms + by_ms, self.end_ms + by_ms, self.text)
+
 
 def group_turns(segments: Iterable[Segment], pause_ms: float = TURN_PAUSE_MS) -> list[Segment]:
     """Join segments, which come in order, across any pause shorter than `pause_ms`."""
@@ -53,13 +57,41 @@ def group_turns(segments: Iterable[Segment], pause_ms: float = TURN_PAUSE_MS) ->
     return turns
 
 
-def find_speech(read: Callable[[], Iterable[Audio]], min_peak: float = 0.0) -> list[Segment]:
-    """The stretches of speech in a recording.
+class SpeechFinder:
+    """Takes audio in whole steps. `peak` is the level that it is known to reach."""
 
-    `read` gives the mono audio in blocks, at the call's rate. It is called twice.
-    """
-    levels, peak = _band_levels(read())
-    return refine(rough_segments(silero.probabilities(read(), silero.gain_for(max(peak, min_peak)))), levels)
+    def __init__(self, peak: float) -> None:
+        self._peak, self._silero = peak, silero.SileroStream()
+        self._probabilities = np.zeros(0, np.float32)
+        self._levels = np.zeros((0, len(_BANDS_HZ) - 1), np.float32)
+
+    def hear(self, audio: Audio) -> None:
+        self._peak = max(self._peak, loud_peak([audio]))
+        blocks = silero.in_whole([audio * np.float32(silero.gain_for(self._peak))], silero.WINDOW)
+        self._probabilities = np.concatenate([self._probabilities, *map(self._silero.probabilities, blocks)])
+        self._levels = np.concatenate([self._levels, *map(_band_levels, _frames([audio]))])
+
+    def found(self) -> list[Segment]:
+        """The speech, timed from the first audio that is not forgotten."""
+        return refine(rough_segments(self._probabilities), self._levels)
+
+    def forget(self, first_ms: int) -> None:
+        self._probabilities = self._probabilities[first_ms // silero.WINDOW_MS :]
+        self._levels = self._levels[first_ms // _HOP_MS :]
+
+
+def find_speech(read: Callable[[], Iterable[Audio]]) -> list[Segment]:
+    """All speech in a file, whoever's it is. `read` gives its blocks, and is called twice."""
+    finder = SpeechFinder(loud_peak(read()))
+    for block in silero.in_whole(read(), math.lcm(_HOP, silero.WINDOW), padded=False):
+        finder.hear(block)
+    return finder.found()
+
+
+def loud_peak(blocks: Iterable[Audio]) -> float:
+    """What the loudest frames' samples reach: not the very loudest, which may be one click."""
+    peaks = [np.zeros(1, np.float32), *(np.abs(frames).max(axis=1) for frames in _frames(blocks))]
+    return float(np.sort(np.concatenate(peaks))[-10:][0])
 
 
 def rough_segments(probabilities: Audio) -> list[Segment]:
@@ -130,16 +162,15 @@ def _place_end(
     return earliest if (floor <= peak - _UNDER_PEAK_DB).all() else usual
 
 
-def _band_levels(blocks: Iterable[Audio]) -> tuple[Audio, float]:
-    """Each 10 ms frame's level in each band, in dB, and the level that the loudest frames' samples reach."""
-    starts = np.array(_BANDS_HZ[:-1]) * _HOP // RATE
-    taper = np.hanning(_HOP + 2)[1:-1].astype(np.float32) ** 0.5
-    levels, peaks = [np.zeros((0, len(starts)), np.float32)], [np.zeros(1, np.float32)]
+def _frames(blocks: Iterable[Audio]) -> Iterator[Audio]:
     for block in silero.in_whole(blocks, _HOP):
         frames = block.reshape(-1, _HOP)
-        frames = frames - frames.mean(axis=1, keepdims=True)
-        power = np.add.reduceat(np.abs(np.fft.rfft(frames * taper)) ** 2, starts, axis=1)
-        levels.append((10 * np.log10(power + 1e-10)).astype(np.float32))
-        peaks.append(np.abs(frames).max(axis=1))
-    # Not the very loudest, which may be one click in a quiet recording.
-    return np.concatenate(levels), float(np.sort(np.concatenate(peaks))[-10:][0])
+        yield frames - frames.mean(axis=1, keepdims=True)
+
+
+def _band_levels(frames: Audio) -> Audio:
+    """Each frame's level in each band, in dB."""
+    starts = np.array(_BANDS_HZ[:-1]) * _HOP // RATE
+    taper = np.hanning(_HOP + 2)[1:-1].astype(np.float32) ** 0.5
+    power = np.add.reduceat(np.abs(np.fft.rfft(frames * taper)) ** 2, starts, axis=1)
+    return np.asarray(10 * np.log10(power + 1e-10), np.float32)

@@ -14,11 +14,12 @@ def dead_air_ms(replies: Sequence[Attempt], sounds: Sequence[CallerSpeech]) -> f
     if endings[0] is None or endings[0].silences is None:
         return None
     silences = [silence for ending in endings if ending for silence in ending.silences or ()]
+    next_turn_ms = min((sound.onset_ms for sound in sounds if not sound.backchannel), default=float("inf"))
     # What a bot makes as two replies, its caller hears as one with a pause in it.
     silences += [
         (before.last_audible_ms, resumed_ms)
         for before, after in pairwise(replies)
-        if before.last_audible_ms and (resumed_ms := after.at(Audible)) and not before.was_cut
+        if before.last_audible_ms and (resumed_ms := after.at(Audible)) and resumed_ms < next_turn_ms
     ]
     longest_ms = 0.0
     for since_ms, until_ms in silences:

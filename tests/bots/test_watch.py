@@ -40,12 +40,19 @@ def test_a_stock_bot_is_measured_from_inside_and_outside(tmp_path, vendors, inte
         starts = [start for start, _ in agent_sounds(run.folder / "call.wav", gap_ms=900)]
         assert starts == [record.first_audio_ms for record in run.records]
         assert run.records[0].barge_in.stop_ms > 0
+    assert cli("analyze", outside.folder / "call.wav", "--out", tmp_path / "analyzed").returncode == 0
+    analyzed = turnscope.open_run(tmp_path / "analyzed")
+    for heard, recorded, seen in zip(outside.records, analyzed.records, inside.records, strict=True):
+        assert (recorded.answer_ms, recorded.dead_air_ms) == pytest.approx(
+            (heard.answer_ms, heard.dead_air_ms), abs=50
+        )
+        assert seen.dead_air_ms is not None
     record = inside.records[1]
     assert (record.transcript, record.reply, list(outside.records[1].stages)) == (WORDS, REPLY, ["other"])
     assert min(record.stages[stage] for stage in ("stt", "llm", "tts")) >= 195
     assert record.stages["other"] <= record.underrun_ms + 0.1
     shown = (tmp_path / "bot.out").read_text()
-    assert all(words in shown for words in ("call-1: Turn 2", "playout beyond its transport", "MISSED"))
+    assert all(words in shown for words in ("call-1: Turn 2", "MISSED"))
     assert files_holding("secret-", tmp_path) == []
 
 

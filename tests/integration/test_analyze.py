@@ -5,13 +5,25 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.recordings import AGENT, ANSWERS, CALLER, THANKS, answers_ms, conversation, music, speech
+from tests.support.recordings import (
+    AGENT,
+    ANSWERS,
+    ASK,
+    CALLER,
+    THANKS,
+    answers_ms,
+    conversation,
+    hiss,
+    music,
+    speech,
+)
 from tests.support.running import BACKCHANNEL, GREETING, HESITATION, QUESTION, barge_in, cli, play
 from turnscope.analyze.job import AnalysisOptions, RecordingJob
 from turnscope.analyze.recorded_call import RecordedCall
 from turnscope.audio_fixtures.two_sides import read_sides
 from turnscope.calls.analysis_models import load_separator
 from turnscope.core.errors import InputError
+from turnscope.instrumentation.detection.caller_side import UNSURE_WORD
 from turnscope.instrumentation.records.ledger import rebuild
 
 
@@ -87,6 +99,33 @@ def test_the_command_writes_a_run_folder_and_takes_labels(tmp_path):
     )
 
 
+@pytest.mark.parametrize("files", [["call.wav"], ["caller.wav", "agent.wav"]])
+def test_labels_change_only_what_was_corrected_in_them(tmp_path, files):
+    call = conversation(900).add(CALLER, 900, ASK).add(CALLER, 800, hiss(300, 2 * ASK.std()))
+    audio = call.add(AGENT, 900, ANSWERS[2]).audio
+    audio[3200:, CALLER] += 0.1 * audio[:-3200, AGENT]
+    for name, sides in {"call.wav": audio, "caller.wav": audio[:, 0], "agent.wav": audio[:, 1]}.items():
+        soundfile.write(tmp_path / name, sides, 16000)
+    file, agent_file = (tmp_path / name if name else None for name in [*files, None][:2])
+
+    def turns():
+        with RecordingJob(file, agent_file, AnalysisOptions()).opened() as (_, marks):
+            return [(one.edges, one.speech_end_ms, one.answer_ms, one.doubts) for one in rebuild(marks)]
+
+    first, second = turns()
+    assert second[-1] == [UNSURE_WORD]
+    file.with_suffix(".txt").write_text(printed := cli("label", file).stdout)
+    assert turns() == [first, second]
+    if not agent_file:
+        file.with_suffix(".txt").write_text(
+            printed.replace(f"{first[1] / 1000:.6f}", f"{first[1] / 1000 - 0.1:.6f}")
+        )
+        assert turns() == [
+            ("labels", pytest.approx(first[1] - 100), pytest.approx(first[2] + 100), []),
+            ("labels", *second[1:]),
+        ]
+
+
 @pytest.mark.parametrize(
     ("weights", "cause"),
     [
@@ -142,6 +181,9 @@ async def test_the_recording_of_a_replay_gives_its_turns(tmp_path):
     run = await play(tmp_path, entries, [reply, "caller.gap_ms=600"])
     records = analyzed(tmp_path / "call.wav")
     assert [record.outcome for record in records] == [record.outcome for record in run.records]
+    assert [one.dead_air_ms for one in records] == pytest.approx(
+        [one.dead_air_ms for one in run.records], abs=100
+    )
     assert [one.first_audio_ms for one in records] == pytest.approx(
         [one.first_audio_ms for one in run.records], abs=20
     )

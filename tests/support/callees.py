@@ -10,6 +10,7 @@ from aiohttp.test_utils import TestServer
 
 from turnscope.caller.caller_end import CallerEnd
 from turnscope.calls.agents import scripted
+from turnscope.calls.reported_work import ReportedWork
 from turnscope.config.loading import load_settings
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.records.ledger import rebuild
@@ -40,7 +41,8 @@ def hear(entries, timetable, *overrides):
     for at_ms, *events in timetable:
         due[at_ms // 20 * 20] += [(at_ms, event) for event in events]
     with scripted(entries, settings, print) as script:
-        end = CallerEnd(script, settings.caller, settings.line, 0, call, call.warnings.append)
+        reports = ReportedWork(call)
+        end = CallerEnd(script, settings.caller, settings.line, 0, reports, call.warnings.append, reports.add)
         end.pick_up(0)
         while not end.finished:
             assert end.position_ms < 120_000

@@ -1,7 +1,7 @@
 """One recording, with all that is needed to measure it here or on another machine."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +11,14 @@ from turnscope.analyze.recorded_call import RecordedCall
 from turnscope.analyze.speakers import SpeakerSeparator
 from turnscope.analyze.words import Transcriber
 from turnscope.audio_fixtures.audio import file_details, read_blocks, read_mono_blocks
-from turnscope.audio_fixtures.labels import label_file, labels_for
-from turnscope.audio_fixtures.two_sides import holds_two_sides, read_sides
+from turnscope.audio_fixtures.labels import Label, label_file, labels_for
+from turnscope.audio_fixtures.two_sides import holds_two_sides, read_channel, read_sides
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError
+from turnscope.instrumentation.detection.caller_listener import listen_to
 from turnscope.instrumentation.detection.speech_edges import Segment
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.results.call_set import Outline
+from turnscope.results.recordings import Outline
 from turnscope.views.html.page_audio import MAX_EMBEDDED_S, PageAudio
 
 _UNEQUAL_S = 0.5
@@ -63,10 +64,11 @@ class RecordingJob:
     def opened(self) -> Iterator[tuple[RecordedCall, list[Mark]]]:
         options = self.options
         shift_ms = max(-options.offset_s, 0) * 1000
-        labelled = [
-            Segment(one.start_s * 1000 + shift_ms, one.end_s * 1000 + shift_ms)
-            for one in labels_for(self.file)
-        ]
+        labels = labels_for(self.file)
+        if labels and _times(labels) == _times(automatic_labels(self.file, options.caller_channel)):
+            # Nobody has corrected them, so they know no more than the audio does.
+            labels = []
+        labelled = [Segment(one.start_s * 1000, one.end_s * 1000).moved(shift_ms) for one in labels]
         with closing(RecordedCall()) as call:
             # Two real sides are more exact than any guess at them, so a folder may mix both kinds.
             if options.separator and not self.agent_file and not holds_two_sides(self.file):
@@ -77,6 +79,21 @@ class RecordingJob:
                 if self.agent_file and not options.offset_s:
                     call.warnings += _unequal_lengths(self.file, self.agent_file)
             yield call, call.marks(labelled, options.transcriber() if options.transcriber else None)
+
+
+def automatic_labels(file: Path, channel: str | None = None) -> list[Label]:
+    """The caller's speech as `analyze` finds it. In a file with two sides, `channel` is the caller's."""
+    if holds_two_sides(file):
+        with closing(RecordedCall()) as call:
+            call.load(read_sides(file, None, RATE, channel))
+            speech = call.callers_speech()
+    else:
+        speech = listen_to(lambda: read_channel(file, channel, RATE)).side(agent=None).speech
+    return [Label(one.start_ms / 1000, one.end_ms / 1000) for one in speech]
+
+
+def _times(labels: Sequence[Label]) -> list[tuple[float, float]]:
+    return [(round(one.start_s, 4), round(one.end_s, 4)) for one in labels]
 
 
 def _unequal_lengths(file: Path, agent_file: Path) -> list[str]:

@@ -11,29 +11,25 @@ from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import AUDIBLE_DBFS, SAMPLES_PER_MS, Audio, Pcm, to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.detection import silero
+from turnscope.instrumentation.detection.caller_listener import listen_to
 from turnscope.instrumentation.detection.caller_side import (
     CallerSide,
     audible_level,
-    find_caller_side,
     frame_levels,
     share_within,
 )
 from turnscope.instrumentation.detection.echo import EchoSuppressor
 from turnscope.instrumentation.detection.frame_features import STEP
 from turnscope.instrumentation.detection.recording_marks import call_marks, phrases_of
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, sounds_in
+from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, sounds_in
 from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
-from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 
 # Lossy coding and unequal gain leave two copies of one signal at least this alike.
 _SAME_SIGNAL = 0.9
 _SILENT_DBFS = AUDIBLE_DBFS - 30
 # An agent whose side is quieter than this was recorded low, and is not held to the usual audible level.
 _QUIET_DBFS = -28
-MONO_LIMITS = (
-    "One channel cannot show both sides at once, so talking over, early replies and the time to stop "
-    "for a barge-in are missing or rough."
-)
 
 
 class RecordedCall:
@@ -46,6 +42,7 @@ class RecordedCall:
         self._caller, self._agent = Spool(), Spool()
         self._spools = [self._caller, self._agent]
         self._speakers: Speakers | None = None
+        self._by_loudness = False
 
     @property
     def length_ms(self) -> float:
@@ -97,22 +94,17 @@ class RecordedCall:
             raise InputError(
                 "The label file runs past the end of the recording. Give times in seconds, for this file."
             )
-        caller_levels, agent_levels = _levels(self._caller, "caller"), _levels(self._agent, "agent")
-        caller_audio, agent_audio = self._caller, self._agent
-        if self._speakers:
-            sounds = self._speakers.agents_sounds()
-        else:
-            caller_audio = self._without_echo(self._caller, self._agent, "agent", "caller")
-            agent_audio = self._without_echo(self._agent, self._caller, "caller", "agent")
-            quiet = agent_levels.max() < _QUIET_DBFS
-            sounds = sounds_in(agent_audio.blocks(), audible_level(agent_levels) if quiet else AUDIBLE_DBFS)
+        sounds, caller, (caller_audio, agent_audio) = self._listen()
         agent = phrases_of(sounds)
-        caller = CallerSide(labelled) if labelled else self._caller_side(caller_audio, caller_levels, agent)
-        doubts = [*caller.doubts(agent), *(self._speakers.doubts if self._speakers else ())]
-        end_ms = max([self.length_ms, *(one.end_ms for one in caller.speech)])
-        marks = call_marks(
-            caller.speech, sounds, "labels" if labelled else "auto", end_ms, caller.keys, doubts
+        if labelled:
+            caller = caller.corrected(labelled)
+        elif self._by_loudness:
+            self.warnings.append("The caller's side holds no speech, so its edges come from loudness alone.")
+        marks = call_marks(caller, sounds, "labels" if labelled else "auto")
+        marks = sorted(
+            [*(self._speakers.doubts if self._speakers else ()), *marks], key=lambda one: one.at_ms
         )
+        marks.append(CallEnd(at_ms=max([self.length_ms, *(one.end_ms for one in caller.speech)])))
         if transcribe:
             marks = with_words(marks, transcribe, (caller_audio, caller.speech), (agent_audio, agent))
         if not agent:
@@ -123,38 +115,41 @@ class RecordedCall:
             self._check_sides(caller.speech, agent, marks)
         return marks
 
+    def callers_speech(self) -> Sequence[Segment]:
+        return self._listen()[1].speech
+
     def _new_spool(self) -> Spool:
         self._spools.append(Spool())
         return self._spools[-1]
 
-    def _caller_side(self, audio: Spool, levels: Audio, agent: Sequence[Segment]) -> CallerSide:
-        if self._speakers:
-            return CallerSide(self._speakers.caller)
-        side = find_caller_side(audio.blocks, audio.read, levels, agent)
-        if side.speech or side.keys:
-            return side
-        self.warnings.append("The caller's side holds no speech, so its edges come from loudness alone.")
-        sounds = sounds_in(audio.blocks(), audible_level(levels))
-        return CallerSide([Segment(sound.start_ms, sound.end_ms) for sound in sounds])
+    def _listen(self) -> tuple[list[Sound], CallerSide, tuple[Spool, Spool]]:
+        """The agent's sounds, the caller's side, and the audio of both without echo."""
+        caller_levels, agent_levels = _levels(self._caller, "caller"), _levels(self._agent, "agent")
+        if speakers := self._speakers:
+            return speakers.agents_sounds(), CallerSide(speakers.caller), (self._caller, self._agent)
+        caller = self._without_echo(self._caller, self._agent, "agent", "caller")
+        agent = self._without_echo(self._agent, self._caller, "caller", "agent")
+        quiet = agent_levels.max() < _QUIET_DBFS
+        sounds = sounds_in(agent.blocks(), audible_level(agent_levels) if quiet else AUDIBLE_DBFS)
+        listener = listen_to(caller.blocks, caller_levels)
+        side = listener.side(phrases_of(sounds))
+        self._by_loudness = not (side.speech or side.keys)
+        if self._by_loudness:
+            side = CallerSide([Segment(sound.start_ms, sound.end_ms) for sound in listener.sounds])
+        return sounds, side, (caller, agent)
 
     def _without_echo(self, own: Spool, other: Spool, source: str, side: str) -> Spool:
         suppressor = EchoSuppressor()
 
         def cleaned() -> Iterator[Audio]:
             blocks = (silero.in_whole(spool.blocks(), STEP) for spool in (own, other))
-            for mine, theirs in zip(*blocks, strict=True):
-                yield np.concatenate(
-                    list(map(suppressor.process, mine.reshape(-1, STEP), theirs.reshape(-1, STEP)))
-                )
+            return map(suppressor.clean, *blocks)
 
         for _ in cleaned():
             pass
-        if suppressor.delay_ms is None:
+        if not (warning := suppressor.warning(source, side)):
             return own
-        self.warnings.append(
-            f"The {source}'s echo is on the {side}'s side, {suppressor.delay_ms:.0f} ms late, and was taken "
-            "out. Quiet speech under that echo is missed."
-        )
+        self.warnings.append(warning)
         clean = self._new_spool()
         for block in cleaned():
             clean.append(block)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from statistics import median
 
-from turnscope.instrumentation.detection.recording_marks import waits_ms
 from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
+from turnscope.instrumentation.detection.turn_grouping import waits_ms
 
 _OFFER = re.compile(r"\b(?:(?:can|may) i (?:help|assist)|thanks?(?: you)? for calling)\b", re.IGNORECASE)
 _MIN_WORD_MS = 300

@@ -4,8 +4,9 @@ No clock and no I/O.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from turnscope.caller.connections.base import (
     Bookmark,
     Clear,
     Hold,
+    Listening,
     Preparing,
     Ready,
     ReceivedAudio,
@@ -24,7 +26,6 @@ from turnscope.caller.connections.base import (
 from turnscope.caller.connections.jitter_buffer import PacketScheduler
 from turnscope.caller.earpiece import Earpiece
 from turnscope.caller.network_simulation import Channel, Noise
-from turnscope.caller.reported_stages import ReportedStages
 from turnscope.caller.script import Script
 from turnscope.caller.scripted_caller import ScriptedCaller
 from turnscope.caller.settings import CallerSettings, LineSettings
@@ -34,7 +35,7 @@ from turnscope.core.failure import Failure
 from turnscope.core.playback_queue import PlaybackQueue
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.reply_detector import ReplyDetector
-from turnscope.instrumentation.marks.kinds import Audible, CallerSpeech, Mark, SoundEnd, TurnEnd
+from turnscope.instrumentation.marks.kinds import CallerSpeech, Mark, TurnEnd
 
 
 @dataclass(frozen=True)
@@ -55,19 +56,17 @@ class CallerEnd:
         seed: int,
         sink: CallSink,
         warn: Callable[[str], None],
-        reported_stages: bool = True,
+        on_rtvi: Callable[[float, str, Mapping[str, Any]], None] = lambda *_: None,
     ) -> None:
         self._script = script
         self._settings = settings
         self._seed = seed
         self._sink = sink
         self._warn = warn
-        self._reported_stages = reported_stages
-        self._reports = ReportedStages()
-        self._audible_ms = 0.0
+        self._on_rtvi = on_rtvi
         self._earpiece = Earpiece()
         self._packets = PacketScheduler()
-        self._detector = ReplyDetector(self._on_reply_mark, settings.reply_end_ms)
+        self._detector = ReplyDetector(lambda mark: self._outcomes.on_reply_mark(mark), settings.reply_end_ms)
         self._up, self._down = (Channel(line, seed, direction) for direction in ("up", "down"))
         self._noise = Noise(line, script.speech_rms, seed)
         self._caller: ScriptedCaller | None = None
@@ -95,7 +94,9 @@ class CallerEnd:
     @property
     def reply_ms(self) -> float:
         """How long the agent has talked for, or has sent audio for."""
-        return max(self._detector.talking_ms, (self._earpiece.queued + self._earpiece.kept) / SAMPLES_PER_MS)
+        return max(
+            self._detector.tracker.talking_ms, (self._earpiece.queued + self._earpiece.kept) / SAMPLES_PER_MS
+        )
 
     def pick_up(self, now_ms: float, times: int = 1) -> None:
         """Begins a connection, in which the script is played `times` times."""
@@ -103,7 +104,7 @@ class CallerEnd:
             self._outcomes.give_up(self.position_ms - 1)
             self._sink.mark(TurnEnd(at_ms=self.position_ms))
             self._earpiece = Earpiece(self._earpiece.position)
-            self._packets, self._reports = PacketScheduler(), ReportedStages()
+            self._packets = PacketScheduler()
             self._outcomes = self._new_outcomes()
         while self.position_ms + FRAME_MS < now_ms:
             silence, _ = self._earpiece.play(FRAME)
@@ -130,6 +131,7 @@ class CallerEnd:
         played, bookmarks = self._earpiece.play(FRAME)
         heard = self._down.process(played)
         self._detector.on_audio(heard, self._down.lost, said)
+        self._caller.lull_ms = self._detector.lull_ms
         self._outcomes.advance(self.position_ms)
         self._sink.audio(np.stack([to_pcm(voice + to_audio(self._tones.play(FRAME))), heard], axis=1))
         keys = []
@@ -151,48 +153,45 @@ class CallerEnd:
             case Hold():
                 self._earpiece.release(now)
             case Clear():
+                self._outcomes.agent_listens()
                 silenced_ms = (self._earpiece.held_since or now) / SAMPLES_PER_MS
-                self._detector.cleared(silenced_ms + self.downlink_ms, self._earpiece.clear(now))
+                self._detector.tracker.cleared(silenced_ms + self.downlink_ms, self._earpiece.clear(now))
             case Ready() if self._caller:
                 self._caller.wait_until(now_ms + self._settings.greeting_ms)
                 self._outcomes.agent_ready(now_ms)
             case Preparing() if self._caller:
                 self._caller.await_greeting()
+                self._outcomes.agent_prepares()
             case RtviMessage():
-                self._reports.add(now_ms, event)
+                self._on_rtvi(now_ms, event.type, event.data)
+            case Listening():
+                self._outcomes.agent_listens()
             case Trouble():
                 self._outcomes.trouble(now_ms, event)
 
     def end_reply(self) -> bool:
         """Ends the reply that is still open, and says whether the whole script has been answered."""
         self._detector.finish()
+        self._outcomes.judge_first_reply()
         return self._caller is not None and self._caller.has_said_all and not self._outcomes.waiting
 
     def hang_up(self, lost: Failure | None, finished: bool) -> float:
         """Ends the call, and gives the time of its end. `lost` is why it broke off, if it did."""
         self._detector.finish()
+        self._outcomes.judge_first_reply()
         return self._outcomes.give_up(self.position_ms, lost) if lost or finished else self.position_ms
 
     def _new_outcomes(self) -> TurnOutcomes:
-        return TurnOutcomes(self._tell, self._detector.numbers, self._settings.reply_end_ms, self._warn)
+        return TurnOutcomes(self._tell, self._detector.tracker.numbers, self._settings, self._warn)
 
     def _on_caller_mark(self, sound: CallerSpeech) -> None:
         self._outcomes.caller_spoke(sound)
-        self._reports.caller_spoke(sound)
-        self._detector.caller_spoke(sound)
+        self._detector.tracker.caller_spoke(sound)
         if sound.keys:
             self._tones.add(round(sound.onset_ms * SAMPLES_PER_MS), to_pcm(keypad.tones(sound.keys)))
             for key, release_ms in zip(sound.keys, keypad.releases_ms(sound.keys), strict=True):
                 self._keys.append((sound.onset_ms + release_ms + self._up.delay_ms, key))
         self._sink.mark(sound.replace(recorded=True))
-
-    def _on_reply_mark(self, mark: Mark) -> None:
-        if isinstance(mark, Audible):
-            self._outcomes.agent_spoke(mark.at_ms)
-            self._audible_ms = mark.at_ms
-        elif isinstance(mark, SoundEnd) and self._reported_stages:
-            mark = self._reports.describe(self._sink.mark, self._audible_ms, mark)
-        self._tell(mark)
 
     def _tell(self, mark: Mark) -> None:
         self._sink.mark(mark)

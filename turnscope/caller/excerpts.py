@@ -17,7 +17,8 @@ def is_run(path: Path) -> bool:
 
 
 def caller_entries(folder: Path) -> list[Entry]:
-    records = open_run(folder).records
+    run = open_run(folder)
+    folder, records = run.folder, run.records
     # A sound that fell on a reply is timed from that reply again; any other waits its turn.
     after_ms = {
         overlap.onset_ms: overlap.onset_ms - record.first_audio_ms

@@ -1,8 +1,9 @@
 """One call to a deployed agent: the scripted caller at one end, and all timing from the caller's side."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from turnscope.caller.caller_end import CallerEnd
 from turnscope.caller.connections.base import AgentConnection, Callee
@@ -34,13 +35,13 @@ class OutboundCall:
         seed: int,
         sink: CallSink,
         warn: Callable[[str], None] = lambda _: None,
-        reported_stages: bool = True,
+        on_rtvi: Callable[[float, str, Mapping[str, Any]], None] = lambda *_: None,
     ) -> None:
-        """Without `reported_stages`, what the agent says of its own work is left out of the marks."""
+        """`on_rtvi` is given the time, type and data of each RTVI message."""
         self._callee = callee
         self._sink = sink
         self._clock = CallClock()
-        self._end = CallerEnd(script, settings, line, seed, sink, warn, reported_stages)
+        self._end = CallerEnd(script, settings, line, seed, sink, warn, on_rtvi)
         self._health = HealthMonitor(sink.mark)
         self._started = False
         # Why the call broke off.

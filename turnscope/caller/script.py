@@ -17,7 +17,8 @@ from turnscope.audio_fixtures.spool import Spool
 from turnscope.caller import keypad
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
+from turnscope.instrumentation.detection.caller_listener import listen_to
+from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
 from turnscope.instrumentation.marks.kinds import Edges, Expectation
 
 # The most that is played before a turn's speech, and after it.
@@ -68,7 +69,7 @@ class Script:
         self._files: list[Path] = []
         # Each file, text and length of silence is kept once, however many entries have it.
         self._spooled: dict[Path | str | int, _Spooled] = {}
-        self._speech: dict[_Spooled, list[Segment]] = {}
+        self._speech: dict[_Spooled, Sequence[Segment]] = {}
 
     @property
     def inputs(self) -> list[dict[str, str]]:
@@ -172,9 +173,11 @@ class Script:
             self.spool.append(block)
         return _Spooled(start, self.spool.length)
 
-    def _find_speech(self, audio: _Spooled) -> list[Segment]:
+    def _find_speech(self, audio: _Spooled) -> Sequence[Segment]:
         if audio not in self._speech:
-            self._speech[audio] = find_speech(lambda: self.spool.blocks(audio.start, audio.end))
+            self._speech[audio] = (
+                listen_to(lambda: self.spool.blocks(audio.start, audio.end)).side(None).speech
+            )
         return self._speech[audio]
 
     def _cues(

@@ -50,6 +50,8 @@ class ScriptedCaller:
         self.finished = False
         # Set when a repeat begins, for the transport to pass on and clear.
         self.wants_context_reset = False
+        # When a reply that is not known to be over fell silent, if that is long enough ago to speak.
+        self.lull_ms: float | None = None
         self._script = script
         self._cues = cues
         self._settings = settings
@@ -154,11 +156,11 @@ class ScriptedCaller:
             self._begin(_Placed(cue, shift), max(position, cue.start + shift))
 
     def _due_ms(self, spoke_ms: float, gap_ms: float) -> float | None:
-        if self._sounding:
+        if self._sounding and self.lull_ms is None:
             return None
-        quiet_since_ms = max(spoke_ms, self._activity_ms)
-        if self._answered_ms is not None:
-            return max(quiet_since_ms, self._answered_ms) + gap_ms
+        quiet_since_ms = max(spoke_ms, self._activity_ms, self.lull_ms or 0)
+        if self._answered_ms is not None or self._sounding & self._answers:
+            return max(quiet_since_ms, self._answered_ms or 0) + gap_ms
         waited_until_ms = quiet_since_ms + self._settings.patience_ms
         return waited_until_ms if self._now_ms >= waited_until_ms else None
 

@@ -43,6 +43,8 @@ class CallerSettings(Strict):
     gap_ms: Milliseconds = key(700, "The scripted caller's wait after a reply.")
     patience_ms: Milliseconds = key(15_000, "Its wait for a reply.")
     greeting_ms: Milliseconds = key(5000, "In call: its wait for the agent to speak first.")
-    reply_end_ms: float = key(1200, "In call: the silence that shows a reply to be over.", ge=300, le=60_000)
+    reply_end_ms: float = key(
+        2000, "In call: the silence that it takes for the end of a reply.", ge=300, le=60_000
+    )
     noise_dbfs: float = key(-60, "The noise floor under its audio.", ge=-120, le=-10)
     voice: str = key("en_US-kristin-medium", "Speaks scenario entries that have only text.")

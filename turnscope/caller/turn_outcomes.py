@@ -1,32 +1,55 @@
 """What a caller can say of a turn besides its times: why it had no reply, and what casts doubt on it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from turnscope.caller.connections.base import Trouble
+from turnscope.caller.settings import CallerSettings
 from turnscope.core.failure import Failure
-from turnscope.instrumentation.marks.kinds import CallerSpeech, Done, Doubt, MarkSink
+from turnscope.instrumentation.marks.kinds import Audible, CallerSpeech, Done, Doubt, Mark, MarkSink, SoundEnd
 
 # No agent answers this soon after the last word, so a sound that starts then was already on its way.
 _MIN_REPLY_MS = 150
 _MAX_WARNINGS = 5
+# A first wait that differs from the next by this factor, and this much, may have ended in a greeting.
+_UNLIKE_FACTOR, _UNLIKE_MS = 2, 300
+# So may one whose reply has so long a silence in it, with the true reply after that.
+_SECOND_REPLY_MS = 1000
+SLOW_GREETING = (
+    "No greeting was heard, and this reply may be a slow one. Raise caller.greeting_ms, or set it to 0 if "
+    "the agent has none."
+)
 _TALKED_OVER = "The caller may have talked over a slow greeting. If there is one, raise caller.greeting_ms."
 _NOT_READY = "The caller began before the agent said that it was ready. Raise caller.greeting_ms."
+
+
+@dataclass
+class _FirstReply:
+    """The agent's first sound of all, which came after the first turn, with no sign that it heard that."""
+
+    turn: CallerSpeech
+    attempt: int | None
+    wait_ms: float
+    has_two_parts: bool = False
+    # Held back, so that the turn's record waits for the verdict.
+    done: Done | None = None
 
 
 class TurnOutcomes:
     """Follows one connection's turns. No clock and no I/O."""
 
     def __init__(
-        self, sink: MarkSink, numbers: Iterator[int], reply_end_ms: float, warn: Callable[[str], None]
+        self, sink: MarkSink, numbers: Iterator[int], settings: CallerSettings, warn: Callable[[str], None]
     ) -> None:
         self._sink = sink
         self._numbers = numbers
-        self._reply_end_ms = reply_end_ms
+        self._settings = settings
         self._warn = warn
         self._warned: set[str] = set()
         self._turn: CallerSpeech | None = None
         self._turns = 0
-        self._agent_has_spoken = False
+        self._agent_has_spoken = self._agent_listens = self._agent_prepares = False
+        self._first_reply: _FirstReply | None = None
         # Whether the latest turn has had neither a reply nor a failure.
         self.waiting = False
         # This turn's likeliest cause of silence, and when some of the agent's audio was last dropped.
@@ -38,6 +61,8 @@ class TurnOutcomes:
         if sound.backchannel:
             return
         self.give_up(sound.at_ms - 1)
+        if self._turns > 1:
+            self.judge_first_reply()
         self._turn, self.waiting, self._doubted = sound, True, False
         self._turns += 1
         self._audio_dropped_ms = None
@@ -45,15 +70,39 @@ class TurnOutcomes:
         if self._turns > 1:
             self._trouble = None
 
-    def agent_spoke(self, at_ms: float) -> None:
-        turn, first_sound, self._agent_has_spoken = self._turn, not self._agent_has_spoken, True
-        if turn is None:
+    def on_reply_mark(self, mark: Mark) -> None:
+        """Takes each mark of the agent's sound, and passes it on."""
+        if isinstance(mark, Audible):
+            self._agent_spoke(mark)
+        first = self._first_reply
+        if first and mark.attempt == first.attempt:
+            if isinstance(mark, SoundEnd):
+                silences = mark.silences or ()
+                first.has_two_parts = any(end - start >= _SECOND_REPLY_MS for start, end in silences)
+            elif isinstance(mark, Done):
+                first.done = mark
+                return
+        self._sink(mark)
+
+    def judge_first_reply(self, next_wait_ms: float | None = None) -> None:
+        """Doubts it if it looks like a greeting. One that came just when a reply would misleads nobody."""
+        first, self._first_reply = self._first_reply, None
+        if first is None:
             return
-        if at_ms >= turn.end_ms:
-            self.waiting = False
-            self._doubt_dropped_audio()
-        if first_sound and self._turns == 1 and at_ms < turn.end_ms + _MIN_REPLY_MS:
-            self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=_TALKED_OVER))
+        odd = first.has_two_parts
+        if next_wait_ms is not None:
+            shorter_ms, longer_ms = sorted((first.wait_ms, next_wait_ms))
+            odd = longer_ms > max(_UNLIKE_FACTOR * shorter_ms, shorter_ms + _UNLIKE_MS)
+        if odd:
+            self._doubt(first.turn, SLOW_GREETING)
+        if first.done:
+            self._sink(first.done)
+
+    def agent_listens(self) -> None:
+        self._agent_listens = self._agent_listens or self._turn is not None
+
+    def agent_prepares(self) -> None:
+        self._agent_prepares = True
 
     def agent_ready(self, at_ms: float) -> None:
         if self._turn and self._turn.onset_ms < at_ms:
@@ -73,7 +122,11 @@ class TurnOutcomes:
     def advance(self, now_ms: float) -> None:
         """Fails a turn whose reply has come and gone, all of it dropped."""
         dropped_ms, turn = self._audio_dropped_ms, self._turn
-        if turn and dropped_ms is not None and turn.end_ms <= dropped_ms <= now_ms - self._reply_end_ms:
+        if (
+            turn
+            and dropped_ms is not None
+            and turn.end_ms <= dropped_ms <= now_ms - self._settings.reply_end_ms
+        ):
             self.give_up(now_ms)
 
     def give_up(self, at_ms: float, lost: Failure | None = None) -> float:
@@ -90,4 +143,25 @@ class TurnOutcomes:
         turn, trouble = self._turn, self._trouble
         if turn and trouble and self._audio_dropped_ms is not None and not (self.waiting or self._doubted):
             self._doubted = True
-            self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=trouble.sentence))
+            self._doubt(turn, trouble.sentence)
+
+    def _agent_spoke(self, sound: Audible) -> None:
+        turn, first_sound, self._agent_has_spoken = self._turn, not self._agent_has_spoken, True
+        if turn is None:
+            return
+        if (wait_ms := sound.at_ms - turn.end_ms) >= 0:
+            self.waiting = False
+            self._doubt_dropped_audio()
+            self.judge_first_reply(wait_ms if self._turns > 1 else None)
+        if not first_sound or self._turns > 1:
+            return
+        if wait_ms < _MIN_REPLY_MS:
+            self._doubt(turn, _TALKED_OVER)
+        elif self._agent_prepares and not self._agent_listens:
+            # An agent that tells of its work would have told of the caller's words too.
+            self._doubt(turn, SLOW_GREETING)
+        elif self._settings.greeting_ms and not self._agent_listens:
+            self._first_reply = _FirstReply(turn, sound.attempt, wait_ms)
+
+    def _doubt(self, turn: CallerSpeech, reason: str) -> None:
+        self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=reason))

@@ -16,6 +16,7 @@ from turnscope.caller.outbound_call import OutboundCall
 from turnscope.caller.pacing import Gate
 from turnscope.caller.script import Script
 from turnscope.calls.replay_transport import ReplayTransport
+from turnscope.calls.reported_work import ReportedWork
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import Audio
 from turnscope.core.errors import InputError
@@ -129,8 +130,10 @@ async def open_agent(
             warn(warning)
 
         async def dial(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
+            reports = ReportedWork(sink)
+            on_rtvi = reports.add if reported_stages else lambda *_: None
             call = OutboundCall(
-                destination, script, settings.caller, settings.line, seed, sink, warn, reported_stages
+                destination, script, settings.caller, settings.line, seed, reports, warn, on_rtvi
             )
             await call.run(repeat, stop, gate)
 

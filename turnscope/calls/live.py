@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,11 @@ from turnscope.browser.live_view import LiveView
 from turnscope.browser.page_server import serving_page
 from turnscope.calls.agents import Agent, stack_details
 from turnscope.config.settings import Settings
+from turnscope.core.audio_format import Pcm
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.detection.caller_turn_sink import CallerTurnSink
 from turnscope.instrumentation.detection.silero import load_silero
+from turnscope.instrumentation.detection.turn_detector import TurnDetector
+from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.stack import RealtimeStack, Stack, open_stack
@@ -22,6 +25,34 @@ from turnscope.pipeline.transports.devices import choose_device
 from turnscope.pipeline.transports.echo import GUARDS
 from turnscope.pipeline.transports.live import LiveTransport
 from turnscope.views.status import Status
+
+
+class _Listening:
+    """Stands between the call and its writer, and finds the caller's turns on a thread of its own."""
+
+    def __init__(self, sink: CallSink) -> None:
+        self._sink = sink
+        self._turns = TurnDetector(sink.mark)
+        self._thread = ThreadPoolExecutor(1, "turnscope-listener")
+        self._failure: BaseException | None = None
+
+    def start(self, epoch_ns: int) -> None:
+        self._sink.start(epoch_ns)
+
+    def mark(self, mark: Mark) -> None:
+        self._thread.submit(self._turns.mark, mark).add_done_callback(self._note_failure)
+
+    def audio(self, stereo: Pcm) -> None:
+        self._sink.audio(stereo)
+        self._thread.submit(self._turns.audio, stereo).add_done_callback(self._note_failure)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        if self._failure:
+            raise self._failure
+
+    def _note_failure(self, done: Future[None]) -> None:
+        self._failure = self._failure or done.exception()
 
 
 @dataclass(frozen=True)
@@ -102,5 +133,5 @@ class LiveCall:
         stop: asyncio.Event,
         connect: Callable[[Status], Transport],
     ) -> None:
-        with closing(CallerTurnSink(sink)) as listening, self.showing(status := Status(listening)):
+        with closing(_Listening(sink)) as listening, self.showing(status := Status(listening)):
             await run_call(stack, connect(status), stop, stop_is_hang_up=True)

@@ -10,7 +10,7 @@ from turnscope.instrumentation.records.attempts import Attempt
 # A transport can report a sound this long after it sent it, and a caller can hear it this long after.
 _REPORTED_LATE_MS, MAX_DOWNLINK_MS = 60, 3000
 _SAME_ONSET_MS = 100
-_OF_PLAYBACK = (
+OF_PLAYBACK = (
     kinds.SoundStart | Audible | kinds.FillerStart | kinds.AnswerStart | kinds.Pause | kinds.Resume | SoundEnd
 )
 UNHEARD = "the bot sent a reply, but the caller heard none of it"
@@ -56,11 +56,24 @@ def join_attempts(inside: Sequence[Attempt], heard: Sequence[Attempt], watched: 
         if last is None:
             yield from _unheard(reply)
             continue
-        if not own and reply.first(Silence):
+        onsets = [at_ms for one in own or [last] for at_ms in _onsets(one)]
+        if (onset_ms := _nearby(onsets, start_ms)) is not None:
+            delay_ms = onset_ms - _span(reply)[0]
+        elif reply.first(Silence):
             yield Doubt(at_ms=start_ms, until_ms=start_ms + 1, reason=RAN_ON)
         runs_on = following is not None and _holds(last, _span(following)[0] + delay_ms)
-        onsets = [at_ms for one in own for at_ms in (one.at(Audible), one.at(kinds.AnswerStart)) if at_ms]
         yield from _as_heard(reply, delay_ms, onsets, None if runs_on else last.first(SoundEnd))
+
+
+def _onsets(sound: Attempt) -> list[float]:
+    """Where it began, and where it went on after a filler or a silence."""
+    silences = [one for ending in sound.every(SoundEnd) for one in ending.silences or ()]
+    starts = [sound.at(Audible), sound.at(kinds.AnswerStart), *(end_ms for _, end_ms in silences)]
+    return [at_ms for at_ms in starts if at_ms is not None]
+
+
+def _nearby(onsets: Sequence[float], at_ms: float) -> float | None:
+    return next((ms for ms in onsets if abs(ms - at_ms) < _SAME_ONSET_MS), None)
 
 
 def _holds(sound: Attempt, at_ms: float) -> bool:
@@ -78,9 +91,7 @@ def _as_heard(
         elif isinstance(mark, SoundEnd):
             yield mark.replace(at_ms=later_ms, last_audible_ms=_span(reply)[1] + delay_ms)
         elif isinstance(mark, kinds.AnswerStart):
-            yield mark.replace(
-                at_ms=next((ms for ms in onsets if abs(ms - later_ms) < _SAME_ONSET_MS), later_ms)
-            )
+            yield mark.replace(at_ms=_nearby(onsets, later_ms) or later_ms)
         elif isinstance(mark, kinds.SoundStart | Audible | kinds.FillerStart):
             yield mark.replace(at_ms=later_ms)
         else:
@@ -91,5 +102,5 @@ def _unheard(reply: Attempt) -> Iterator[Mark]:
     for mark in reply.marks:
         if isinstance(mark, Done) and mark.status == "played":
             yield mark.replace(status="failed", failure=Failure("agent", "bad_output", UNHEARD))
-        elif not isinstance(mark, _OF_PLAYBACK):
+        elif not isinstance(mark, OF_PLAYBACK):
             yield mark

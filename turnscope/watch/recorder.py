@@ -9,9 +9,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from turnscope.core.audio_format import Pcm, to_audio
+from turnscope.core.audio_format import Pcm
 from turnscope.core.tables import dotted, nested
-from turnscope.instrumentation.detection.caller_turn_detector import CallerTurnDetector
+from turnscope.instrumentation.detection.turn_detector import TurnDetector
 from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import resource_attributes
@@ -26,7 +26,7 @@ from turnscope.watch.tracing import collectors_for_call
 if TYPE_CHECKING:
     from turnscope.instrumentation.telemetry.metrics import TurnMetrics
 
-# Each look goes over some audio again, and the machine is the bot's.
+# Each look judges the open turn again, and the machine is the bot's.
 _LOOK_EVERY_MS = 2000
 _EXPORT_S = 1.0
 
@@ -104,7 +104,7 @@ class CallRecorder:
             on_failure=lambda: setattr(self, "_failed", True),
         )
         self._writer.measure_machine()
-        self._turns = CallerTurnDetector(self._writer.mark, _LOOK_EVERY_MS)
+        self._turns = TurnDetector(self._writer.mark, _LOOK_EVERY_MS)
 
     def mark(self, mark: Mark) -> None:
         self._turns.mark(mark)
@@ -115,12 +115,14 @@ class CallRecorder:
             self.close()
         if self._writer:
             self._writer.audio(stereo)
-        self._turns.audio(to_audio(stereo[:, 0]))
+        self._turns.audio(stereo)
 
     def close(self) -> None:
         writer, self._writer = self._writer, None
         if writer is None:
             return
+        if echo := self._turns.echo.warning("agent", "caller"):
+            writer.describe(notes=[echo])
         try:
             run = writer.finish()
         finally:

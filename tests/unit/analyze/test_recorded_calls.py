@@ -39,7 +39,7 @@ def heard_live(audio, record):
     detector, turn = ReplyDetector(call.mark, 1200), caller(record.speech_start_ms, record.speech_end_ms)
     for at_ms in range(0, len(audio) // 320 * 20, 20):
         if at_ms <= turn.at_ms < at_ms + 20:
-            detector.caller_spoke(turn)
+            detector.tracker.caller_spoke(turn)
             call.mark(turn)
         frame = to_pcm(audio[at_ms * 16 :][:320])
         detector.on_audio(frame[:, AGENT], caller=frame[:, CALLER])

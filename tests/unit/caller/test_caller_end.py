@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from tests.support.callees import hear, tone
-from tests.support.running import QUESTION, barge_in
+from tests.support.running import BACKCHANNEL, QUESTION, barge_in
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.connections.base import Clear, Hold, Preparing, Ready, ReceivedAudio, Trouble
 from turnscope.caller.connections.rtvi import read_rtvi
+from turnscope.caller.turn_outcomes import SLOW_GREETING
 
 NO_WAIT = "caller.greeting_ms=0"
 
@@ -54,6 +55,49 @@ def test_an_agent_that_does_not_greet_is_not_doubted():
         [],
         [],
     ]
+
+
+def first_doubts(*waits_ms, before=()):
+    """The doubts of each turn, of an agent that makes no greeting in time and then takes these waits."""
+    entries, timetable = [QUESTION] * len(waits_ms), list(before)
+    for turn, wait_ms in enumerate(waits_ms):
+        timetable.append(says(round(hear(entries, timetable).records[turn].speech_end_ms + wait_ms)))
+    return [turn.doubts for turn in hear(entries, timetable).records]
+
+
+@pytest.mark.parametrize(
+    ("waits_ms", "before", "doubted"),
+    [
+        ((900, 700), [], False),
+        ((900,), [], False),
+        ((300, 1200), [], True),
+        ((3000, 700), [], True),
+        ((3000, 700), [(5500, Clear())], False),
+        ((900,), [reports(6000, "bot-llm-started")], True),
+        ((900,), [reports(5600, "user-started-speaking"), reports(6000, "bot-llm-started")], False),
+    ],
+    ids=["alike", "alone", "too soon", "too late", "it listened", "RTVI heard nothing", "RTVI heard"],
+)
+def test_a_first_reply_is_doubted_only_if_it_looks_like_a_slow_greeting(waits_ms, before, doubted):
+    first, *others = first_doubts(*waits_ms, before=before)
+    assert (first, any(others)) == ([SLOW_GREETING] * doubted, False)
+
+
+def test_a_slow_greeting_with_the_true_reply_after_it_is_doubted():
+    (turn,) = hear([QUESTION], [says(8500), says(11_000)]).records
+    assert turn.doubts == [SLOW_GREETING]
+
+
+@pytest.mark.parametrize(("pause_ms", "settings"), [(1400, []), (3000, ["caller.gap_ms=4000"])])
+def test_a_pause_does_not_end_a_reply_while_the_caller_is_silent(pause_ms, settings):
+    first, _ = hear([QUESTION] * 2, [says(7000), says(8000 + pause_ms)], NO_WAIT, *settings).records
+    assert (first.outcome, first.dead_air_ms, first.last_audio_ms) == ("answered", pause_ms, 9000 + pause_ms)
+
+
+def test_a_reply_that_stops_for_a_backchannel_and_comes_back_late_did_not_resume():
+    entries = [QUESTION, barge_in(600, BACKCHANNEL, "continue")]
+    (turn,) = hear(entries, [says(4000, 900), says(6600)], NO_WAIT).records
+    assert ([one.result for one in turn.overlaps], len(turn.backchannel_replies)) == (["stopped"], 1)
 
 
 @pytest.mark.parametrize("greeting_ms", [500, 9000])

@@ -20,9 +20,10 @@ def heard(stretches, sounds, noise=0):
         audio[start_ms * 16 : end_ms * 16] += 8000 * np.sin(np.arange((end_ms - start_ms) * 16))
     for at_ms in range(0, 12_000, 20):
         for sound in (sound for sound in sounds if at_ms <= sound.at_ms < at_ms + 20):
-            detector.caller_spoke(sound)
+            detector.tracker.caller_spoke(sound)
             marks.append(sound)
         detector.on_audio(audio[at_ms * 16 : (at_ms + 20) * 16].astype(np.int16))
+    detector.finish()
     return rebuild([*marks, CallEnd(at_ms=12_000)])
 
 

@@ -3,13 +3,13 @@
 import pytest
 
 from turnscope.instrumentation.detection.speech_edges import Segment
-from turnscope.instrumentation.detection.turn_grouping import ReplySpan, find_sounds
+from turnscope.instrumentation.detection.turn_grouping import AgentTalk
 
 
 @pytest.mark.parametrize(
     ("resumes_ms", "reply", "turns"),
-    [(2400, None, 1), (2500, None, 2), (2000, ReplySpan(1600, 2100), 1), (2000, ReplySpan(1400, 2100), 2)],
+    [(2400, None, 1), (2500, None, 2), (2000, Segment(1600, 2100), 1), (2000, Segment(1400, 2100), 2)],
 )
 def test_speech_continues_a_turn_only_soon_and_before_the_agent_has_got_going(resumes_ms, reply, turns):
-    sounds = find_sounds([Segment(0, 1000), Segment(resumes_ms, 5000)], [reply] if reply else [])
+    sounds = AgentTalk([reply] if reply else []).sounds_of([Segment(0, 1000), Segment(resumes_ms, 5000)])
     assert [sound.backchannel for sound in sounds] == [False] * turns

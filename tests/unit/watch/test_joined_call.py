@@ -79,6 +79,17 @@ def test_a_reply_with_a_long_pause_in_it_stays_one_reply():
     assert (record.first_audio_ms, record.last_audio_ms, record.doubts) == (3300, 7300, [])
 
 
+def test_two_replies_that_were_heard_as_one_keep_the_silence_between_them():
+    sound = [
+        one.replace(silences=[(4300, 6340)]) if isinstance(one, SoundEnd) else one
+        for one in heard(1, 3300, 4040)
+    ]
+    inside = [*sent(1, 3300 - WAIT_MS, sounds_for_ms=1000), *sent(2, 6300 - WAIT_MS, sounds_for_ms=1000)]
+    inside = [one.replace(silences=[]) if isinstance(one, SoundEnd) else one for one in inside]
+    (record,), _ = join([said(2500), *sound], inside)
+    assert (record.first_audio_ms, record.dead_air_ms, record.doubts) == (3300, 2040, [])
+
+
 def test_a_reply_that_the_caller_never_heard_gets_no_figure():
     (record,), _ = join([said(2500)], sent(1, 2500))
     assert (record.outcome, record.latency_ms, record.error) == ("failed", None, heard_replies.UNHEARD)

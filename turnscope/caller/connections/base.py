@@ -51,6 +51,11 @@ class Preparing:
 
 
 @dataclass(frozen=True)
+class Listening:
+    """The agent says that it has heard the caller."""
+
+
+@dataclass(frozen=True)
 class Trouble:
     """Something that does not end the call, but may be why a turn gets no reply."""
 
@@ -76,7 +81,7 @@ class RtviMessage:
     data: Mapping[str, Any]
 
 
-AgentEvent = ReceivedAudio | Clear | Hold | Bookmark | Ready | Preparing | Trouble | RtviMessage
+AgentEvent = ReceivedAudio | Clear | Hold | Bookmark | Ready | Preparing | Listening | Trouble | RtviMessage
 
 
 @dataclass(frozen=True)

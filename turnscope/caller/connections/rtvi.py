@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from turnscope.caller.connections.base import AgentEvent, Preparing, Ready, RtviMessage, Trouble
+from turnscope.caller.connections.base import AgentEvent, Listening, Preparing, Ready, RtviMessage, Trouble
 from turnscope.core.secrets import brief
 
 _LABEL = "rtvi-ai"
@@ -36,6 +36,8 @@ def read_rtvi(text: str | bytes) -> Sequence[AgentEvent]:
         return [Trouble(f"the agent reported an error: {cause}", kind="unknown")]
     if kind == "bot-ready":
         return [Ready()]
+    if kind in ("user-started-speaking", "user-stopped-speaking", "user-transcription"):
+        return [Listening(), event]
     return [Preparing(), event] if kind in ("bot-llm-started", "bot-tts-started") else [event]
 
 

@@ -23,20 +23,17 @@ def label(
     Save them beside the file under the same name with .txt, and correct them: replay and analyze then use
     them in place of automatic edges. This command itself always looks at the audio.
     """
-    from turnscope.audio_fixtures.labels import Label, format_labels
-    from turnscope.audio_fixtures.two_sides import holds_two_sides, read_channel
+    from turnscope.analyze.job import automatic_labels
+    from turnscope.audio_fixtures.labels import format_labels
+    from turnscope.audio_fixtures.two_sides import holds_two_sides
     from turnscope.cli import console
-    from turnscope.core.audio_format import RATE
-    from turnscope.instrumentation.detection.speech_edges import find_speech
 
     if channel is None and holds_two_sides(file):
-        channel = "left"
         console.warn(
             f"{file} holds two sides, and labels are the caller's, so only the left one is labelled. "
             "If the caller is on another, give --channel."
         )
-    segments = find_speech(lambda: read_channel(file, channel, RATE))
-    labels = [Label(segment.start_ms / 1000, segment.end_ms / 1000) for segment in segments]
+    labels = automatic_labels(file, channel)
     if as_json:
         console.print_json([{"start": one.start_s, "end": one.end_s} for one in labels])
     else:
