@@ -73,7 +73,7 @@ def test_an_unanswered_turn_is_never_green(tmp_path):
     result = cli(*replay_arguments(tmp_path / "run", *slow, *login, "--junit", tmp_path / "a.xml"))
     assert (result.returncode, ElementTree.parse(tmp_path / "a.xml").getroot().get("failures")) == (1, "1")
     again = cli("report", tmp_path / "run", "--junit", tmp_path / "b.xml", *login)
-    assert (again.returncode, ElementTree.parse(tmp_path / "b.xml").getroot().get("failures")) == (0, "1")
+    assert (again.returncode, ElementTree.parse(tmp_path / "b.xml").getroot().get("failures")) == (1, "1")
     assert ("secret-word" in again.stdout, files_holding("secret-word", tmp_path)) == (False, [])
 
 
@@ -121,14 +121,14 @@ def test_text_that_utf8_or_xml_cannot_hold_still_gives_a_report(tmp_path):
     # As an earlier version stored it.
     turns.write_text(turns.read_text().replace("STRAY", r"\ud83d \ufffe"))
     for flags in (["--junit", tmp_path / "a.xml", "--markdown", tmp_path / "a.md"], ["--json"], ["--csv"]):
-        assert cli("report", tmp_path, *flags).returncode == 0
+        assert cli("report", tmp_path, *flags).returncode == 1
     assert ElementTree.parse(tmp_path / "a.xml").find(".//failure").text.endswith("\ufffd \ufffd")
     assert "llm failed" in (tmp_path / "report.html").read_text()
 
 
 def test_a_page_lists_only_the_first_of_very_many_unanswered_turns(tmp_path):
     stored_run(tmp_path, [caller(start, start + 20, recorded=True) for start in range(200, 12_800, 60)])
-    assert cli("report", tmp_path).returncode == 0
+    assert cli("report", tmp_path).returncode == 1
     assert "The first 200 of 210" in (tmp_path / "report.html").read_text()
 
 

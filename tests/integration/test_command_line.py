@@ -16,6 +16,7 @@ from tests.support.running import (
     ROOT,
     TURNSCOPE,
     cli,
+    cli_process,
     replay_arguments,
     wait_until,
 )
@@ -32,7 +33,7 @@ def test_help_imports_nothing_heavy():
 
 def test_replay_reads_well_piped_and_report_says_the_same(tmp_path):
     hostile = "llm.reply=[red]Hi[/] \x1b[2J <b>."
-    result = cli(*replay_arguments(tmp_path, "--set", hostile))
+    result = cli_process(*replay_arguments(tmp_path, "--set", hostile))
     assert (result.returncode, result.stderr) == (0, "")
     assert "\x1b" not in result.stdout
     for expected in (
@@ -40,7 +41,6 @@ def test_replay_reads_well_piped_and_report_says_the_same(tmp_path):
         "What to change",
         "Simulated",
         "Early replies",
-        "edges are automatic",
     ):
         assert expected in result.stdout
     assert max(len(line) for line in result.stdout.splitlines() if str(tmp_path) not in line) <= 80
@@ -48,6 +48,13 @@ def test_replay_reads_well_piped_and_report_says_the_same(tmp_path):
     assert "####" in cli("report", tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
     assert "\x1b[" in cli("report", tmp_path, env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
     assert json.loads(cli("report", tmp_path, "--json").stdout)["summary"]["turns"] == 1
+
+
+def test_simulated_delays_come_out_exactly_and_a_replay_repeats(tmp_path):
+    runs = [json.loads(cli(*replay_arguments(tmp_path / name, "--json", turns=2)).stdout) for name in "ab"]
+    first, second = ([turn["stages"] for turn in run["turns"]] for run in runs)
+    assert [(stages["stt"], stages["llm"], stages["tts"]) for stages in first] == [(30, 50, 20)] * 2
+    assert first == second
 
 
 def test_a_failed_turn_exits_1(tmp_path):

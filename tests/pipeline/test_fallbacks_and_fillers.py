@@ -35,7 +35,7 @@ async def test_the_failed_attempt_counts_in_its_stage_but_not_in_the_fallbacks_o
     ]
     (record,) = (await play(tmp_path, [QUESTION], overrides)).records
     own_ms = next(iter(record.services[service].values()))
-    assert 100 <= own_ms <= record.stages[service] - 600
+    assert (own_ms, record.stages[service]) == (100, 600 + 100)
     assert [(one.status, one.fallback) for one in record.operations if one.service == service] == [
         ("failed", False),
         ("ok", True),
@@ -131,4 +131,4 @@ async def test_an_unstreamed_cascade_waits_for_the_whole_reply(tmp_path):
             tmp_path, [QUESTION], ["tts.whole_reply=true", "llm.reply=A. B. C. D.", "llm.tokens_per_s=10"]
         )
     ).records
-    assert record.stages["chunk"] >= 295
+    assert record.stages["chunk"] == 300

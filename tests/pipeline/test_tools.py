@@ -1,5 +1,6 @@
 """Tool calls in whole conversations, with each kind of model."""
 
+import asyncio
 import json
 
 import pytest
@@ -68,7 +69,7 @@ async def test_each_kind_of_model_makes_parallel_calls_in_rounds(tmp_path, vendo
         assert greet.start_ms < look.end_ms <= book.start_ms
         assert record.stages["tool"] == pytest.approx(record.services["tool"]["total_ms"], abs=3)
         assert record.stages["tool"] >= 495
-        assert sum(record.stages.values()) == pytest.approx(record.latency_ms, abs=0.1)
+        assert sum(record.stages.values()) == pytest.approx(record.answer_ms, abs=0.1)
         assert sum(one.service in ("llm", "model") for one in record.operations) == 3
     assert "Hello, Ada" in json.dumps(vendors.messages)
     assert set(vendors.realtime_errors) <= {"response_cancel_not_active"}
@@ -78,7 +79,7 @@ async def test_each_kind_of_model_makes_parallel_calls_in_rounds(tmp_path, vendo
 
 
 @pytest.mark.parametrize("model", ["chat", "anthropic", "realtime"])
-async def test_words_before_a_call_are_a_filler_and_the_wait_is_no_underrun(tmp_path, vendors, model):
+async def test_words_before_a_call_are_a_filler(tmp_path, vendors, model):
     vendors.reply, vendors.preamble = "Fine.", "Let me look."
     (record,) = (
         await play(tmp_path, [QUESTION], [*hosted(model, vendors), *simulated_tool("look", 1500)])
@@ -86,8 +87,24 @@ async def test_words_before_a_call_are_a_filler_and_the_wait_is_no_underrun(tmp_
     filler, answer, *_ = agent_sounds(tmp_path / "call.wav", gap_ms=300)
     assert record.speech_end_ms + record.latency_ms == pytest.approx(filler[0], abs=10)
     assert record.speech_end_ms + record.answer_ms == pytest.approx(answer[0], abs=10)
-    assert (record.filler.text, record.underrun_ms < 300) == ("Let me look.", True)
+    assert (record.filler.text, record.underrun_ms < answer[0] - filler[1]) == ("Let me look.", True)
     assert record.heard_text.startswith("Let me look. ")
+
+
+async def test_the_wait_for_a_tool_after_a_filler_is_no_underrun(tmp_path):
+    class Announces(LlmProvider):
+        async def respond(self, messages, request):
+            await asyncio.sleep(0.05)
+            if messages[-1]["role"] == "tool":
+                yield Token("Fine.")
+            else:
+                yield Token("Let me look.")
+                yield ToolCall("call-1", "look", "{}")
+
+    (record,) = (await play(tmp_path, [QUESTION], simulated_tool("look", 1500), llm=Announces())).records
+    assert (record.filler.text, record.underrun_ms, record.stages["tool"]) == ("Let me look.", 0, 1500)
+    # The tool and the second round of the LLM. Both sounds wait alike for the TTS.
+    assert record.answer_ms - record.latency_ms == 1500 + 50
 
 
 async def test_a_tools_filler_is_said_only_in_its_turns(tmp_path):
@@ -98,7 +115,7 @@ async def test_a_tools_filler_is_said_only_in_its_turns(tmp_path):
     assert called.speech_end_ms + called.answer_ms == pytest.approx(
         agent_sounds(tmp_path / "call.wav")[-1][0], abs=10
     )
-    assert run.summary.tool_turns.answer_ms.p50 == called.answer_ms > 1200
+    assert (run.summary.tool_turns.answer_ms.p50, called.stages["tool"]) == (called.answer_ms, 1200)
     assert (run.summary.plain_turns.answer_ms.p50, "tool" in called.simulated) == (plain.answer_ms, True)
 
 
@@ -172,6 +189,9 @@ async def test_like_makes_the_stored_calls_again_and_runs_no_function(tmp_path, 
     (new,) = json.loads(cli(*like, cwd=tmp_path).stdout)["turns"]
     look, book = (one for one in new["operations"] if one["service"] == "tool")
     assert (book["arguments"], book["result"]) == (old.tool_calls[1].arguments, '{"booked": 4}')
-    assert 95 <= look["end_ms"] - look["start_ms"] < 1500
-    assert book["end_ms"] - book["start_ms"] >= 595
+    # A stored time is played 1.5 ms short, for a real timer's overshoot.
+    booked_ms = old.tool_calls[1].end_ms - old.tool_calls[1].start_ms - 1.5
+    assert [one["end_ms"] - one["start_ms"] for one in (look, book)] == pytest.approx(
+        [100, booked_ms], abs=0.02
+    )
     assert (new["reply"], "tool" in new["simulated"]) == ("Fine.", True)

@@ -1,4 +1,4 @@
-"""The real pipeline on simulated services. These check order and the recording, never speed."""
+"""The real pipeline on simulated services. Figures are exact, on the virtual clock."""
 
 import asyncio
 import time
@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.support.running import BACKCHANNEL, HESITATION, QUESTION, agent_sounds, barge_in, play, position_of
+from tests.support.running import (
+    BACKCHANNEL,
+    HESITATION,
+    QUESTION,
+    agent_sounds,
+    barge_in,
+    play,
+    play_in_real_time,
+    position_of,
+)
 from tests.support.servers import stream_of
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.instrumentation.marks.kinds import Resume, SpeechStart, SttEnd
@@ -36,7 +45,19 @@ def contents(exchange):
     return [message["content"] for message in exchange.body["messages"][1:]]
 
 
-async def test_every_figure_matches_the_recording(tmp_path):
+@pytest.mark.parametrize("service", ["stt", "llm", "tts"])
+async def test_100_ms_more_in_one_service_moves_only_its_stage_and_the_wait(tmp_path, service):
+    delays = {"stt": 30, "llm": 50, "tts": 20}
+    (before,) = (await play(tmp_path / "a", [QUESTION])).records
+    slower = [f"{service}.latency_ms={delays[service] + 100}"]
+    (after,) = (await play(tmp_path / "b", [QUESTION], slower)).records
+    assert {name: before.stages[name] for name in delays} == delays
+    assert after.stages == before.stages | {service: delays[service] + 100}
+    assert after.answer_ms == before.answer_ms + 100
+
+
+@pytest.mark.parametrize("play", [play, play_in_real_time])
+async def test_every_figure_matches_the_recording(tmp_path, play):
     overrides = [f"llm.reply={THREE_SENTENCES[:46]}", "tts.leading_silence_ms=150", "output.delay_ms=200"]
     run = await play(tmp_path, [QUESTION, barge_in(500)], overrides)
     first, second = run.records
@@ -228,5 +249,7 @@ async def test_two_calls_in_one_process_keep_their_traces_apart(tmp_path):
 
 
 async def test_smart_turn_gives_its_reason(tmp_path):
-    (record,) = (await play(tmp_path, [QUESTION], ["turn.provider=smart"])).records
+    # The model is real, and takes as long as the machine makes it.
+    patient = ["turn.patience_ms=30000", "caller.patience_ms=60000"]
+    (record,) = (await play(tmp_path, [QUESTION], ["turn.provider=smart", *patient])).records
     assert record.decision.startswith("Smart Turn heard an ending")

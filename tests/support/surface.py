@@ -89,7 +89,7 @@ def surface():
             f"span-or-attribute {name}"
             for name in (*spans, *names.OPERATIONS.values(), *names.USAGE.values())
         ),
-        *(f"csv-column {name}" for name in turns_csv([]).strip().replace('"', "").split(",")),
+        *(f"csv-column {name}" for name in turns_csv([], {}).strip().replace('"', "").split(",")),
     ]
     return sorted(set(lines))
 
