@@ -79,7 +79,9 @@ def curves(turns: Sequence[HeardTurn], weights: dict[str, Weights], preset: str)
         settings = load_settings(preset, None, overrides)
         scale = ms / settings.turn.silence_ms
         waits = {
-            key: getattr(settings.turn, key) * scale for key in ("silence_ms", "quick_ms", "patience_ms")
+            key: getattr(settings.turn, key) * scale
+            for key in ("silence_ms", "quick_ms", "patience_ms")
+            if hasattr(settings.turn, key)
         }
         return settings.model_copy(update={"turn": settings.turn.model_copy(update=waits)})
 

@@ -20,11 +20,13 @@ from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.deadlines import operation
 from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Tool, TtsProvider
 from turnscope.pipeline.providers.local import cuda
-from turnscope.pipeline.providers.registry import Setup, provider_for
+from turnscope.pipeline.providers.local.settings import LOCAL_MODELS, LocalSettings
 from turnscope.pipeline.providers.replies import checked_audio
 from turnscope.pipeline.providers.tools import load_tools
-from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
+from turnscope.pipeline.service_settings import HostedSettings, ServiceSettings, Setup
+from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.text.spoken_form import spoken_form
+from turnscope.pipeline.turn_settings import AnalyzedTurnSettings
 from turnscope.pipeline.turns.analyzers import Analyzer, PipecatAnalyzer, SmartTurn
 from turnscope.pipeline.turns.signals import EndOfMessageSignal, EndSignal, PunctuationSignal
 
@@ -73,14 +75,13 @@ class RealtimeStack:
 
 
 def check_stack(settings: AgentSettings) -> None:
-    load_tools(settings)
+    load_tools(settings.tools)
     if settings.speech_to_speech:
         find_key(settings.realtime, OPENAI)
-    for name, own, is_fallback in _each_service(settings):
-        chosen = own.services[name]
+    for name, chosen, is_fallback in _each_service(settings):
         with _prefix_fallback_errors(name, is_fallback):
             if (
-                chosen.provider not in ("local", "sim")
+                isinstance(chosen, HostedSettings)
                 and chosen.model == LOCAL_MODELS[name]
                 and not chosen.base_url
             ):
@@ -88,7 +89,7 @@ def check_stack(settings: AgentSettings) -> None:
                     f"{name}.model is {chosen.model}, a local model. Name one of {chosen.provider}'s, "
                     "or remove it."
                 )
-            provider_for(name, chosen.provider).check(own)
+            chosen.check()
 
 
 @asynccontextmanager
@@ -100,7 +101,7 @@ async def open_stack(
         if settings.speech_to_speech:
             client = RealtimeClient(settings.realtime)
             closing.push_async_callback(client.close)
-            yield RealtimeStack(settings, client, load_tools(settings, seed))
+            yield RealtimeStack(settings, client, load_tools(settings.tools, seed))
             return
         loader = _Loader(settings, seed, progress, closing)
         services: dict[bool, dict[str, Any]] = {False: {}, True: {}}
@@ -112,18 +113,15 @@ async def open_stack(
         stack = Stack(settings, stt, llm, tts, services[True], await loader.analyzer(settings))
         stack = replace(stack, details={"devices": loader.devices, "notes": loader.notes})
         prepared = {text: await _synthesize(stack, text) for text in settings.prepared_texts}
-        yield replace(stack, tools=load_tools(settings, seed), prepared=prepared)
+        yield replace(stack, tools=load_tools(settings.tools, seed), prepared=prepared)
 
 
-def _each_service(settings: AgentSettings) -> Iterator[tuple[str, AgentSettings, bool]]:
-    """Each service's name and settings, and whether it is a fallback.
-
-    A fallback comes with settings in which it has its primary's place.
-    """
+def _each_service(settings: AgentSettings) -> Iterator[tuple[str, ServiceSettings, bool]]:
+    """Each service's name and settings, and whether it is a fallback."""
     for name, service in settings.services.items():
-        yield name, settings, False
-        if service.backup:
-            yield name, settings.model_copy(update={name: service.backup}), True
+        yield name, service, False
+        if service.fallback:
+            yield name, service.fallback, True
 
 
 @contextmanager
@@ -143,18 +141,17 @@ class _Loader:
         self.compute = settings.compute
         self.devices: dict[str, str] = {}
         self.notes: list[str] = []
-        self._seed = seed
+        self._seed, self._tools = seed, settings.tools
         self._progress = progress
         self._closing = closing
         self._scheduler: ModelScheduler | None = None
 
-    async def load(self, name: str, settings: AgentSettings, is_fallback: bool) -> Any:
-        chosen = settings.services[name]
+    async def load(self, name: str, chosen: ServiceSettings, is_fallback: bool) -> Any:
         if chosen.provider == "local" and name != "tts":
             self._check_cuda()
-        setup = self._setup(settings, is_fallback)
-        build = partial(provider_for(name, chosen.provider).build, setup)
-        if chosen.provider != "local":
+        setup = self._setup(is_fallback)
+        build = partial(chosen.build, setup)
+        if not isinstance(chosen, LocalSettings):
             return await self._warmed(build())
         self._progress(f"Loading {chosen.model}")
         try:
@@ -166,7 +163,7 @@ class _Loader:
             if self.compute.device == "cuda":
                 raise InputError(f"CUDA cannot be used: {cause}. Or set compute.device=cpu.") from error
             self._leave_cuda(cause)
-            return await self.load(name, settings, is_fallback)
+            return await self.load(name, chosen, is_fallback)
         name += ".fallback" if is_fallback else ""
         self.devices[name] = service.device
         if self.compute.device == "cuda" and service.device != "cuda":
@@ -190,11 +187,11 @@ class _Loader:
         notices.notify(sentence)
 
     async def analyzer(self, settings: AgentSettings) -> Analyzer | None:
-        if settings.turn.provider == "silence" or settings.turn.analyzer == "off":
+        if not isinstance(settings.turn, AnalyzedTurnSettings) or settings.turn.analyzer == "off":
             return None
         analyzer: Analyzer
         if settings.turn.analyzer == "smart-turn":
-            setup = self._setup(settings)
+            setup = self._setup()
             build = partial(SmartTurn, setup.scheduler, setup.threads)
             analyzer = await setup.scheduler.run(build, Priority.SPEECH)
         else:
@@ -202,13 +199,13 @@ class _Loader:
         self._closing.push_async_callback(analyzer.close)
         return analyzer
 
-    def _setup(self, settings: AgentSettings, is_fallback: bool = False) -> Setup:
+    def _setup(self, is_fallback: bool = False) -> Setup:
         if self._scheduler is None or not self.compute.prioritize:
             self._scheduler = ModelScheduler()
             self._closing.callback(self._scheduler.close)
         # A simulated fallback must not fail in step with its primary.
         seed = ~self._seed if is_fallback else self._seed
-        return Setup(settings.model_copy(update={"compute": self.compute}), seed, self._scheduler)
+        return Setup(self._scheduler, self.compute, seed, self._tools)
 
     async def _warmed(self, service: Any) -> Any:
         self._closing.push_async_callback(service.close)
@@ -219,7 +216,7 @@ class _Loader:
 async def _synthesize(stack: Stack, text: str) -> bytes:
     tts = stack.settings.tts
     spoken = spoken_form(text, stack.settings.spoken_language, tts.spell_out)
-    for shared, settings in zip((stack.tts, stack.fallbacks.get("tts")), (tts, tts.backup), strict=True):
+    for shared, settings in zip((stack.tts, stack.fallbacks.get("tts")), (tts, tts.fallback), strict=True):
         if shared is None or settings is None:
             continue
         with operation("tts", "tts" if settings is tts else "tts.fallback", settings.timeout_ms) as ending:

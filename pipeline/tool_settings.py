@@ -8,10 +8,15 @@ from pydantic import Field, field_validator, model_validator
 
 from turnscope.core.json_values import check_json
 from turnscope.core.validation import Milliseconds, Share, Strict, key
-from turnscope.pipeline.service_settings import IMPORT_PATH, check_spread
 
+IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
 # What OpenAI and Anthropic both take.
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def check_spread(median_ms: float, p95_ms: float | None) -> None:
+    if p95_ms is not None and not 0 < median_ms <= p95_ms:
+        raise ValueError("p95_ms must be at least latency_ms, the median, and both above 0.")
 
 
 class ToolSettings(Strict):

@@ -18,8 +18,9 @@ from turnscope.core.errors import InputError
 from turnscope.core.validation import validate
 from turnscope.pipeline.model_scheduler import ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import SttProvider
-from turnscope.pipeline.providers.registry import Setup, provider_for
-from turnscope.pipeline.settings import LOCAL_MODELS, AgentSettings
+from turnscope.pipeline.providers.local.settings import LOCAL_MODELS
+from turnscope.pipeline.service_settings import Setup
+from turnscope.pipeline.settings import AgentSettings
 
 # The names that Pipecat's own service takes for OpenAI's checkpoints.
 _SIZE = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v\d(-turbo)?)?")
@@ -101,8 +102,7 @@ class WhisperSTTService(SegmentedSTTService):
     def _load(self) -> SttProvider:
         chosen = self._chosen
         settings = validate(AgentSettings, {"stt": chosen, "compute": self._compute}, "WhisperSTTService")
-        whisper = provider_for("stt", "local")
-        whisper.check(settings)
-        built: SttProvider = whisper.build(Setup(settings, 0, self._scheduler))
+        settings.stt.check()
+        built: SttProvider = settings.stt.build(Setup(self._scheduler, settings.compute))
         self._loaded = chosen
         return built

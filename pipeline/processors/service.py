@@ -27,8 +27,8 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         self._service = name
         self._primary = primary
         self._chain = [(primary, settings)]
-        if fallback and settings.backup:
-            self._chain.append((fallback, settings.backup))
+        if fallback and settings.fallback:
+            self._chain.append((fallback, settings.fallback))
 
     async def ask(
         self,

@@ -104,7 +104,7 @@ class SttProcessor(ServiceProcessor[SttProvider]):
         self._since_partial_ms += len(pcm) / _BYTES_PER_MS
         if len(self._utterance.pcm) > MAX_PIECE_MS * _BYTES_PER_MS:
             self._cut_piece()
-        due = 0 < self._settings.partial_ms <= self._since_partial_ms
+        due = 0 < self._primary.partial_ms <= self._since_partial_ms
         if due and (self._partial is None or self._partial.done()):
             self._since_partial_ms = 0
             self._partial = self.spawn(self._interim(self._utterance))

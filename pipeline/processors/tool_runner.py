@@ -35,7 +35,7 @@ class ToolRunner:
 
     def check(self, calls: Sequence[ToolCall], rounds_so_far: int) -> None:
         """Raises the model's failure, unless all of `calls` can be made."""
-        check_calls(calls, self._tools, rounds_so_far, self._settings)
+        check_calls(calls, self._tools, rounds_so_far, self._settings.llm.max_tool_rounds)
 
     async def start(self, call: ToolCall, request: Request, number: int) -> asyncio.Task[str]:
         """Begins an attempt's call `number`, counted from 0. The task gives what the model is to be told."""
@@ -48,7 +48,10 @@ class ToolRunner:
         self._running = {same: one for same, one in self._running.items() if not one[1].done()}
         same = call.name, json.dumps(arguments_of(call), sort_keys=True)
         if same not in self._running or self._running[same][0] == attempt:
-            self._running[same] = attempt, self._owner.spawn(run_tool(call, self._tools, self._settings))
+            self._running[same] = (
+                attempt,
+                self._owner.spawn(run_tool(call, self._tools, self._settings.tools)),
+            )
         return self._running[same][1]
 
     async def _finish(self, work: asyncio.Task[tuple[Ending, str]], request: Request, number: int) -> str:

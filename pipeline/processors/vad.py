@@ -14,7 +14,7 @@ from turnscope.instrumentation.marks.kinds import SpeechStart
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, SilenceHintFrame, SpeechResumedFrame, tag
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
-from turnscope.pipeline.settings import VadSettings
+from turnscope.pipeline.turn_settings import VadSettings
 
 
 class VadProcessor(DirectProcessor):

@@ -11,7 +11,7 @@ import numpy as np
 from turnscope.core import compat
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, to_audio
 from turnscope.pipeline.processors.voicing import RecentSound
-from turnscope.pipeline.settings import VadSettings
+from turnscope.pipeline.turn_settings import SileroSettings, VadSettings, WebrtcSettings
 
 # Silero's own hysteresis: speech goes on until it falls this far below the threshold.
 _HYSTERESIS = 0.15
@@ -37,14 +37,11 @@ class VoiceGate:
         self._settings = settings
         self._hint_ms = hint_ms
         self._window_ms, self._confidence = _DETECTORS[settings.provider](settings)
-        # webrtcvad says only yes or no, so it is never sure.
-        self._sure = settings.sure_threshold if settings.provider == "silero" else float("inf")
-        self._sure = max(self._sure, settings.threshold)
         self._pending = b""
         self._speaking = self._hinted = False
         # How long the audio has disagreed with `_speaking`.
         self._against_ms = 0
-        self._sound = RecentSound() if settings.provider == "silero" else None
+        self._sound = RecentSound()
         self._credible = False
 
     def feed(self, pcm: bytes) -> Iterator[Voicing]:
@@ -52,43 +49,44 @@ class VoiceGate:
         size = self._window_ms * SAMPLES_PER_MS * 2
         while len(self._pending) >= size:
             window, self._pending = self._pending[:size], self._pending[size:]
-            threshold = self._settings.threshold
-            if self._speaking and not self._hinted:
-                threshold = max(threshold - _HYSTERESIS, threshold / 2)
-            confidence = self._confidence(window)
-            voiced, sure = confidence >= threshold, confidence >= self._sure
-            if sound := self._sound:
-                sound.add(to_audio(window), confidence)
-                if not sure and self._is_missed_voice(sound):
+            confidence, own = self._confidence(window), self._settings
+            # webrtcvad says only yes or no, so it is never sure.
+            voiced, sure = bool(confidence), False
+            if isinstance(own, SileroSettings):
+                threshold = own.threshold
+                if self._speaking and not self._hinted:
+                    threshold = max(threshold - _HYSTERESIS, threshold / 2)
+                voiced, sure = confidence >= threshold, confidence >= max(own.sure_threshold, own.threshold)
+                self._sound.add(to_audio(window), confidence)
+                if not sure and self._is_missed_voice(own.loud_voice_db):
                     voiced = sure = True
-                elif self._is_clatter(sound, confidence, voiced):
+                elif self._is_clatter(own.voicing, confidence, voiced):
                     self._against_ms += self._window_ms
                     continue
             if event := self._step(voiced, sure):
                 yield event
 
-    def _is_missed_voice(self, sound: RecentSound) -> bool:
+    def _is_missed_voice(self, db: float) -> bool:
         """Whether this is a voice that Silero only suspects.
 
         In noise Silero can doubt a word for half a second, which is too long to talk over someone.
         """
-        db = self._settings.loud_voice_db
-        return db > 0 and not self._speaking and sound.is_loud_voice(db)
+        return db > 0 and not self._speaking and self._sound.is_loud_voice(db)
 
-    def _is_clatter(self, sound: RecentSound, confidence: float, voiced: bool) -> bool:
+    def _is_clatter(self, voicing: float, confidence: float, voiced: bool) -> bool:
         """Whether what Silero takes for a start is only a noise.
 
         Silero takes some knocks and splashes for speech. They have no pitch, so a start waits for one.
         """
-        if self._speaking or not voiced or not self._settings.voicing:
+        if self._speaking or not voiced or not voicing:
             self._credible = False
             return False
         self._credible = (
             self._credible
             or confidence >= _CERTAIN
             or self._against_ms + self._window_ms >= _UNPITCHED_MS
-            or sound.stands_out(_STANDS_OUT_DB)
-            or sound.has_pitch(self._settings.voicing)
+            or self._sound.stands_out(_STANDS_OUT_DB)
+            or self._sound.has_pitch(voicing)
         )
         return not self._credible
 
@@ -115,7 +113,7 @@ class VoiceGate:
         return self._against_ms > ms - self._window_ms / 2
 
 
-def _webrtc(settings: VadSettings) -> tuple[int, Callable[[bytes], float]]:
+def _webrtc(settings: WebrtcSettings) -> tuple[int, Callable[[bytes], float]]:
     import webrtcvad
 
     detector = webrtcvad.Vad(settings.aggressiveness)
@@ -156,7 +154,7 @@ class _Silero:
         return confidence
 
 
-_DETECTORS: dict[str, Callable[[VadSettings], tuple[int, Callable[[bytes], float]]]] = {
+_DETECTORS: dict[str, Callable[[Any], tuple[int, Callable[[bytes], float]]]] = {
     "webrtc": _webrtc,
     "silero": lambda _: (32, _Silero()),
 }

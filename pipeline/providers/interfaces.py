@@ -41,6 +41,8 @@ class Service:
 
 class SttProvider(Service, ABC):
     gives_partials = False
+    # The least audio between those, or 0 for none.
+    partial_ms = 0.0
     # It is given the whole call through `on_audio`, and `transcribe` only asks it to finish.
     streams = False
 

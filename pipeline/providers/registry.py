@@ -1,173 +1,96 @@
-"""The registry of providers: how each is checked, and how it is built. Each imports only what it needs."""
+"""Every provider, by its settings class. A section's `provider` chooses the class that reads the rest."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from turnscope.core.errors import InputError
+from pydantic import TypeAdapter
+
+from turnscope.core.errors import suggest
 from turnscope.core.notices import notify
-from turnscope.core.process import usable_cores
-from turnscope.net.openai.address import address_of
-from turnscope.pipeline.model_scheduler import ModelScheduler
+from turnscope.core.validation import Strict, key_error
+from turnscope.pipeline import turn_settings as turns
 from turnscope.pipeline.providers import simulated
-from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, TtsProvider
-from turnscope.pipeline.providers.local.models import piper_voices, store
-from turnscope.pipeline.providers.tools import load_tools
-from turnscope.pipeline.service_settings import LlmSettings, SttSettings
-from turnscope.pipeline.settings import AgentSettings
+from turnscope.pipeline.providers.local import settings as local
+from turnscope.pipeline.providers.openai import settings as openai
+from turnscope.pipeline.providers.pipecat import settings as pipecat
+from turnscope.pipeline.providers.pipecat.known import KNOWN
+from turnscope.pipeline.tool_settings import IMPORT_PATH
 
-# These models are small: more threads than this mostly wait for each other.
-_MAX_THREADS = 4
-
-
-@dataclass(frozen=True)
-class Setup:
-    # For a fallback, its own settings stand in its service's place.
-    settings: AgentSettings
-    seed: int
-    scheduler: ModelScheduler
-
-    @property
-    def threads(self) -> int:
-        return self.settings.compute.threads or min(usable_cores(), _MAX_THREADS)
-
-    @property
-    def device(self) -> str:
-        chosen = self.settings.compute.device
-        if chosen == "cpu":
-            return chosen
-        import ctranslate2
-
-        if ctranslate2.get_cuda_device_count():
-            return "cuda"
-        if chosen == "cuda":
-            raise InputError("compute.device is cuda, but no CUDA device was found. Set it to auto or cpu.")
-        return "cpu"
-
-    def wants_ctranslate2(self, service: SttSettings | LlmSettings) -> bool:
-        if service.runtime == "auto":
-            return self.device == "cuda" or store.is_ctranslate2(str(service.model))
-        return service.runtime == "ctranslate2"
-
-
-@dataclass(frozen=True)
-class ProviderEntry:
-    build: Callable[[Setup], Any]
-    # Finds what it can before anything is downloaded or loaded.
-    check: Callable[[AgentSettings], None] = lambda _: None
-
-
-def _check_whisper(settings: AgentSettings) -> None:
-    from turnscope.pipeline.providers.local.whisper import check_language
-
-    store.check_name(str(settings.stt.model), "stt.model")
-    check_language(settings.stt.language)
-
-
-def _whisper(setup: Setup) -> SttProvider:
-    from turnscope.pipeline.providers.local.models import ct2, whisper_onnx
-    from turnscope.pipeline.providers.local.whisper import WhisperRuntime, WhisperStt
-    from turnscope.pipeline.providers.local.whisper_ct2 import FasterWhisper
-    from turnscope.pipeline.providers.local.whisper_encoder import Encoder
-    from turnscope.pipeline.providers.local.whisper_onnx import OnnxWhisper
-
-    stt = setup.settings.stt
-    runtime: WhisperRuntime
-    if setup.wants_ctranslate2(stt):
-        runtime = FasterWhisper(ct2.whisper_folder(str(stt.model)), stt.language, setup.threads, setup.device)
-    else:
-        folder = whisper_onnx.whisper_folder(
-            str(stt.model), lambda new: Encoder(new, setup.threads).save_tail(new)
-        )
-        runtime = OnnxWhisper(folder, stt.language, setup.threads)
-    return WhisperStt(runtime, stt, setup.scheduler)
-
-
-def _local_llm(setup: Setup) -> LlmProvider:
-    from turnscope.pipeline.providers.local import llm as local
-    from turnscope.pipeline.providers.local.chat_format import ChatFormat
-    from turnscope.pipeline.providers.local.models import ct2, llama_onnx
-
-    llm = setup.settings.llm
-    runtime: local.LlmRuntime
-    if setup.wants_ctranslate2(llm):
-        chat = ChatFormat(folder := ct2.llama_folder(str(llm.model)))
-        runtime = local.CTranslate2Runtime(folder, chat, setup.threads, setup.device)
-    else:
-        chat = ChatFormat(folder := llama_onnx.llama_folder(str(llm.model)))
-        runtime = local.OnnxRuntime(folder, chat, setup.threads, reuse=llm.read_ahead)
-    tools = [tool.spec for tool in load_tools(setup.settings).values()]
-    return local.LocalLlm(runtime, chat, llm, setup.scheduler, tools)
-
-
-def _check_local_llm(settings: AgentSettings) -> None:
-    store.check_name(model := str(settings.llm.model), "llm.model")
-    if settings.tools and re.search("SmolLM2-(135|360)M", model):
-        notify(
-            f"{model} is too small to call tools. Use HuggingFaceTB/SmolLM2-1.7B-Instruct as llm.model, "
-            "a hosted LLM, or llm.provider=sim."
-        )
-
-
-def _openai(service: str) -> ProviderEntry:
-    def check(settings: AgentSettings) -> None:
-        if not settings.services[service].model:
-            raise InputError(
-                f"{service}.provider is openai, which needs a model. Add --set {service}.model=NAME."
-            )
-        address_of(settings.services[service])
-
-    def build(setup: Setup) -> Any:
-        from turnscope.net.openai.realtime_speech import speaks_realtime
-        from turnscope.pipeline.providers.openai import audio, llm
-
-        own = setup.settings.services[service]
-        if service == "tts" and speaks_realtime(own):
-            return audio.RealtimeTts(setup.settings.tts)
-        return {"stt": audio.OpenAIStt, "llm": llm.OpenAILlm, "tts": audio.OpenAITts}[service](own)
-
-    return ProviderEntry(build, check)
-
-
-def _pipecat(service: str) -> ProviderEntry:
-    def check(settings: AgentSettings) -> None:
-        from turnscope.pipeline.providers.pipecat.vendors import ServiceFactory
-
-        ServiceFactory(service, settings.services[service])
-
-    def build(setup: Setup) -> Any:
-        from turnscope.pipeline.providers.pipecat import llm, stt, tts, vendors
-
-        kinds = {"stt": stt.PipecatStt, "llm": llm.PipecatLlm, "tts": tts.PipecatTts}
-        return kinds[service](vendors.ServiceFactory(service, setup.settings.services[service]))
-
-    return ProviderEntry(build, check)
-
-
-def _piper(setup: Setup) -> TtsProvider:
-    from turnscope.pipeline.providers.local.piper import PiperSynthesizer, PiperTts
-
-    tts = setup.settings.tts
-    folder = piper_voices.voice_folder(str(tts.model))
-    synthesizer = PiperSynthesizer(folder, setup.threads, setup.settings.compute.device != "cpu", setup.seed)
-    return PiperTts(synthesizer, tts.stream, setup.scheduler)
-
-
-PROVIDERS = {
-    ("stt", "local"): ProviderEntry(_whisper, _check_whisper),
-    ("stt", "sim"): ProviderEntry(lambda setup: simulated.SimulatedStt(setup.settings.stt, setup.seed)),
-    ("llm", "local"): ProviderEntry(_local_llm, _check_local_llm),
-    ("llm", "sim"): ProviderEntry(
-        lambda setup: simulated.SimulatedLlm(setup.settings.llm, setup.seed, setup.settings.tools)
-    ),
-    ("tts", "local"): ProviderEntry(
-        _piper, lambda settings: piper_voices.check_name(str(settings.tts.model))
-    ),
-    ("tts", "sim"): ProviderEntry(lambda setup: simulated.SimulatedTts(setup.settings.tts, setup.seed)),
+# These also take a service's import path as the provider.
+_PIPECAT: dict[str, type[Strict]] = {
+    "stt": pipecat.PipecatSttSettings,
+    "llm": pipecat.PipecatLlmSettings,
+    "tts": pipecat.PipecatTtsSettings,
 }
+# Each section's first is its default.
+PROVIDERS: dict[str, dict[str, type[Strict]]] = {
+    "vad": {"silero": turns.SileroSettings, "webrtc": turns.WebrtcSettings},
+    "turn": {
+        "scored": turns.ScoredTurnSettings,
+        "silence": turns.SilenceTurnSettings,
+        "smart": turns.SmartTurnSettings,
+    },
+    "stt": {
+        "local": local.WhisperSettings,
+        "sim": simulated.SimulatedSttSettings,
+        "openai": openai.OpenAISttSettings,
+        **dict.fromkeys(KNOWN["stt"], _PIPECAT["stt"]),
+    },
+    "llm": {
+        "local": local.LocalLlmSettings,
+        "sim": simulated.SimulatedLlmSettings,
+        "openai": openai.OpenAILlmSettings,
+        **dict.fromkeys(KNOWN["llm"], _PIPECAT["llm"]),
+    },
+    "tts": {
+        "local": local.PiperSettings,
+        "sim": simulated.SimulatedTtsSettings,
+        "openai": openai.OpenAITtsSettings,
+        **dict.fromkeys(KNOWN["tts"], _PIPECAT["tts"]),
+    },
+}
+# What a fallback that reads it takes from its primary, unless it sets its own.
+_INHERITED = ("language", "max_tokens", "reasoning_tokens", "max_sentences")
 
 
-def provider_for(service: str, name: str) -> ProviderEntry:
-    """The other vendors, and any import path, are Pipecat's own services: see pipecat/vendors.py."""
-    return PROVIDERS.get((service, name)) or (_openai if name == "openai" else _pipecat)(service)
+def keys_of(section: str, provider: Any) -> set[str]:
+    """The keys that a provider reads."""
+    kind = PROVIDERS[section].get(str(provider)) or _PIPECAT.get(section)
+    return set(kind.model_fields) if kind else set()
+
+
+def chosen_settings(section: str, values: dict[str, Any]) -> Strict:
+    """A section's values, as the settings of the provider that they name."""
+    if isinstance(fallback := values.get("fallback"), dict) and section in _PIPECAT:
+        if fallback.get("fallback"):
+            raise ValueError("a fallback cannot have one of its own. Remove fallback.fallback.")
+        taken = keys_of(section, fallback.get("provider", "local")).intersection(_INHERITED)
+        passed = {key: values[key] for key in taken if key in values and key not in fallback}
+        kind, own = _own_values(section, f"{section}.fallback", passed | fallback)
+        # In a table, so that an error names the place.
+        values = values | TypeAdapter(dict[str, kind]).validate_python({"fallback": own})  # type: ignore[valid-type]
+        read = keys_of(section, values.get("provider", "local"))
+        values = {key: value for key, value in values.items() if key in read or key not in passed}
+    kind, own = _own_values(section, section, values)
+    return kind.model_validate(own)
+
+
+def _own_values(section: str, name: str, values: dict[str, Any]) -> tuple[type[Strict], dict[str, Any]]:
+    """The provider's class, and `values` without the keys that only other providers read.
+
+    A saved file holds every key of its provider, and may then be given another. So one that is at its
+    default goes without a word.
+    """
+    kinds = PROVIDERS[section]
+    provider = str(values.get("provider", next(iter(kinds))))
+    kind = _PIPECAT.get(section) if IMPORT_PATH.fullmatch(provider) else kinds.get(provider)
+    if kind is None and "realtime" in provider:
+        raise ValueError("a speech-to-speech model has a section of its own. Set realtime.provider=openai.")
+    if kind is None:
+        place = f"{name}.provider".partition(".")[2]
+        raise key_error(f"{place} is not a known provider. {suggest(provider, kinds)}")
+    own = dict(values)
+    for key in values:
+        defaults = [one.model_fields[key].default for one in kinds.values() if key in one.model_fields]
+        if defaults and key not in kind.model_fields and own.pop(key) not in defaults:
+            notify(f"{name}.{key} has no effect, as {name}.provider is {provider}.")
+    return kind, own

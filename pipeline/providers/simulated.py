@@ -7,10 +7,11 @@ import math
 import random
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import model_validator
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.dialogue import (
@@ -24,18 +25,56 @@ from turnscope.core.dialogue import (
     new_call_id,
 )
 from turnscope.core.failure import ServiceError
+from turnscope.core.validation import Milliseconds, Share, key
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Transcript, TtsProvider
-from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings, TtsSettings
-from turnscope.pipeline.tool_settings import ToolSettings
+from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, Setup, SttSettings, TtsSettings
+from turnscope.pipeline.tool_settings import ToolSettings, check_spread
 
 # Standard deviations from a normal distribution's median to its 95th percentile.
 _Z_95 = 1.6449
 BROKEN = "simulated break in mid-stream"
 
 
+class SimulatedSettings(ServiceSettings):
+    latency_ms: Milliseconds
+    p95_ms: Milliseconds | None = key(None, "Makes the wait log-normal, with this 95th percentile.")
+    failure_rate: Share = key(0, "The share of requests that fail.")
+    failure_mode: Literal["refuse", "hang", "break"] = key("refuse", "refuse, hang, or break midway.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_spread(self.latency_ms, self.p95_ms)
+        return self
+
+
+class SimulatedSttSettings(SimulatedSettings, SttSettings):
+    latency_ms: Milliseconds = key(150, "The median wait for the transcript.")
+
+    def build(self, setup: Setup) -> SttProvider:
+        return SimulatedStt(self, setup.seed)
+
+
+class SimulatedLlmSettings(SimulatedSettings, LlmSettings):
+    latency_ms: Milliseconds = key(300, "The median wait for the first token.")
+    tokens_per_s: float = key(50, "Its tokens are words.", gt=0)
+    reply: str = key("This is a simulated reply. It lasts a few seconds, like a real one.", "What it says.")
+    replies: list[str] = key([], "A reply for each of the first turns, ahead of `reply`.")
+
+    def build(self, setup: Setup) -> LlmProvider:
+        return SimulatedLlm(self, setup.seed, setup.tools)
+
+
+class SimulatedTtsSettings(SimulatedSettings, TtsSettings):
+    latency_ms: Milliseconds = key(100, "The median wait for the first audio.")
+    leading_silence_ms: Milliseconds = key(0, "The silence that starts a reply.")
+
+    def build(self, setup: Setup) -> TtsProvider:
+        return SimulatedTts(self, setup.seed)
+
+
 class Delays:
-    def __init__(self, settings: ServiceSettings | ToolSettings, seed: int, service: str) -> None:
+    def __init__(self, settings: SimulatedSettings | ToolSettings, seed: int, service: str) -> None:
         self._settings = settings
         # A stream for each service, so that changing one leaves the others' draws as they were.
         self._random = random.Random(f"{seed}/{service}")
@@ -62,7 +101,7 @@ class Delays:
 
 
 class SimulatedStt(SttProvider):
-    def __init__(self, settings: SttSettings, seed: int) -> None:
+    def __init__(self, settings: SimulatedSttSettings, seed: int) -> None:
         self._delays = Delays(settings, seed, "stt")
 
     async def transcribe(
@@ -75,7 +114,7 @@ class SimulatedStt(SttProvider):
 
 class SimulatedLlm(LlmProvider):
     def __init__(
-        self, settings: LlmSettings, seed: int, tools: Mapping[str, ToolSettings] | None = None
+        self, settings: SimulatedLlmSettings, seed: int, tools: Mapping[str, ToolSettings] | None = None
     ) -> None:
         self._settings = settings
         self._tools = tools or {}
@@ -135,7 +174,7 @@ def _example(schema: Any) -> Any:
 
 
 class SimulatedTts(TtsProvider):
-    def __init__(self, settings: TtsSettings, seed: int) -> None:
+    def __init__(self, settings: SimulatedTtsSettings, seed: int) -> None:
         self._settings = settings
         self._first = Delays(settings, seed, "tts")
         # Apart, so that a turn's first delay does not depend on how far earlier replies got.

@@ -20,16 +20,15 @@ from turnscope.core.unicode import well_formed
 from turnscope.pipeline.providers.deadlines import Ending, operation
 from turnscope.pipeline.providers.interfaces import Tool
 from turnscope.pipeline.providers.simulated import Delays
-from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.tool_settings import ToolSettings, result_text
 
 NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 
 
-def load_tools(settings: AgentSettings, seed: int = 0) -> dict[str, Tool]:
+def load_tools(settings: Mapping[str, ToolSettings], seed: int = 0) -> dict[str, Tool]:
     return {
         name: FunctionTool(name, one) if one.function else SimulatedTool(name, one, seed)
-        for name, one in settings.tools.items()
+        for name, one in settings.items()
     }
 
 
@@ -44,7 +43,7 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 
 def check_calls(
-    calls: Sequence[ToolCall], tools: Mapping[str, Tool], rounds_so_far: int, settings: AgentSettings
+    calls: Sequence[ToolCall], tools: Mapping[str, Tool], rounds_so_far: int, max_rounds: int
 ) -> None:
     """Refuses calls that cannot be made, which is the model's failure and not a tool's."""
     for call in calls:
@@ -53,13 +52,15 @@ def check_calls(
                 f"it called {brief(call.name)!r}, which is no tool. Its tools: {', '.join(tools)}"
             )
         tools[call.name].check(arguments_of(call))
-    if calls and rounds_so_far >= settings.llm.max_tool_rounds:
+    if calls and rounds_so_far >= max_rounds:
         raise ServiceError(f"it was still calling tools after {rounds_so_far} rounds (llm.max_tool_rounds)")
 
 
-async def run_tool(call: ToolCall, tools: Mapping[str, Tool], settings: AgentSettings) -> tuple[Ending, str]:
+async def run_tool(
+    call: ToolCall, tools: Mapping[str, Tool], settings: Mapping[str, ToolSettings]
+) -> tuple[Ending, str]:
     """How the call ended, and what the model is to be told: the result, or else the error."""
-    timeout_ms = settings.tools[call.name].timeout_ms
+    timeout_ms = settings[call.name].timeout_ms
     with operation("tool", f"tools.{call.name}", timeout_ms) as ending:
         async with asyncio.timeout(timeout_ms / 1000):
             return ending, well_formed(await tools[call.name].run(call))

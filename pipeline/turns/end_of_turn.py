@@ -10,6 +10,7 @@ from importlib import resources
 import numpy as np
 
 from turnscope.pipeline.settings import AgentSettings
+from turnscope.pipeline.turn_settings import SilenceTurnSettings, SmartTurnSettings
 from turnscope.pipeline.turns.word_cues import WordCue, asks_for_dictation, is_dictating, word_cue
 
 SIGNALS = ("stt", "llm", "audio")
@@ -78,7 +79,7 @@ class TurnJudge:
             return TurnDecision(self._longest_ms, reason, setting=self._key_of(self._longest_ms))
         if cue is None:
             return TurnDecision(turn.silence_ms, "silence")
-        if cue is WordCue.QUESTION:
+        if cue is WordCue.QUESTION and isinstance(turn, SilenceTurnSettings):
             key = "quick_ms" if turn.quick_ms < turn.silence_ms else "silence_ms"
             return TurnDecision(getattr(turn, key), cue.value, setting=key)
         if cue is WordCue.ONE_WORD:
@@ -111,7 +112,7 @@ class TurnJudge:
         return max(self._turn.silence_ms * _STRETCHES[0], self._patience_ms if self._dictating else 0)
 
     def _by_sound(self, evidence: Mapping[str, float]) -> TurnDecision:
-        if "audio" not in evidence:
+        if "audio" not in evidence or not isinstance(self._turn, SmartTurnSettings):
             return TurnDecision(self._turn.silence_ms, "silence")
         ended = evidence["audio"] >= self._turn.threshold
         model = "Smart Turn" if self._turn.analyzer == "smart-turn" else "the turn analyzer"

@@ -20,7 +20,7 @@ from turnscope.core.audio_format import to_pcm
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, refine
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
-from turnscope.pipeline.settings import VadSettings
+from turnscope.pipeline.settings import AgentSettings
 
 CLIP = read_mono(QUESTION.audio, 16000)
 
@@ -152,7 +152,10 @@ def test_automatic_edges_are_near_the_true_ones(noise):
 def test_the_vad_takes_any_file_in_blocks_of_any_size(tmp_path, provider):
     stereo = np.repeat(soxr.resample(np.pad(CLIP, (0, 6001)), 16000, 44100)[:, None], 2, axis=1)
     soundfile.write(tmp_path / "a.wav", stereo, 44100)
-    pcm, gate = to_pcm(read_mono(tmp_path / "a.wav", 16000)), VoiceGate(VadSettings(provider=provider))
+    pcm, gate = (
+        to_pcm(read_mono(tmp_path / "a.wav", 16000)),
+        VoiceGate(AgentSettings(vad={"provider": provider}).vad),
+    )
     events = [event for at in range(0, len(pcm), 1024) for event in gate.feed(pcm[at : at + 1024].tobytes())]
     assert events == [Voicing.STARTED, Voicing.STOPPED]
 

@@ -31,9 +31,8 @@ def test_the_probe_agrees_with_it(tmp_path, server):
 
 
 def test_it_takes_a_conversations_history_over_the_responses_api(tmp_path, server):
-    llm = (
-        f"provider=openai base_url={server.url}/v1 model=m protocol=responses max_tokens=16 timeout_ms=120000"
-    )
+    llm = f"provider=openai base_url={server.url}/v1 model=m protocol=responses max_tokens=16"
+    llm += " reasoning_tokens=0 timeout_ms=120000"
     flags = [
         *(f"llm.{one}" for one in llm.split()),
         "llm.parameters.temperature=0",

@@ -22,7 +22,7 @@ from turnscope.net.exchange import Exchange
 from turnscope.net.openai.client import bare
 from turnscope.net.openai.transcription import TranscriptionClient
 from turnscope.pipeline.providers.openai.official import OfficialClient
-from turnscope.pipeline.providers.registry import Setup, provider_for
+from turnscope.pipeline.service_settings import Setup
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -42,7 +42,7 @@ def canned():
 async def ask(service, *settings, provider="openai", times=1):
     """The service's answers, each with its request."""
     chosen = load_settings("sim", None, [f"{service}.{one}" for one in (f"provider={provider}", *settings)])
-    shared, answers = provider_for(service, provider).build(Setup(chosen, 0, None)), []
+    shared, answers = chosen.services[service].build(Setup(None)), []
     try:
         async with shared.for_call() as own:
             for _ in range(times):
@@ -122,7 +122,7 @@ async def test_a_reasoning_model_answers_with_the_defaults_and_a_tight_limit_is_
     settings = ["model=gpt-5.4-mini", f"base_url={vendors.url}/v1", f"protocol={protocol}"]
     assert await ask("llm", *settings, provider=provider) == REPLY
     with pytest.raises(ServiceError, match="whole limit of 60 tokens on reasoning"):
-        await ask("llm", *settings, "max_tokens=60", provider=provider)
+        await ask("llm", *settings, "reasoning_tokens=0", provider=provider)
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
@@ -171,7 +171,7 @@ async def test_reasoning_with_only_a_closing_tag_is_flagged_and_then_never_spoke
 async def test_a_server_that_ignores_the_limit_is_warned_of(chat_server):
     chat_server.scripts = [stream_of("word " * 30, each_ms=0)]
     with pytest.warns(Notice, match="ignores the limit of 5 tokens"):
-        await ask("llm", "model=m", f"base_url={chat_server.url}/v1", "max_tokens=5")
+        await ask("llm", "model=m", f"base_url={chat_server.url}/v1", "max_tokens=5", "reasoning_tokens=0")
     assert chat_server.exchanges[0].body["max_tokens"] == 5
 
 
@@ -328,7 +328,7 @@ async def test_pipecats_tables_become_its_models_and_cached_input_is_counted(ven
     vendors.anthropic_cached_tokens, vendors.token_s = 1000, 0
     thinking = "llm.parameters.thinking={type='enabled', budget_tokens=1024}"
     settings = load_settings("sim", None, ["llm.provider=anthropic", f"llm.base_url={vendors.url}", thinking])
-    async with provider_for("llm", "anthropic").build(Setup(settings, 0, None)).for_call() as llm:
+    async with settings.llm.build(Setup(None)).for_call() as llm:
         usage = [item async for item in llm.respond(HELLO, Request("a" * 32))][-1]
     assert (usage.input_tokens, usage.cached_tokens) == (1040, 1000)
     assert vendors.messages[0]["thinking"] == {"type": "enabled", "budget_tokens": 1024}
@@ -348,9 +348,7 @@ async def test_pipecats_tables_become_its_models_and_cached_input_is_counted(ven
 )
 async def test_each_vendor_is_told_the_language_in_its_own_way(vendors, provider, language, query):
     chosen = [f"stt.provider={provider}", f"stt.base_url={vendors.url}", f"stt.language={language}"]
-    async with (
-        provider_for("stt", provider).build(Setup(load_settings("sim", None, chosen), 0, None)).for_call()
-    ):
+    async with load_settings("sim", None, chosen).stt.build(Setup(None)).for_call():
         await asyncio.to_thread(wait_until, lambda: vendors.requests)
     assert query.items() <= dict(vendors.requests[0].query).items()
 

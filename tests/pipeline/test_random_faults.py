@@ -18,7 +18,7 @@ from turnscope.config.settings import Settings
 from turnscope.core.audio_format import RATE
 from turnscope.core.dialogue import Request, Token
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.registry import Setup, provider_for
+from turnscope.pipeline.service_settings import Setup
 from turnscope.probes.llm import LlmProber
 from turnscope.probes.prober import ProbeAttempt
 from turnscope.probes.prompts import Prompt
@@ -102,7 +102,7 @@ async def answer_of(service, provider):
 def provider_of(service, name, url, *more):
     chosen = [f"provider={name}", f"base_url={url}", "api_key_env=THE_KEY", "model=stand-in", *more]
     settings = load_settings("sim", None, [f"{service}.{one}" for one in chosen])
-    return provider_for(service, name).build(Setup(settings, 0, None))
+    return settings.services[service].build(Setup(None))
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -14,7 +14,7 @@ from turnscope.config.loading import load_settings
 from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.notices import Notice
-from turnscope.pipeline.providers.openai.audio import RealtimeTts
+from turnscope.pipeline.service_settings import Setup
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 COMPLAINT = {"type": "error", "error": {"type": "server_error", "message": "A hiccup", "event_id": "other"}}
@@ -62,7 +62,9 @@ async def test_a_realtime_model_is_the_voice_once_the_speech_route_is_gone(tmp_p
 
 
 async def test_a_cancelled_piece_is_cancelled_at_the_server_and_none_of_it_joins_the_next(vendors):
-    voice = RealtimeTts(load_settings("sim", None, [*at(vendors, "tts"), "tts.model=gpt-realtime-2.1"]).tts)
+    voice = load_settings("sim", None, [*at(vendors, "tts"), "tts.model=gpt-realtime-2.1"]).tts.build(
+        Setup(None)
+    )
     async with aclosing(voice.speak("On and on " * 30, Request("a" * 32))) as blocks:
         await anext(blocks)
     vendors.realtime_items, vendors.realtime_preface = 3, [COMPLAINT]
@@ -75,7 +77,9 @@ async def test_a_cancelled_piece_is_cancelled_at_the_server_and_none_of_it_joins
 
 
 async def test_an_idle_session_answers_pings_and_a_refusal_is_quoted(vendors):
-    voice = RealtimeTts(load_settings("sim", None, [*at(vendors, "tts"), "tts.model=gpt-realtime-2.1"]).tts)
+    voice = load_settings("sim", None, [*at(vendors, "tts"), "tts.model=gpt-realtime-2.1"]).tts.build(
+        Setup(None)
+    )
     vendors.fault = "refuse"
     with pytest.raises(ServiceError, match=r"HTTP 401 .*Invalid key"):
         await anext(voice.speak("Fifteen letters", Request("a" * 32)))

@@ -30,11 +30,13 @@ from turnscope.results.writer import check_folder
 def test_a_bad_settings_file_gets_one_message(tmp_path, text, cause):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
-        parse_budgets(load_settings("sim", tmp_path / "a.toml").budget)
+        parse_budgets(load_settings("local", tmp_path / "a.toml").budget)
 
 
 def test_true_stays_true_where_it_belongs():
-    settings = load_settings("sim", None, ["turn.speculate=false", "llm.parameters.think=true"])
+    settings = load_settings(
+        "sim", None, ["turn.speculate=false", "llm.provider=openai", "llm.parameters.think=true"]
+    )
     assert (settings.turn.speculate, settings.llm.parameters) == (False, {"think": True})
 
 

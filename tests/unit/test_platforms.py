@@ -12,7 +12,7 @@ from turnscope.core.process import coarse_clock_warning
 from turnscope.pipeline import stack
 from turnscope.pipeline.providers.interfaces import Service
 from turnscope.pipeline.providers.local import cuda
-from turnscope.pipeline.providers.registry import ProviderEntry
+from turnscope.pipeline.providers.registry import PROVIDERS
 from turnscope.pipeline.transports import devices
 from turnscope.pipeline.transports.live import MutedMicrophone
 
@@ -63,8 +63,8 @@ def gpu(monkeypatch):
     """A machine that shows a GPU. `errors` holds what loading each service on it raises."""
     machine = SimpleNamespace(errors={}, tried=[], cublas=True)
 
-    def entry(name, provider):
-        def build(setup):
+    def entry(name):
+        def build(_settings, setup):
             service = Service()
             service.device = "cpu" if name == "tts" else setup.device
             machine.tried.append(service.device)
@@ -72,11 +72,13 @@ def gpu(monkeypatch):
                 raise RuntimeError(machine.errors[name])
             return service
 
-        return ProviderEntry(build)
+        return build
 
     monkeypatch.setattr("ctranslate2.get_cuda_device_count", lambda: 1)
     monkeypatch.setattr(cuda, "load_cublas", lambda: machine.cublas)
-    monkeypatch.setattr(stack, "provider_for", entry)
+    for name in ("stt", "llm", "tts"):
+        monkeypatch.setattr(PROVIDERS[name]["local"], "build", entry(name))
+        monkeypatch.setattr(PROVIDERS[name]["local"], "check", lambda _: None)
     return machine
 
 

@@ -30,7 +30,7 @@ def load_transcriber(model: str | None, language: str, threads: int) -> Transcri
     from turnscope.core.dialogue import Request
     from turnscope.pipeline.model_scheduler import ModelScheduler
     from turnscope.pipeline.providers.interfaces import SttProvider
-    from turnscope.pipeline.providers.registry import Setup, provider_for
+    from turnscope.pipeline.service_settings import Setup
 
     # The short window saves time in a live call at some cost in words, and here there is no hurry.
     chosen = {
@@ -42,9 +42,8 @@ def load_transcriber(model: str | None, language: str, threads: int) -> Transcri
     settings = load_settings(
         "local", None, [f"{key}={json.dumps(value)}" for key, value in chosen.items() if value is not None]
     )
-    whisper = provider_for("stt", "local")
-    whisper.check(settings)
-    stt: SttProvider = whisper.build(Setup(settings, 0, ModelScheduler()))
+    settings.stt.check()
+    stt: SttProvider = settings.stt.build(Setup(ModelScheduler(), settings.compute))
 
     def transcribe(audio: Audio) -> str:
         return asyncio.run(stt.transcribe(audio, Request(""))).text

@@ -142,9 +142,14 @@ class AttemptMatcher:
         self, timings: RecordedTimings, settings: AgentSettings, seed: int, now_ms: Callable[[], float]
     ) -> None:
         self.timings = timings
-        self.settings = settings
+        # Only the simulated services are replayed.
+        self.settings: Any = settings
         self._now_ms = now_ms
-        self._delays = {name: simulated.Delays(one, seed, name) for name, one in settings.services.items()}
+        self._delays = {
+            name: simulated.Delays(one, seed, name)
+            for name, one in settings.services.items()
+            if isinstance(one, simulated.SimulatedSettings)
+        }
         self._attempts: list[Attempt] = []
         self._shift_ms = 0.0
         self._next = 0

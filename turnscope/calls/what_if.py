@@ -32,6 +32,7 @@ from turnscope.instrumentation.marks.kinds import (
 )
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.playout import CHARACTERS_PER_S
+from turnscope.pipeline.providers.registry import keys_of
 from turnscope.pipeline.stack import Stack, open_stack
 from turnscope.results.reader import Run, open_run, read_marks
 
@@ -67,12 +68,11 @@ class WhatIf:
         )
         base = {name: dict(values) for name, values in stored.items() if name != "budget"}
         for service, usual_ms in self.timings.usual_ms.items():
-            kept = {
-                key: value
-                for key, value in base[service].items()
-                if key not in _FORGOTTEN and "price" not in key
-            }
-            base[service] = kept | {"provider": "sim", "latency_ms": max(round(usual_ms, 2), 1)}
+            given = changes.get(service)
+            provider = given.get("provider", "sim") if isinstance(given, Mapping) else "sim"
+            kept = keys_of(service, provider).difference(_FORGOTTEN)
+            own = base[service] | {"provider": "sim", "latency_ms": max(round(usual_ms, 2), 1)}
+            base[service] = {key: value for key, value in own.items() if key in kept and "price" not in key}
         if "provider" not in changes.get("tts", {}):
             # The imitation's pace is by the written character, so it has the spelling out in it already.
             base["tts"]["spell_out"] = False
@@ -133,8 +133,9 @@ async def open_what_if(
     streamed = any(end.streamed_s for one in timings.attempts for end in one.every(SttEnd))
     recorded_ends = what_if.watched and what_if.keeps_decisions
     # The stored decisions stand in for a turn model, so none is loaded.
-    unjudged = settings.model_copy(update={"turn": settings.turn.model_copy(update={"provider": "silence"})})
-    async with open_stack(unjudged if recorded_ends else settings, seed, progress) as stack:
+    async with open_stack(
+        settings.without_turn_model() if recorded_ends else settings, seed, progress
+    ) as stack:
         assert isinstance(stack, Stack)
 
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:

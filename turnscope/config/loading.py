@@ -1,31 +1,22 @@
 """Settings from a preset, a file and --set, with later ones winning."""
 
 import json
-import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from datetime import date, time
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from turnscope.audio_fixtures.scenario import BUNDLED_AGENTS
 from turnscope.config.presets import PRESETS
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError, suggest
 from turnscope.core.json_values import MAX_DEPTH, check_json
-from turnscope.core.notices import notify
 from turnscope.core.tables import merged, nested
 from turnscope.core.text_files import read_text, read_toml, user_path
 from turnscope.core.validation import validate
-from turnscope.net.openai.address import default_model
-from turnscope.pipeline.service_settings import ServiceSettings
-from turnscope.pipeline.settings import FIXED_SILENCE_MS, LOCAL_MODELS, TurnSettings
+from turnscope.pipeline.providers.registry import PROVIDERS
 from turnscope.pipeline.tool_settings import ToolSettings
-
-# A setting's description begins so if only that provider reads it.
-_ONLY_FOR = re.compile(r"For (sim|local|openai)\b")
-_RULE_KEYS = frozenset({"quick_ms", "patience_ms", "word_cues"})
-_HOSTED_ONLY = ("base_url", "api_key_env", "parameters")
 
 
 def load_settings(
@@ -36,28 +27,7 @@ def load_settings(
     source = (
         "Bad setting" if config is None else f"Bad setting in {config}" + (" or --set" if overrides else "")
     )
-    values = user_values(config, overrides)
-    settings = changed_settings(PRESETS[preset], values, source)
-    for name, service in settings.services.items():
-        _warn_of_unread(name, service, values.get(name, {}))
-        if service.backup:
-            _warn_of_unread(f"{name}.fallback", service.backup, values[name].get("fallback", {}))
-    for name in ("quick_ms", "threshold") if settings.turn.provider == "scored" else ():
-        if getattr(settings.turn, name) != TurnSettings.model_fields[name].default:
-            notify(f"turn.{name} has no effect, as turn.provider is scored.")
-    return settings
-
-
-def _warn_of_unread(section: str, service: ServiceSettings, given: Mapping[str, Any]) -> None:
-    """A file from `turnscope config` holds every key, so only one that is not at its default counts."""
-    for name, field in type(service).model_fields.items():
-        only_for = _ONLY_FOR.match(field.description or "")
-        unread = only_for and only_for[1] != service.provider
-        unread = unread or (name in _HOSTED_ONLY and service.provider in ("local", "sim"))
-        # A saved copy of a preset may get another provider.
-        usual = [preset.get(section, {}).get(name, field.default) for preset in PRESETS.values()]
-        if unread and name in given and getattr(service, name) not in usual:
-            notify(f"{section}.{name} has no effect, as {section}.provider is {service.provider}.")
+    return changed_settings(PRESETS[preset], user_values(config, overrides), source)
 
 
 def user_values(config: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
@@ -94,48 +64,17 @@ def budgets_in(config: Path, only_beside: str | None = None) -> dict[str, float 
 
 
 def changed_settings(base: Mapping[str, Any], changes: Mapping[str, Any], source: str) -> Settings:
-    values = merged(base, _with_turn_provider(base, _with_whole_limits(changes)))
-    settings = validate(Settings, values, source)
-    for name, service in settings.services.items():
-        implied: dict[str, Any] = {}
-        if "model" not in changes.get(name, {}):
-            # The base's model belongs to the base's provider.
-            kept = service.provider == base.get(name, {}).get("provider", "local")
-            implied["model"] = (service.model if kept else None) or _default_model(name, service)
-        if backup := service.backup:
-            inherited = {key: getattr(service, key) for key in service.inherited}
-            inherited["model"] = _default_model(name, backup)
-            implied["fallback"] = {k: v for k, v in inherited.items() if k not in backup.model_fields_set}
-        values = merged(values, {name: implied})
+    values = merged(base, changes)
+    for name, table in changes.items():
+        # The base's model belongs to the base's provider.
+        provider = base.get(name, {}).get("provider", "local")
+        if (
+            isinstance(table, Mapping)
+            and "model" not in table
+            and table.get("provider", provider) != provider
+        ):
+            values[name] = {key: value for key, value in values[name].items() if key != "model"}
     return validate(Settings, values, source)
-
-
-def _with_turn_provider(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The keys of the `silence` provider choose it, and a fixed timeout keeps its own default."""
-    turn = changes.get("turn")
-    if not isinstance(turn, Mapping) or base.get("turn", {}).get("provider", "scored") != "scored":
-        return changes
-    provider = turn.get("provider", "scored" if _RULE_KEYS.isdisjoint(turn) else "silence")
-    implied = {} if provider == "scored" else {"provider": provider, "silence_ms": FIXED_SILENCE_MS}
-    return {**changes, "turn": implied | dict(turn)}
-
-
-def _with_whole_limits(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A `max_tokens` that the user gives with no `reasoning_tokens` is the whole limit."""
-
-    def whole(llm: Any) -> Any:
-        if not isinstance(llm, Mapping):
-            return llm
-        fallback = {"fallback": whole(llm["fallback"])} if "fallback" in llm else {}
-        return ({"reasoning_tokens": 0} if "max_tokens" in llm else {}) | dict(llm) | fallback
-
-    return {name: whole(table) if name == "llm" else table for name, table in changes.items()}
-
-
-def _default_model(name: str, service: ServiceSettings) -> str | None:
-    if service.provider == "openai":
-        return default_model(name, service)
-    return LOCAL_MODELS[name] if service.provider == "local" else None
 
 
 def _parse_override(override: str) -> dict[str, Any]:
@@ -182,13 +121,13 @@ def _typed_value(text: str) -> Any:
 
 def _takes_text(path: Sequence[str]) -> bool:
     """Whether a setting holds text, so that llm.reply=42 stays text."""
-    kind: Any = Settings
     if path[-2] == "headers":
         return True
-    if path[0] == "tools" and len(path) == 3:
-        kind, path = ToolSettings, path[2:]
-    for key in (key for key in path if key != "fallback"):
-        if key not in getattr(kind, "model_fields", {}):
-            return False
-        kind = kind.model_fields[key].annotation
-    return kind is str or get_args(kind) == (str, type(None))
+    section, inner, key = path[0], [part for part in path[1:-1] if part != "fallback"], path[-1]
+    kinds: list[Any] = [Settings.model_fields[section].annotation] if section in Settings.model_fields else []
+    if section == "tools" or inner:
+        kinds = [ToolSettings] if section == "tools" and len(inner) == 1 else []
+    elif section in PROVIDERS:
+        kinds = list(PROVIDERS[section].values())
+    fields = (getattr(kind, "model_fields", {}).get(key) for kind in kinds)
+    return any(field and field.annotation in (str, str | None) for field in fields)

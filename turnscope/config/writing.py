@@ -1,6 +1,7 @@
 """Settings as a commented TOML file that reads back the same."""
 
 import textwrap
+from collections.abc import Collection
 from typing import Any
 
 import tomlkit
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from tomlkit.items import Table
 
 from turnscope.config.settings import Settings
+from turnscope.pipeline.providers.registry import PROVIDERS
 
 _WIDTH = 98
 
@@ -18,7 +20,7 @@ def settings_toml(settings: Settings, heading: str) -> str:
     _comment(document, "Keys are never written here. Nor is a URL's password or query: add those back.")
     for name, section in settings:
         if isinstance(section, BaseModel):
-            document[name] = table = _section(section)
+            document[name] = table = _section(section, PROVIDERS.get(name, ()))
             if getattr(section, "fallback", True) is None:
                 table.add(tomlkit.nl())
                 _comment(table, "Answers the same turn when the service above fails. It takes the same keys.")
@@ -39,16 +41,18 @@ def _tools(settings: Settings) -> Table:
     return table
 
 
-def _section(section: BaseModel) -> Table:
+def _section(section: BaseModel, providers: Collection[str] = ()) -> Table:
     table = tomlkit.table()
     for key, value in section.model_dump(mode="json", exclude={"fallback"}).items():
+        if key == "provider" and providers:
+            _comment(table, f"One of {', '.join(providers)}. The keys below are this one's.")
         _comment(table, str(type(section).model_fields[key].description))
         if value is None:
             _comment(table, f"{key} =")
         else:
             table[key] = _plain(value)
     if fallback := getattr(section, "fallback", None):
-        table["fallback"] = _section(fallback)
+        table["fallback"] = _section(fallback, providers)
     return table
 
 

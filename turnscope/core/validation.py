@@ -1,12 +1,20 @@
 """Typed files that people write by hand, and errors that tell them what to change."""
 
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
-from pydantic_core import ErrorDetails
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from turnscope.core.errors import InputError, suggest
-from turnscope.core.unicode import is_well_formed
+from turnscope.core.unicode import is_well_formed, well_formed
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -16,6 +24,14 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for name in values if isinstance(values, dict) else ():
+            if name not in cls.model_fields:
+                raise key_error(f"{name} is not a known key. {suggest(str(name), cls.model_fields)}")
+        return values
 
     @field_validator("*", mode="before")
     @classmethod
@@ -29,6 +45,11 @@ class Strict(BaseModel):
         ):
             raise ValueError("it takes a number, not true or false.")
         return value
+
+
+def key_error(words: str) -> ValueError:
+    """For the validator of a whole table. `words` begin with the key that is at fault."""
+    return PydanticCustomError("key", "{words}", {"words": well_formed(words)})
 
 
 def _wants_numbers(annotation: Any) -> bool:
@@ -46,14 +67,14 @@ def validate(model: type[M], values: Any, source: str) -> M:
         return model.model_validate(values)
     except ValidationError as error:
         # Not chained: pydantic's own message repeats the values, and one may be a key.
-        raise InputError(f"{source}: {_explain(model, error.errors()[0])}") from None
+        raise InputError(f"{source}: {_explain(error.errors()[0])}") from None
 
 
-def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
+def _explain(error: ErrorDetails) -> str:
     path = error["loc"]
     name = "".join(f" {part + 1}" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-    if error["type"] == "extra_forbidden":
-        return f"{name} is not a known key. {suggest(str(path[-1]), _keys(model, path[:-1]))}"
+    if error["type"] == "key":
+        return f"{name}.{error['msg']}".removeprefix(".")
     if error["type"] == "missing":
         return f"{name} is missing. Add it."
     if error["type"] == "value_error":
@@ -61,17 +82,3 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     if error["type"] == "model_type":
         return f"{name} must be a table of keys, such as [{path[0]}]."
     return f"{name} is {error['input']!r:.60}. {error['msg'].replace('Input', 'It', 1)}."
-
-
-def _keys(model: Any, path: tuple[int | str, ...]) -> list[str]:
-    parts = iter(path)
-    for part in parts:
-        if isinstance(part, str):
-            annotation = model.model_fields[part].annotation
-            if get_origin(annotation) is dict:
-                # The next part is a name of the user's own.
-                next(parts, None)
-            model = next(
-                kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields")
-            )
-    return list(model.model_fields)

@@ -45,7 +45,7 @@ def check_headers(headers: dict[str, str]) -> dict[str, str]:
 class Endpoint(Strict):
     """Where a service is, and how to ask it."""
 
-    model: str | None = key(None, "The model's name, or a local model's folder.")
+    model: str | None = key(None, "The model's name.")
     base_url: str | None = key(None, "A server of your own, in place of the vendor's. It needs no key.")
     api_key_env: str | None = key(None, "The variable, in the environment or .env, that holds the key.")
     parameters: dict[str, Any] = key({}, "Added to each request, or given to a Pipecat service.")
@@ -83,7 +83,7 @@ class Endpoint(Strict):
 class ApiEndpoint(Endpoint):
     """An endpoint that may sit behind a gateway with headers of its own."""
 
-    headers: dict[str, str] = key({}, "For openai: sent with each request. Their values are never stored.")
+    headers: dict[str, str] = key({}, "Sent with each request. Their values are never stored.")
 
     @field_validator("headers")
     @classmethod

@@ -23,6 +23,7 @@ TOO_LARGE = "the server sent one message over the limit of 16 MB"
 # The standard drops a last event with no blank line after it, but some servers end that way.
 END_OF_EVENT = b"\n\n"
 _EVENTS = {"Content-Type": "text/event-stream; charset=utf-8-sig"}
+_REQUEST = httpx2.Request("POST", "")
 _KEEP_ALIVE_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
 _DRAIN_S = 0.1
 # A kept connection that ends later than this after a request was alive for it: the server dropped it.
@@ -101,7 +102,7 @@ class Body:
             yield self._server.parsed(await self.whole(first))
             return
         async with aclosing(self._blocks(first)) as blocks:
-            stream = httpx2.Response(200, headers=_EVENTS, content=blocks, request=httpx2.Request("POST", ""))
+            stream = httpx2.Response(200, headers=_EVENTS, content=blocks, request=_REQUEST)
             try:
                 async for event in httpx2.EventSource(stream, MAX_MESSAGE_BYTES):
                     if event.data.strip() == "[DONE]":

@@ -73,7 +73,7 @@ class Peer:
             return SetupError(cause, "Check the account's credit and limits.")
         if status in (400, 422) and _LIMIT_TOO_HIGH.search(said):
             return AdvisedError(
-                cause, "The token limit includes room for reasoning. Set max_tokens to lower it."
+                cause, "The token limit includes room for reasoning. Lower reasoning_tokens or max_tokens."
             )
         if status in (400, 422) and _BAD_PARAMETER.search(said):
             remedy = next((remedy for name, remedy in _REMEDIES.items() if name in said), None)

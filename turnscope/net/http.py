@@ -4,13 +4,12 @@ The probes' HTTP goes this way: benchmarks/probe.py shows what OpenAI's client w
 """
 
 import asyncio
-import base64
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
+from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
@@ -27,9 +26,9 @@ from turnscope.net.exchange import (
     Post,
 )
 from turnscope.net.failures import AdvisedError, json_or_text
-from turnscope.net.network import is_secure, origin, trusted_certificates
+from turnscope.net.network import basic_authorization, is_secure, origin, trusted_certificates
 
-__all__ = ["AdvisedError", "Exchange", "Server", "Socket", "basic_authorization", "receive"]
+__all__ = ["AdvisedError", "Exchange", "Server", "Socket", "receive"]
 
 Socket = aiohttp.ClientWebSocketResponse[Any]
 
@@ -167,16 +166,6 @@ class Server(HttpClient):
             raise self.malformed(error.message) from None
         except (aiohttp.ClientError, ConnectionError) as error:
             raise self.cut_short(error) from None
-
-
-def basic_authorization(url: str) -> str | None:
-    """The Authorization header for the user and password in a URL."""
-    parts = urlsplit(url)
-    if not parts.username:
-        return None
-    token = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-    secrets.remember(token)
-    return f"Basic {token}"
 
 
 async def receive(socket: Socket, name: str) -> str | bytes:

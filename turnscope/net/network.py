@@ -1,12 +1,13 @@
 """The proxy and the certificates that the environment names, for every client alike."""
 
+import base64
 import functools
 import ipaddress
 import os
 import ssl
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import certifi
@@ -25,6 +26,16 @@ def origin(url: str) -> tuple[bool, str | None, int]:
     """What makes two URLs the same server: TLS, host and port."""
     parts, secure = urlsplit(url), is_secure(url)
     return secure, parts.hostname, parts.port or (443 if secure else 80)
+
+
+def basic_authorization(url: str) -> str | None:
+    """The Authorization header for the user and password in a URL."""
+    parts = urlsplit(url)
+    if not parts.username:
+        return None
+    token = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    secrets.remember(token)
+    return f"Basic {token}"
 
 
 def proxy_for(url: str) -> str | None:

@@ -106,12 +106,12 @@ async def _with_own_tools(
                 elif not (isinstance(item, Token) and item.reasoning):
                     said += item.text if isinstance(item, Token) else ""
                     yield item
-        check_calls(calls, stack.tools, request.chunk, stack.settings)
+        check_calls(calls, stack.tools, request.chunk, stack.settings.llm.max_tool_rounds)
         if not calls:
             return
         if said:
             yield Token(" ")
-        answers = await asyncio.gather(*(run_tool(call, stack.tools, stack.settings) for call in calls))
+        answers = await asyncio.gather(*(run_tool(call, stack.tools, stack.settings.tools) for call in calls))
         messages = [*messages, {"role": "assistant", "content": said, "tool_calls": calls}]
         for call, (ending, result) in zip(calls, answers, strict=True):
             if ending.failure:

@@ -14,8 +14,7 @@ REQUEST_ID = web.RequestKey("request_id", str)
 
 
 def model_name(stack: Stack, service: str) -> str:
-    settings = stack.settings.services[service]
-    return f"simulated-{service}" if settings.provider == "sim" else str(settings.model)
+    return str(getattr(stack.settings.services[service], "model", f"simulated-{service}"))
 
 
 def error_body(message: str, status: int) -> dict[str, Any]:

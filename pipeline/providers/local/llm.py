@@ -21,7 +21,7 @@ from turnscope.pipeline.providers.local.models.runtime import (
     shared_length,
 )
 from turnscope.pipeline.providers.local.prompted_tools import CALL_TOKENS, OPEN, CallReader, as_text
-from turnscope.pipeline.service_settings import LlmSettings
+from turnscope.pipeline.service_settings import RealLlmSettings
 
 # Few enough that little is lost when reading ahead is stopped, and enough to be efficient.
 _TOKENS_PER_READ = 24
@@ -161,14 +161,15 @@ class LocalLlm(LlmProvider):
         self,
         runtime: LlmRuntime,
         chat: ChatFormat,
-        settings: LlmSettings,
+        settings: RealLlmSettings,
+        max_sentences: int,
         scheduler: ModelScheduler,
         tools: Sequence[ToolSpec] = (),
     ) -> None:
         self.device = runtime.device
         self._runtime = runtime
         self._chat = chat
-        self._settings = settings
+        self._settings, self._max_sentences = settings, max_sentences
         self._scheduler = scheduler
         self._idle = [runtime]
         # Those that a call's requests will offer, which are part of what is read ahead.
@@ -197,7 +198,7 @@ class LocalLlm(LlmProvider):
 
     async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
         max_tokens = min(request.max_tokens or self._settings.max_tokens, self._runtime.capacity // 2)
-        max_sentences = 0 if request.max_tokens else self._settings.max_sentences
+        max_sentences = 0 if request.max_tokens else self._max_sentences
         limit = max_tokens + (CALL_TOKENS if request.tools else 0)
         prompt = self._chat.prompt(as_text(messages, request.tools), self._runtime.capacity - limit)
         if request.must_call:

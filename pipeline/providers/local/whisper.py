@@ -16,7 +16,6 @@ from turnscope.instrumentation.detection.silero import holds_speech
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import SttProvider, Transcript
 from turnscope.pipeline.providers.local.long_speech import next_cut
-from turnscope.pipeline.service_settings import SttSettings
 
 FULL_WINDOW = 30 * RATE
 # Well over the fastest speech, in scripts that take several tokens a character.
@@ -79,10 +78,17 @@ def check_language(language: str) -> None:
 class WhisperStt(SttProvider):
     gives_partials = True
 
-    def __init__(self, runtime: WhisperRuntime, settings: SttSettings, scheduler: ModelScheduler) -> None:
+    def __init__(
+        self,
+        runtime: WhisperRuntime,
+        scheduler: ModelScheduler,
+        short_window: bool,
+        draft: bool,
+        partial_ms: float,
+    ) -> None:
         self.device = runtime.device
         self._runtime = runtime
-        self._settings = settings
+        self._short_window, self._drafts, self.partial_ms = short_window, draft, partial_ms
         self._scheduler = scheduler
 
     async def warm_up(self) -> None:
@@ -90,7 +96,7 @@ class WhisperStt(SttProvider):
 
         def rehearse() -> None:
             holds_speech(noise)
-            self._runtime.decode(noise, self._settings.short_window, "", 4, CancelToken())
+            self._runtime.decode(noise, self._short_window, "", 4, CancelToken())
 
         await self._scheduler.run(rehearse, Priority.TRANSCRIPT)
 
@@ -99,7 +105,7 @@ class WhisperStt(SttProvider):
     ) -> Transcript:
         cancel = CancelToken()
         priority = Priority.TRANSCRIPT if final else Priority.PARTIAL
-        draft = draft if self._settings.draft else ""
+        draft = draft if self._drafts else ""
         return await self._scheduler.run(
             lambda: self._transcribe(audio, draft, final, cancel), priority, cancel
         )
@@ -111,8 +117,8 @@ class WhisperStt(SttProvider):
         if len(audio) > FULL_WINDOW:
             return self._transcribe_in_pieces(audio, final, cancel)
         max_tokens = min(8 + round(_TOKENS_PER_S * len(audio) / RATE), _MAX_TOKENS)
-        decoded = self._runtime.decode(audio, self._settings.short_window, draft, max_tokens, cancel)
-        if self._settings.short_window and final and (decoded.tokens >= max_tokens or _repeats(decoded.text)):
+        decoded = self._runtime.decode(audio, self._short_window, draft, max_tokens, cancel)
+        if self._short_window and final and (decoded.tokens >= max_tokens or _repeats(decoded.text)):
             decoded = self._runtime.decode(audio, False, "", max_tokens, cancel)
         if (
             decoded.no_speech_probability > _NO_SPEECH_PROBABILITY

@@ -3,9 +3,11 @@
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from typing import cast
 
 from turnscope.core.dialogue import Message, ReplyItem, Request, Token, TokenUsage
 from turnscope.core.notices import notify
+from turnscope.net.endpoint import ApiEndpoint
 from turnscope.net.exchange import Exchange
 from turnscope.net.openai.chat import ChatClient, is_over_limit
 from turnscope.net.openai.completions import Completion
@@ -13,12 +15,12 @@ from turnscope.net.openai.tool_calls import ChatHistory
 from turnscope.net.stop_reasons import min_tokens_in
 from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.providers.openai.official import OfficialClient
-from turnscope.pipeline.service_settings import LlmSettings
+from turnscope.pipeline.service_settings import HostedLlmSettings
 
 
 class OpenAILlm(ChatClient, LlmProvider):
-    def __init__(self, settings: LlmSettings) -> None:
-        super().__init__(settings, carrier=OfficialClient)
+    def __init__(self, settings: HostedLlmSettings) -> None:
+        super().__init__(cast(ApiEndpoint, settings), carrier=OfficialClient)
         self._settings = settings
         # Whether replies start inside a think tag that the prompt opened. None until one has shown it.
         self._opens_in_reasoning: bool | None = None

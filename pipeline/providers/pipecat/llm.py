@@ -15,7 +15,7 @@ from turnscope.net.stop_reasons import cut_tool_call, min_tokens_in, unspoken_re
 from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.providers.pipecat.service_runner import PipecatServiceAdapter
 from turnscope.pipeline.providers.pipecat.tool_calls import ServiceCalls, context_of
-from turnscope.pipeline.service_settings import LlmSettings
+from turnscope.pipeline.service_settings import HostedLlmSettings
 
 
 @dataclass
@@ -30,7 +30,7 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
 
     async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
         """With room for reasoning in the server's limit, the spoken part is held to `max_tokens` here."""
-        settings = cast(LlmSettings, self._factory.settings)
+        settings = cast(HostedLlmSettings, self._factory.settings)
         context, asked = context_of(messages, request.tools, self._reasoning), ServiceCalls()
         keys, said, reasoned, ran_out = KeyFilter(self._factory.keys), "", False, False
         limit = settings.max_tokens + settings.reasoning_tokens

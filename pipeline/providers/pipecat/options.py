@@ -14,19 +14,19 @@ from turnscope.core.errors import InputError
 from turnscope.core.validation import validate
 from turnscope.net.flux import FLUX_MULTILINGUAL, flux_model
 from turnscope.net.openai.models import refuses_max_tokens
-from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, SttSettings
+from turnscope.pipeline.service_settings import HostedLlmSettings, HostedSettings, HostedSttSettings
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
 # Their servers' current models refuse `max_tokens`.
 _NEW_LIMIT_MODULES = ("pipecat.services.openai.", "pipecat.services.azure.")
 
 
-def service_options(name: str, settings: ServiceSettings, kind: type) -> dict[str, Any]:
+def service_options(name: str, settings: HostedSettings, kind: type) -> dict[str, Any]:
     """What a service of class `kind` is given, with the user's parameters over ours."""
     ours: dict[str, Any] = {"model": settings.model, "voice": getattr(settings, "voice", None)}
-    if isinstance(settings, SttSettings):
+    if isinstance(settings, HostedSttSettings):
         ours |= _language(settings)
-    if isinstance(settings, LlmSettings) and settings.parameters.keys().isdisjoint(_LIMITS):
+    if isinstance(settings, HostedLlmSettings) and settings.parameters.keys().isdisjoint(_LIMITS):
         new = kind.__module__.startswith(_NEW_LIMIT_MODULES) or (
             issubclass(kind, BaseOpenAILLMService) and refuses_max_tokens(str(settings.model))
         )
@@ -43,7 +43,7 @@ def service_options(name: str, settings: ServiceSettings, kind: type) -> dict[st
     return {field: value for field, value in ours.items() if value is not None} | own
 
 
-def _language(settings: SttSettings) -> dict[str, Any]:
+def _language(settings: HostedSttSettings) -> dict[str, Any]:
     """Flux and AssemblyAI never read `language`, and Deepgram takes its absence for English."""
     code, own = settings.language, any(name.startswith("language") for name in settings.parameters)
     if settings.provider == "deepgram":

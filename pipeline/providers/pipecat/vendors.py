@@ -1,9 +1,8 @@
-"""Which Pipecat service each vendor is, and building any of them from our settings."""
+"""Building any Pipecat service from our settings."""
 
 import dataclasses
 import inspect
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -18,61 +17,23 @@ from turnscope.core.errors import InputError, suggest
 from turnscope.core.imports import import_named
 from turnscope.core.notices import notify
 from turnscope.core.secrets import brief, keys_in
-from turnscope.net.keys import DEEPGRAM, OPENAI, UNKNOWN, Vendor, find_key
+from turnscope.net.keys import OPENAI, UNKNOWN, Vendor, find_key
 from turnscope.net.openai.models import end_of
+from turnscope.pipeline.providers.pipecat.known import ANTHROPIC, KNOWN
 from turnscope.pipeline.providers.pipecat.options import service_options
-from turnscope.pipeline.service_settings import ServiceSettings
+from turnscope.pipeline.service_settings import HostedSettings
 
 _BASES: dict[str, type] = {"stt": STTService, "llm": LLMService, "tts": TTSService}
 _URL_ARGUMENTS = ("base_url", "url", "api_endpoint_base_url")
 
 
-@dataclass(frozen=True)
-class _Known:
-    path: str
-    vendor: Vendor
-    extra: str
-    # Added to a base_url that is only a host.
-    route: str = ""
-
-
-_KNOWN = {
-    ("stt", "deepgram"): _Known("pipecat.services.deepgram.stt.DeepgramSTTService", DEEPGRAM, "deepgram"),
-    ("stt", "deepgram-flux"): _Known(
-        "pipecat.services.deepgram.flux.stt.DeepgramFluxSTTService", DEEPGRAM, "deepgram", "/v2/listen"
-    ),
-    ("stt", "assemblyai"): _Known(
-        "pipecat.services.assemblyai.stt.AssemblyAISTTService",
-        Vendor("wss://streaming.assemblyai.com", "ASSEMBLYAI_API_KEY"),
-        "assemblyai",
-        "/v3/ws",
-    ),
-    ("llm", "anthropic"): _Known(
-        "pipecat.services.anthropic.llm.AnthropicLLMService",
-        Vendor("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-        "anthropic",
-    ),
-    ("tts", "elevenlabs"): _Known(
-        "pipecat.services.elevenlabs.tts.ElevenLabsTTSService",
-        Vendor("wss://api.elevenlabs.io", "ELEVENLABS_API_KEY"),
-        "elevenlabs",
-    ),
-    ("tts", "cartesia"): _Known(
-        "pipecat.services.cartesia.tts.CartesiaTTSService",
-        Vendor("wss://api.cartesia.ai", "CARTESIA_API_KEY"),
-        "cartesia",
-        "/tts/websocket",
-    ),
-}
-
-
 class ServiceFactory:
     """Making one checks all that can be checked without a connection."""
 
-    def __init__(self, service: str, settings: ServiceSettings) -> None:
+    def __init__(self, settings: HostedSettings) -> None:
         self.settings = settings
-        self._service = service
-        self._known = _KNOWN.get((service, settings.provider))
+        self._service = service = settings.service
+        self._known = KNOWN[service].get(settings.provider)
         self._class = self._import()
         self.key = find_key(settings, self._vendor())
         # All that the service is sent, and so could quote.
@@ -125,7 +86,7 @@ class ServiceFactory:
     def _anthropic(self, arguments: dict[str, Any], closing: AsyncExitStack) -> Any:
         from anthropic import AsyncAnthropic
 
-        url = urlsplit(self.settings.base_url or _KNOWN["llm", "anthropic"].vendor.url)
+        url = urlsplit(self.settings.base_url or ANTHROPIC.url)
         client = AsyncAnthropic(
             api_key=arguments["api_key"],
             base_url=url._replace(path=url.path.rstrip("/").removesuffix("/v1"), query="").geturl(),
@@ -149,17 +110,16 @@ class ServiceFactory:
         return url._replace(scheme=url.scheme.replace("http", "ws"), path=path).geturl()
 
     def _import(self) -> Any:
-        path = self._known.path if self._known else self.settings.provider
+        path = f"pipecat.services.{self._known.path}" if self._known else self.settings.provider
         module, _, name = path.replace(":", ".").rpartition(".")
         setting = f"{self._service}.provider"
         try:
             found = import_named(path, from_working_folder=not self._known)
         except Exception as error:  # Pipecat raises a bare Exception for a missing extra.
             remedy = "Check the path, and install what it needs."
-            if self._known:
-                remedy = f"Install it with: pip install 'pipecat-ai[{self._known.extra}]'"
-            elif module.startswith("pipecat.services."):
-                remedy = f"Check the path, or: pip install 'pipecat-ai[{module.split('.')[2]}]'"
+            if module.startswith("pipecat.services."):
+                lead = "Install it with" if self._known else "Check the path, or"
+                remedy = f"{lead}: pip install 'pipecat-ai[{module.split('.')[2]}]'"
             raise InputError(
                 f"{setting} {self.settings.provider} cannot be imported: {brief(error)}. {remedy}"
             ) from None

@@ -7,8 +7,8 @@ from tests.support.running import GREETING, HESITATION, INTERRUPTION
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.core.audio_format import to_pcm
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
-from turnscope.pipeline.settings import VadSettings
 from turnscope.pipeline.transports.echo import Canceller, HalfDuplex, PassThrough
+from turnscope.pipeline.turn_settings import SileroSettings
 
 
 def test_half_duplex_is_deaf_while_the_agent_sounds_and_a_little_after():
@@ -30,7 +30,7 @@ def speech_starts_ms(guard, delay_ms, interruption_at_ms=None):
     if interruption_at_ms:
         caller = read_mono(INTERRUPTION.audio, 16_000)[round(INTERRUPTION.speech[0] * 16_000) :]
         heard[interruption_at_ms * 16 :][: len(caller)] += caller
-    gate = VoiceGate(VadSettings())
+    gate = VoiceGate(SileroSettings())
     return [
         at // 16
         for at in range(0, len(heard) - 320, 320)

@@ -91,21 +91,3 @@ def test_what_is_no_dictation_does_not_wait_like_it(prompt, text):
 def test_for_the_silence_provider_words_say_how_long_to_wait(transcript, silence_ms):
     judge = TurnJudge(load_settings("local", None, ["turn.provider=silence"]), transcript)
     assert (judge.wants_evidence, judge.first_verdict.silence_ms) == (False, silence_ms)
-
-
-@pytest.mark.parametrize("preset", ["local", "fast"])
-@pytest.mark.parametrize(
-    ("overrides", "provider", "silence_ms"),
-    [
-        (["turn.silence_ms=700"], "scored", 700),
-        (["turn.provider=smart"], "smart", 400),
-        (["turn.threshold=0.7", "turn.provider=smart", "turn.silence_ms=300"], "smart", 300),
-        (["turn.quick_ms=300"], "silence", 400),
-        (["turn.patience_ms=2000"], "silence", 400),
-        (["turn.word_cues=false", "turn.silence_ms=200"], "silence", 200),
-        (["turn.provider=scored", "turn.patience_ms=2000", "turn.silence_ms=600"], "scored", 600),
-    ],
-)
-def test_settings_that_were_saved_for_a_timeout_keep_their_effect(preset, overrides, provider, silence_ms):
-    turn = load_settings(preset, None, overrides).turn
-    assert (turn.provider, turn.silence_ms) == (provider, silence_ms)

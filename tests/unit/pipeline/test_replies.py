@@ -19,10 +19,10 @@ async def error_of(check, items, timeout_ms=60_000, **options):
         for item in items:
             yield item
 
-    with operation("x", timeout_ms) as ending:
+    with operation("llm", "x", timeout_ms) as ending:
         async for _ in check(stream(), timeout_ms, **options):
             pass
-    return ending.error or "none"
+    return ending.failure.message if ending.failure else "none"
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,9 @@ async def test_a_later_piece_may_be_one_that_the_voice_cannot_say():
 
 
 def test_an_exception_that_no_provider_meant_is_ours():
-    with operation("llm", 1) as ending:
+    with operation("llm", "llm", 1) as ending:
         raise KeyError("choices")
-    assert ending.error.startswith(
+    assert (ending.failure.party, ending.failure.kind) == ("turnscope", "exception")
+    assert ending.failure.message.startswith(
         "Turnscope itself failed in llm: KeyError: 'choices' (test_replies.py, line"
     )

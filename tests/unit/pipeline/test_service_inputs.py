@@ -1,13 +1,9 @@
 """Settings, keys and addresses of hosted services, with no server."""
 
-import warnings
-
 import pytest
 
 from turnscope.config.loading import load_settings, typed_table
-from turnscope.config.writing import settings_toml
 from turnscope.core.errors import InputError
-from turnscope.core.notices import Notice
 from turnscope.net.endpoint import ApiEndpoint
 from turnscope.net.keys import OPENAI, find_key
 from turnscope.net.network import proxy_for
@@ -56,31 +52,6 @@ def test_a_name_with_endless_dots_is_one_message():
         load_settings("sim", None, ["llm.parameters" + ".a" * 5000 + "=1"])
 
 
-def test_a_setting_that_the_provider_does_not_read_is_warned_of_unless_it_is_the_default(tmp_path):
-    with pytest.warns(Notice, match="stt.latency_ms has no effect, as stt.provider is local"):
-        assert load_settings("local", None, ["stt.latency_ms=900"]).stt.latency_ms == 900
-    with pytest.warns(Notice, match="llm.max_sentences has no effect, as llm.provider is sim"):
-        load_settings("sim", None, ["llm.max_sentences=1"])
-    (tmp_path / "all.toml").write_text(settings_toml(load_settings("local"), ""))
-    assert "latency_ms = 150" in (tmp_path / "all.toml").read_text()
-    with warnings.catch_warnings(action="error"):
-        load_settings("local", tmp_path / "all.toml")
-        load_settings("sim", None, ["stt.latency_ms=900", "llm.read_ahead=false"])
-
-
-def test_a_limit_given_alone_is_the_whole_limit_for_the_fallback_too():
-    def room(*overrides):
-        llm = load_settings("sim", None, ["llm.fallback.provider=sim", *overrides]).llm
-        return llm.reasoning_tokens, llm.fallback.reasoning_tokens
-
-    assert (room(), room("llm.max_tokens=60"), room("llm.fallback.max_tokens=9")) == (
-        (2000, 2000),
-        (0, 0),
-        (2000, 0),
-    )
-    assert room("llm.max_tokens=60", "llm.reasoning_tokens=500") == (500, 500)
-
-
 @pytest.mark.parametrize(
     ("url", "models"),
     [
@@ -122,7 +93,7 @@ def test_azure_gets_its_own_key_and_never_openais(monkeypatch):
 @pytest.mark.parametrize("header", ["X Y=1", "X=a\nb", "X=é", "X=[hidden]"])
 def test_a_header_that_cannot_be_sent_is_refused(header):
     with pytest.raises(InputError, match=r"llm\.headers"):
-        load_settings("sim", None, [f"llm.headers.{header}"])
+        load_settings("sim", None, ["llm.provider=openai", f"llm.headers.{header}"])
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ LOOK = simulated_tool("look", 100)
         ([*LOOK, "tools.look.latency=1"], "Did you mean latency_ms"),
         ([*LOOK, "tools.look.p95_ms=1"], "at least latency_ms"),
         ([*LOOK, 'tools.look.parameters={day = "string"}'], "JSON Schema of an object"),
-        ([*LOOK, "llm.parameters.tools=[]"], "would replace"),
+        ([*LOOK, "llm.provider=openai", "llm.parameters.tools=[]"], "would replace"),
         (simulated_tool("look!", 1), "cannot name a tool"),
         ([*BOOK, "tools.book.latency_ms=1"], "makes it a real tool"),
         ([*BOOK, "tools.book.function=no_such_module:book"], "cannot be imported"),
@@ -43,7 +43,7 @@ def test_a_bad_tool_is_refused_before_the_call(overrides, message):
 
 def test_a_functions_signature_is_its_schema_and_config_prints_tools_that_load_again(tmp_path):
     settings = load_settings("sim", None, [*BOOK, *LOOK, "tools.look.result={free = [7, 9]}"])
-    schema = load_tools(settings)["book"].spec.parameters
+    schema = load_tools(settings.tools)["book"].spec.parameters
     assert (schema["required"], schema["properties"]["people"]["type"]) == (["people"], "integer")
     (tmp_path / "saved.toml").write_text(settings_toml(settings, ""))
     assert load_settings("local", tmp_path / "saved.toml") == settings

@@ -4,7 +4,7 @@ from tests.support.running import GREETING, QUESTION
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.core.audio_format import to_pcm
 from turnscope.pipeline.processors import voice_gate
-from turnscope.pipeline.settings import VadSettings
+from turnscope.pipeline.turn_settings import SileroSettings
 
 
 def confidences(audio):
@@ -24,7 +24,7 @@ def starts(audio, monkeypatch, confidence=0.8, **settings):
     """With a Silero that is this sure of the last 100 ms, whatever it holds."""
     verdicts = iter([0.0] * 64 + [confidence] * 3)
     monkeypatch.setitem(voice_gate._DETECTORS, "silero", lambda _: (32, lambda _: next(verdicts)))
-    return list(voice_gate.VoiceGate(VadSettings(**settings)).feed(to_pcm(audio).tobytes())) == [
+    return list(voice_gate.VoiceGate(SileroSettings(**settings)).feed(to_pcm(audio).tobytes())) == [
         voice_gate.Voicing.STARTED
     ]
 

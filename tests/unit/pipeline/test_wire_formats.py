@@ -96,7 +96,9 @@ def test_a_message_of_any_shape_is_read_or_is_the_servers_fault(message):
     ],
 )
 def test_a_context_too_small_for_the_room_for_reasoning_has_a_remedy(message):
-    assert str(SERVER.reported({"error": {"message": message}}, 400)).endswith("Set max_tokens to lower it.")
+    assert str(SERVER.reported({"error": {"message": message}}, 400)).endswith(
+        "Lower reasoning_tokens or max_tokens."
+    )
 
 
 def test_reasoning_that_only_the_total_counts_is_output():

@@ -24,7 +24,7 @@ def serve(
     from turnscope.core.process import prepare_process
 
     # No turns are taken here, so the turn model is not loaded.
-    settings = flags.load("turn.provider=silence")
+    settings = flags.load().without_turn_model()
     if settings.speech_to_speech or any(
         one.provider not in ("local", "sim", "openai") for one in settings.services.values()
     ):

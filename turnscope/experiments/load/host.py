@@ -84,9 +84,9 @@ class CallHost:
         warnings: list[str] = []
         notices.send_to(warnings.append)
         endpoints = [job.destination, job.settings.realtime, *job.settings.services.values()]
-        for endpoint in [*endpoints, *(one.backup for one in job.settings.services.values())]:
-            if endpoint and endpoint.base_url:
-                remember_url(endpoint.base_url)
+        for endpoint in [*endpoints, *(one.fallback for one in job.settings.services.values())]:
+            if url := getattr(endpoint, "base_url", None):
+                remember_url(url)
         self._seed = job.seed
         # Each worker's simulated services draw their own delays.
         opening = open_agent(job.script, job.settings, job.seed + number, job.repeat, job.destination)

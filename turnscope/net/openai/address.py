@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from turnscope.core import secrets
 from turnscope.core.errors import InputError
 from turnscope.net.endpoint import ApiEndpoint, check_headers
-from turnscope.net.http import basic_authorization
 from turnscope.net.keys import AZURE, OPENAI, find_key, variable
+from turnscope.net.network import basic_authorization
 from turnscope.net.openai.models import COMPATIBLE_MODELS, DEFAULT_MODELS
 
 ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}

@@ -6,40 +6,6 @@ from typing import Any
 from turnscope.core.tables import dotted
 from turnscope.results.manifest import Manifest
 
-# For each section, the keys that only some of its providers read.
-_SIM = ("latency_ms", "p95_ms", "failure_rate", "failure_mode")
-_ONLY_FOR: dict[str, dict[tuple[str, ...], tuple[str, ...]]] = {
-    "vad": {
-        ("webrtc",): ("aggressiveness",),
-        ("silero",): ("threshold", "sure_threshold", "loud_voice_db"),
-    },
-    "turn": {
-        ("silence", "smart"): ("quick_ms",),
-        ("smart",): ("threshold",),
-        ("scored", "smart"): ("analyzer",),
-    },
-    "stt": {
-        ("sim",): _SIM,
-        ("local",): ("runtime", "short_window", "partial_ms", "draft"),
-        ("openai",): ("headers",),
-    },
-    "llm": {
-        ("sim",): (*_SIM, "tokens_per_s", "reply", "replies"),
-        ("local",): ("runtime", "max_sentences"),
-        ("openai",): ("protocol", "headers"),
-    },
-    "tts": {
-        ("sim",): (*_SIM, "leading_silence_ms"),
-        ("local",): ("stream",),
-        ("openai",): ("protocol", "sample_rate", "headers"),
-    },
-}
-
-
-def is_read(section: str, key: str, provider: str) -> bool:
-    only = _ONLY_FOR.get(section, {})
-    return all(provider in providers for providers, keys in only.items() if key in keys)
-
 
 def parted_settings(manifest: Manifest) -> tuple[dict[str, Any], dict[str, Any]]:
     """The used settings and the unused, by their dotted names. One with no value is in neither."""
@@ -47,12 +13,9 @@ def parted_settings(manifest: Manifest) -> tuple[dict[str, Any], dict[str, Any]]
     used: dict[str, Any] = {}
     unused: dict[str, Any] = {}
     for section, values in manifest.settings.items():
-        provider = str(values.get("provider"))
         for key, value in dotted(values).items():
             if value not in (None, "", [], {}):
-                read = section not in idle and is_read(section, key, provider)
-                read = read and (provider, key) != ("sim", "model")
-                (used if read else unused)[f"{section}.{key}"] = value
+                (unused if section in idle else used)[f"{section}.{key}"] = value
     return used, unused
 
 

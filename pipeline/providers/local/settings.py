@@ -1,0 +1,111 @@
+"""The settings of the models that run on this machine."""
+
+import re
+from typing import Literal
+
+from turnscope.core.notices import notify
+from turnscope.core.validation import Milliseconds, key
+from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, TtsProvider
+from turnscope.pipeline.providers.local.models import piper_voices, store
+from turnscope.pipeline.service_settings import (
+    RealLlmSettings,
+    ServiceSettings,
+    Setup,
+    SttSettings,
+    TtsSettings,
+)
+
+LOCAL_MODELS = {
+    "stt": "openai/whisper-base",
+    "llm": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "tts": "en_US-ljspeech-medium",
+}
+
+
+class LocalSettings(ServiceSettings):
+    model: str
+
+
+class _Checkpoint(LocalSettings):
+    runtime: Literal["auto", "onnx", "ctranslate2"] = key("auto", "auto, onnx or ctranslate2.")
+
+    def _wants_ctranslate2(self, setup: Setup) -> bool:
+        if self.runtime == "auto":
+            return setup.device == "cuda" or store.is_ctranslate2(self.model)
+        return self.runtime == "ctranslate2"
+
+
+class WhisperSettings(_Checkpoint, SttSettings):
+    model: str = key(LOCAL_MODELS["stt"], "A Whisper model's name on Hugging Face, or its folder.")
+    short_window: bool = key(True, "Encode only the speech, not 30 s.")
+    partial_ms: Milliseconds = key(400, "The least audio between partial transcripts; 0 for none.")
+    draft: bool = key(True, "Check the last partial in one pass, rather than decode it again.")
+
+    def check(self) -> None:
+        from turnscope.pipeline.providers.local.whisper import check_language
+
+        store.check_name(self.model, "stt.model")
+        check_language(self.language)
+
+    def build(self, setup: Setup) -> SttProvider:
+        from turnscope.pipeline.providers.local.models import ct2, whisper_onnx
+        from turnscope.pipeline.providers.local.whisper import WhisperRuntime, WhisperStt
+        from turnscope.pipeline.providers.local.whisper_ct2 import FasterWhisper
+        from turnscope.pipeline.providers.local.whisper_encoder import Encoder
+        from turnscope.pipeline.providers.local.whisper_onnx import OnnxWhisper
+
+        runtime: WhisperRuntime
+        if self._wants_ctranslate2(setup):
+            runtime = FasterWhisper(
+                ct2.whisper_folder(self.model), self.language, setup.threads, setup.device
+            )
+        else:
+            folder = whisper_onnx.whisper_folder(
+                self.model, lambda new: Encoder(new, setup.threads).save_tail(new)
+            )
+            runtime = OnnxWhisper(folder, self.language, setup.threads)
+        return WhisperStt(runtime, setup.scheduler, self.short_window, self.draft, self.partial_ms)
+
+
+class LocalLlmSettings(_Checkpoint, RealLlmSettings):
+    model: str = key(LOCAL_MODELS["llm"], "A chat model's name on Hugging Face, or its folder.")
+    max_sentences: int = key(2, "Where a reply is stopped; 0 for no limit.", ge=0)
+
+    def check(self) -> None:
+        store.check_name(self.model, "llm.model")
+
+    def build(self, setup: Setup) -> LlmProvider:
+        from turnscope.pipeline.providers.local import llm
+        from turnscope.pipeline.providers.local.chat_format import ChatFormat
+        from turnscope.pipeline.providers.local.models import ct2, llama_onnx
+        from turnscope.pipeline.providers.tools import load_tools
+
+        if setup.tools and re.search("SmolLM2-(135|360)M", self.model):
+            notify(
+                f"{self.model} is too small to call tools. Use HuggingFaceTB/SmolLM2-1.7B-Instruct as "
+                "llm.model, a hosted LLM, or llm.provider=sim."
+            )
+        runtime: llm.LlmRuntime
+        if self._wants_ctranslate2(setup):
+            chat = ChatFormat(folder := ct2.llama_folder(self.model))
+            runtime = llm.CTranslate2Runtime(folder, chat, setup.threads, setup.device)
+        else:
+            chat = ChatFormat(folder := llama_onnx.llama_folder(self.model))
+            runtime = llm.OnnxRuntime(folder, chat, setup.threads, reuse=self.read_ahead)
+        tools = [tool.spec for tool in load_tools(setup.tools).values()]
+        return llm.LocalLlm(runtime, chat, self, self.max_sentences, setup.scheduler, tools)
+
+
+class PiperSettings(LocalSettings, TtsSettings):
+    model: str = key(LOCAL_MODELS["tts"], "A Piper voice's name, or its .onnx file.")
+    stream: bool = key(True, "Decode in blocks.")
+
+    def check(self) -> None:
+        piper_voices.check_name(self.model)
+
+    def build(self, setup: Setup) -> TtsProvider:
+        from turnscope.pipeline.providers.local.piper import PiperSynthesizer, PiperTts
+
+        folder = piper_voices.voice_folder(self.model)
+        synthesizer = PiperSynthesizer(folder, setup.threads, setup.compute.device != "cpu", setup.seed)
+        return PiperTts(synthesizer, self.stream, setup.scheduler)
