@@ -5,8 +5,10 @@ import json
 import os
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from functools import wraps
 from pathlib import Path
+from typing import Any, ParamSpec
 
 from turnscope.caller.destination import Destination
 from turnscope.calls.agents import gather_inputs, open_agent, record_call, scripted
@@ -23,7 +25,10 @@ from turnscope.views.call_page import write_report
 Where = str | os.PathLike[str]
 
 
-def replay(
+P = ParamSpec("P")
+
+
+async def replay_async(
     *inputs: Where,
     preset: str = "local",
     config: Where | None = None,
@@ -40,33 +45,6 @@ def replay(
     agent is called instead. With no `out`, the run goes to a new temporary folder, which is left in place.
     Bad input raises `InputError`. A turn that fails raises nothing: it is in the records.
     """
-    return asyncio.run(
-        replay_async(
-            *inputs,
-            preset=preset,
-            config=config,
-            settings=settings,
-            url=url,
-            protocol=protocol,
-            out=out,
-            repeat=repeat,
-            seed=seed,
-        )
-    )
-
-
-async def replay_async(
-    *inputs: Where,
-    preset: str = "local",
-    config: Where | None = None,
-    settings: Mapping[str, str | float | bool] | None = None,
-    url: str | None = None,
-    protocol: str = "twilio",
-    out: Where | None = None,
-    repeat: int = 1,
-    seed: int = 0,
-) -> Run:
-    """`replay`, for code that is already in an event loop."""
     overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (settings or {}).items()]
     chosen = load_settings(preset, Path(config) if config else None, overrides)
     destination = (
@@ -80,6 +58,17 @@ async def replay_async(
             run = await record_call(agent, Path(out or tempfile.mkdtemp(prefix="turnscope-")))
     write_report(run)
     return run
+
+
+def _in_a_loop_of_its_own(play: Callable[P, Coroutine[Any, Any, Run]]) -> Callable[P, Run]:
+    @wraps(play, assigned=("__doc__", "__module__"))
+    def replay(*inputs: P.args, **options: P.kwargs) -> Run:
+        return asyncio.run(play(*inputs, **options))
+
+    return replay
+
+
+replay = _in_a_loop_of_its_own(replay_async)
 
 
 def open_run(folder: Where) -> Run:

@@ -128,6 +128,10 @@ def heard(records: Iterable[TurnRecord]) -> list[TurnRecord]:
     return [record for record in records if record.left_out in (None, "talked_over")]
 
 
+def standings(records: Iterable[TurnRecord]) -> dict[str, int]:
+    return dict.fromkeys(get_args(Standing), 0) | Counter(record.standing for record in records)
+
+
 def slowest(records: Iterable[TurnRecord]) -> TurnRecord | None:
     return max(filter(is_timed, records), key=lambda record: record.wait_ms, default=None)
 
@@ -148,7 +152,7 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
     call_ends = {record.call: max(record.speech_end_ms, record.last_audio_ms or 0) for record in records}
     return Summary(
         turns=len(records),
-        standings=dict.fromkeys(get_args(Standing), 0) | Counter(record.standing for record in records),
+        standings=standings(records),
         outcomes={outcome: sum(record.outcome == outcome for record in ended) for outcome in OUTCOMES},
         latency_ms=percentiles(record.latency_ms for record in timed),
         answer_ms=percentiles(record.answer_ms for record in timed),
@@ -166,7 +170,7 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
             if (count := sum(overlap.result == result for overlap in overlaps))
         },
         unexpected_overlaps=sum(map(is_unexpected, overlaps)),
-        wer=_word_errors(ended, language),
+        wer=_word_errors(kept, language),
         speculation=_speculation(kept),
         fallbacks=Counter(name for record in records for name in {one.service for one in record.fallbacks}),
         filler_turns=sum(record.filler is not None for record in records),
@@ -215,20 +219,25 @@ def _services(records: Sequence[TurnRecord]) -> dict[str, Percentiles]:
     return {name: percentiles(values) for name, values in samples.items()}
 
 
-def _word_errors(records: Sequence[TurnRecord], language: str) -> WordErrors | None:
-    """The run's word error rate.
+def turn_word_errors(record: TurnRecord, language: str) -> tuple[int, int]:
+    """Its errors and its reference's words. A simulated STT is not judged, nor one that cannot be seen.
 
-    Speech that was never heard counts as all wrong. A simulated or failed STT is not judged.
+    The words of a turn that was lost before its transcript count as all wrong.
     """
-    counts = [
-        word_errors(record.reference, record.transcript or "", language)
-        for record in records
-        if record.reference
-        and "stt" not in record.simulated
-        and not (record.transcript is None and record.operations)
-    ]
+    if (
+        not record.reference
+        or "stt" in record.simulated
+        or (record.transcript is None and not is_lost(record))
+    ):
+        return 0, 0
+    return word_errors(record.reference, record.transcript or "", language)
+
+
+def _word_errors(records: Sequence[TurnRecord], language: str) -> WordErrors | None:
+    counts = [count for record in records if (count := turn_word_errors(record, language))[1]]
     errors, words = sum(count[0] for count in counts), sum(count[1] for count in counts)
-    if not words:
+    # An agent that shows no transcript at all may have heard every word.
+    if not words or all(record.transcript is None for record in records):
         return None
     return WordErrors(rate=round(errors / words, 4), errors=errors, words=words, turns=len(counts))
 

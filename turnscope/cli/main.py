@@ -29,8 +29,17 @@ from turnscope.cli.streams import guard_streams, stdout_failure
 from turnscope.core import notices
 from turnscope.core.errors import InputError
 
+# Click does not rewrap a paragraph that begins with \b.
+_HELP = """Run a voice agent the way a caller meets it, and see where each silence went.
+
+\b
+Try a stack:         turnscope replay, or turnscope live to talk to it
+Measure my bot:      turnscope watch --call URL -- python bot.py
+Measure recordings:  turnscope analyze calls/
+"""
+
 app = typer.Typer(
-    help="Run a voice agent the way a caller meets it, and see where each silence went.",
+    help=_HELP,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -41,19 +50,19 @@ app = typer.Typer(
 for command in (
     replay.replay,
     live.live,
+    config.config,
     watch.watch,
     call.call,
     analyze.analyze,
+    label.label,
     report.report,
     compare.compare,
     compare.versus,
     sweep.sweep,
     load.load,
-    config.config,
     export.export,
     serve.serve,
     devices.devices,
-    label.label,
 ):
     # The bot's own flags follow `watch`.
     settings = {"allow_interspersed_args": False} if command is watch.watch else None

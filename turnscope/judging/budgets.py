@@ -14,8 +14,7 @@ from turnscope.instrumentation.records.request_record import KINDS, RequestRecor
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
 from turnscope.instrumentation.stats.probe_summary import grouped
-from turnscope.instrumentation.stats.summary import heard, is_lost, judged
-from turnscope.instrumentation.stats.word_errors import word_errors
+from turnscope.instrumentation.stats.summary import heard, is_lost, judged, turn_word_errors
 
 _STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")
 _SERVICES = (
@@ -203,14 +202,7 @@ def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]
         if figure == "early_replies":
             return None if lost and not record.early_replies else (float(record.early_replies > 0), 1)
         if figure == "wer":
-            judged = (
-                record.reference
-                and "stt" not in record.simulated
-                and (record.services or record.transcript or lost)
-            )
-            errors, words = (
-                word_errors(record.reference or "", record.transcript or "", language) if judged else (0, 0)
-            )
+            errors, words = turn_word_errors(record, language)
             return (errors / words, words) if words else None
         if figure == "barge_in":
             if record.barge_in is None:

@@ -11,7 +11,7 @@ from turnscope.core.failure import FailureKind
 from turnscope.instrumentation.marks.kinds import KINDS, Fallible, Mark, Release
 from turnscope.instrumentation.records.attempts import group_attempts, stage_totals
 from turnscope.instrumentation.records.turn_record import PARTIES, TurnRecord, TurnTimer, Wait
-from turnscope.instrumentation.stats.summary import Summary
+from turnscope.instrumentation.stats.summary import Summary, standings
 from turnscope.results.manifest import Manifest
 
 Json = dict[str, Any]
@@ -67,11 +67,10 @@ def upgraded_turn(stored: Json, marks_of: Callable[[int | None], Iterable[Mark]]
 
 
 def upgraded_summary(manifest: Manifest, old: Summary, records: Sequence[TurnRecord]) -> Summary:
-    """Its advice stands, unless that was worked out from stages that ended at a filler."""
-    summary = manifest.summarized(records)
-    return (
-        summary if old.advice and summary.filler_turns else summary.model_copy(update={"advice": old.advice})
-    )
+    """Its figures and advice stand, unless they were worked out from stages that ended at a filler."""
+    if old.filler_turns:
+        return manifest.summarized(records)
+    return old.model_copy(update={"standings": standings(records)})
 
 
 def _whole_wait(record: TurnRecord, marks: Iterable[Mark]) -> list[Wait]:

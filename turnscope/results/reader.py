@@ -58,7 +58,8 @@ def holds_calls(folder: Path) -> bool:
     """Whether its calls, if it took any, are run folders under it."""
     if not (folder / MANIFEST).exists():
         return bool(runs_in(folder))
-    return not (folder / MARKS).exists() and read_manifest(folder, Header).command == "watch"
+    own_turns = any((folder / name).exists() for name in (MARKS, TURNS))
+    return not own_turns and read_manifest(folder, Header).command == "watch"
 
 
 def open_run(path: Path) -> Run:
@@ -70,7 +71,12 @@ def open_run(path: Path) -> Run:
             raise InputError(f"{path} holds {len(calls)} calls. {advice}")
         folder = calls[0]
     stored = _stored_manifest(folder)
-    if (kind := read_manifest(folder, Header).command.partition(" ")[0]) in ("probe", "load", "sweep", "versus"):
+    if (kind := read_manifest(folder, Header).command.partition(" ")[0]) in (
+        "probe",
+        "load",
+        "sweep",
+        "versus",
+    ):
         raise InputError(f"{folder} holds a {kind}, not one call. Name the folder of a single call.")
     if "recordings" in stored:
         raise InputError(f"{folder} holds many calls. Name the folder of one, under {folder / 'calls'}.")

@@ -39,11 +39,9 @@ def summary_facts(summary: Summary) -> list[tuple[str, str]]:
                 "; ".join(f"{counted(n, 'turn')}, as {_LEFT_OUT[why]}" for why, n in left_out.items() if n),
             )
         )
-    if summary.early_reply_share is not None:
-        turns = counted(summary.judged_turns, "turn")
-        facts.append(
-            ("Early replies", f"{summary.early_reply_turns} of {turns} ({summary.early_reply_share:.0%})")
-        )
+    if turns := summary.judged_turns:
+        early = summary.early_reply_turns
+        facts.append(("Early replies", f"{early} of {counted(turns, 'turn')} ({early / turns:.0%})"))
     if summary.stop_ms.n:
         facts.append(("Barge-in stop", _spread(summary.stop_ms)))
     if (summary.dead_air_ms.p95 or 0) >= NOTICEABLE_DEAD_AIR_MS:

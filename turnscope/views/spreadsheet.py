@@ -2,93 +2,57 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from turnscope.core.tables import dotted
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.results.call_set import Label
 from turnscope.views.text import plain
 
-_FIGURES = (
-    "turn request_id outcome edges speech_start_ms speech_end_ms first_audio_ms latency_ms answer_ms "
-    "early_replies underrun_ms"
-).split()
-_SERVICES = (
-    "stt.first_partial_ms stt.final_ms llm.ttft_ms llm.tpot_ms llm.input_tokens llm.output_tokens tts.ttfb_ms"
-).split()
-_WORDS = "source reference transcript reply heard_text error note".split()
-# A call's level is in `calls`.
-_LABELS: tuple[Label, ...] = ("setting", "side", "day")
+# Later columns go at the end, for spreadsheets that go by position. A call's level is in `calls`.
+_COLUMNS = [
+    *"turn request_id outcome edges speech_start_ms speech_end_ms first_audio_ms".split(),
+    *"latency_ms answer_ms early_replies underrun_ms".split(),
+    *(f"{stage}_ms" for stage in STAGES),
+    *"stt.first_partial_ms stt.final_ms llm.ttft_ms llm.tpot_ms llm.input_tokens llm.output_tokens".split(),
+    *"tts.ttfb_ms stop_ms simulated source reference transcript reply heard_text error note cost".split(),
+    *"call calls closing dead_air_ms framework_latency_ms doubts blame left_out tools standing".split(),
+    *"setting side day".split(),
+]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def turns_csv(records: Sequence[TurnRecord], labels: Mapping[int, Mapping[Label, Any]] | None = None) -> str:
     """What was not measured is an empty cell. `labels` are by call."""
-    text = io.StringIO()
-    # All text is quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(
-        [
-            *_FIGURES,
-            *(f"{stage}_ms" for stage in STAGES),
-            *_SERVICES,
-            "stop_ms",
-            "simulated",
-            *_WORDS,
-            "cost",
-            "call",
-            "calls",
-            "closing",
-            "dead_air_ms",
-            "framework_latency_ms",
-            "doubts",
-            "blame",
-            "left_out",
-            "tools",
-            "standing",
-            *_LABELS,
-        ]
+    rows = (
+        {
+            **vars(record),
+            **{f"{stage}_ms": ms for stage, ms in record.stages.items()},
+            **dotted(record.services),
+            "stop_ms": record.stop_ms,
+            "cost": record.usage and record.usage.cost,
+            "tools": [call.text or "unnamed" for call in record.tool_calls],
+            "standing": record.standing,
+            **(labels or {}).get(record.call or 0, {}),
+        }
+        for record in records
     )
-    for record in records:
-        timings = [
-            record.services.get(service, {}).get(name)
-            for service, name in (one.split(".") for one in _SERVICES)
-        ]
-        writer.writerow(
-            [
-                *(getattr(record, name) for name in _FIGURES),
-                *map(record.stages.get, STAGES),
-                *timings,
-                record.stop_ms,
-                " ".join(record.simulated),
-                *(_inert(getattr(record, name) or "") for name in _WORDS),
-                record.usage and record.usage.cost,
-                record.call,
-                record.calls,
-                record.closing,
-                record.dead_air_ms,
-                record.framework_latency_ms,
-                _inert(" ".join(record.doubts)),
-                _inert(record.blame or ""),
-                record.left_out,
-                _inert(" ".join(call.text or "unnamed" for call in record.tool_calls)),
-                record.standing,
-                *((labels or {}).get(record.call or 0, {}).get(name) for name in _LABELS),
-            ]
-        )
-    return text.getvalue()
+    return _csv(_COLUMNS, rows)
 
 
 def requests_csv(kind: str, records: Sequence[RequestRecord]) -> str:
+    rows = [record.to_json(kind) for record in records]
+    return _csv([name for row in rows[:1] for name in row if name != "server"], rows)
+
+
+def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     text = io.StringIO()
-    rows = [
-        {name: value for name, value in record.to_json(kind).items() if name != "server"}
-        for record in records
-    ]
+    # All text is quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(rows[:1])
-    writer.writerows(map(_cell, row.values()) for row in rows)
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
     return text.getvalue()
 
 

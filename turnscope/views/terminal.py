@@ -45,11 +45,8 @@ class Terminal:
         for record in records[:_MAX_TURNS]:
             self.turn(record)
         if len(records) > _MAX_TURNS:
-            self._print(
-                [
-                    Text(f"The first {_MAX_TURNS} of {len(records):,} turns; --csv has them all.", "dim"),
-                    Text(),
-                ]
+            self._console.print(
+                Text(f"The first {_MAX_TURNS} of {len(records):,} turns; --csv has them all.\n", "dim")
             )
 
     def turn(self, record: TurnRecord, call: str = "") -> None:
@@ -71,7 +68,9 @@ class Terminal:
         said = "  caller  " if record.transcript else "  script  "
         lines += self._labelled(said, record.transcript or record.reference)
         cut = record.heard_text is not None and record.outcome == "interrupted"
-        lines += self._labelled("  agent   ", f"{record.heard_text} [cut off]" if cut else record.reply)
+        lines += self._labelled(
+            "  agent   ", f"{record.heard_text} [cut off]".lstrip() if cut else record.reply
+        )
         if record.stages.keys() != {"other"}:
             lines += [self._bar(record, row) for row in waterfall(record)]
         for remark in wording.turn_remarks(record):
