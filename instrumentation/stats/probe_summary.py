@@ -10,8 +10,6 @@ from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentile, percentiles
 from turnscope.instrumentation.stats.probe_warnings import client_warnings, server_warnings, stall_warnings
 
-__all__ = ["Group", "Place", "ProbeSummary", "grouped", "summarize_probe"]
-
 _SIGNIFICANT = 0.05
 
 
@@ -84,7 +82,6 @@ def summarize_probe(
         groups=[_group(kind, own, headline) for own in groups.values()],
         ranking=[place for own in levels for place in _rank(own, headline)],
         warnings=[
-            *(warning for own in levels if kind == "llm" for warning in _disagreement(own)),
             *stall_warnings(first_tries),
             *client_warnings(groups, lags),
             *server_warnings(counted, headline),
@@ -142,26 +139,6 @@ def _number(value: object) -> float | None:
     except ValueError:
         return None
     return number if abs(number) < float("inf") else None
-
-
-def _disagreement(records: Sequence[RequestRecord]) -> list[str]:
-    """Warns if the target that starts to write first is clearly not the first to finish a sentence."""
-    by_text, by_sentence = _rank(records, "first_text_ms"), _rank(records, "first_sentence_ms")
-    if not (by_text and by_sentence and by_sentence[0].median) or by_text[0].target == by_sentence[0].target:
-        return []
-    first, other = by_text[0], by_sentence[0]
-    beaten = [
-        place.verdict == "slower"
-        for places, target in ((by_sentence, first.target), (by_text, other.target))
-        for place in places
-        if place.target == target
-    ]
-    if not any(beaten):
-        return []
-    return [
-        f"At {first.level}, {first.target} is first to its first text, but {other.target} to its first "
-        "sentence. Stock Pipecat and LiveKit bots wait for the sentence: choose with --rank-by."
-    ]
 
 
 def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:

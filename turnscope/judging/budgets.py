@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any
 
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.records.request_record import KINDS, RequestRecord
+from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, grouped
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
-from turnscope.instrumentation.stats.probe_summary import grouped
 from turnscope.instrumentation.stats.summary import heard, is_lost, judged, turn_word_errors
 
 _STATISTIC = re.compile(r"p(100|\d{1,2}(?:\.\d+)?)|mean|max")

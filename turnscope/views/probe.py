@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from turnscope.core.phrases import counted
+from turnscope.instrumentation.records.request_record import grouped
 from turnscope.instrumentation.records.turn_record import LIMITS_MS
 from turnscope.instrumentation.stats.percentiles import Percentiles
-from turnscope.instrumentation.stats.probe_summary import Group, ProbeSummary, grouped
+from turnscope.instrumentation.stats.probe_summary import Group, ProbeSummary
 from turnscope.results.probe import Probe
 from turnscope.views import wording
 from turnscope.views.document import Document, Paragraph, Section, Table, Tile

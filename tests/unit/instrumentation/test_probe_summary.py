@@ -42,7 +42,7 @@ def test_a_ranking_claims_only_what_is_clear():
     assert ranked(a=[10, 10, *[None] * 6], b=usual) == [("b", "fastest"), ("a", "fails more")]
 
 
-def test_the_user_chooses_the_figure_and_is_warned_when_text_and_sentence_disagree():
+def test_the_user_chooses_the_figure_and_it_is_the_first_sentence_by_default():
     records = [
         RequestRecord(
             concurrency=1,
@@ -61,7 +61,6 @@ def test_the_user_chooses_the_figure_and_is_warned_when_text_and_sentence_disagr
     ]
     for asked, first in ((None, "fluent"), ("first-text", "eager")):
         summary = summarize_probe("llm", records, {}, ranked_figure("llm", asked))
-        (warning,) = summary.warnings
-        assert (summary.ranking[0].target, "but fluent to its first sentence" in warning) == (first, True)
+        assert summary.ranking[0].target == first
     with pytest.raises(InputError, match="Choose ttft, first_text"):
         ranked_figure("llm", "output_tokens")
