@@ -10,10 +10,10 @@ from tests.support.browser import check_everywhere
 from tests.support.marks import marks_of
 from tests.support.running import QUESTION, ROOT, cli
 from tests.support.runs import stored_run
-from turnscope.experiments.load.folder import open_load
 from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS
+from turnscope.results.opening import open_load
 from turnscope.results.probe import ProbeManifest, ProbeWriter
 
 SAMPLES = ROOT / "tests/samples"

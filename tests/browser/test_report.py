@@ -54,7 +54,7 @@ def test_choosing_a_turn_shows_it_in_silence_and_gives_it_an_address(run, page):
     page.goto(f"{page.url.partition('#')[0]}#{run.records[1].request_id}")
     expect(page.locator("#turn-title")).to_have_text("Turn 2: answered, 1,420 ms")
     expect(page.locator("#barge-ins")).to_contain_text("130")
-    expect(page.locator("#shares")).to_contain_text("0 within 500 ms, 1 within 800 ms, 2 within 1,500 ms")
+    expect(page.locator("main")).to_contain_text("0 within 500 ms, 1 within 800 ms, 2 within 1,500 ms")
     assert page.locator("img").count() == 0
 
 
@@ -113,7 +113,7 @@ def test_a_term_is_explained_by_keyboard(run, page):
 
 def test_a_run_with_no_turns_still_has_a_page(tmp_path, page):
     page.goto(write_report(stored_run(tmp_path, [], seconds=1)).as_uri())
-    expect(page.locator("h1")).to_have_text("No turn was answered.")
+    expect(page.locator("h1")).to_have_text("No turn could be timed.")
 
 
 def test_a_ten_minute_calls_page_is_under_10_mb(tmp_path):

@@ -111,7 +111,6 @@ def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison
         warnings.append(f"The inputs differ: {listed(differing)}.")
     if a.manifest.hardware != b.manifest.hardware:
         warnings.append("The runs were on different hardware.")
-    old, new = _described(a), _described(b)
     return Comparison(
         regression=worst.verdict == "regression",
         verdict=worst.verdict,
@@ -124,7 +123,7 @@ def compare(a: ComparedRun, b: ComparedRun, margin_ms: float = 20) -> Comparison
         margin_ms=margin_ms,
         too_few=any(group.n < ENOUGH for group in groups),
         groups=groups,
-        differences={key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)},
+        differences=_differences(_described(a), _described(b)),
         warnings=warnings,
     )
 
@@ -205,6 +204,13 @@ def _paired_turn(sample: Sample) -> PairedTurn:
     assert sample.record is not None
     own = sample.record.model_dump(include={"turn", "call", "request_id"})
     return PairedTurn(page=str(sample.page), ms=sample.figures[WAIT], **own)
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """A service's key that one side lacks is one that its provider does not read."""
+    both = old.keys() & new.keys()
+    keys = (key for key in old | new if key in both or f"{key.rpartition('.')[0]}.provider" not in both)
+    return {key: (old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)}
 
 
 def _described(run: ComparedRun) -> dict[str, Any]:

@@ -104,7 +104,7 @@ class Manifest(Header):
     def services(self) -> dict[str, tuple[str, str | None]]:
         """The provider and model of each service that ran."""
         return {
-            name: (own["provider"], None if own["provider"] == "sim" else own["model"])
+            name: (own["provider"], None if own["provider"] == "sim" else own.get("model"))
             for name, own in self._service_settings().items()
         }
 

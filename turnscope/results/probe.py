@@ -32,7 +32,7 @@ class ProbeManifest(Header):
     @property
     def rank_by(self) -> str | None:
         chosen: str | None = self.settings.get("probe", {}).get("rank_by")
-        return chosen
+        return chosen or (self.summary.headline if self.summary else None)
 
     def trace_context(self, with_text: bool = False) -> TraceContext:
         services = {
