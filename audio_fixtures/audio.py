@@ -114,7 +114,7 @@ def _check_limits(path: Path, rate: int, channels: int, seconds: float) -> None:
 
 
 def _open_with_soundfile(file: BinaryIO, path: Path) -> _DecodedAudio | None:
-    """Opens PCM and FLAC, and gives None for what FFmpeg must read."""
+    """Opens PCM and FLAC, or gives None. FFmpeg would read big-endian WAV as noise, with no error."""
     start = file.read(4)
     file.seek(0)
     if start not in (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"fLaC", b".snd"):

@@ -129,7 +129,7 @@ def test_text_that_utf8_or_xml_cannot_hold_still_gives_a_report(tmp_path):
 def test_a_page_lists_only_the_first_of_very_many_unanswered_turns(tmp_path):
     stored_run(tmp_path, [caller(start, start + 20, recorded=True) for start in range(200, 12_800, 60)])
     assert cli("report", tmp_path).returncode == 1
-    assert "The first 200 of 210" in (tmp_path / "report.html").read_text()
+    assert "The first 200; --json has them all." in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("command", [["replay"], ["load", "--calls", "1"]])

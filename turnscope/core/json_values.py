@@ -1,20 +1,31 @@
-"""JSON from other people, within limits that the rest of the code can rely on."""
+"""JSON and TOML from other people, within limits that the rest of the code can rely on."""
 
 import json
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 MAX_DEPTH = 64
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
-_TOO_LONG = "it holds a number that is too large"
+
+T = TypeVar("T")
 
 
 def parse_json(text: str | bytes) -> Any:
-    """The value in `text`. Raises ValueError, with a reason fit to show, for all that `check_json` does."""
+    return parse_checked(json.loads, text)
+
+
+def parse_checked(parse: Callable[[Any], T], text: str | bytes) -> T:
+    """Raises the parser's own error, or a ValueError that is fit to show for what `check_json` refuses."""
     try:
-        value = json.loads(text, parse_int=_whole_number)
+        value = parse(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
+    except ValueError as error:
+        # The parsers' own errors are subclasses. Python's tells the reader to change the interpreter's limit.
+        if type(error) is ValueError:
+            raise ValueError("it holds too large a number") from None
+        raise
     check_json(value)
     return value
 
@@ -37,13 +48,6 @@ def check_json(value: Any, path: tuple[str, ...] = ()) -> None:
 def whole_characters(text: str) -> str:
     """`text` with a question mark for each half of a surrogate pair, which JSON allows and UTF-8 does not."""
     return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def _whole_number(digits: str) -> int:
-    # Python's own refusal of very long numbers tells the reader to change the interpreter's limit.
-    if len(digits) > 100:
-        raise ValueError(_TOO_LONG)
-    return int(digits)
 
 
 def _fault_of(value: Any) -> str | None:

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from turnscope.core.errors import InputError
+from turnscope.core.json_values import parse_checked
 
 MAX_TEXT_BYTES = 10_000_000
-MAX_DEPTH, _MAX_DIGITS = 64, 100
-_TOO_DEEP = f"nests its tables or lists over {MAX_DEPTH} deep. Flatten them."
-_TOO_LONG = f"holds a number of over {_MAX_DIGITS} digits. Shorten it, or put it in quotes."
 _SAVE_AS_UTF_8 = "Save it as UTF-8: older encodings, such as Windows-1252 and 1250, cannot be told apart."
 
 
@@ -39,29 +37,14 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(read_text(path))
+        return parse_checked(tomllib.loads, read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text in straight quotes, "
             "use plain spaces and a decimal point, and write paths with forward slashes."
         ) from error
-    except RecursionError:
-        raise InputError(f"{path} {_TOO_DEEP}") from None
-    except ValueError:
-        raise InputError(f"{path} {_TOO_LONG}") from None
-    check_size(table, str(path))
-    return table
-
-
-def check_size(value: Any, source: str, depth: int = 0) -> None:
-    """Refuses what a parser lets through but later code could not copy or print."""
-    if depth > MAX_DEPTH:
-        raise InputError(f"{source} {_TOO_DEEP}")
-    if isinstance(value, int) and abs(value) >= 10**_MAX_DIGITS:
-        raise InputError(f"{source} {_TOO_LONG}")
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            check_size(inner, source, depth + 1)
+    except ValueError as error:
+        raise InputError(f"{path} cannot be used: {error}. Mend it.") from error
 
 
 def user_path(text: str | Path) -> Path:
