@@ -8,6 +8,7 @@ import numpy as np
 
 from turnscope.core import compat
 from turnscope.core.audio_format import Audio
+from turnscope.core.onnx_session import open_session
 
 WINDOW = 512
 WINDOW_MS = 32
@@ -36,13 +37,7 @@ def in_whole(blocks: Iterable[Audio], size: int, padded: bool = True) -> Iterato
 @functools.cache
 def load_silero() -> Any:
     """Loads Silero. A session of our own: faster-whisper's wrapper is slow to import, and keeps no state."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.inter_op_num_threads = options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(compat.batched_silero_path(), options, ["CPUExecutionProvider"])
+    return open_session(compat.batched_silero_path())
 
 
 class SileroStream:

@@ -49,7 +49,7 @@ class TurnMetrics:
         self._sender = _MetricSender(receiver, warn) if receiver else None
         readers = (reader, self._sender and self._sender.reader, scrape_at and self._serve(*scrape_at))
         self._provider = MeterProvider(
-            list(filter(None, readers)), Resource(resource), shutdown_on_exit=False
+            [each for each in readers if each], Resource(resource), shutdown_on_exit=False
         )
         meter = self._provider.get_meter(names.SERVICE)
         self._waits = {

@@ -1,14 +1,9 @@
 """Each private name that we rely on, against the installed library."""
 
-import multiprocessing
-import os
-import time
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
-import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestServer
 from aioice import Connection
@@ -89,15 +84,6 @@ def test_both_copies_of_silero_load():
         "c",
     ]
     assert compat.streaming_silero()(np.zeros(512, np.float32), 16_000).item() < 0.5
-
-
-def test_a_pools_workers_can_be_killed():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(os.getpid).result()
-        work = pool.submit(time.sleep, 30)
-        compat.kill_workers(pool)
-        with pytest.raises(BrokenExecutor):
-            work.result()
 
 
 async def test_an_aiortc_receiver_takes_another_jitter_buffer():

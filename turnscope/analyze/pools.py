@@ -1,17 +1,15 @@
 """Where a folder's calls are measured: processes on this machine, or tasks on a Ray cluster."""
 
-import multiprocessing
-import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from typing import Any, Protocol
 
-from pebble import ProcessExpired, ProcessPool
+from pebble import ProcessExpired
 
 from turnscope.analyze.job import MeasuredCall, RecordingJob, measure, measure_sent
 from turnscope.core.errors import InputError
 from turnscope.core.secrets import brief
+from turnscope.core.worker_pool import worker_pool
 
 # Waits for a call, or for why it could not be measured.
 Pending = Callable[[], MeasuredCall | str]
@@ -29,13 +27,9 @@ class CallPool(Protocol):
 
 
 class LocalPool:
-    """A process that dies fails only the call that it was reading. Ctrl-C is left to this process."""
-
     def __init__(self, size: int) -> None:
         self.size = size
-        self._pool = ProcessPool(
-            size, initializer=_follow_parent, context=multiprocessing.get_context("spawn")
-        )
+        self._pool = worker_pool(size)
 
     def submit(self, job: RecordingJob) -> Pending:
         if not self._pool.active:
@@ -62,10 +56,7 @@ class RayPool:
 
     def __init__(self, ray: Any) -> None:
         self._ray = ray
-        self.size = round(ray.cluster_resources().get("CPU", 0))
-        if not self.size:
-            ray.shutdown()
-            raise InputError("The Ray cluster has no node with a CPU. Start one.")
+        self.size = round(ray.cluster_resources()["CPU"])
         self._task = ray.remote(measure_sent).options(num_cpus=1, scheduling_strategy="SPREAD")
 
     def submit(self, job: RecordingJob) -> Pending:
@@ -91,14 +82,3 @@ class RayPool:
 
     def close(self) -> None:
         self._ray.shutdown()
-
-
-def _follow_parent() -> None:
-    """Ends a worker as soon as its parent is killed. pebble would let it finish a call of any length."""
-
-    def follow() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=follow, daemon=True).start()

@@ -20,6 +20,7 @@ from turnscope.analyze.timbre import Floats, leanings, timbres
 from turnscope.audio_fixtures.spool import Spool
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.errors import InputError
+from turnscope.core.onnx_session import open_session
 from turnscope.instrumentation.detection.caller_side import (
     audible_level,
     combined_speech,
@@ -92,13 +93,7 @@ class Speakers:
 
 class SpeakerSeparator:
     def __init__(self, model: Path) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.inter_op_num_threads = options.intra_op_num_threads = 1
-        options.enable_mem_pattern = False
-        options.log_severity_level = 4
-        self._session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+        self._session = open_session(model)
 
     def separate(self, audio: Spool, agent_first: bool) -> Speakers:
         levels = frame_levels(audio.blocks())

@@ -4,7 +4,6 @@ The taps in watch/taps keep their own, since they run in a bot's process and can
 """
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import aclosing
 from importlib import metadata
 from typing import Any
@@ -101,12 +100,6 @@ def streaming_silero() -> Any:
     from pipecat.audio.vad.silero import SileroVADAnalyzer
 
     return SileroVADAnalyzer()._model
-
-
-def kill_workers(pool: ProcessPoolExecutor) -> None:
-    """Python 3.14 is the first with a public way to end a pool's processes."""
-    for process in list((pool._processes or {}).values()):
-        process.kill()
 
 
 def set_jitter_buffer(receiver: Any, buffer: Any) -> None:

@@ -11,11 +11,12 @@ from piper import PiperConfig, PiperVoice
 
 from turnscope.core.audio_format import RATE, Audio
 from turnscope.core.dialogue import Request
+from turnscope.core.onnx_session import open_session
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import TtsProvider
 from turnscope.pipeline.providers.local.hums import HUM, hum
 from turnscope.pipeline.providers.local.models.piper_voices import NOISE
-from turnscope.pipeline.providers.local.models.runtime import open_session, run_options
+from turnscope.pipeline.providers.local.models.runtime import run_options
 
 # In latent frames of about 12 ms. Blocks grow, since each one buys the time to make the next.
 _FIRST_BLOCK = 20

@@ -13,7 +13,8 @@ import numpy as np
 from faster_whisper.feature_extractor import FeatureExtractor
 
 from turnscope.core.audio_format import RATE, Audio
-from turnscope.pipeline.providers.local.models.runtime import Floats, open_session
+from turnscope.core.onnx_session import open_session
+from turnscope.pipeline.providers.local.models.runtime import Floats
 
 _SAMPLES_PER_FRAME = 320
 _FULL_FRAMES = 1500

@@ -1,10 +1,8 @@
 """A worker: one process that loads the stack once, and holds several calls on it."""
 
 import asyncio
+import functools
 import gc
-import os
-import shutil
-import signal
 import subprocess
 import threading
 import time
@@ -24,7 +22,7 @@ from turnscope.core import notices
 from turnscope.core.audio_format import Pcm
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.failure import Failure, ServiceError
-from turnscope.core.process import prepare_process
+from turnscope.core.process import freeze_gc, prepare_process
 from turnscope.core.secrets import brief, remember_url
 from turnscope.experiments.load.batch import Batch, Loaded
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
@@ -34,7 +32,7 @@ T = TypeVar("T")
 
 _SAMPLE_S = 1.0
 _CLOSE_S = 5.0
-_GPU_QUERY = ("--query-gpu=utilization.gpu,memory.used", "--format=csv,noheader,nounits")
+_GPU_QUERY = ("nvidia-smi", "--query-gpu=utilization.gpu,memory.used", "--format=csv,noheader,nounits")
 
 
 @dataclass(frozen=True)
@@ -96,9 +94,7 @@ class CallHost:
     def prepare(self, delays_s: dict[int, float]) -> None:
         """Set every call up, so that none is disturbed by the next. Each starts its delay after `go`."""
         self._wait(self._prepare(delays_s))
-        # A full collection over every imported module would stall the calls for 100 ms or more.
-        gc.collect()
-        gc.freeze()
+        freeze_gc()
 
     def go(self) -> None:
         self._sample()
@@ -164,11 +160,9 @@ class CallHost:
 
 
 def _gpu_use() -> dict[str, float]:
-    if not (tool := shutil.which("nvidia-smi")):
-        return {}
     try:
         return read_gpu_lines(
-            subprocess.run([tool, *_GPU_QUERY], capture_output=True, text=True, timeout=2).stdout.splitlines()
+            subprocess.run(_GPU_QUERY, capture_output=True, text=True, timeout=2).stdout.splitlines()
         )
     except (OSError, subprocess.TimeoutExpired):
         return {}
@@ -189,22 +183,9 @@ def read_gpu_lines(lines: Sequence[str]) -> dict[str, float]:
     }
 
 
-_host: CallHost | None = None
+_local_host = functools.cache(CallHost)
 
 
 def call_local_host(method: str, *arguments: Any) -> Any:
     """Runs in a worker process of this machine."""
-    global _host
-    if _host is None:
-        # Ctrl-C reaches the whole process group, and it is the parent that ends the calls.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        threading.Thread(target=_follow_parent, args=(psutil.Process().parent(),), daemon=True).start()
-        _host = CallHost()
-    return getattr(_host, method)(*arguments)
-
-
-def _follow_parent(parent: psutil.Process) -> None:
-    """Exits when the parent has, so that no call is left running up a bill."""
-    while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-        time.sleep(_SAMPLE_S)
-    os._exit(1)
+    return getattr(_local_host(), method)(*arguments)

@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import math
-import multiprocessing
 import os
 import socket
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 from urllib.parse import urlsplit
 
-from turnscope.core import compat
+from pebble import ProcessExpired
+
 from turnscope.core.errors import InputError
 from turnscope.core.process import usable_cores
 from turnscope.core.secrets import brief
+from turnscope.core.worker_pool import worker_pool
 from turnscope.experiments.load.host import CallHost, LoadJob, call_local_host
 
 CALLS_A_PROCESS = 16
@@ -54,17 +55,19 @@ class Worker(ABC):
 class _Process(Worker):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._pool = worker_pool(1)
 
     async def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        if not self._pool.active:
+            raise LostError
         try:
-            return await asyncio.wrap_future(self._pool.submit(call_local_host, method, *arguments))
-        except BrokenExecutor:
+            return await asyncio.wrap_future(self._pool.schedule(call_local_host, [method, *arguments]))
+        except (BrokenExecutor, ProcessExpired):
             raise LostError from None
 
     def kill(self) -> None:
-        compat.kill_workers(self._pool)
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.stop()
+        self._pool.join()
 
 
 class _Actor(Worker):
@@ -112,8 +115,6 @@ def ray_workers(job: LoadJob, max_calls: int, processes: int | None, address: st
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        if not nodes:
-            raise InputError(f"The Ray cluster at {address} has no node with a CPU. Start one.")
         cores = round(sum(node["Resources"]["CPU"] for node in nodes))
         count = min(processes or max(_wanted(job, max_calls, cores), len(nodes)), max_calls)
         # Ray would give an actor one thread, and hide the GPUs from one that has asked for none.
@@ -159,4 +160,7 @@ def join_cluster(address: str) -> Any:
         ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {brief(error)}.") from None
+    if not ray.cluster_resources().get("CPU"):
+        ray.shutdown()
+        raise InputError(f"The Ray cluster at {address} has no node with a CPU. Start one.")
     return ray

@@ -133,7 +133,7 @@ class FrameReader:
 
 def _reported(at_ms: float, source: Any, frame: Any, names: frozenset[str]) -> Iterator[events.TapEvent]:
     if "ErrorFrame" in names and "AIService" in (bases := names_of(frame.processor or source)):
-        service = next((service for base, service in _SERVICES.items() if base in bases), "agent")
+        service: events.Service = next((_SERVICES[base] for base in _SERVICES if base in bases), "agent")
         yield events.ServiceFailed(at_ms, without_secrets(frame.error), service)
     elif "LLMServiceMetadataFrame" in names and frame.is_realtime_service:
         yield service_seen(at_ms, "model", source)
