@@ -91,12 +91,8 @@ def python_of(framework):
     return python
 
 
-def watch_call_command(framework, folder, api_url, changes=None):
-    """What follows `watch` to call an example bot, with `changes` to its text, and the variables for it.
-
-    With no `framework`, it is the Pipecat bot on our own Python.
-    """
-    port, stand_ins = free_port(), ROOT / "tests/bots/stand_ins"
+def example_bot(framework, folder, changes=None):
+    """Writes that framework's example into `folder`, with `changes` to its text."""
     source = (
         ROOT / "examples" / ("livekit_agent.py" if framework == "livekit" else "pipecat_bot.py")
     ).read_text()
@@ -104,9 +100,18 @@ def watch_call_command(framework, folder, api_url, changes=None):
         assert old in source, old
         source = source.replace(old, new)
     (folder / "bot.py").write_text(source)
+    return folder / "bot.py"
+
+
+def watch_call_command(framework, folder, api_url, changes=None):
+    """What follows `watch` to call an example bot, with `changes` to its text, and the variables for it.
+
+    With no `framework`, it is the Pipecat bot on our own Python.
+    """
+    port, stand_ins = free_port(), ROOT / "tests/bots/stand_ins"
     target = ["livekit"] if framework == "livekit" else [f"ws://127.0.0.1:{port}", "--protocol", "pipecat"]
     variables = {"PORT": str(port), "OPENAI_BASE_URL": api_url, "OPENAI_API_KEY": "secret-of-the-bot"}
     if framework:
         variables |= {"PYTHONPATH": str(stand_ins), "NLTK_DATA": str(stand_ins / "nltk_data")}
     python = python_of(framework) if framework else sys.executable
-    return ["--call", *target, "--", python, folder / "bot.py"], variables
+    return ["--call", *target, "--", python, example_bot(framework, folder, changes)], variables

@@ -3,6 +3,7 @@
 No clock and no I/O.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from turnscope.caller.connections.base import (
     Ready,
     ReceivedAudio,
     RtviMessage,
+    ToolState,
     Trouble,
 )
 from turnscope.caller.connections.jitter_buffer import PacketScheduler
@@ -74,6 +76,9 @@ class CallerEnd:
         # A key reaches the agent as an event. Its tone is only in the caller's recording.
         self._keys: deque[tuple[float, str]] = deque()
         self._tones = PlaybackQueue()
+        # The tool calls that the agent has reported and not ended, and when it last reported any work.
+        self._tools: set[str] = set()
+        self._worked_ms = -math.inf
 
     @property
     def position_ms(self) -> float:
@@ -131,7 +136,10 @@ class CallerEnd:
         played, bookmarks = self._earpiece.play(FRAME)
         heard = self._down.process(played)
         self._detector.on_audio(heard, self._down.lost, said)
-        self._caller.lull_ms = self._detector.lull_ms
+        # The silence after "Let me check" is not the end of the reply.
+        allowed_ms = self._settings.patience_ms if self._tools else self._settings.reply_end_ms
+        working = self.position_ms - self._worked_ms < allowed_ms
+        self._caller.lull_ms = None if working else self._detector.lull_ms
         self._outcomes.advance(self.position_ms)
         self._sink.audio(np.stack([to_pcm(voice + to_audio(self._tones.play(FRAME))), heard], axis=1))
         keys = []
@@ -162,6 +170,10 @@ class CallerEnd:
             case Preparing() if self._caller:
                 self._caller.await_greeting()
                 self._outcomes.agent_prepares()
+                self._worked_ms = now_ms
+            case ToolState():
+                (self._tools.add if event.running else self._tools.discard)(event.call)
+                self._worked_ms = now_ms
             case RtviMessage():
                 self._on_rtvi(now_ms, event.type, event.data)
             case Listening():
@@ -185,6 +197,8 @@ class CallerEnd:
         return TurnOutcomes(self._tell, self._detector.tracker.numbers, self._settings, self._warn)
 
     def _on_caller_mark(self, sound: CallerSpeech) -> None:
+        if not sound.backchannel:
+            self._tools.clear()
         self._outcomes.caller_spoke(sound)
         self._detector.tracker.caller_spoke(sound)
         if sound.keys:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from turnscope.calls.reported_filler import filler_marks
 from turnscope.core.audio_format import Pcm
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks import kinds
@@ -49,7 +50,7 @@ class ReportedWork:
             self._audible_ms = mark.at_ms
         elif isinstance(mark, SoundEnd) and self._events:
             reported, until_ms = self._reported(mark)
-            for work in self._tracked(reported, until_ms):
+            for work in (*self._tracked(reported, until_ms), *filler_marks(reported, self._audible_ms, mark)):
                 self._sink.mark(work.replace(attempt=mark.attempt, request_id=mark.request_id))
             spoken = (one for one in reported if isinstance(one, events.WorkOutput) and one.service == "tts")
             if words := " ".join(one.text.strip() for one in spoken):

@@ -11,6 +11,7 @@ from turnscope.audio_fixtures.scenario import Entry
 from turnscope.caller.connections.base import Clear, Hold, Preparing, Ready, ReceivedAudio, Trouble
 from turnscope.caller.connections.rtvi import read_rtvi
 from turnscope.caller.turn_outcomes import SLOW_GREETING
+from turnscope.watch.heard_replies import RAN_ON
 
 NO_WAIT = "caller.greeting_ms=0"
 
@@ -183,6 +184,51 @@ def test_rtvi_gives_the_words_and_the_stages(llm_ms):
         "playout": 40,
     }
     assert turn.stages == {"vad": pytest.approx(3150 - turn.speech_end_ms), **known, "other": 0}
+
+
+def rtvi_filler(tool_ms):
+    """It says "Let me check" from 4,000 to 5,000 ms, and has its answer 500 ms after the tool ends."""
+    result_ms = 3700 + tool_ms
+    return [
+        reports(3400, "user-transcription", text="What time?", final=True),
+        reports(3500, "bot-llm-started"),
+        reports(3600, "bot-llm-text", text="Let me check."),
+        reports(3650, "bot-tts-started"),
+        reports(3700, "llm-function-call-in-progress", tool_call_id="1"),
+        reports(3710, "bot-llm-stopped"),
+        reports(3980, "bot-started-speaking"),
+        says(4000),
+        reports(5000, "bot-tts-text", text="Let me check."),
+        reports(result_ms, "llm-function-call-stopped", tool_call_id="1"),
+        reports(result_ms + 1, "bot-llm-started"),
+        reports(result_ms + 200, "bot-llm-text", text="At nine."),
+        reports(result_ms + 210, "bot-llm-stopped"),
+        says(result_ms + 500),
+        reports(max(result_ms + 500, 5000) + 1000, "bot-tts-text", text="At nine."),
+    ]
+
+
+def test_the_caller_waits_out_a_tool_and_times_the_answer_after_the_filler():
+    first, second = hear([QUESTION] * 2, rtvi_filler(6000), NO_WAIT).records
+    assert (first.filler.start_ms, first.speech_end_ms + first.answer_ms) == (4000, 10_200)
+    assert (first.stages["tool"], first.dead_air_ms, first.doubts) == (6000, 5200, [])
+    assert second.speech_start_ms > 11_200
+
+
+def test_an_answer_that_queued_behind_its_filler_is_placed_by_the_words_and_doubted():
+    (turn,) = hear([QUESTION], rtvi_filler(400), NO_WAIT).records
+    assert (turn.speech_end_ms + turn.answer_ms, turn.doubts) == (5000, [RAN_ON])
+
+
+def test_a_filler_that_the_caller_broke_into_is_no_answer():
+    timetable = [*rtvi_filler(6000)[:8], (4600, Clear()), reports(4600, "bot-interrupted")]
+    turn, _ = hear([QUESTION, barge_in(400)], timetable, NO_WAIT).records
+    assert (turn.answer_ms, turn.left_out) == (None, "talked_over")
+
+
+def test_words_before_a_tool_are_the_answer_if_no_other_follows():
+    (turn,) = hear([QUESTION], rtvi_filler(400)[:10], NO_WAIT).records
+    assert (turn.filler, turn.answer_ms) == (None, turn.latency_ms)
 
 
 def test_work_that_the_agent_gave_up_is_in_no_stage():

@@ -51,6 +51,14 @@ class Preparing:
 
 
 @dataclass(frozen=True)
+class ToolState:
+    """The agent says that a tool call has begun or ended."""
+
+    call: str
+    running: bool
+
+
+@dataclass(frozen=True)
 class Listening:
     """The agent says that it has heard the caller."""
 
@@ -81,7 +89,18 @@ class RtviMessage:
     data: Mapping[str, Any]
 
 
-AgentEvent = ReceivedAudio | Clear | Hold | Bookmark | Ready | Preparing | Listening | Trouble | RtviMessage
+AgentEvent = (
+    ReceivedAudio
+    | Clear
+    | Hold
+    | Bookmark
+    | Ready
+    | Preparing
+    | Listening
+    | ToolState
+    | Trouble
+    | RtviMessage
+)
 
 
 @dataclass(frozen=True)

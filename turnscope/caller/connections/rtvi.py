@@ -5,7 +5,15 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from turnscope.caller.connections.base import AgentEvent, Listening, Preparing, Ready, RtviMessage, Trouble
+from turnscope.caller.connections.base import (
+    AgentEvent,
+    Listening,
+    Preparing,
+    Ready,
+    RtviMessage,
+    ToolState,
+    Trouble,
+)
 from turnscope.core.secrets import brief
 
 _LABEL = "rtvi-ai"
@@ -38,6 +46,8 @@ def read_rtvi(text: str | bytes) -> Sequence[AgentEvent]:
         return [Ready()]
     if kind in ("user-started-speaking", "user-stopped-speaking", "user-transcription"):
         return [Listening(), event]
+    if kind in ("llm-function-call-in-progress", "llm-function-call-stopped"):
+        return [ToolState(str(event.data.get("tool_call_id")), kind.endswith("progress")), event]
     return [Preparing(), event] if kind in ("bot-llm-started", "bot-tts-started") else [event]
 
 
