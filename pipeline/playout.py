@@ -2,7 +2,7 @@
 
 import re
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,15 +42,6 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff
 
 
 @dataclass(frozen=True)
-class HeardText:
-    text: str = ""
-    # True when a piece was cut: voices give no word times, so its words are shared out evenly.
-    estimated: bool = False
-    # How long the reply has played since its first audible sample; None before that.
-    sounded_ms: float | None = None
-
-
-@dataclass(frozen=True)
 class Playback:
     """How far a reply has played."""
 
@@ -60,6 +51,8 @@ class Playback:
     queued_ms: float = 0.0
     # What the caller will have heard at its end; None until all of it is synthesized.
     whole_text: str | None = None
+    # True when a piece was cut: voices give no word times, so its words are shared out evenly.
+    estimated: bool = False
 
 
 @dataclass
@@ -97,9 +90,9 @@ class _BufferedReply:
     def length(self) -> int:
         return len(self.pcm) // 2
 
-    def heard(self) -> HeardText:
+    def heard(self) -> Playback:
         if self.first_audible is None:
-            return HeardText()
+            return Playback()
         text, estimated = "", False
         for piece in self.pieces if self.filler is None or self.answer_start is not None else ():
             if piece.end is not None and piece.end <= self.furthest:
@@ -111,7 +104,9 @@ class _BufferedReply:
                 words = [word for word in _WORD.finditer(piece.text) if sum(word.span()) / 2 <= reached]
                 text, estimated = text + piece.text[: words[-1].end() if words else 0], True
             break
-        return HeardText(text.strip(), estimated, (self.furthest - self.first_audible) / SAMPLES_PER_MS)
+        return Playback(
+            text.strip(), (self.furthest - self.first_audible) / SAMPLES_PER_MS, estimated=estimated
+        )
 
     def find_answer(self, audio: Audio) -> None:
         """Looks for the answer's first sound in what is about to be added. Waiting for it is no underrun."""
@@ -147,7 +142,7 @@ class Playout:
         self._replies: dict[int | None, _BufferedReply] = {}
         self._marks: list[Mark] = []
         # The turn taker learns of a reply's end a frame later, and must not take it for unheard meanwhile.
-        self._last_ended: dict[int, HeardText] = {}
+        self._last_ended: dict[int, Playback] = {}
 
     def open(self, attempt: int, request_id: str | None) -> None:
         with self._lock:
@@ -208,14 +203,6 @@ class Playout:
                 if reply.cancelled and reply.furthest == 0:
                     del self._replies[attempt]
 
-    def heard(self, attempt: int) -> HeardText:
-        with self._lock:
-            return (
-                self._replies[attempt].heard()
-                if attempt in self._replies
-                else self._last_ended.get(attempt, HeardText())
-            )
-
     def has_begun(self, attempt: int) -> bool:
         with self._lock:
             return attempt in self._replies and self._replies[attempt].furthest > 0
@@ -226,13 +213,12 @@ class Playout:
             return max(reply.length - reply.cursor, 0) / SAMPLES_PER_MS if reply else 0.0
 
     def playback(self, attempt: int) -> Playback:
-        heard = self.heard(attempt)
         with self._lock:
-            reply = self._live(attempt)
-            whole = (
-                "".join(piece.text for piece in reply.pieces).strip() if reply and reply.complete else None
-            )
-        return Playback(heard.text, heard.sounded_ms, self.queued_ms(attempt), whole)
+            reply = self._replies.get(attempt)
+            heard = reply.heard() if reply else self._last_ended.get(attempt, Playback())
+            if reply and reply.complete and not reply.cancelled:
+                heard = replace(heard, whole_text="".join(piece.text for piece in reply.pieces).strip())
+        return replace(heard, queued_ms=self.queued_ms(attempt))
 
     def take_marks(self) -> list[Mark]:
         with self._lock:
@@ -314,7 +300,7 @@ class Playout:
                 last_audible_ms=reply.last_audible_ms,
                 underrun_ms=reply.underrun_ms,
                 played_ms=min(reply.furthest, reply.length) / SAMPLES_PER_MS,
-                text=heard.text,
+                text=heard.heard_text,
                 estimated=heard.estimated,
             )
         )

@@ -4,7 +4,6 @@ One worklet there records and plays, so both sides are counted in the frames of 
 is then exact however long the network takes. The browser's reported delays place it at the caller's ear.
 """
 
-import statistics
 import struct
 from collections import deque
 from collections.abc import AsyncGenerator
@@ -12,13 +11,14 @@ from typing import Protocol
 
 import numpy as np
 
-from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, to_audio, to_pcm
-from turnscope.core.resampling import FloatResampler
+from turnscope.core.audio_format import RATE, WINDOW_MS, Audio, to_audio
+from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import Doubt
 from turnscope.instrumentation.stats.health import stall_doubt
 from turnscope.pipeline.transports.echo import PassThrough
 from turnscope.pipeline.transports.live import PersonTransport
+from turnscope.pipeline.transports.sound_card import SpeakerFeed
 
 # Each is followed by 16-bit samples at the browser's rate. worklet.js has the other end.
 # Up: the first frame, the longest round trip since the last packet and the sound that came too late to
@@ -56,30 +56,28 @@ class BrowserTransport(PersonTransport):
         self._link = link
         self._unreported_ms = unreported_ms
         self._ms_per_frame = 1000 / link.rate
-        self._to_browser = FloatResampler(RATE, link.rate)
+        self._to_browser = Resampler(RATE, link.rate)
         self._round_trips: deque[float] = deque(maxlen=_RECENT)
-        self._delays_ms: deque[float] = deque(maxlen=15)
         self._lateness_ms: deque[float] = deque(maxlen=_RECENT)
-        # Windows pulled and frames sent, and the call's window in which the first of them sounds.
-        self._pulled = self._sent = self._origin = 0
-        self._silent = True
+        self._feed = SpeakerFeed(self._pull)
+        self._sent = 0
         self._asked_at = self._lost_ms = 0.0
 
     async def _blocks(self, lead_ms: float) -> AsyncGenerator[tuple[Audio, float]]:
-        resample, heard = FloatResampler(self._link.rate, RATE), 0
+        resampler, heard = Resampler(self._link.rate, RATE), 0
         async for packet, arrived_ns in self._link.packets():
             first, round_trip, lost, input_ms, output_ms = UP.unpack_from(packet)
             # Frames that the browser skipped were silence.
-            audio = np.pad(to_audio(packet[UP.size :]), (max(round(first) - heard, 0), 0))
+            audio = np.pad(np.frombuffer(packet[UP.size :], np.int16), (max(round(first) - heard, 0), 0))
             spoken_ms = lead_ms + (heard + len(audio)) * self._ms_per_frame + input_ms
             if not heard:
                 self.clock.start(arrived_ns - round(spoken_ms * 1e6))
                 self.sink.start(self.clock.epoch_ns)
             heard += len(audio)
             self._keep_step(self.clock.ms_at(arrived_ns) - spoken_ms)
-            self._place(lead_ms + input_ms + output_ms + self._unreported_ms)
+            self._feed.place(lead_ms + input_ms + output_ms + self._unreported_ms)
             self._note_loss(lost * self._ms_per_frame)
-            yield resample(audio), self.clock.ms_at(arrived_ns)
+            yield to_audio(resampler.feed(audio)), self.clock.ms_at(arrived_ns)
             # After the pipeline has heard it, so that a barge-in stops even this packet's audio.
             await self._send_ahead(heard, round_trip)
 
@@ -98,13 +96,6 @@ class BrowserTransport(PersonTransport):
             self.clock.hold_back(step_ms)
             self._lateness_ms = deque((ms - step_ms for ms in self._lateness_ms), _RECENT)
 
-    def _place(self, delay_ms: float) -> None:
-        """A change in the reported delay is taken up between replies."""
-        self._delays_ms.append(delay_ms)
-        delay_ms = statistics.median(self._delays_ms)
-        if self._silent and abs(delay_ms - self._origin * WINDOW_MS) > 0.7 * WINDOW_MS:
-            self._origin = round(delay_ms / WINDOW_MS)
-
     def _note_loss(self, lost_ms: float) -> None:
         if lost_ms:
             self._lost_ms += lost_ms
@@ -119,14 +110,10 @@ class BrowserTransport(PersonTransport):
         self._round_trips.append(round_trip)
         ahead_ms = max(self._round_trips) * self._ms_per_frame + _MARGIN_MS
         until_ms = reached * self._ms_per_frame + min(max(ahead_ms, _LEAST_AHEAD_MS), _MOST_AHEAD_MS)
-        windows = []
-        while self._pulled * WINDOW_MS < until_ms:
-            pcm = self._pull(self._origin + self._pulled)
-            self._pulled, self._silent = self._pulled + 1, pcm is None
-            windows.append(np.zeros(WINDOW, np.int16) if pcm is None else pcm)
-        played = (
-            to_pcm(self._to_browser(to_audio(np.concatenate(windows)))) if windows else np.zeros(0, np.int16)
-        )
+        pcm = b""
+        while self._feed.pulled * WINDOW_MS < until_ms:
+            pcm += self._feed.take().tobytes()
+        played = self._to_browser.feed(pcm)
         header = DOWN.pack(self._sent, self._asked_at)
         self._sent, self._asked_at = self._sent + len(played), reached
         await self._link.send(header + (played.tobytes() if played.any() else b""))

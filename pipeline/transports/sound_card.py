@@ -7,19 +7,19 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, Pcm, to_audio
+from turnscope.core.audio_format import RATE, WINDOW, WINDOW_MS, Audio, Pcm, to_audio, to_pcm
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError
-from turnscope.core.resampling import FloatResampler
+from turnscope.core.resampling import Resampler
 from turnscope.pipeline.transports.devices import Device, Direction, portaudio
 
 # A stream's first timestamps are wild.
 _SETTLE_S = 0.5
-_LOST_AFTER_S, _WAITS = 2.0, 4
+_LOST_AFTER_S, _WAIT_S = 2.0, 0.5
 _CLOSE_S = 0.5
 # A timestamp is believed only as the median of this many.
 _TIMESTAMPS = 15
@@ -27,10 +27,45 @@ _TIMESTAMPS = 15
 _DROPOUT_MS = 25.0
 # Clocks drift by about 0.001 ms a block.
 _MAX_SLEW_MS = 0.05
+T = TypeVar("T")
 
 
-class DeviceLostError(InputError):
-    pass
+async def next_within(arrivals: asyncio.Queue[T], seconds: float, lost: str) -> T:
+    """Waits in several parts, so that a stall of our own process cannot use them all up."""
+    for _ in range(round(seconds / _WAIT_S)):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_S):
+                return await arrivals.get()
+    raise InputError(lost)
+
+
+class SpeakerFeed:
+    """Asks `pull` for each 5 ms window, by the number of the window of the call in which it will sound."""
+
+    def __init__(self, pull: Callable[[int], Pcm | None], dropout_ms: float = float("inf")) -> None:
+        self.pulled = 0
+        self._pull = pull
+        self._dropout_ms = dropout_ms
+        # Where in the call the stream's first sample sounded, by each recent timestamp.
+        self._origins_ms: deque[float] = deque(maxlen=_TIMESTAMPS)
+        self._origin = 0
+        self._silent = True
+
+    def place(self, origin_ms: float) -> None:
+        """Ties the stream to the call's clock.
+
+        Drift is taken up between replies. Only a dropout moves the audio in mid-reply.
+        """
+        self._origins_ms.append(origin_ms)
+        origin_ms = statistics.median(self._origins_ms)
+        tolerance_ms = WINDOW_MS * 0.7 if self._silent else self._dropout_ms
+        if abs(origin_ms - self._origin * WINDOW_MS) > tolerance_ms:
+            self._origin = round(origin_ms / WINDOW_MS)
+
+    def take(self) -> Pcm:
+        pcm = self._pull(self._origin + self.pulled)
+        self.pulled, self._silent = self.pulled + 1, pcm is None
+        return np.zeros(WINDOW, np.int16) if pcm is None else pcm
 
 
 class _DeviceStream:
@@ -108,22 +143,16 @@ class Microphone(_DeviceStream):
         """Mono audio at the call's rate, and when each block arrived. Its first sample is at `lead_ms`."""
         await asyncio.sleep(_SETTLE_S)
         self.begin()
-        resample = FloatResampler(self.device.rate, RATE)
+        resampler = Resampler(self.device.rate, RATE)
+        gone = f"The input device {self.device.name!r} stopped giving audio."
         while True:
-            data, captured_ns, arrived_ns = await self._next_block()
+            data, captured_ns, arrived_ns = await next_within(self._blocks, _LOST_AFTER_S, gone)
             if not self._captured:
                 self._clock.start(captured_ns - round(lead_ms * 1e6))
             lost = self._keep_step(self._clock.ms_at(captured_ns) - lead_ms)
             self._captured += lost + len(data)
-            yield resample(np.pad(self._mono(data), (lost, 0))), self._clock.ms_at(arrived_ns)
-
-    async def _next_block(self) -> tuple[Audio, int, int]:
-        # In several waits, so that a stall of our own process cannot use them all up.
-        for _ in range(_WAITS):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOST_AFTER_S / _WAITS):
-                    return await self._blocks.get()
-        raise DeviceLostError(f"The input device {self.device.name!r} stopped giving audio.")
+            pcm = resampler.feed(np.pad(to_pcm(self._mono(data)), (lost, 0)))
+            yield to_audio(pcm), self._clock.ms_at(arrived_ns)
 
     def _keep_step(self, captured_ms: float) -> int:
         """How many samples the device has lost."""
@@ -144,26 +173,16 @@ class Microphone(_DeviceStream):
 
 
 class Speaker(_DeviceStream):
-    """Asks `pull` for each 5 ms window, by the number of the window of the call in which it will sound."""
-
     def __init__(
         self, device: Device, clock: CallClock, pull: Callable[[int], Pcm | None], late_ms: float = 0
     ) -> None:
-        self._pull = pull
+        self._feed = SpeakerFeed(pull, _DROPOUT_MS)
         self._late_ms = late_ms
-        self._resample = FloatResampler(RATE, device.rate)
+        self._resampler = Resampler(RATE, device.rate)
         self._ready = np.zeros(0, np.float32)
-        self._written = self._pulled = 0
-        # Where in the call the stream's first sample sounded, by each recent timestamp.
-        self._origins_ms: deque[float] = deque(maxlen=_TIMESTAMPS)
-        self._origin: int | None = None
-        self._silent = True
+        self._written = 0
         self._checked_s = time.monotonic()
         super().__init__(device, "output", clock)
-
-    @property
-    def next_window(self) -> int:
-        return (self._origin or 0) + self._pulled
 
     def _callback(self, data: Audio, frames: int, times: Any, status: Any) -> None:
         now_ms, self.last_callback_s = self._clock.now_ms(), time.monotonic()
@@ -173,25 +192,11 @@ class Speaker(_DeviceStream):
         wait_ms = (times.outputBufferDacTime - times.currentTime) * 1000
         if not (times.currentTime and times.outputBufferDacTime and 0 <= wait_ms < _LOST_AFTER_S * 1000):
             wait_ms = self.latency_ms
-        self._place(now_ms + wait_ms + self._late_ms - self._written * 1000 / self.device.rate)
+        self._feed.place(now_ms + wait_ms + self._late_ms - self._written * 1000 / self.device.rate)
         while len(self._ready) < frames:
-            pcm = self._pull(self.next_window)
-            self._pulled, self._silent = self._pulled + 1, pcm is None
-            window = np.zeros(WINDOW, np.float32) if pcm is None else to_audio(pcm)
-            self._ready = np.concatenate([self._ready, self._resample(window)])
+            self._ready = np.concatenate([self._ready, to_audio(self._resampler.feed(self._feed.take()))])
         data[:] = self._ready[:frames, None]
         self._ready, self._written = self._ready[frames:], self._written + frames
-
-    def _place(self, origin_ms: float) -> None:
-        """Ties the stream to the call's clock.
-
-        Drift is taken up between replies. Only a dropout moves the audio in mid-reply.
-        """
-        self._origins_ms.append(origin_ms)
-        origin_ms = statistics.median(self._origins_ms)
-        tolerance_ms = WINDOW_MS * 0.7 if self._silent else _DROPOUT_MS
-        if self._origin is None or abs(origin_ms - self._origin * WINDOW_MS) > tolerance_ms:
-            self._origin = round(origin_ms / WINDOW_MS)
 
     def check(self) -> None:
         """Called often. A long gap between two calls is our own stall, and does not count against it."""
@@ -200,4 +205,4 @@ class Speaker(_DeviceStream):
             self.last_callback_s = now_s
         self._checked_s = now_s
         if now_s - self.last_callback_s > _LOST_AFTER_S:
-            raise DeviceLostError(f"The output device {self.device.name!r} stopped taking audio.")
+            raise InputError(f"The output device {self.device.name!r} stopped taking audio.")

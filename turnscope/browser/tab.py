@@ -13,8 +13,10 @@ from turnscope.core.errors import InputError
 from turnscope.core.resampling import checked_rate
 from turnscope.core.secrets import brief
 from turnscope.pipeline.transports.browser import UP
+from turnscope.pipeline.transports.sound_card import next_within
 
-_LOST_AFTER_S, _WAITS = 3.0, 6
+_LOST_AFTER_S = 3.0
+_LOST = "The browser stopped sending audio. Keep its tab open and the computer awake."
 # No browser skips or delays this much audio.
 _MAX_SKIP_S, _MAX_DELAY_MS = 10, 5000
 
@@ -72,18 +74,10 @@ class Tab:
 
     async def packets(self) -> AsyncGenerator[tuple[bytes, int]]:
         await self.tell({"type": "ready"})
-        while packet := await self._next_packet():
+        while packet := await next_within(self._packets, _LOST_AFTER_S, _LOST):
             if isinstance(packet, InputError):
                 raise packet
             yield packet
-
-    async def _next_packet(self) -> tuple[bytes, int] | InputError | None:
-        # In several waits, so that a stall of our own process cannot use them all up.
-        for _ in range(_WAITS):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOST_AFTER_S / _WAITS):
-                    return await self._packets.get()
-        return InputError("The browser stopped sending audio. Keep its tab open and the computer awake.")
 
     async def send(self, packet: bytes) -> None:
         with suppress(ConnectionError):

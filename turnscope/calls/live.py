@@ -1,11 +1,10 @@
 """`live`: a person's call to our own agent, through this machine's devices or a browser's."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, asynccontextmanager, closing
-from dataclasses import dataclass
-from typing import Any
+from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass, replace
 
 from turnscope.browser.live_view import LiveView
 from turnscope.browser.page_server import serving_page
@@ -67,10 +66,8 @@ class LiveCall:
 
     @asynccontextmanager
     async def on_devices(self, microphone: str | None, speaker: str | None) -> AsyncIterator[Agent]:
-        live, devices = (
-            self.settings.live,
-            (choose_device("input", microphone), choose_device("output", speaker)),
-        )
+        live = self.settings.live
+        devices = choose_device("input", microphone), choose_device("output", speaker)
         try:
             guard = GUARDS[live.echo]()
         except ImportError:
@@ -79,36 +76,31 @@ class LiveCall:
             )
             guard = GUARDS["half_duplex"]()
 
-        def connect(status: Status) -> Transport:
+        @contextmanager
+        def connect(status: Status) -> Iterator[Transport]:
             self.progress(f"Listening on {devices[0].name}, speaking on {devices[1].name}. Ctrl-C hangs up.")
-            return LiveTransport(devices, guard, status, live.unreported_ms, self.duration_s)
-
-        async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: object = None) -> None:
-            await self._talk(stack, sink, stop, connect)
+            yield LiveTransport(devices, guard, status, live.unreported_ms, self.duration_s)
 
         load_silero()
         async with open_stack(self.settings, self.seed, self.progress) as stack:
-            yield Agent(self._details(stack), talk)
+            yield self._agent(stack, connect)
 
     @asynccontextmanager
     async def in_browser(
         self, port: int, tell_turns_to: Callable[[Callable[[TurnRecord], None]], None]
     ) -> AsyncIterator[Agent]:
-        live, following = self.settings.live, list[asyncio.Task[None]]()
+        live = self.settings.live
         # The browser does the cancelling.
         guard = GUARDS["off" if live.echo == "cancel" else live.echo]()
 
-        def connect(status: Status) -> Transport:
+        @contextmanager
+        def connect(status: Status) -> Iterator[Transport]:
             self.progress("The browser has joined. Hang up there, or with Ctrl-C.")
-            following.append(asyncio.create_task(view.follow(status)))
-            return BrowserTransport(tab, guard, status, live.unreported_ms, self.duration_s)
-
-        async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: object = None) -> None:
+            following = asyncio.create_task(view.follow(status))
             try:
-                await self._talk(stack, sink, stop, connect)
+                yield BrowserTransport(tab, guard, status, live.unreported_ms, self.duration_s)
             finally:
-                for task in following:
-                    task.cancel()
+                following.cancel()
             if tab.closed and not tab.hung_up:
                 self.warn("The page was closed, which ended the call. All of it is saved.")
 
@@ -121,17 +113,16 @@ class LiveCall:
             tab = await server.caller()
             view = LiveView(tab)
             tell_turns_to(view.add_turn)
-            yield Agent(self._details(stack), talk, view.finish)
+            yield replace(self._agent(stack, connect), after=view.finish)
 
-    def _details(self, stack: Stack | RealtimeStack) -> dict[str, Any]:
-        return {"command": "live", "seed": self.seed, **stack_details(stack.settings), **stack.details}
+    def _agent(
+        self, stack: Stack | RealtimeStack, connect: Callable[[Status], AbstractContextManager[Transport]]
+    ) -> Agent:
+        async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: object = None) -> None:
+            with closing(_Listening(sink)) as listening:
+                status = Status(listening)
+                with self.showing(status), connect(status) as transport:
+                    await run_call(stack, transport, stop, stop_is_hang_up=True)
 
-    async def _talk(
-        self,
-        stack: Stack | RealtimeStack,
-        sink: CallSink,
-        stop: asyncio.Event,
-        connect: Callable[[Status], Transport],
-    ) -> None:
-        with closing(_Listening(sink)) as listening, self.showing(status := Status(listening)):
-            await run_call(stack, connect(status), stop, stop_is_hang_up=True)
+        details = {"command": "live", "seed": self.seed, **stack_details(stack.settings), **stack.details}
+        return Agent(details, talk)

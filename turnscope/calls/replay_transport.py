@@ -1,6 +1,6 @@
 """The line for replay: a scripted caller paced in real time, and a simulated speaker."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
 import numpy as np
 
@@ -88,6 +88,7 @@ class ReplayTransport(Transport):
         impaired = ImpairedPlayout(line, seed) if line.impairs else None
         super().__init__(sink, impaired)
         self._gate = gate
+        self.on_caller_sound: Callable[[CallerSpeech], None] = lambda _: None
         self._uplink = Channel(line, seed, "up")
         self._noise = Noise(line, script.speech_rms, seed)
         downlink_ms = one_way_ms(line) - (impaired.delay_ms if impaired else 0)
@@ -134,4 +135,5 @@ class ReplayTransport(Transport):
         return (taken + self._delay) * WINDOW_MS
 
     def _note(self, sound: CallerSpeech) -> None:
+        self.on_caller_sound(sound)
         self.sink.mark(sound.replace(uplink_ms=self._uplink.delay_ms) if self._uplink.delay_ms else sound)

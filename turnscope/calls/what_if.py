@@ -25,11 +25,7 @@ from turnscope.config.loading import changed_settings
 from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.marks.kinds import (
-    CallerSpeech,
-    Mark,
-    SttEnd,
-)
+from turnscope.instrumentation.marks.kinds import SttEnd
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.registry import keys_of
@@ -112,18 +108,6 @@ def _pace(run: Run) -> float:
     return statistics.median(paces or [1000 / CHARACTERS_PER_S])
 
 
-class _CallerSoundTap:
-    def __init__(self, sink: CallSink, on_sound: Callable[[CallerSpeech], None]) -> None:
-        self.start, self.audio = sink.start, sink.audio
-        self._sink = sink
-        self._on_sound = on_sound
-
-    def mark(self, mark: Mark) -> None:
-        if isinstance(mark, CallerSpeech):
-            self._on_sound(mark)
-        self._sink.mark(mark)
-
-
 @asynccontextmanager
 async def open_what_if(
     what_if: WhatIf, script: Script, seed: int, repeat: int, progress: Callable[[str], None]
@@ -139,21 +123,21 @@ async def open_what_if(
         assert isinstance(stack, Stack)
 
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
-            matcher = AttemptMatcher(timings, settings, seed, lambda: transport.clock.now_ms())
-            overheard: Any = _CallerSoundTap(sink, matcher.caller_spoke)
-            transport = ReplayTransport(script, settings, seed, overheard, repeat, gate)
-            recorded: dict[str, tuple[str, Any]] = {
-                "stt": ("stt", RecordedStt(matcher, streamed)),
-                "llm": ("llm", RecordedLlm(matcher)),
-                "tts": ("tts", RecordedTts(matcher)),
+            transport = ReplayTransport(script, settings, seed, sink, repeat, gate)
+            matcher = AttemptMatcher(timings, settings, seed, transport.clock.now_ms)
+            transport.on_caller_sound = matcher.caller_spoke
+            recorded: dict[str, Any] = {
+                "stt": RecordedStt(matcher, streamed),
+                "llm": RecordedLlm(matcher),
+                "tts": RecordedTts(matcher),
             }
             judge: dict[str, Any] = {}
             if what_if.watched:
                 own_wait_ms = None if recorded_ends else settings.turn.silence_ms
                 decision = RecordedDecision(matcher, what_if.run.records, own_wait_ms)
-                recorded |= {"tts": ("tts", HeldTts(matcher, decision))} if decision.holds_tts else {}
+                recorded |= {"tts": HeldTts(matcher, decision)} if decision.holds_tts else {}
                 judge = {"settings": settings, "analyzer": decision} if recorded_ends else {}
-            chosen = dict(one for name, one in recorded.items() if settings.services[name].provider == "sim")
+            chosen = {name: one for name, one in recorded.items() if name in settings.simulated}
             tools = {name: RecordedTool(timings, stack.tools[name]) for name in what_if.recorded_tools}
             await run_call(replace(stack, **chosen, **judge, tools={**stack.tools, **tools}), transport, stop)
 
@@ -163,14 +147,5 @@ async def open_what_if(
             f"median latency was {what_if.run.summary.latency_ms.p50 or 0:,.0f} ms. "
             "They do not compete for cores."
         )
-        yield Agent(
-            {
-                "command": "replay",
-                "seed": seed,
-                "inputs": script.inputs,
-                "devices": stack.details["devices"],
-                "notes": [note, *stack.details["notes"]],
-                **stack_details(settings),
-            },
-            talk,
-        )
+        details = {"command": "replay", "seed": seed, "inputs": script.inputs, **stack_details(settings)}
+        yield Agent({**details, **stack.details, "notes": [note, *stack.details["notes"]]}, talk)

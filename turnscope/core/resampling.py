@@ -5,7 +5,7 @@ import struct
 import av
 import numpy as np
 
-from turnscope.core.audio_format import Audio, Pcm
+from turnscope.core.audio_format import Pcm
 
 MIN_RATE, MAX_RATE = 4000, 384_000
 _MAX_HEADER_BYTES = 1_000_000
@@ -81,17 +81,3 @@ def checked_rate(rate: int) -> int:
     if not MIN_RATE <= rate <= MAX_RATE:
         raise ValueError(f"a sample rate of {rate:,} Hz is outside {MIN_RATE:,} to {MAX_RATE:,}")
     return rate
-
-
-class FloatResampler:
-    """FFmpeg's, which holds back 1 ms. soxr holds up to 58, and the caller would wait for that."""
-
-    def __init__(self, from_rate: int, to_rate: int) -> None:
-        self._rate = from_rate
-        self._resampler = av.AudioResampler(format="flt", layout="mono", rate=to_rate)
-
-    def __call__(self, audio: Audio) -> Audio:
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(audio)[None], format="flt", layout="mono")
-        frame.sample_rate = self._rate
-        blocks = [np.asarray(block.to_ndarray()[0], np.float32) for block in self._resampler.resample(frame)]
-        return np.concatenate([audio[:0], *blocks])

@@ -30,7 +30,7 @@ def test_only_what_has_played_is_heard():
     for sentence in ("First sentence here.", " Second one has five words.", " Third."):
         rig.say(sentence, 2000)
     rig.run(2500)
-    assert (rig.playout.heard(1).text, rig.playout.heard(1).estimated) == (
+    assert (rig.playout.playback(1).heard_text, rig.playout.playback(1).estimated) == (
         "First sentence here. Second",
         True,
     )
@@ -40,7 +40,7 @@ def test_part_of_one_long_sentence_is_estimated():
     rig = Rig()
     rig.say(" ".join(f"{number:02}" for number in range(1, 21)), 10_000)
     rig.run(2500)
-    assert rig.playout.heard(1).text == "01 02 03 04 05"
+    assert rig.playout.playback(1).heard_text == "01 02 03 04 05"
 
 
 def test_leading_silence_is_not_audible_and_is_not_heard():
@@ -48,7 +48,7 @@ def test_leading_silence_is_not_audible_and_is_not_heard():
     rig.say("", 150, level=100)
     rig.say("Hello.", 100)
     rig.run(100)
-    assert rig.playout.heard(1).sounded_ms is None
+    assert rig.playout.playback(1).sounded_ms is None
     rig.run(100)
     audible = rig.marks()[Audible]
     assert (audible.at_ms, audible.silence_ms) == (150, 150)
