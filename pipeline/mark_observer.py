@@ -48,9 +48,7 @@ class _Progress:
 class MarkObserver(BaseObserver):
     """Writes the mark in each frame's tag, at the time of the push: callbacks run late, from a queue."""
 
-    def __init__(
-        self, clock: CallClock, sink: MarkSink, on_crash: Callable[[Exception], None] | None = None
-    ) -> None:
+    def __init__(self, clock: CallClock, sink: MarkSink, on_crash: Callable[[Exception], None]) -> None:
         super().__init__(observe_every_push=False)
         self._clock = clock
         self._sink = sink
@@ -63,8 +61,6 @@ class MarkObserver(BaseObserver):
         try:
             self._observe(data)
         except Exception as error:
-            if self._on_crash is None:
-                raise
             self._on_crash(error)
 
     def _observe(self, data: FramePushed) -> None:

@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from pipecat.frames.frames import Frame
 
-from turnscope.core.dialogue import Request
+from turnscope.core.dialogue import Exchange, Request
 from turnscope.core.failure import Party, ServiceError
+from turnscope.core.notices import notify
 from turnscope.instrumentation.marks.kinds import Connected, Doubt, FallbackStart, Mark
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.frames import UNTIMED, FallbackFrame, NoteFrame, tag
@@ -16,6 +17,7 @@ from turnscope.pipeline.providers.deadlines import Ending, operation
 from turnscope.pipeline.providers.interfaces import Service
 from turnscope.pipeline.service_settings import ServiceSettings
 
+_MAX_UNREMARKED_STALE_MS = 20
 S = TypeVar("S", bound=Service)
 
 
@@ -41,16 +43,11 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         `work` takes the timeout in ms. `used` gives what a primary that failed is still paid for.
         """
         service, settings = self._chain[request.fallback]
+        request = replace(request, doubts=[], exchange=Exchange())
         section = self._service + (".fallback" if request.fallback else "")
         with operation(self._service, section, settings.timeout_ms) as ending:
             await work(service, request, settings.timeout_ms)
-        while request.doubts:
-            doubt = Doubt(at_ms=UNTIMED, until_ms=UNTIMED, reason=request.doubts.pop(0))
-            await self.push_for(request, NoteFrame(), doubt)
-        while request.connections_ms:
-            took_ms = request.connections_ms.pop()
-            connected = Connected(at_ms=UNTIMED, service=self._service, took_ms=took_ms, chunk=request.chunk)
-            await self.push_for(request, NoteFrame(), connected)
+        await self._note_way(request, section)
         if ending.failure is None or request.fallback or len(self._chain) == 1:
             return ending, request
         handover = FallbackStart(
@@ -63,6 +60,24 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
         )
         await self.push_for(request, FallbackFrame(self._service), handover)
         return await self.ask(replace(request, fallback=True), work)
+
+    async def _note_way(self, request: Request, section: str) -> None:
+        """Marks what a request met on its way."""
+        if (stale_ms := request.exchange.stale_ms) is not None:
+            notify(
+                f"The server of {section} closes kept connections unannounced. "
+                "A request that meets one is sent on a new one."
+            )
+            if stale_ms > _MAX_UNREMARKED_STALE_MS:
+                request.doubts.append(
+                    f"{stale_ms:.0f} ms of the wait went on a kept connection that the server of {section} "
+                    "had closed, before the request was sent on a new one."
+                )
+        for reason in request.doubts:
+            await self.push_for(request, NoteFrame(), Doubt(at_ms=UNTIMED, until_ms=UNTIMED, reason=reason))
+        if took_ms := request.exchange.connect_ms:
+            connected = Connected(at_ms=UNTIMED, service=self._service, took_ms=took_ms, chunk=request.chunk)
+            await self.push_for(request, NoteFrame(), connected)
 
     async def push_for(self, request: Request, frame: Frame, mark: Mark | None = None) -> None:
         await self.push_frame(tag(frame, request.attempt, request.request_id, mark))

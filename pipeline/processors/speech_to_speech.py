@@ -34,7 +34,6 @@ from turnscope.instrumentation.marks.kinds import (
     SttEnd,
 )
 from turnscope.instrumentation.marks.recorder import new_request_id
-from turnscope.net.exchange import Exchange
 from turnscope.net.openai.realtime import RealtimeSession
 from turnscope.net.openai.realtime_events import (
     AUDIO,
@@ -140,11 +139,11 @@ class RealtimeProcessor(DirectProcessor):
         prompt = self._settings.llm.system_prompt
         wanted = conversation(prompt, realtime.voice, realtime.transcription_model, self._tools.specs)
         while True:
-            exchange = Exchange()
+            exchange = (request := Request(self._request_id)).exchange
             with operation("model", "realtime", realtime.timeout_ms) as ending:
                 async with (
                     asyncio.timeout(realtime.timeout_ms / 1000) as limit,
-                    self._client.session(wanted, Request(self._request_id), exchange, "model") as session,
+                    self._client.session(wanted, request, "model") as session,
                 ):
                     self._limit = limit
                     limit.reschedule(None)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from pipecat.frames.frames import (
@@ -176,13 +176,8 @@ class SttProcessor(ServiceProcessor[SttProvider]):
             return {"streamed_s": round(count / 2 / RATE, 3)} if count else {}
 
         ending, request = await self.ask(request, transcribe, streamed)
-        details: dict[str, Any] = dict(sent if request.fallback else streamed() or sent)
-        details |= {"held_ms": round(transcript.held_ms, 2)} if transcript.held_ms else {}
-        details |= {"doubtful": True} if transcript.doubtful else {}
-        cues = {"ending": transcript.ending, "assent": transcript.assent}
-        details |= {name: value for name, value in cues.items() if value is not None}
+        details: dict[str, Any] = sent if request.fallback else streamed() or sent
+        details |= asdict(transcript) | {"held_ms": round(transcript.held_ms, 2)}
         frame = TranscriptionFrame(transcript.text, "", "", result=transcript, finalized=True)
-        end = SttEnd(
-            at_ms=UNTIMED, status=ending.status, failure=ending.failure, text=transcript.text, **details
-        )
+        end = SttEnd(at_ms=UNTIMED, status=ending.status, failure=ending.failure, **details)
         await self.push_for(request, frame, end)

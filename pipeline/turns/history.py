@@ -36,11 +36,7 @@ class History:
         self._max_exchanges = max_exchanges
         self._exchanges: list[_PastExchange] = []
         # Words that got no reply. They lead the next question, so that roles always alternate.
-        self._unanswered = ""
-
-    @property
-    def unanswered(self) -> str:
-        return self._unanswered
+        self.unanswered = ""
 
     def messages(self, said: str) -> list[Message]:
         messages: list[Message] = (
@@ -58,15 +54,15 @@ class History:
             self._system_prompt = f'{self._system_prompt} You began the call with: "{heard}"'.strip()
         elif heard:
             self._exchanges.append(_PastExchange(self._question(said), heard))
-            self._unanswered = ""
+            self.unanswered = ""
         else:
-            self._unanswered = self._question(said)[-_MAX_UNANSWERED:]
+            self.unanswered = self._question(said)[-_MAX_UNANSWERED:]
         del self._exchanges[: max(len(self._exchanges) - self._max_exchanges, 0)]
 
     def begin_tools(self, attempt: int, said: str) -> None:
         """Opens an exchange that stays whether or not its reply is heard, and that `add` closes."""
         self._exchanges.append(_PastExchange(self._question(said), attempt=attempt))
-        self._unanswered = ""
+        self.unanswered = ""
 
     def set_tool_steps(self, attempt: int, steps: Sequence[Message]) -> None:
         """A result can come long after the caller has cut its reply."""
@@ -75,7 +71,7 @@ class History:
                 exchange.tool_steps = steps
 
     def clear(self) -> None:
-        self._exchanges, self._unanswered = [], ""
+        self._exchanges, self.unanswered = [], ""
 
     def _question(self, said: str) -> str:
-        return f"{self._unanswered} {said}".strip()
+        return f"{self.unanswered} {said}".strip()

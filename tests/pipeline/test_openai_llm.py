@@ -8,7 +8,7 @@ from turnscope.config.loading import load_settings
 from turnscope.core.dialogue import Request, Token, TokenUsage
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.openai.llm import OpenAILlm
+from turnscope.pipeline.providers.openai.services import OpenAILlm
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 

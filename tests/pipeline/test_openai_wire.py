@@ -18,7 +18,6 @@ from turnscope.core.dialogue import Request, Token
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
 from turnscope.core.notices import Notice
-from turnscope.net.exchange import Exchange
 from turnscope.net.openai.client import bare
 from turnscope.net.openai.transcription import TranscriptionClient
 from turnscope.pipeline.providers.openai.official import OfficialClient
@@ -181,7 +180,7 @@ async def test_a_connection_is_kept_for_as_long_as_the_server_keeps_it(
     chat_server, monkeypatch, hangs_up, most
 ):
     monkeypatch.setattr("turnscope.net.exchange.MAX_STALE_S", 60)
-    monkeypatch.setattr("openai._streaming_cleanup._DRAIN_TIMEOUT", 60)
+    monkeypatch.setattr("turnscope.net.exchange._DRAIN_S", 60)
     chat_server.last_chunk_s, chat_server.hangs_up, chat_server.hang_up_every = 0.002, hangs_up, 3
     answers = await ask("llm", "model=m", f"base_url={chat_server.url}/v1", times=6)
     assert [answer for answer, _ in answers] == ["Fine."] * 6
@@ -227,7 +226,7 @@ async def test_lists_and_tables_of_a_form_go_in_brackets(vendors, carrier):
     client = TranscriptionClient(
         load_settings("sim", None, [f"stt.{one}" for one in chosen]).stt, True, carrier
     )
-    await client.upload(np.zeros(160, np.float32), Request("a" * 32), Exchange(), "de")
+    await client.upload(np.zeros(160, np.float32), Request("a" * 32), "de")
     await client.close()
     fields = {"keywords[]": "Rome", "languages[]": "de", "chunking_strategy[type]": "server_vad"}
     assert vendors.messages == [{"model": "gpt-transcribe", "response_format": "json", **fields}]

@@ -129,10 +129,11 @@ def test_a_stopped_process_spoils_only_the_request_that_it_touched(tmp_path, cha
     assert 1 <= summary.groups[0].figures["ttft_ms"].n == 4 - summary.left_out <= 3
 
 
-def test_a_quoted_key_is_not_stored_and_missing_records_are_warned_of(tmp_path, chat_server):
+def test_a_quoted_key_is_not_stored_and_missing_records_are_warned_of(tmp_path, chat_server, monkeypatch):
+    monkeypatch.setenv("K", "secret-of-ours")
     chat_server.scripts = [stream_of("Yours are secret-of-ours and gate-secret.")]
     flags = ["--requests", 4, "--warmup", 0, "--api-key-env", "K", "--header", "X-Gate-Key=gate-secret"]
-    result = cli(*probe_arguments(chat_server, tmp_path, *flags, "--json"), env={"K": "secret-of-ours"})
+    result = cli(*probe_arguments(chat_server, tmp_path, *flags, "--json"))
     assert json.loads(result.stdout)["requests"][0]["text"] == "Yours are [hidden] and [hidden]."
     assert chat_server.exchanges[0].headers["X-Gate-Key"] == "gate-secret"
     assert files_holding("secret-of", tmp_path) + files_holding("gate-secret", tmp_path) == []

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.running import (
+    ROOT,
     TURNSCOPE,
     cli,
     files_holding,
@@ -21,6 +22,7 @@ from turnscope.probes.llm import LlmProber
 from turnscope.probes.prompts import Prompt, of_length
 from turnscope.probes.schedule import Plan, Runner
 from turnscope.probes.targets import Target
+from turnscope.results.probe import open_probe
 
 HELLO = Prompt("hello", [{"role": "user", "content": "Hello"}])
 
@@ -41,6 +43,10 @@ async def test_the_clock_passes_over_a_role_chunk_and_tpot_counts_tokens(chat_se
     assert record.ttft_ms >= 500
     assert (record.first_sentence_ms >= 1000, record.total_ms >= 1300) == (True, True)
     assert (record.output_tokens, record.chunks, record.tokens_estimated) == (21, 6, False)
+
+
+def test_a_stored_probe_keeps_the_figure_that_it_was_ranked_by():
+    assert open_probe(ROOT / "tests/samples/format-1-probe").summary.headline == "first_text_ms"
 
 
 async def test_reasoning_is_a_token_but_not_text(chat_server):
@@ -154,6 +160,7 @@ def test_targets_are_interleaved_ranked_traced_and_reported(tmp_path, chat_serve
         result = cli("probe", "llm", "--config", tmp_path / "targets.toml", "--out", tmp_path / "run", *flags)
     assert (result.returncode, result.stderr) == (1, "")
     assert re.search(r"quick is fastest", result.stdout)
+    assert open_probe(tmp_path / "run").summary.headline == "first_sentence_ms"
     records = lines_of(tmp_path / "run/requests.jsonl")
     assert "".join(record["target"][-1] for record in records[2:6]) == "wkkw"
     assert slow.exchanges[0].body["temperature"] == 0
@@ -168,10 +175,13 @@ def test_targets_are_interleaved_ranked_traced_and_reported(tmp_path, chat_serve
 
 
 @pytest.mark.parametrize("status", [401, 404])
-def test_a_bad_key_or_model_stops_the_probe_at_once_and_shows_no_key(tmp_path, chat_server, status):
+def test_a_bad_key_or_model_stops_the_probe_at_once_and_shows_no_key(
+    tmp_path, chat_server, monkeypatch, status
+):
+    monkeypatch.setenv("MY_KEY", "secret-env")
     chat_server.scripts = [status]
     flags = ["--api-key-env", "MY_KEY", "--base-url", f"{chat_server.url}/v1?key=secret-url", "--retries", 3]
-    result = cli(*probe_arguments(chat_server, tmp_path, *flags), env={"MY_KEY": "secret-env"})
+    result = cli(*probe_arguments(chat_server, tmp_path, *flags))
     assert (result.returncode, len(chat_server.exchanges)) == (2, 1)
     assert "Check the" in result.stderr
     assert "secret-" not in result.stdout + result.stderr

@@ -17,8 +17,8 @@ from tests.pipeline.test_openai_wire import ask
 from tests.pipeline.test_random_faults import TEXT, figures_are_whole, prober_of
 from tests.support.running import need
 from tests.support.servers import free_port
+from turnscope.core.dialogue import Exchange
 from turnscope.core.failure import ServiceError
-from turnscope.net.exchange import Exchange
 from turnscope.net.failures import SetupError
 from turnscope.net.http import Server
 from turnscope.probes.prompts import Prompt

@@ -15,10 +15,10 @@ from turnscope.results.writer import check_folder
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a = " + "[" * 5000 + "]" * 5000, "over 64 deep"),
-        ("[llm.parameters]\n" + "a." * 1500 + "a = 1", "over 64 deep"),
-        ("turn.silence_ms = " + "9" * 4400, "over 100 digits"),
-        ("llm.max_tokens = 0x" + "f" * 4400, "over 100 digits"),
+        ("a = " + "[" * 5000 + "]" * 5000, "more than 64 deep"),
+        ("[llm.parameters]\n" + "a." * 1500 + "a = 1", "more than 64 deep"),
+        ("turn.silence_ms = " + "9" * 4400, "too large a number"),
+        ("llm.max_tokens = 0x" + "f" * 4400, "too large a number"),
         ("turn.silence_ms = true", "silence_ms: it takes a number"),
         ("llm.max_tokens = true", "max_tokens: it takes a number"),
         ("filler.after_ms = false", "after_ms: it takes a number"),

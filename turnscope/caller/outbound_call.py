@@ -17,7 +17,7 @@ from turnscope.core.failure import Failure, ServiceError
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.stats.health import HealthMonitor
-from turnscope.net.http import AdvisedError
+from turnscope.net.failures import AdvisedError
 
 _SEND_S = 5
 _MAX_REPLY_MS = 180_000

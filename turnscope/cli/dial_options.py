@@ -61,7 +61,7 @@ class DialFlags:
             "parameters": pairs(self.param),
             "sample_rate": self.sample_rate,
             "api_key_env": self.api_key_env,
-            "headers": dict(_header(flag) for flag in self.header or ()),
+            "headers": dict(split_header(flag) for flag in self.header or ()),
             "twilio_token_env": self.twilio_token_env,
             "signed_url": self.signed_url,
             "account_sid": self.account_sid,
@@ -74,7 +74,7 @@ class DialFlags:
         return destination
 
 
-def _header(flag: str) -> tuple[str, str]:
+def split_header(flag: str) -> tuple[str, str]:
     """A header's name and value, given as NAME=VALUE or as curl takes it."""
     if not (parts := re.fullmatch(r"([^=:]+)[=:](.*)", flag, re.DOTALL)):
         raise InputError("--header takes NAME=VALUE, such as --header X-Tenant=42.")

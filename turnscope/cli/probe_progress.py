@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,45 +23,39 @@ from turnscope.config.settings import Settings
 from turnscope.core.process import freeze_gc, prepare_process
 from turnscope.instrumentation.records.request_record import RequestRecord, ranked_figure
 from turnscope.instrumentation.stats.percentiles import percentiles
+from turnscope.probes.llm import LlmProber
 from turnscope.probes.prober import Named, Prober
+from turnscope.probes.realtime import RealtimeProber
 from turnscope.probes.schedule import Plan, Runner
-from turnscope.probes.targets import Target, load_targets, recorded
+from turnscope.probes.stt import stt_prober
+from turnscope.probes.targets import Target, recorded
+from turnscope.probes.tts import TtsProber
 from turnscope.results.probe import ProbeManifest, ProbeWriter
 
-MakeProber = Callable[[Target, bool], Prober[Any]]
-
+# The targets, and the file that named them.
+Given = tuple[list[Target], Path | None]
+_PROBERS: dict[str, Callable[[Target, bool], Prober[Any]]] = {
+    "llm": LlmProber,
+    "stt": stt_prober,
+    "tts": TtsProber,
+    "realtime": RealtimeProber,
+}
 # The next request leaves as soon as one ends, and the writer's thread must not hold the interpreter then.
 _WRITE_AFTER_S = 0.005
 
 
 def run_speech_probe(
-    kind: str,
-    make_prober: MakeProber,
-    inputs: Sequence[Path],
-    config: Path | None,
-    given: dict[str, Any],
-    asked: dict[str, Any],
-    flags: OutputFlags,
+    kind: str, inputs: Sequence[Path], given: Given, asked: dict[str, Any], flags: OutputFlags
 ) -> NoReturn:
-    load_targets(kind, config, given)
     with scripted(gather_inputs(inputs), Settings(), console.warn) as script:
-        run_probe(
-            kind, make_prober, utterances(script), config, given, asked, flags, {"inputs": script.inputs}
-        )
+        run_probe(kind, utterances(script), given, asked, flags, inputs=script.inputs)
 
 
 def run_probe(
-    kind: str,
-    make_prober: MakeProber,
-    cases: Sequence[Named],
-    config: Path | None,
-    given: dict[str, Any],
-    asked: dict[str, Any],
-    flags: OutputFlags,
-    details: Mapping[str, Any],
+    kind: str, cases: Sequence[Named], given: Given, asked: dict[str, Any], flags: OutputFlags, **details: Any
 ) -> NoReturn:
-    """Runs a probe and exits. `given` are the target's flags, and `asked` the plan's."""
-    targets = load_targets(kind, config, given)
+    """Runs a probe and exits. `asked` are the plan's flags."""
+    targets, config = given
     plan = Plan.model_validate({name: value for name, value in asked.items() if name != "rank_by"})
     asked = asked | {"rank_by": ranked_figure(kind, asked["rank_by"])}
     budgets = budgets_in(config, only_beside="target") if config else {}
@@ -103,7 +97,7 @@ def run_probe(
                 task, advance=record.attempt == 1, description="warm-up" if record.warmup else record.name
             )
 
-        runner = Runner(plan, targets, cases, make_prober, on_record)
+        runner = Runner(plan, targets, cases, _PROBERS[kind], on_record)
         writer = ProbeWriter(outputs.make_folder(), manifest, outputs.outlets)
         sending, stopping = asyncio.create_task(runner.run()), asyncio.create_task(stopper.event.wait())
         stopping.add_done_callback(lambda _: sending.cancel())

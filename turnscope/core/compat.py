@@ -4,7 +4,6 @@ The taps in watch/taps keep their own, since they run in a bot's process and can
 """
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import aclosing
 from importlib import metadata
 from typing import Any
 
@@ -61,19 +60,6 @@ def on_stream_event(service: Any, callback: Callable[[Any], None]) -> None:
         return noting(await create(*arguments))
 
     service._create_message_stream = create_noting
-
-
-def filter_events(stream: Any, keep: Callable[[Any], bool]) -> None:
-    """Chooses the events that OpenAI's stream reads as JSON. It would fail on a keep-alive with no data."""
-    events = stream._iter_events
-
-    async def kept() -> AsyncIterator[Any]:
-        async with aclosing(events()) as each:
-            async for event in each:
-                if keep(event):
-                    yield event
-
-    stream._iter_events = kept
 
 
 def handshake_headers(socket: Any) -> Mapping[str, str]:

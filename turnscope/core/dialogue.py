@@ -1,9 +1,13 @@
 """What a service is asked, and what a model answers."""
 
+import re
 import secrets
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
+
+from turnscope.core.secrets import brief
 
 SYSTEM_PROMPT = (
     "You are Sam, a cheerful receptionist who is glad to help with any request. "
@@ -11,6 +15,7 @@ SYSTEM_PROMPT = (
 )
 # Room to think about a spoken reply, which still leaves half of a 4,096-token context for the prompt.
 REASONING_TOKENS = 2000
+_SERVERS_OWN = re.compile(r"request-?id|timing|processing|latency|(?:-time|-ms|duration)$|^cf-ray$")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,35 @@ class Message(TypedDict):
     tool_call_id: NotRequired[str]
 
 
+@dataclass
+class Exchange:
+    """What a request met on its way. Times are time.perf_counter() values."""
+
+    # None on a connection that was already open.
+    connect_ms: float | None = None
+    # The time lost on a kept connection that the server had closed, before the request went on a new one.
+    stale_ms: float | None = None
+    status: int | None = None
+    # The server's own timings and request IDs.
+    server: dict[str, Any] = field(default_factory=dict)
+    # When the last bytes were read.
+    read_at: float = 0.0
+    # The last error that the server reported and carried on from.
+    last_error: str | None = None
+
+    def note_reply(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status = status
+        for name, value in headers.items():
+            if _SERVERS_OWN.search(name.lower()):
+                self.server[name.lower()] = brief(value.encode("ascii", "replace").decode())
+
+    def note_connected(self, start: float) -> None:
+        self.connect_ms = round((time.perf_counter() - start) * 1000, 2)
+
+    def note_stale(self, start: float) -> None:
+        self.stale_ms = round((time.perf_counter() - start) * 1000, 2)
+
+
 @dataclass(frozen=True)
 class Request:
     request_id: str
@@ -67,8 +101,7 @@ class Request:
     must_call: bool = False
     # The provider adds a sentence for each reason to doubt this request's timings.
     doubts: list[str] = field(default_factory=list, compare=False)
-    # And the time that each new connection took.
-    connections_ms: list[float] = field(default_factory=list, compare=False)
+    exchange: Exchange = field(default_factory=Exchange, compare=False)
 
 
 @dataclass(frozen=True)

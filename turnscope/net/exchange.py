@@ -1,18 +1,16 @@
 """One HTTP request and its reply, whichever library carries them."""
 
 import asyncio
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
 
-from turnscope.core import secrets
-from turnscope.core.dialogue import Request
+from turnscope.core.dialogue import Exchange, Request
 from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.telemetry.spans import operation_key, span_id
 from turnscope.net.failures import Peer, json_or_text
@@ -20,44 +18,12 @@ from turnscope.net.failures import Peer, json_or_text
 CONNECT_AHEAD_S = 2.0
 MAX_MESSAGE_BYTES = 16_000_000
 TOO_LARGE = "the server sent one message over the limit of 16 MB"
-# The standard drops a last event with no blank line after it, but some servers end that way.
-END_OF_EVENT = b"\n\n"
 _EVENTS = {"Content-Type": "text/event-stream; charset=utf-8-sig"}
 _REQUEST = httpx2.Request("POST", "")
 _KEEP_ALIVE_EVENTS = ("ping", "keepalive", "keep-alive", "heartbeat")
 _DRAIN_S = 0.1
 # A kept connection that ends later than this after a request was alive for it: the server dropped it.
 MAX_STALE_S = 1.0
-_SERVERS_OWN = re.compile(r"request-?id|timing|processing|latency|(?:-time|-ms|duration)$|^cf-ray$")
-
-
-@dataclass
-class Exchange:
-    """What a request met on its way. Times are time.perf_counter() values."""
-
-    # None on a connection that was already open.
-    connect_ms: float | None = None
-    # The time lost on a kept connection that the server had closed, before the request went on a new one.
-    stale_ms: float | None = None
-    status: int | None = None
-    # The server's own timings and request IDs.
-    server: dict[str, Any] = field(default_factory=dict)
-    # When the last bytes were read.
-    read_at: float = 0.0
-    # The last error that the server reported and carried on from.
-    last_error: str | None = None
-
-    def note_reply(self, status: int, headers: Mapping[str, str]) -> None:
-        self.status = status
-        for name, value in headers.items():
-            if _SERVERS_OWN.search(name.lower()):
-                self.server[name.lower()] = secrets.brief(value.encode("ascii", "replace").decode())
-
-    def note_connected(self, start: float) -> None:
-        self.connect_ms = round((time.perf_counter() - start) * 1000, 2)
-
-    def note_stale(self, start: float) -> None:
-        self.stale_ms = round((time.perf_counter() - start) * 1000, 2)
 
 
 @dataclass(frozen=True)
@@ -108,7 +74,9 @@ class Body:
                     if event.data.strip() == "[DONE]":
                         await self.drain(blocks)
                         return
-                    if is_message(self._server, event.event, event.data):
+                    if event.event == "error":
+                        raise self._server.reported(json_or_text(event.data))
+                    if event.data.strip() and event.event not in _KEEP_ALIVE_EVENTS:
                         yield self._server.parsed(event.data)
             except httpx2.SSEError:
                 raise ServiceError(TOO_LARGE) from None
@@ -126,14 +94,8 @@ class Body:
         while block:
             yield block
             block = await self.some()
-        yield END_OF_EVENT
-
-
-def is_message(server: Peer, name: str | None, data: str) -> bool:
-    """Whether a server-sent event is part of the reply. One that reports an error is raised."""
-    if name == "error":
-        raise server.reported(json_or_text(data))
-    return bool(data.strip()) and name not in _KEEP_ALIVE_EVENTS
+        # The standard drops a last event with no blank line after it, but some servers end that way.
+        yield b"\n\n"
 
 
 class HttpClient(Peer, ABC):
@@ -160,7 +122,7 @@ class HttpClient(Peer, ABC):
         HTTP lets a server close an idle connection at any time, so a request that meets such a close
         before any reply goes once more, on a new connection, and `exchange.stale_ms` says so.
         """
-        start = time.perf_counter()
+        start, exchange.connect_ms, exchange.status = time.perf_counter(), None, None
         async with AsyncExitStack() as closing:
             try:
                 body = await closing.enter_async_context(self._send(post, exchange, False))

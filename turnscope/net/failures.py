@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 
 from turnscope.core import secrets
 from turnscope.core.failure import FailureKind, ServiceError
-from turnscope.core.json_values import whole_characters
 from turnscope.net.network import proxy_for
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -117,16 +116,15 @@ class Peer:
     def malformed(self, cause: object) -> ServiceError:
         return ServiceError(f"bad stream from {self.name}: {_quoted(cause)}")
 
-    def decoded(self, data: Any) -> dict[str, Any]:
-        """A JSON object, from its text or as another parser has read it."""
-        message = json_or_text(data) if isinstance(data, str | bytes) else data
+    def decoded(self, text: str | bytes) -> dict[str, Any]:
+        message = json_or_text(text)
         if not isinstance(message, dict):
             raise self.malformed(f"not a JSON object: {_quoted(message)[:80]}")
         return message
 
-    def parsed(self, data: Any) -> dict[str, Any]:
+    def parsed(self, text: str | bytes) -> dict[str, Any]:
         """One JSON message, unless it reports an error."""
-        message = self.decoded(data)
+        message = self.decoded(text)
         if message.get("error") or "error" in (message.get("object"), message.get("type")):
             raise self.reported(message)
         return message
@@ -150,7 +148,7 @@ def json_or_text(data: str | bytes) -> Any:
 
 def _quoted(message: object) -> str:
     try:
-        return whole_characters(secrets.brief(message))
+        return secrets.brief(message)
     except RecursionError:
         return "a message nested too deeply to show"
 

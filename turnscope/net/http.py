@@ -15,20 +15,18 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from turnscope.core import compat, secrets
+from turnscope.core.dialogue import Exchange
 from turnscope.core.failure import ServiceError
 from turnscope.net.exchange import (
     CONNECT_AHEAD_S,
     MAX_MESSAGE_BYTES,
     TOO_LARGE,
     Body,
-    Exchange,
     HttpClient,
     Post,
 )
-from turnscope.net.failures import AdvisedError, json_or_text
+from turnscope.net.failures import json_or_text
 from turnscope.net.network import basic_authorization, is_secure, origin, trusted_certificates
-
-__all__ = ["AdvisedError", "Exchange", "Server", "Socket", "receive"]
 
 Socket = aiohttp.ClientWebSocketResponse[Any]
 

@@ -11,8 +11,8 @@ from dotenv import dotenv_values
 
 from turnscope.core import secrets
 from turnscope.core.errors import InputError
-from turnscope.core.json_values import whole_characters
 from turnscope.core.text_files import read_text
+from turnscope.core.unicode import well_formed
 from turnscope.net.endpoint import Endpoint
 from turnscope.net.network import origin
 
@@ -94,7 +94,7 @@ class KeyFilter:
         self._before = ""
 
     def feed(self, piece: str) -> str:
-        piece = whole_characters(piece)
+        piece = well_formed(piece)
         if not self._keys:
             return piece
         text, new = self._before + piece, len(self._before)

@@ -42,11 +42,9 @@ class NovaProber(PacedProber):
     version, finalize = "/v1", "Finalize"
 
     def __init__(self, target: Target) -> None:
-        super().__init__(target)
         self._key, url = find_key(target, DEEPGRAM), target.base_url or DEEPGRAM.url
-        self.server: Server = Server(
-            url, self._key and f"Token {self._key}", True, target.headers, target.model
-        )
+        self._sockets = Server(url, self._key and f"Token {self._key}", True, target.headers, target.model)
+        super().__init__(target, self._sockets)
         versioned = urlsplit(url).path.rstrip("/").endswith(("/v1", "/v2", "/listen"))
         self._path = "/listen" if versioned else f"{self.version}/listen"
 
@@ -55,7 +53,7 @@ class NovaProber(PacedProber):
         query = {"model": target.model, "encoding": "linear16", "sample_rate": RATE, **self._query()}
         query = {name: one for name, one in (query | target.parameters).items() if one is not None}
         headers = span_headers("stt", attempt.request)
-        async with self.server.socket(self._path, query, headers, attempt.exchange) as socket:
+        async with self._sockets.socket(self._path, query, headers, attempt.exchange) as socket:
             heard, closing = Transcripts(case, attempt), asyncio.Event()
             async with background_tasks(self._speak(socket, heard, attempt, closing)):
                 await self._listen(socket, heard, closing)

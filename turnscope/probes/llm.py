@@ -23,9 +23,8 @@ _CHUNKS_TOGETHER, _TOKENS_TOGETHER = 4, 16
 
 class LlmProber(Prober[Prompt]):
     def __init__(self, target: Target, keep_alive: bool, carrier: Carrier = bare) -> None:
-        self._target = target
         self._client = ChatClient(target, keep_alive, carrier)
-        self.server = self._client.server
+        super().__init__(target, self._client)
         # Room for reasoning is added to the default limit, once the target has shown that it reasons.
         self._may_add_room = "max_tokens" not in target.model_fields_set and not self._client.own_limit
         self._room = 0
@@ -34,12 +33,10 @@ class LlmProber(Prober[Prompt]):
         self._room = earlier._room
 
     async def ask(self, case: Prompt, attempt: ProbeAttempt) -> None:
-        target, usage, room = self._target, TokenUsage(None, None), self._room
+        target, usage, room = self.target, TokenUsage(None, None), self._room
         completion = Completion(max_tokens=target.max_tokens + room)
         tokens: list[tuple[float, Token]] = []
-        stream = self._client.complete(
-            case.for_request(), attempt.request, attempt.exchange, completion, target.stream
-        )
+        stream = self._client.complete(case.for_request(), attempt.request, completion, target.stream)
         try:
             async with aclosing(stream):
                 async for item in stream:
@@ -47,7 +44,7 @@ class LlmProber(Prober[Prompt]):
                         usage = item
                     else:
                         attempt.note_output()
-                        tokens.append((attempt.ms(attempt.exchange.read_at), item))
+                        tokens.append((attempt.read_ms, item))
                         attempt.figures.setdefault("ttft_ms", tokens[0][0])
         except TokenLimitError:
             if self._may_add_room and not room:
@@ -74,7 +71,7 @@ class LlmProber(Prober[Prompt]):
             first_text_ms=next((ms for ms, text in spoken if any(map(str.isalnum, text))), None),
             first_sentence_ms=first_sentence_ms(spoken),
             tpot_ms=time_per_token(times[-1] - times[0], len(set(times)), seen),
-            total_ms=attempt.ms(attempt.exchange.read_at),
+            total_ms=attempt.read_ms,
             input_tokens=usage.input_tokens,
             cached_tokens=usage.cached_tokens,
             output_tokens=count if target.stream else usage.output_tokens,

@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from turnscope.core.dialogue import Request
-from turnscope.net.exchange import Exchange, HttpClient
+from turnscope.core.dialogue import Exchange, Request
+from turnscope.net.http import Server
+from turnscope.net.openai.client import OpenAIClient
+from turnscope.probes.targets import Target
 
 
 class Named(Protocol):
@@ -26,13 +28,21 @@ class ProbeAttempt:
     request: Request
     # When it was due, as a time.perf_counter() value.
     start: float
-    exchange: Exchange = field(default_factory=Exchange)
     figures: dict[str, Any] = field(default_factory=dict)
     # It showed that the target must be asked in another way. It counts as a warm-up, and is sent again.
     was_trial: bool = False
     # When its last output came, and the longest wait between two outputs.
     output_at: float | None = None
     longest_gap_s: float | None = None
+
+    @property
+    def exchange(self) -> Exchange:
+        return self.request.exchange
+
+    @property
+    def read_ms(self) -> float:
+        """When the last bytes were read."""
+        return self.ms(self.exchange.read_at)
 
     def ms(self, at: float | None = None) -> float:
         """The time since it was due. A stale connection is the client's affair, so that part is left out."""
@@ -57,19 +67,17 @@ class ProbeAttempt:
 
 
 class Prober(ABC, Generic[Case]):
-    server: HttpClient
     # A WebSocket is opened for each request, before its audio starts.
     reuses_connections = True
+
+    def __init__(self, target: Target, client: OpenAIClient[Any] | Server) -> None:
+        self.target = target
+        self.server = client if isinstance(client, Server) else client.server
+        self.connect_ahead, self.close = client.connect_ahead, client.close
 
     @abstractmethod
     async def ask(self, case: Case, attempt: ProbeAttempt) -> None:
         """Sends one request and times it. It raises ServiceError unless the whole answer came."""
-
-    async def connect_ahead(self) -> None:
-        await self.server.connect_ahead()
-
-    async def close(self) -> None:
-        await self.server.close()
 
     def learn_from(self, earlier: Self) -> None:
         """Takes over what the prober of an earlier level found out about the target."""

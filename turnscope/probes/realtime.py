@@ -14,26 +14,22 @@ from turnscope.net.openai.realtime_events import (
     conversation,
 )
 from turnscope.probes.player import Player
-from turnscope.probes.prober import ProbeAttempt, Prober
+from turnscope.probes.prober import ProbeAttempt
 from turnscope.probes.speech import Speaking, SpeechCase, background_tasks
 from turnscope.probes.targets import Target
+from turnscope.probes.transcripts import PacedProber
 
 
-class RealtimeProber(Prober[SpeechCase]):
+class RealtimeProber(PacedProber):
     """Times replies, each in a session of its own, so that no context builds up."""
-
-    reuses_connections = False
 
     def __init__(self, target: Target, keep_alive: bool) -> None:
         self._wanted = conversation(SYSTEM_PROMPT, target.voice, "")
         self._client = RealtimeClient(target)
-        self.server = self._client.server
-
-    def seconds_to_send(self, case: SpeechCase) -> float:
-        return case.seconds
+        super().__init__(target, self._client)
 
     async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
-        async with self._client.session(self._wanted, attempt.request, attempt.exchange, "model") as session:
+        async with self._client.session(self._wanted, attempt.request, "model") as session:
             speaking = Speaking(case)
             async with background_tasks(speaking.send_all(session.send_audio)):
                 await self._listen(session, speaking, attempt)

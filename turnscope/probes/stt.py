@@ -26,34 +26,30 @@ class _Upload(Prober[SpeechCase]):
     """The upload starts when the speech ends, so its whole time is the caller's wait."""
 
     def __init__(self, target: Target, keep_alive: bool) -> None:
-        self._language = target.language
         self._client = TranscriptionClient(target, keep_alive)
-        self.server = self._client.server
+        super().__init__(target, self._client)
 
     async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
         def on_partial() -> None:
             attempt.note_output()
-            attempt.figures.setdefault("first_partial_ms", attempt.ms(attempt.exchange.read_at))
+            attempt.figures.setdefault("first_partial_ms", attempt.read_ms)
 
-        text = await self._client.upload(
-            case.whole(), attempt.request, attempt.exchange, self._language, on_partial
-        )
-        attempt.figures["final_ms"] = attempt.figures["total_ms"] = attempt.ms(attempt.exchange.read_at)
+        text = await self._client.upload(case.whole(), attempt.request, self.target.language, on_partial)
+        attempt.figures["final_ms"] = attempt.figures["total_ms"] = attempt.read_ms
         if not text:
             raise ServiceError(f"{self.server.name} gave an empty transcript")
-        score(text, case, attempt, self._language)
+        score(text, case, attempt, self.target.language)
 
 
 class _Realtime(PacedProber):
     def __init__(self, target: Target) -> None:
-        super().__init__(target)
         self._client = RealtimeClient(target)
-        self.server = self._client.server
+        super().__init__(target, self._client)
 
     async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
         target = self.target
         wanted = transcription(str(target.model), target.language, not target.finalize, target.parameters)
-        async with self._client.session(wanted, attempt.request, attempt.exchange, "stt") as session:
+        async with self._client.session(wanted, attempt.request, "stt") as session:
             heard = Transcripts(case, attempt)
             async with background_tasks(
                 heard.speaking.send_all(session.send_audio), self._commit(session, heard, attempt)

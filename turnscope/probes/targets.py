@@ -10,11 +10,10 @@ from pydantic import Field
 from turnscope.core.errors import InputError
 from turnscope.core.text_files import read_toml
 from turnscope.core.validation import Strict, validate
-from turnscope.net.endpoint import ApiEndpoint
 from turnscope.net.flux import flux_model
 from turnscope.net.keys import DEEPGRAM, OPENAI, find_key
 from turnscope.net.openai import models
-from turnscope.net.openai.address import address_of, base_url_of
+from turnscope.net.openai.address import SpeechEndpoint, address_of, base_url_of
 
 _OWN_KEYS = {
     "llm": ("protocol", "stream", "max_tokens"),
@@ -30,7 +29,7 @@ _PROTOCOLS = {
 }
 
 
-class Target(ApiEndpoint):
+class Target(SpeechEndpoint):
     name: str = ""
     stream: bool = True
     max_tokens: int = Field(default=128, ge=0, le=10_000_000)
@@ -39,8 +38,6 @@ class Target(ApiEndpoint):
     ) = None
     language: str = "en"
     finalize: bool = False
-    voice: str | None = None
-    sample_rate: int = Field(default=24_000, ge=8000, le=384_000)
 
     @property
     def is_flux(self) -> bool:

@@ -7,7 +7,6 @@ from turnscope.instrumentation.stats.word_errors import word_errors
 from turnscope.net.failures import Peer
 from turnscope.probes.prober import ProbeAttempt, Prober
 from turnscope.probes.speech import Speaking, SpeechCase
-from turnscope.probes.targets import Target
 
 # A server that has not ended the utterance this long after its end is told to.
 FORCE_AFTER_S = 3.0
@@ -73,9 +72,6 @@ class Transcripts:
 
 class PacedProber(Prober[SpeechCase]):
     reuses_connections = False
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
 
     def seconds_to_send(self, case: SpeechCase) -> float:
         return case.seconds

@@ -18,38 +18,21 @@ _MAX_MS = 3_600_000
 
 class TtsProber(Prober[Prompt]):
     def __init__(self, target: Target, keep_alive: bool) -> None:
-        self._target = target
-        self._client: RealtimeSpeechClient | SpeechClient
-        if speaks_realtime(target):
-            self._client = RealtimeSpeechClient(target, target.voice, keep_alive)
-        else:
-            self._client = SpeechClient(target, keep_alive)
-        self.server = self._client.server
-
-    async def connect_ahead(self) -> None:
-        await self._client.connect_ahead()
-
-    async def close(self) -> None:
-        await self._client.close()
+        self._client = (RealtimeSpeechClient if speaks_realtime(target) else SpeechClient)(target, keep_alive)
+        super().__init__(target, self._client)
 
     async def ask(self, case: Prompt, attempt: ProbeAttempt) -> None:
-        player, exchange, target = Player(), attempt.exchange, self._target
-        if isinstance(self._client, SpeechClient):
-            blocks = self._client.synthesize(
-                case.text, attempt.request, exchange, target.voice, target.sample_rate
-            )
-        else:
-            blocks = self._client.synthesize(case.text, attempt.request, exchange)
+        player, blocks = Player(), self._client.speak(case.text, attempt.request)
         async with aclosing(blocks):
             async for audio in blocks:
                 attempt.note_output()
-                player.add(attempt.ms(exchange.read_at), audio)
+                player.add(attempt.read_ms, audio)
                 attempt.figures["ttfb_ms"] = player.first_block_ms
                 if player.audio_ms > _MAX_MS:
                     raise ServiceError(f"{self.server.name} sent over an hour of audio")
         if player.first_audible_ms is None or player.first_block_ms is None:
             raise ServiceError(f"{self.server.name} sent nothing audible")
-        total_ms = attempt.ms(exchange.read_at)
+        total_ms = attempt.read_ms
         attempt.figures.update(
             player.figures,
             first_audible_ms=player.first_audible_ms,

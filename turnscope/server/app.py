@@ -11,13 +11,12 @@ from aiohttp.typedefs import Handler
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.recorder import new_request_id
+from turnscope.net.loopback import HOST, LOCAL, serving_on_loopback
 from turnscope.pipeline.stack import Stack
 from turnscope.server import chat, speech, transcriptions
 from turnscope.server.protocol import REQUEST_ID, error_body, model_name
 
-HOST = "127.0.0.1"
 _MAX_UPLOAD = 25_000_000
-_LOCAL = re.compile(r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 
 
 @asynccontextmanager
@@ -44,18 +43,8 @@ async def serving(stack: Stack, port: int) -> AsyncIterator[str]:
     app.router.add_post("/v1/audio/transcriptions", partial(transcriptions.transcribe, stack))
     app.router.add_post("/v1/audio/speech", partial(speech.speak, stack))
     # With handler_cancellation, a client that goes away cancels its handler, and so the model's work.
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.5)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, HOST, port, backlog=1024).start()
-        except OSError as error:
-            raise InputError(
-                f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
-            ) from error
-        yield f"http://{HOST}:{runner.addresses[0][1]}/v1"
-    finally:
-        await runner.cleanup()
+    async with serving_on_loopback(app, port, handler_cancellation=True, shutdown_timeout=0.5) as url:
+        yield f"{url}/v1"
 
 
 @web.middleware
@@ -64,7 +53,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     request[REQUEST_ID] = given if re.fullmatch(r"[\w.-]{1,128}", given, re.ASCII) else new_request_id()
     try:
         # Any web page can make a browser send a request to loopback.
-        if not all(_LOCAL.fullmatch(request.headers.get(name, HOST)) for name in ("Host", "Origin")):
+        if not all(LOCAL.fullmatch(request.headers.get(name, HOST)) for name in ("Host", "Origin")):
             raise web.HTTPForbidden(text=f"This server answers only its own machine. Call it as {HOST}.")
         return await handler(request)
     except web.HTTPException as error:

@@ -1,11 +1,14 @@
-"""OpenAI's own client, held to our rules: no retries, no redirects, and only the keys that we chose."""
+"""OpenAI's own client, held to our rules: no retries, no redirects, and only the keys that we chose.
+
+Streams are read by httpx2's event source. The client's own parser fails on some that are legal, such as one
+with a keep-alive after an `id:` line, and has no limit on an event's size.
+"""
 
 import asyncio
-import codecs
 import functools
 import inspect
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from operator import attrgetter
 from typing import Any
@@ -14,18 +17,13 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx2
 import openai
 
-from turnscope.core import compat
+from turnscope.core.dialogue import Exchange
 from turnscope.core.failure import ServiceError
 from turnscope.net.exchange import (
     CONNECT_AHEAD_S,
-    END_OF_EVENT,
-    MAX_MESSAGE_BYTES,
-    TOO_LARGE,
     Body,
-    Exchange,
     HttpClient,
     Post,
-    is_message,
 )
 from turnscope.net.failures import Peer
 from turnscope.net.network import is_secure, trusted_certificates
@@ -99,7 +97,13 @@ class OfficialClient(HttpClient):
                 response = await closing.enter_async_context(request)
             exchange.connect_ms = response.http_request.extensions["trace"].connect_ms
             exchange.note_reply(response.status_code, response.headers)
-            yield _Reply(self, response, exchange, post.body.get("stream") is True)
+            blocks = response.iter_bytes()
+
+            async def read() -> bytes:
+                with _explained(self, exchange):
+                    return await anext(blocks, b"")
+
+            yield Body(self, response.headers.get("Content-Type", ""), read, exchange)
 
     def _request(self, client: openai.AsyncOpenAI, post: Post) -> Any:
         """Only what the client has no name for, such as a compatible server's own field, is `extra_body`."""
@@ -121,58 +125,6 @@ def _arguments_of(create: Callable[..., Any]) -> tuple[set[str], set[str]]:
     keywords = {name for name, one in found.items() if one.kind is one.KEYWORD_ONLY}
     required = {name for name in keywords if found[name].default is inspect.Parameter.empty}
     return required, keywords - required
-
-
-class _Reply(Body):
-    def __init__(
-        self, server: Peer, response: openai.AsyncAPIResponse[Any], exchange: Exchange, streamed: bool
-    ) -> None:
-        blocks = response.iter_bytes()
-
-        async def read() -> bytes:
-            with _explained(server, exchange):
-                return await anext(blocks, b"")
-
-        super().__init__(server, response.headers.get("Content-Type", ""), read, exchange)
-        self._response = response
-        self._streamed = streamed and "text/event-stream" in self.content_type
-
-    def messages(self) -> AsyncGenerator[dict[str, Any]]:
-        return self._parsed() if self._streamed else super().messages()
-
-    async def _parsed(self) -> AsyncGenerator[dict[str, Any]]:
-        """As plain JSON, since the client's own types check nothing of what a server sent."""
-        raw = self._response.http_response
-        raw.stream = _WholeLines(raw.stream)
-        with _explained(self._server, self._exchange):
-            async with await self._response.parse(to=openai.AsyncStream[object]) as stream:
-                compat.filter_events(stream, lambda event: is_message(self._server, event.event, event.data))
-                try:
-                    async for message in stream:
-                        yield self._server.parsed(message)
-                except (ValueError, RecursionError) as error:
-                    raise self._server.malformed(f"not JSON: {error}") from None
-
-
-class _WholeLines(httpx2.AsyncByteStream):
-    """The client's parser has no limit on a line, and drops an event after a BOM or with no blank line."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-        self._blocks = aiter(stream)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        unended, mark = 0, codecs.BOM_UTF8
-        async for block in self._blocks:
-            unended = 0 if b"\n" in block or b"\r" in block else unended + len(block)
-            if unended > MAX_MESSAGE_BYTES:
-                raise ServiceError(TOO_LARGE)
-            yield block.removeprefix(mark)
-            mark = b""
-        yield END_OF_EVENT
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
 
 
 class _ConnectionTimer:
@@ -205,7 +157,5 @@ def _explained(server: Peer, exchange: Exchange) -> Iterator[None]:
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             raise server.unreachable(cause) from None
         raise server.cut_short(cause) from None
-    except openai.APIError as error:
-        raise server.reported(error.body) from None
     except OSError as error:
         raise server.cut_short(error) from None

@@ -21,7 +21,7 @@ _LIMITS = ("max_tokens", "max_completion_tokens")
 _NEW_LIMIT_MODULES = ("pipecat.services.openai.", "pipecat.services.azure.")
 
 
-def service_options(name: str, settings: HostedSettings, kind: type) -> dict[str, Any]:
+def service_options(settings: HostedSettings, kind: type) -> dict[str, Any]:
     """What a service of class `kind` is given, with the user's parameters over ours."""
     ours: dict[str, Any] = {"model": settings.model, "voice": getattr(settings, "voice", None)}
     if isinstance(settings, HostedSttSettings):
@@ -35,7 +35,7 @@ def service_options(name: str, settings: HostedSettings, kind: type) -> dict[str
         )
     models = _model_fields(getattr(kind, "Settings", None))
     own = {
-        field: validate(models[field], value, f"Bad setting in {name}.parameters.{field}")
+        field: validate(models[field], value, f"Bad setting in {settings.service}.parameters.{field}")
         if field in models and isinstance(value, dict)
         else value
         for field, value in settings.parameters.items()

@@ -41,11 +41,11 @@ class ServiceFactory:
         self._arguments = _arguments_of(self._class)
         own = getattr(self._class, "Settings", None)
         self._fields = {field.name for field in dataclasses.fields(own)} if own else set()
+        self._options = service_options(settings, self._class)
         self._check()
 
     def build(self, closing: AsyncExitStack) -> Any:
-        settings = self.settings
-        given = service_options(self._service, settings, self._class)
+        settings, given = self.settings, self._options
         fields = {name: value for name, value in given.items() if name in self._fields}
         arguments = {name: value for name, value in given.items() if name in self._arguments - self._fields}
         if self._fields:
@@ -138,7 +138,6 @@ class ServiceFactory:
                 raise InputError(
                     f"{name} does not take {service}.parameters.{parameter}. {suggest(parameter, known)}"
                 )
-        service_options(service, settings, self._class)
         if (
             settings.base_url
             and settings.provider != "anthropic"

@@ -1,19 +1,15 @@
 import asyncio
-import codecs
 import json
-from unittest.mock import patch
 
-import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from turnscope.core.dialogue import Exchange
 from turnscope.core.failure import ServiceError
 from turnscope.core.secrets import hide, public_table, public_url, remember_url
-from turnscope.net.exchange import Body, Exchange, Post
+from turnscope.net.exchange import Body
 from turnscope.net.failures import Peer
-from turnscope.net.openai.address import Address
-from turnscope.pipeline.providers.openai.official import OfficialClient
 
 URL = "http://127.0.0.1:1/v1"
 PAYLOADS = [{"text": "café \u2028 \x85 日本 data: x"}, {"n": [1, 2]}, {}]
@@ -34,11 +30,11 @@ def streams(draw):
             lines += [f"data:{space}{part}", *draw(asides)]
         lines.append("")
     body = (draw(st.sampled_from(["", "\ufeff"])) + end.join(lines) + end).encode()
-    cuts = sorted(draw(st.lists(st.integers(len(codecs.BOM_UTF8), len(body)), max_size=30)))
+    cuts = sorted(draw(st.lists(st.integers(0, len(body)), max_size=30)))
     return [body[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(body)], strict=True)]
 
 
-def messages_in(blocks, official=False):
+def messages_in(blocks):
     """Each message, with the number of blocks that had been read when it was given."""
     read = []
 
@@ -48,41 +44,28 @@ def messages_in(blocks, official=False):
             yield block
 
     async def run():
-        server, stream = Peer(URL), content()
-        if not official:
-            body = Body(server, "text/plain", lambda: anext(stream, b""), Exchange())
-            return [(one, len(read)) async for one in body.messages()]
-        reply = httpx2.Response(200, headers={"Content-Type": "text/event-stream"}, content=stream)
-        with patch.object(httpx2.AsyncHTTPTransport, "handle_async_request", return_value=reply):
-            client = OfficialClient(Address(URL, {}, None), None)
-            async with client.post(Post("/chat/completions", {}, {"stream": True}), Exchange()) as body:
-                return [(one, len(read)) async for one in body.messages()]
+        stream = content()
+        body = Body(Peer(URL), "text/plain", lambda: anext(stream, b""), Exchange())
+        return [(one, len(read)) async for one in body.messages()]
 
     return asyncio.run(run())
 
 
-each_parser = pytest.mark.parametrize("official", [False, True])
-
-
-@each_parser
 @given(streams())
-def test_every_legal_stream_parses_however_it_is_cut(official, blocks):
-    assert [message for message, _ in messages_in(blocks, official)] == PAYLOADS
+def test_every_legal_stream_parses_however_it_is_cut(blocks):
+    assert [message for message, _ in messages_in(blocks)] == PAYLOADS
 
 
-@each_parser
 @pytest.mark.parametrize("end", [b"\n\n", b"\r\n\r\n"])
-def test_an_event_is_given_as_soon_as_it_has_ended(official, end):
-    assert messages_in([b"data: {}" + end, b"event: ping\ndata: alive" + end], official) == [({}, 1)]
+def test_an_event_is_given_as_soon_as_it_has_ended(end):
+    assert messages_in([b"data: {}" + end, b"event: ping\ndata: alive" + end]) == [({}, 1)]
 
 
-@each_parser
 @pytest.mark.parametrize("end", [b"", b"\n", b"\r"])
-def test_a_last_event_needs_no_blank_line(official, end):
-    assert messages_in([b"data: {}" + end], official) == [({}, 1)]
+def test_a_last_event_needs_no_blank_line(end):
+    assert messages_in([b"data: {}" + end]) == [({}, 1)]
 
 
-@each_parser
 @pytest.mark.parametrize(
     ("event", "kind"),
     [
@@ -95,9 +78,9 @@ def test_a_last_event_needs_no_blank_line(official, end):
     ],
     ids=range(6),
 )
-def test_a_bad_event_is_the_servers_fault_of_its_own_kind(official, event, kind):
+def test_a_bad_event_is_the_servers_fault_of_its_own_kind(event, kind):
     with pytest.raises(ServiceError, match="out of memory" if kind == "refused" else "bad stream") as raised:
-        messages_in([event + b"\n\n"], official)
+        messages_in([event + b"\n\n"])
     assert raised.value.kind == kind
 
 

@@ -12,7 +12,7 @@ from turnscope.pipeline.mark_observer import MarkObserver
 async def test_reasoning_is_the_first_token_and_a_word_is_the_first_text_each_at_its_push():
     marks, clock = [], CallClock()
     clock.start(0)
-    observer = MarkObserver(clock, marks.append)
+    observer = MarkObserver(clock, marks.append, marks.append)
     pushes = {
         10: frames.LLMThoughtTextFrame("Hm"),
         300: frames.LLMTextFrame("\n"),

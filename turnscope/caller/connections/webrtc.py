@@ -26,10 +26,11 @@ from turnscope.caller.connections.base import AgentConnection, AgentEvent, Dial,
 from turnscope.caller.connections.ice import IceServer, local_addresses, usable_candidates
 from turnscope.core import compat
 from turnscope.core.audio_format import RATE, Pcm
+from turnscope.core.dialogue import Exchange
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
 from turnscope.core.secrets import brief
-from turnscope.net.exchange import Exchange, Post
+from turnscope.net.exchange import Post
 from turnscope.net.http import Server
 
 _OPUS_RATE = 48_000

@@ -6,8 +6,9 @@ from contextlib import AsyncExitStack, suppress
 
 from turnscope.caller.connections.base import AgentConnection, AgentEvent, Bookmark, Dial
 from turnscope.core.audio_format import Pcm
+from turnscope.core.dialogue import Exchange
 from turnscope.core.failure import ServiceError
-from turnscope.net.http import Exchange, Server, Socket, receive
+from turnscope.net.http import Server, Socket, receive
 
 Payload = str | bytes
 

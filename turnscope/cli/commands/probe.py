@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from turnscope.cli import options
+from turnscope.cli.dial_options import split_header
 from turnscope.core.errors import InputError
+
+if TYPE_CHECKING:
+    from turnscope.cli.probe_progress import Given
 
 _MAX_AT_ONCE = 10_000
 
@@ -35,16 +39,15 @@ class TargetFlags:
         Option(metavar="FILE", help="A TOML file of [[target]] tables, to run interleaved and rank."),
     ] = None
 
-    def given(self, **own: Any) -> dict[str, Any]:
+    def given(self, kind: str, **own: Any) -> "Given":
         from turnscope.config.loading import typed_table
+        from turnscope.probes.targets import load_targets
 
-        if not all("=" in header for header in self.header or ()):
-            raise InputError("--header takes NAME=VALUE, such as --header X-Team=voice.")
-        values = {"base_url": self.base_url, "model": self.model, "api_key_env": self.api_key_env, **own}
-        return {name: value for name, value in values.items() if value is not None} | {
-            "parameters": typed_table(options.pairs(self.param), "--param"),
-            "headers": options.pairs(self.header),
-        }
+        flags = {"base_url": self.base_url, "model": self.model, "api_key_env": self.api_key_env, **own}
+        flags["parameters"] = typed_table(options.pairs(self.param), "--param")
+        flags["headers"] = dict(map(split_header, self.header or ()))
+        given = {name: value for name, value in flags.items() if value is not None}
+        return load_targets(kind, self.config, given), self.config
 
 
 @dataclass(frozen=True)
@@ -129,23 +132,15 @@ def llm(
     from turnscope.audio_fixtures.audio import file_details
     from turnscope.cli.probe_progress import run_probe
     from turnscope.probes import prompts as texts
-    from turnscope.probes.llm import LlmProber
 
     if prompts and input_tokens:
         raise InputError("--prompts and --input-tokens each say what to send. Choose one.")
     sizes = options.numbers("--input-tokens", input_tokens, texts.MAX_INPUT_TOKENS) if input_tokens else []
     path = prompts or texts.BUNDLED["llm"]
     cases = [texts.of_length(size, cache_prefix, seed) for size in sizes] or texts.read_prompts(path)
-    run_probe(
-        "llm",
-        LlmProber,
-        cases,
-        target.config,
-        target.given(stream=stream, max_tokens=max_tokens, protocol=protocol),
-        plan.as_plan() | {"input_tokens": sizes, "cache_prefix": cache_prefix},
-        output,
-        {"seed": seed, "inputs": [] if sizes else [file_details(path)]},
-    )
+    given = target.given("llm", stream=stream, max_tokens=max_tokens, protocol=protocol)
+    asked = plan.as_plan() | {"input_tokens": sizes, "cache_prefix": cache_prefix}
+    run_probe("llm", cases, given, asked, output, seed=seed, inputs=[] if sizes else [file_details(path)])
 
 
 def tts(
@@ -166,20 +161,10 @@ def tts(
     from turnscope.audio_fixtures.audio import file_details
     from turnscope.cli.probe_progress import run_probe
     from turnscope.probes.prompts import BUNDLED, read_prompts
-    from turnscope.probes.tts import TtsProber
 
     path = prompts or BUNDLED["tts"]
-    given = target.given(voice=voice, sample_rate=sample_rate, protocol=protocol)
-    run_probe(
-        "tts",
-        TtsProber,
-        read_prompts(path),
-        target.config,
-        given,
-        plan.as_plan(),
-        output,
-        {"inputs": [file_details(path)]},
-    )
+    given = target.given("tts", voice=voice, sample_rate=sample_rate, protocol=protocol)
+    run_probe("tts", read_prompts(path), given, plan.as_plan(), output, inputs=[file_details(path)])
 
 
 def stt(
@@ -202,10 +187,9 @@ def stt(
 ) -> None:
     """Time transcription, by upload or over a WebSocket in real time."""
     from turnscope.cli.probe_progress import run_speech_probe
-    from turnscope.probes.stt import stt_prober
 
-    given = target.given(protocol=protocol, language=language, finalize=finalize or None)
-    run_speech_probe("stt", stt_prober, inputs or (), target.config, given, plan.as_plan(), output)
+    given = target.given("stt", protocol=protocol, language=language, finalize=finalize or None)
+    run_speech_probe("stt", inputs or (), given, plan.as_plan(), output)
 
 
 def realtime(
@@ -218,14 +202,5 @@ def realtime(
 ) -> None:
     """Time an OpenAI Realtime model, from speech end to first audible sample."""
     from turnscope.cli.probe_progress import run_speech_probe
-    from turnscope.probes.realtime import RealtimeProber
 
-    run_speech_probe(
-        "realtime",
-        RealtimeProber,
-        inputs or (),
-        target.config,
-        target.given(voice=voice),
-        plan.as_plan(),
-        output,
-    )
+    run_speech_probe("realtime", inputs or (), target.given("realtime", voice=voice), plan.as_plan(), output)

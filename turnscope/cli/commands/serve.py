@@ -16,12 +16,10 @@ def serve(
 ) -> None:
     """Offer the stack as an OpenAI-compatible API on loopback."""
     import asyncio
-    import gc
-    import signal
     from contextlib import suppress
 
     from turnscope.cli import console
-    from turnscope.core.process import prepare_process
+    from turnscope.core.process import freeze_gc, prepare_process
 
     # No turns are taken here, so the turn model is not loaded.
     settings = flags.load().without_turn_model()
@@ -33,6 +31,7 @@ def serve(
         )
     prepare_process()
 
+    from turnscope.cli.running import Stopper
     from turnscope.pipeline.stack import Stack, open_stack
     from turnscope.server.app import serving
 
@@ -41,14 +40,12 @@ def serve(
             open_stack(settings, seed, console.progress) as stack,
             serving(cast(Stack, stack), port) as url,
         ):
-            gc.freeze()
-            loop, stop = asyncio.get_running_loop(), asyncio.Event()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+            freeze_gc()
+            stopper = Stopper()
             print(url, flush=True)
             simulated = f" Simulated: {', '.join(settings.simulated)}." if settings.simulated else ""
             console.progress(f"Serving at {url}. It needs no key. Ctrl-C stops it.{simulated}")
-            await stop.wait()
+            await stopper.event.wait()
 
     with suppress(KeyboardInterrupt):
         asyncio.run(run())

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from turnscope.core import secrets
 from turnscope.core.errors import InputError
+from turnscope.core.validation import key
 from turnscope.net.endpoint import ApiEndpoint, check_headers
 from turnscope.net.keys import AZURE, OPENAI, find_key, variable
 from turnscope.net.network import basic_authorization
@@ -14,6 +15,11 @@ from turnscope.net.openai.models import COMPATIBLE_MODELS, DEFAULT_MODELS
 ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 HTTP_ROUTES = ("/chat/completions", "/responses", "/audio/transcriptions", "/audio/speech")
+
+
+class SpeechEndpoint(ApiEndpoint):
+    voice: str | None = key(None, "The voice's name.")
+    sample_rate: int = key(24_000, "The rate of PCM whose server does not state one.", ge=8000, le=384_000)
 
 
 @dataclass(frozen=True)
@@ -67,12 +73,12 @@ def address_of(endpoint: ApiEndpoint) -> Address:
     url = base_url_of(endpoint)
     secrets.remember_url(url)
     azure_key = _is_azure_host(url) and variable(str(AZURE.key_env))
-    key = find_key(endpoint.model_copy(update={"base_url": url}), AZURE if azure_key else OPENAI)
+    found = find_key(endpoint.model_copy(update={"base_url": url}), AZURE if azure_key else OPENAI)
     headers = {}
-    if authorization := f"Bearer {key}" if key else basic_authorization(url):
+    if authorization := f"Bearer {found}" if found else basic_authorization(url):
         headers["authorization"] = authorization
-    if key and _is_dated_azure(url):
-        headers["api-key"] = key
+    if found and _is_dated_azure(url):
+        headers["api-key"] = found
     ambient = _ambient_headers() if OPENAI.trusts(url) else {}
     headers |= {name.lower(): value for name, value in (ambient | endpoint.headers).items()}
     parts = urlsplit(url)

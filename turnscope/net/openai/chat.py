@@ -6,7 +6,7 @@ from typing import Any
 
 from turnscope.core.dialogue import Request, Token, TokenUsage
 from turnscope.core.failure import ServiceError
-from turnscope.net.exchange import Exchange
+from turnscope.net.endpoint import ApiEndpoint
 from turnscope.net.keys import KeyFilter
 from turnscope.net.openai.client import OpenAIClient
 from turnscope.net.openai.completions import (
@@ -30,7 +30,7 @@ _MIN_OUTPUT_TOKENS = 16
 _SPARE_TOKENS = 2
 
 
-class ChatClient(OpenAIClient):
+class ChatClient(OpenAIClient[ApiEndpoint]):
     @property
     def own_limit(self) -> int | None:
         """The token limit among the user's parameters, which is then the only one sent."""
@@ -41,7 +41,6 @@ class ChatClient(OpenAIClient):
         self,
         messages: Messages,
         request: Request,
-        exchange: Exchange,
         completion: Completion,
         stream: bool = True,
         opens_in_reasoning: bool = False,
@@ -57,7 +56,7 @@ class ChatClient(OpenAIClient):
         spoke = reasoned = False
         count = characters = 0
         async with (
-            self.post("llm", path, body, request, exchange) as reply,
+            self.post("llm", path, body, request) as reply,
             aclosing(reply.messages()) as chunks,
         ):
             async for chunk in chunks:
@@ -79,7 +78,7 @@ class ChatClient(OpenAIClient):
                 spoke = spoke or bool(rest.strip())
                 yield Token(rest)
             await reply.drain(chunks)
-        exchange.server |= {f"timings.{name}": value for name, value in completion.timings.items()}
+        request.exchange.server |= {f"timings.{name}": value for name, value in completion.timings.items()}
         usage = completion.usage and completion.usage.counted(reasoned)
         if usage:
             yield usage

@@ -3,23 +3,23 @@
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from turnscope.core import secrets
 from turnscope.core.dialogue import Request
 from turnscope.core.notices import notify
 from turnscope.net.endpoint import ApiEndpoint
-from turnscope.net.exchange import Body, Exchange, HttpClient, Post, span_headers
+from turnscope.net.exchange import Body, HttpClient, Post, span_headers
 from turnscope.net.http import Server
 from turnscope.net.openai.address import Address, address_of
 from turnscope.net.openai.models import end_of
 
+E = TypeVar("E", bound=ApiEndpoint)
 # Makes the client that carries requests, from an address, a model's name and whether to keep connections.
 Carrier = Callable[[Address, str | None, bool], HttpClient]
 
 # Many servers drop a connection that has been idle for 5 s.
 _IDLE_S = 4.0
-_MAX_UNREMARKED_STALE_MS = 20
 
 
 def bare(address: Address, model: str | None, keep_alive: bool) -> Server:
@@ -27,8 +27,8 @@ def bare(address: Address, model: str | None, keep_alive: bool) -> Server:
     return Server(address.url, address.headers.get("authorization"), keep_alive, others, model)
 
 
-class OpenAIClient:
-    def __init__(self, endpoint: ApiEndpoint, keep_alive: bool = True, carrier: Carrier = bare) -> None:
+class OpenAIClient(Generic[E]):
+    def __init__(self, endpoint: E, keep_alive: bool = True, carrier: Carrier = bare) -> None:
         self.endpoint = endpoint
         self.address = address_of(endpoint)
         self.keys = self.address.keys + secrets.keys_in(endpoint.parameters)
@@ -62,31 +62,12 @@ class OpenAIClient:
 
     @asynccontextmanager
     async def post(
-        self,
-        service: str,
-        path: str,
-        body: Mapping[str, Any],
-        request: Request,
-        exchange: Exchange,
-        wav: bytes | None = None,
+        self, service: str, path: str, body: Mapping[str, Any], request: Request, wav: bytes | None = None
     ) -> AsyncIterator[Body]:
         self._open_until = 0.0
-        async with self.server.post(Post(path, span_headers(service, request), body, wav), exchange) as reply:
-            # A probe has it in its records.
-            if not isinstance(self.server, Server):
-                note_stale(self.server.name, request, exchange)
-                request.connections_ms.extend(filter(None, [exchange.connect_ms]))
+        async with self.server.post(
+            Post(path, span_headers(service, request), body, wav), request.exchange
+        ) as reply:
             yield reply
-        if exchange.stale_ms is None:
+        if request.exchange.stale_ms is None:
             self._open_until = time.monotonic() + _IDLE_S
-
-
-def note_stale(server: str, request: Request, exchange: Exchange) -> None:
-    if exchange.stale_ms is None:
-        return
-    notify(f"{server} closes kept connections unannounced. A request that meets one is sent on a new one.")
-    if exchange.stale_ms > _MAX_UNREMARKED_STALE_MS:
-        request.doubts.append(
-            f"{exchange.stale_ms:.0f} ms of the wait went on a kept connection that {server} had closed, "
-            "before the request was sent on a new one."
-        )

@@ -9,12 +9,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnscope.core.audio_format import RATE, Pcm
-from turnscope.core.dialogue import Request
+from turnscope.core.dialogue import Exchange, Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
 from turnscope.core.tables import merged
 from turnscope.net.endpoint import ApiEndpoint
-from turnscope.net.exchange import Exchange, span_headers
+from turnscope.net.exchange import span_headers
 from turnscope.net.failures import Peer
 from turnscope.net.http import Server, Socket, receive
 from turnscope.net.keys import KeyFilter
@@ -93,18 +93,16 @@ class RealtimeSession:
         return message
 
 
-class RealtimeClient(OpenAIClient):
+class RealtimeClient(OpenAIClient[ApiEndpoint]):
     server: Server
 
     def __init__(self, endpoint: ApiEndpoint) -> None:
         # Azure's dated Realtime route is beside the deployments, and names one in its query.
         super().__init__(endpoint, carrier=lambda address, *rest: bare(address.beside_deployments, *rest))
 
-    async def open_session(
-        self, wanted: dict[str, Any], request: Request, exchange: Exchange, service: str
-    ) -> RealtimeSession:
+    async def open_session(self, wanted: dict[str, Any], request: Request, service: str) -> RealtimeSession:
         """A session that has taken `wanted`, with the user's parameters over it. The caller closes it."""
-        closing, server = AsyncExitStack(), self.server
+        closing, server, exchange = AsyncExitStack(), self.server, request.exchange
         opening = server.socket("/realtime", self._query(wanted), span_headers(service, request), exchange)
         socket = await closing.enter_async_context(opening)
         session = RealtimeSession(socket, closing, server, exchange, self.keys)
@@ -120,9 +118,9 @@ class RealtimeClient(OpenAIClient):
 
     @asynccontextmanager
     async def session(
-        self, wanted: dict[str, Any], request: Request, exchange: Exchange, service: str
+        self, wanted: dict[str, Any], request: Request, service: str
     ) -> AsyncIterator[RealtimeSession]:
-        session = await self.open_session(wanted, request, exchange, service)
+        session = await self.open_session(wanted, request, service)
         try:
             yield session
         finally:

@@ -8,14 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 from turnscope.core.audio_format import RATE, Audio, to_audio
-from turnscope.core.dialogue import Request
+from turnscope.core.dialogue import Exchange, Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.net.endpoint import ApiEndpoint
-from turnscope.net.exchange import Exchange, was_stale
-from turnscope.net.openai.address import address_of
-from turnscope.net.openai.client import note_stale
+from turnscope.net.exchange import was_stale
+from turnscope.net.openai.address import SpeechEndpoint, address_of
 from turnscope.net.openai.models import is_realtime, takes_realtime_reasoning
 from turnscope.net.openai.realtime import RealtimeClient, RealtimeSession
 from turnscope.net.openai.realtime_events import AUDIO, WIRE_RATE, RealtimeEvent, conversation
@@ -38,10 +37,10 @@ def speaks_realtime(endpoint: ApiEndpoint) -> bool:
 class RealtimeSpeechClient(RealtimeClient):
     """Each piece is a response outside the conversation, so sessions hold no state and are used again."""
 
-    def __init__(self, endpoint: ApiEndpoint, voice: str | None, keep_alive: bool = True) -> None:
+    def __init__(self, endpoint: SpeechEndpoint, keep_alive: bool = True) -> None:
         super().__init__(endpoint)
         self._keep_alive = keep_alive
-        self._wanted = conversation(_INSTRUCTIONS, voice, "")
+        self._wanted = conversation(_INSTRUCTIONS, endpoint.voice, "")
         self._wanted["audio"]["input"]["turn_detection"] = None
         if takes_realtime_reasoning(str(endpoint.model)):
             self._wanted["reasoning"] = {"effort": "minimal"}
@@ -58,7 +57,7 @@ class RealtimeSpeechClient(RealtimeClient):
     async def connect_ahead(self) -> None:
         with suppress(ServiceError, TimeoutError):
             async with asyncio.timeout(_OPEN_S):
-                self._idle.append(await self._open(Request(new_request_id()), Exchange()))
+                self._idle.append(await self.open_session(self._wanted, Request(new_request_id()), "tts"))
 
     async def close(self) -> None:
         if self._preparing:
@@ -66,8 +65,8 @@ class RealtimeSpeechClient(RealtimeClient):
         await asyncio.gather(*(session.close() for session in self._idle))
         await super().close()
 
-    async def synthesize(self, text: str, request: Request, exchange: Exchange) -> AsyncGenerator[Audio]:
-        session, event = await self._begin(text, request, exchange)
+    async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
+        session, event = await self._begin(text, request)
         resampler, response_id, silent = Resampler(WIRE_RATE, RATE), event.of_response, True
         try:
             while event.type != "response.done":
@@ -87,14 +86,12 @@ class RealtimeSpeechClient(RealtimeClient):
         if len(pcm := resampler.flush()):
             yield to_audio(pcm)
 
-    async def _begin(
-        self, text: str, request: Request, exchange: Exchange
-    ) -> tuple[RealtimeSession, RealtimeEvent]:
+    async def _begin(self, text: str, request: Request) -> tuple[RealtimeSession, RealtimeEvent]:
         """A session that has started on `text`, and the response's first event."""
         if self._preparing and self._keep_alive and not self._idle:
             await asyncio.wait(self._preparing, return_when=asyncio.FIRST_COMPLETED)
         if self._idle:
-            start, session = time.perf_counter(), self._idle.pop()
+            start, session, exchange = time.perf_counter(), self._idle.pop(), request.exchange
             session.exchange, exchange.status = exchange, 101
             try:
                 return session, await self._ask(session, text, request)
@@ -103,8 +100,7 @@ class RealtimeSpeechClient(RealtimeClient):
                     raise
                 exchange.note_stale(start)
                 exchange.last_error = None
-                note_stale(self.server.name, request, exchange)
-        session = await self._open(request, exchange)
+        session = await self.open_session(self._wanted, request, "tts")
         return session, await self._ask(session, text, request)
 
     async def _ask(self, session: RealtimeSession, text: str, request: Request) -> RealtimeEvent:
@@ -123,9 +119,6 @@ class RealtimeSpeechClient(RealtimeClient):
             self._prepare(self._wind_up(session, None))
             raise
         return event
-
-    async def _open(self, request: Request, exchange: Exchange) -> RealtimeSession:
-        return await self.open_session(self._wanted, request, exchange, "tts")
 
     async def _wind_up(self, session: RealtimeSession, response_id: str | None) -> None:
         """Cancels a response. Its session is kept only once the last of it has been read."""

@@ -13,7 +13,8 @@ from turnscope.core.audio_format import RATE, Audio, to_audio
 from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
 from turnscope.core.resampling import Resampler, checked_rate, split_wav_header
-from turnscope.net.exchange import Body, Exchange
+from turnscope.net.exchange import Body
+from turnscope.net.openai.address import SpeechEndpoint
 from turnscope.net.openai.client import OpenAIClient
 
 _NOT_PCM = re.compile(r"json|text/|mpeg|mp3|ogg|opus|flac|aac|webm|pcm[ua]|basic|law|channels=\W?[02-9]")
@@ -30,15 +31,14 @@ _SIGNATURE_BYTES = 8
 _TAKES_A_RATE = re.compile(r"^speaches-ai/|/piper-")
 
 
-class SpeechClient(OpenAIClient):
-    async def synthesize(
-        self, text: str, request: Request, exchange: Exchange, voice: str | None, rate: int
-    ) -> AsyncGenerator[Audio]:
-        """A block for each read, at the call's rate. A rate that the reply states wins over `rate`."""
-        body = self._body(text, voice, rate)
+class SpeechClient(OpenAIClient[SpeechEndpoint]):
+    async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
+        """A block for each read, at the call's rate. A rate that the reply states wins over ours."""
+        rate = self.endpoint.sample_rate
+        body = self._body(text, self.endpoint.voice, rate)
         if isinstance(asked := body.get("sample_rate"), int):
             rate = asked
-        async with self.post("tts", "/audio/speech", body, request, exchange) as reply:
+        async with self.post("tts", "/audio/speech", body, request) as reply:
             try:
                 rate, block = await self._first_samples(reply, rate)
             except ValueError as error:

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from turnscope.core.audio_format import RATE, Audio, to_pcm
 from turnscope.core.dialogue import Request
-from turnscope.net.exchange import Body, Exchange
+from turnscope.net.endpoint import ApiEndpoint
+from turnscope.net.exchange import Body
 from turnscope.net.keys import KeyFilter
 from turnscope.net.openai.client import OpenAIClient
 from turnscope.net.openai.completions import Completion, read_chat_chunk
@@ -24,23 +25,16 @@ class _TranscriptDelta(BaseModel):
     delta: str
 
 
-class TranscriptionClient(OpenAIClient):
+class TranscriptionClient(OpenAIClient[ApiEndpoint]):
     async def upload(
-        self,
-        audio: Audio,
-        request: Request,
-        exchange: Exchange,
-        language: str,
-        on_partial: Callable[[], None] = lambda: None,
+        self, audio: Audio, request: Request, language: str, on_partial: Callable[[], None] = lambda: None
     ) -> str:
         model = str(self.endpoint.model)
         hint = language_hint(model, language, self.endpoint.parameters)
         form = self.with_parameters({"model": model, "response_format": "json", **hint})
         # A list is given its brackets as it is sent.
         form = {name.removesuffix("[]") if isinstance(one, list) else name: one for name, one in form.items()}
-        async with self.post(
-            "stt", "/audio/transcriptions", form, request, exchange, _as_wav(audio)
-        ) as reply:
+        async with self.post("stt", "/audio/transcriptions", form, request, _as_wav(audio)) as reply:
             if "text/event-stream" in reply.content_type:
                 text = await self._streamed(reply, on_partial)
             elif form.get("response_format") == "text":

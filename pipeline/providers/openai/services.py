@@ -1,26 +1,99 @@
-"""An LLM at OpenAI or any compatible server."""
+"""STT, LLM and TTS at OpenAI, or at any compatible server."""
 
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import cast
+from typing import Literal, Self
 
+from pydantic import model_validator
+
+from turnscope.core.audio_format import Audio
 from turnscope.core.dialogue import Message, ReplyItem, Request, Token, TokenUsage
+from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
+from turnscope.core.validation import key
 from turnscope.net.endpoint import ApiEndpoint
-from turnscope.net.exchange import Exchange
+from turnscope.net.exchange import HttpClient
+from turnscope.net.openai.address import Address, SpeechEndpoint, address_of, default_model
 from turnscope.net.openai.chat import ChatClient, is_over_limit
 from turnscope.net.openai.completions import Completion
+from turnscope.net.openai.realtime_speech import RealtimeSpeechClient, speaks_realtime
+from turnscope.net.openai.speech import SpeechClient
 from turnscope.net.openai.tool_calls import ChatHistory
+from turnscope.net.openai.transcription import TranscriptionClient
 from turnscope.net.stop_reasons import min_tokens_in
-from turnscope.pipeline.providers.interfaces import LlmProvider
-from turnscope.pipeline.providers.openai.official import OfficialClient
-from turnscope.pipeline.service_settings import HostedLlmSettings
+from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Transcript, TtsProvider
+from turnscope.pipeline.service_settings import (
+    HostedLlmSettings,
+    HostedSettings,
+    HostedSttSettings,
+    HostedTtsSettings,
+    Setup,
+)
+
+
+class _OpenAISettings(ApiEndpoint, HostedSettings):
+    @model_validator(mode="after")
+    def _with_model(self) -> Self:
+        return self.model_copy(update={"model": self.model or default_model(self.service, self)})
+
+    def check(self) -> None:
+        if not self.model:
+            name = self.service
+            raise InputError(f"{name}.provider is openai, which needs a model. Add --set {name}.model=NAME.")
+        address_of(self)
+
+
+class OpenAISttSettings(_OpenAISettings, HostedSttSettings):
+    def build(self, setup: Setup) -> SttProvider:
+        return OpenAIStt(self, carrier=_official)
+
+
+class OpenAILlmSettings(_OpenAISettings, HostedLlmSettings):
+    protocol: Literal["auto", "chat", "responses"] = key(
+        "auto", "chat or responses. auto is chat, unless base_url ends in /responses."
+    )
+
+    def build(self, setup: Setup) -> LlmProvider:
+        return OpenAILlm(self)
+
+
+class OpenAITtsSettings(_OpenAISettings, SpeechEndpoint, HostedTtsSettings):
+    protocol: Literal["auto", "http", "openai-realtime"] = key(
+        "auto", "http or openai-realtime. auto is http, except for a gpt-realtime model."
+    )
+
+    def build(self, setup: Setup) -> TtsProvider:
+        return RealtimeTts(self) if speaks_realtime(self) else OpenAITts(self, carrier=_official)
+
+
+def _official(address: Address, model: str | None, keep_alive: bool) -> HttpClient:
+    # It takes most of a second to import.
+    from turnscope.pipeline.providers.openai.official import OfficialClient
+
+    return OfficialClient(address, model, keep_alive)
+
+
+class OpenAIStt(TranscriptionClient, SttProvider):
+    endpoint: OpenAISttSettings
+
+    async def transcribe(
+        self, audio: Audio, request: Request, draft: str = "", final: bool = True
+    ) -> Transcript:
+        return Transcript(await self.upload(audio, request, self.endpoint.language))
+
+
+class OpenAITts(SpeechClient, TtsProvider):
+    pass
+
+
+class RealtimeTts(RealtimeSpeechClient, TtsProvider):
+    pass
 
 
 class OpenAILlm(ChatClient, LlmProvider):
-    def __init__(self, settings: HostedLlmSettings) -> None:
-        super().__init__(cast(ApiEndpoint, settings), carrier=OfficialClient)
+    def __init__(self, settings: OpenAILlmSettings) -> None:
+        super().__init__(settings, carrier=_official)
         self._settings = settings
         # Whether replies start inside a think tag that the prompt opened. None until one has shown it.
         self._opens_in_reasoning: bool | None = None
@@ -33,7 +106,7 @@ class OpenAILlm(ChatClient, LlmProvider):
         completion, said, usage = Completion(max_tokens=max_spoken + room), "", None
         read_until = 0.0
         written = self._history.written(messages)
-        items = self.complete(written, request, Exchange(), completion, True, bool(self._opens_in_reasoning))
+        items = self.complete(written, request, completion, True, bool(self._opens_in_reasoning))
         async with aclosing(items):
             async for item in items:
                 if completion.reasoning_until is not None and not self._opens_in_reasoning:
