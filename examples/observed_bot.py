@@ -11,7 +11,7 @@ import turnscope
 
 
 def log_turn(record: turnscope.TurnRecord) -> None:
-    print(f"Turn {record.turn}: {record.latency_ms} ms {record.stages}", flush=True)
+    print(f"Turn {record.turn}: {record.answer_ms} ms {record.stages}", flush=True)
 
 
 if __name__ == "__main__":

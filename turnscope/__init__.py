@@ -1,6 +1,6 @@
 """Turnscope: a voice pipeline simulator and latency profiler.
 
-The public API is what this module exports; docs/python.md describes it. Every submodule is private.
+The public API is what this module exports; docs/testing.md describes it. Every submodule is private.
 """
 
 import importlib
