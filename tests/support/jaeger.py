@@ -34,7 +34,9 @@ def fetch(url):
 
 @contextmanager
 def running_jaeger():
-    need(shutil.which("jaeger-all-in-one"), "jaeger-all-in-one is not on PATH; see docs/traces-and-metrics.md")
+    need(
+        shutil.which("jaeger-all-in-one"), "jaeger-all-in-one is not on PATH; see docs/traces-and-metrics.md"
+    )
     addresses = {flag: f"127.0.0.1:{free_port()}" for flag in PORT_FLAGS}
     flags = [f"--{flag}={address}" for flag, address in addresses.items()]
     with subprocess.Popen(["jaeger-all-in-one", *flags], stderr=subprocess.DEVNULL) as process:
