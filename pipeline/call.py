@@ -16,7 +16,7 @@ from pipecat.workers.runner import WorkerRunner
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.failure import Failure
-from turnscope.instrumentation.marks.kinds import CallEnd, Mark
+from turnscope.instrumentation.marks.kinds import CallEnd, Mark, MarkSink
 from turnscope.instrumentation.stats.health import HealthMonitor
 from turnscope.pipeline.direct_processor import DirectProcessor
 from turnscope.pipeline.mark_observer import MarkObserver, PushClock
@@ -39,45 +39,6 @@ async def run_call(
     stop_is_hang_up: bool = False,
 ) -> None:
     """Runs until the caller hangs up or `stop` is set. Either way the marks end with `CallEnd`."""
-    async with _processors(stack, transport) as processors:
-        await _run(processors, transport, stop, observers, stop_is_hang_up)
-
-
-@asynccontextmanager
-async def _processors(
-    shared: Stack | RealtimeStack, transport: Transport
-) -> AsyncIterator[list[DirectProcessor]]:
-    if isinstance(shared, RealtimeStack):
-        processor = RealtimeProcessor(shared, transport.playout, transport.catch_up)
-        async with processor.connected():
-            yield [processor]
-        return
-    async with shared.for_call() as stack:
-        settings, fallback = stack.settings, stack.fallbacks.get
-        # Telling a streaming service to finish at every gap between words would spoil its transcript.
-        hints = settings.turn.speculate and not stack.stt.streams
-        yield [
-            VadProcessor(settings.vad, settings.turn.hint_ms if hints else None),
-            SttProcessor(stack.stt, fallback("stt"), settings.stt, settings.vad.start_ms),
-            TurnProcessor(settings, transport.playout, stack.signals, stack.prepared),
-            LlmProcessor(stack),
-            TtsProcessor(
-                stack.tts,
-                fallback("tts"),
-                settings.tts,
-                settings.spoken_language,
-                transport.playout.queued_ms,
-            ),
-        ]
-
-
-async def _run(
-    processors: Sequence[DirectProcessor],
-    transport: Transport,
-    stop: asyncio.Event,
-    observers: Sequence[BaseObserver],
-    stop_is_hang_up: bool,
-) -> None:
     ended = False
     crashes: list[Failure] = []
 
@@ -91,53 +52,75 @@ async def _run(
             transport.sink.mark(mark)
             transport.on_mark(mark)
 
-    source = BaseInputTransport(TransportParams(audio_in_enabled=True), enable_direct_mode=True)
-    processors = [*processors, OutputProcessor(transport.playout, transport.catch_up, emit)]
-    for processor in processors:
-        processor.on_crash = crash
-    worker = PipelineWorker(
-        Pipeline([source, *processors]),
-        params=PipelineParams(audio_in_sample_rate=RATE, audio_out_sample_rate=RATE),
-        clock=PushClock(),
-        observers=[MarkObserver(transport.clock, emit, crash), *observers],
-        enable_rtvi=False,
-        enable_turn_tracking=False,
-        idle_timeout_secs=None,
-    )
-    started = asyncio.Event()
-    worker.add_event_handler("on_pipeline_started", lambda *_: started.set())
-    runner = WorkerRunner(handle_sigint=False)
-    await runner.add_workers(worker)
-    running = asyncio.create_task(runner.run())
-    running.add_done_callback(lambda _: started.set())
-    health = HealthMonitor(emit)
+    async with _processors(stack, transport, emit) as processors:
+        source = BaseInputTransport(TransportParams(audio_in_enabled=True), enable_direct_mode=True)
+        for processor in processors:
+            processor.on_crash = crash
+        worker = PipelineWorker(
+            Pipeline([source, *processors]),
+            params=PipelineParams(audio_in_sample_rate=RATE, audio_out_sample_rate=RATE),
+            clock=PushClock(),
+            observers=[MarkObserver(transport.clock, emit, crash), *observers],
+            enable_rtvi=False,
+            enable_turn_tracking=False,
+            idle_timeout_secs=None,
+        )
+        started = asyncio.Event()
+        worker.add_event_handler("on_pipeline_started", lambda *_: started.set())
+        runner = WorkerRunner(handle_sigint=False)
+        await runner.add_workers(worker)
+        running = asyncio.create_task(runner.run())
+        running.add_done_callback(lambda _: started.set())
+        health = HealthMonitor(emit)
 
-    def must_end() -> bool:
-        if running.done():
-            crash(running.exception() or RuntimeError("the pipeline stopped by itself"))
-        return stop.is_set() or bool(crashes)
+        def must_end() -> bool:
+            if running.done():
+                crash(running.exception() or RuntimeError("the pipeline stopped by itself"))
+            return stop.is_set() or bool(crashes)
 
-    hung_up = False
-    try:
-        await started.wait()
-        hung_up = await _carry_audio(transport, source, health, must_end) or stop_is_hang_up
-    except InputError:
-        raise
-    except Exception as error:
-        crash(error)
-    finally:
-        transport.playout.close(transport.hang_up())
-        # The observer is a pass of the loop behind.
-        await asyncio.sleep(0)
-        for mark in transport.playout.take_marks():
-            emit(mark)
-        health.flush()
-        end = CallEnd(at_ms=transport.stereo.length_ms, early=not hung_up, unscripted=stop_is_hang_up)
-        emit(end.replace(early=True, failure=crashes[0]) if crashes else end)
-        ended = True
-        transport.stereo.finish()
-        await worker.cancel()
-        await asyncio.wait([running])
+        hung_up = False
+        try:
+            await started.wait()
+            hung_up = await _carry_audio(transport, source, health, must_end) or stop_is_hang_up
+        except InputError:
+            raise
+        except Exception as error:
+            crash(error)
+        finally:
+            transport.playout.close(transport.hang_up())
+            # The observer is a pass of the loop behind.
+            await asyncio.sleep(0)
+            for mark in transport.playout.take_marks():
+                emit(mark)
+            health.flush()
+            end = CallEnd(at_ms=transport.stereo.length_ms, early=not hung_up, unscripted=stop_is_hang_up)
+            emit(end.replace(early=True, failure=crashes[0]) if crashes else end)
+            ended = True
+            transport.stereo.finish()
+            await worker.cancel()
+            await asyncio.wait([running])
+
+
+@asynccontextmanager
+async def _processors(
+    shared: Stack | RealtimeStack, transport: Transport, emit: MarkSink
+) -> AsyncIterator[list[DirectProcessor]]:
+    if isinstance(shared, RealtimeStack):
+        processor = RealtimeProcessor(shared, transport.playout, transport.catch_up)
+        async with processor.connected():
+            yield [processor, OutputProcessor(transport, emit, {})]
+        return
+    async with shared.for_call() as stack:
+        # Telling a streaming service to finish at every gap between words would spoil its transcript.
+        hints = stack.settings.turn.speculate and not stack.stt.streams
+        yield [
+            VadProcessor(stack.settings.vad, stack.settings.turn.hint_ms if hints else None),
+            SttProcessor(stack),
+            TurnProcessor(stack, transport.playout),
+            LlmProcessor(stack),
+            TtsProcessor(stack, transport.playout.queued_ms),
+            OutputProcessor(transport, emit, stack.prepared),
+        ]
 
 
 async def _carry_audio(

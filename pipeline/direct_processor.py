@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 from pipecat.frames.frames import Frame, InputAudioRawFrame
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 
+from turnscope.core.dialogue import Request
+from turnscope.pipeline.frames import NoteFrame, Tag, tag
+
 _CLEANUP_S = 0.5
 T = TypeVar("T")
 
@@ -33,12 +36,19 @@ class DirectProcessor(FrameProcessor):
             # Observers saw this audio enter. Telling them of every hop too would triple a call's CPU.
             await following.process_frame(frame, direction)
         try:
-            await self.handle(frame, direction)
+            await self.handle(frame)
         except Exception as error:
             self.on_crash(error)
 
-    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+    async def handle(self, frame: Frame) -> None:
         raise NotImplementedError
+
+    async def send(
+        self, of: Request | Tag, note: object = None, frame: Frame | None = None, upstream: bool = False
+    ) -> None:
+        """Pushes a note or a frame, or a frame with its note, as part of the attempt that `of` names."""
+        direction = FrameDirection.UPSTREAM if upstream else FrameDirection.DOWNSTREAM
+        await self.push_frame(tag(frame or NoteFrame(), of.attempt, of.request_id, note), direction)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)

@@ -1,29 +1,15 @@
-"""The frames that Pipecat lacks. Each carries its attempt and request ID in a tag."""
+"""The frames that Pipecat lacks, and the tag in which any frame carries its attempt and its note."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pipecat.frames.frames import BotStoppedSpeakingFrame, Frame, SystemFrame
 
-from turnscope.core.dialogue import Message
-from turnscope.instrumentation.marks.kinds import Mark, SoundEnd
+from turnscope.instrumentation.marks.kinds import SoundEnd
 
 
 @dataclass
-class SilenceHintFrame(SystemFrame):
-    """The first sign that the caller may have stopped."""
-
-
-@dataclass
-class SpeechResumedFrame(SystemFrame):
-    """The hint was wrong: it was a gap between words."""
-
-
-@dataclass
-class ListenFrame(SystemFrame):
-    """To STT: speech has begun. Under the same `utterance` as before, it adds to what was said."""
-
-    utterance: int
+class NoteFrame(SystemFrame):
+    """It carries only the note in its tag."""
 
 
 @dataclass
@@ -31,51 +17,6 @@ class TranscribeFrame(SystemFrame):
     """To STT: transcribe the utterance so far. This opens an attempt."""
 
     over_reply: bool = False
-
-
-@dataclass
-class FallbackFrame(SystemFrame):
-    """The service has failed, and its fallback starts the same work again."""
-
-    service: str
-
-
-@dataclass
-class PreparedFrame(SystemFrame):
-    """To the playout: a greeting or a filler, synthesized before the call."""
-
-    text: str
-    pcm: bytes
-    filler: bool
-
-
-@dataclass
-class NoteFrame(SystemFrame):
-    """It carries only the mark in its tag."""
-
-
-@dataclass
-class ReadAheadFrame(SystemFrame):
-    """To the LLM: the next request will begin like this."""
-
-    messages: list[Message]
-
-
-@dataclass
-class ToolStepsFrame(SystemFrame):
-    """To the turn taker: an attempt's tool calls so far, and their results."""
-
-    steps: list[Message]
-
-
-@dataclass
-class PauseFrame(SystemFrame):
-    pass
-
-
-@dataclass
-class ResumeFrame(SystemFrame):
-    pass
 
 
 @dataclass
@@ -96,24 +37,22 @@ class PlaybackEndedFrame(BotStoppedSpeakingFrame):
 
 
 _TAG = "turnscope"
-F = TypeVar("F", bound=Frame)
-
-
 # The time of a mark in a tag. The observer gives it that of the frame's push.
 UNTIMED = 0.0
 
 
 @dataclass(frozen=True)
 class Tag:
-    """What Pipecat's frames lack: their request and attempt, and the mark that they stand for."""
+    """What Pipecat's frames lack: their request and attempt, and what they stand for."""
 
     attempt: int | None = None
     request_id: str | None = None
-    mark: Mark | None = None
+    # A mark, which the observer writes, or one of the turn machine's events or actions.
+    note: object = None
 
 
-def tag(frame: F, attempt: int | None, request_id: str | None, mark: Mark | None = None) -> F:
-    frame.metadata[_TAG] = Tag(attempt, request_id, mark)
+def tag(frame: Frame, attempt: int | None, request_id: str | None, note: object = None) -> Frame:
+    frame.metadata[_TAG] = Tag(attempt, request_id, note)
     return frame
 
 

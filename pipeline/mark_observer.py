@@ -68,7 +68,7 @@ class MarkObserver(BaseObserver):
         if isinstance(frame, frames.InputAudioRawFrame):
             return
         found, at_ms = tag_of(frame), self._clock.ms_at(data.timestamp)
-        mark = found.mark
+        mark = found.note if isinstance(found.note, Mark) else None
         if isinstance(frame, frames.LLMTextFrame | frames.LLMThoughtTextFrame):
             self._on_token(found, at_ms, frame.text if isinstance(frame, frames.LLMTextFrame) else "")
         elif isinstance(mark, FallbackStart) and mark.service == "llm":

@@ -139,7 +139,7 @@ class Playout:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._replies: dict[int | None, _BufferedReply] = {}
+        self._replies: dict[int, _BufferedReply] = {}
         self._marks: list[Mark] = []
         # The turn taker learns of a reply's end a frame later, and must not take it for unheard meanwhile.
         self._last_ended: dict[int, Playback] = {}
@@ -150,12 +150,12 @@ class Playout:
                 attempt, _BufferedReply(AttemptRecorder(self._marks.append, attempt, request_id))
             )
 
-    def begin_piece(self, attempt: int | None, text: str) -> None:
+    def begin_piece(self, attempt: int, text: str) -> None:
         with self._lock:
             if reply := self._live(attempt):
                 reply.pieces.append(_TextChunk(text, reply.length))
 
-    def add(self, attempt: int | None, pcm: bytes) -> None:
+    def add(self, attempt: int, pcm: bytes) -> None:
         with self._lock:
             if reply := self._live(attempt):
                 if reply.preamble_end is not None and not reply.filler:
@@ -164,24 +164,24 @@ class Playout:
                 mixed = reply.over_filler(pcm) if reply.filler and pcm else pcm
                 reply.pcm += mixed
 
-    def fill(self, attempt: int | None, text: str, pcm: bytes) -> None:
+    def fill(self, attempt: int, text: str, pcm: bytes) -> None:
         """Play this until the reply's own audio comes, unless it has already."""
         with self._lock:
             if (reply := self._live(attempt)) and not (reply.length or reply.complete):
                 reply.filler, reply.pcm = text, bytearray(pcm)
 
-    def await_answer(self, attempt: int | None) -> None:
+    def await_answer(self, attempt: int) -> None:
         """The model has called a tool, so what it has said so far is not its answer."""
         with self._lock:
             if (reply := self._live(attempt)) and reply.pieces:
                 reply.preamble_end, reply.answer_audible = reply.length, None
 
-    def extend_piece(self, attempt: int | None, text: str) -> None:
+    def extend_piece(self, attempt: int, text: str) -> None:
         with self._lock:
             if reply := self._live(attempt):
                 reply.pieces[-1].text += text
 
-    def restart_piece(self, attempt: int | None) -> None:
+    def restart_piece(self, attempt: int) -> None:
         """Drop what has not been played of the last piece, which is about to be made again."""
         with self._lock:
             if (reply := self._live(attempt)) and (reply.filler is None or reply.answer_start is not None):
@@ -189,12 +189,12 @@ class Playout:
                 piece.start = min(max(piece.start, reply.furthest), reply.length)
                 del reply.pcm[piece.start * 2 :]
 
-    def end_piece(self, attempt: int | None) -> None:
+    def end_piece(self, attempt: int) -> None:
         with self._lock:
             if reply := self._live(attempt):
                 reply.pieces[-1].end = reply.length
 
-    def update(self, attempt: int | None, **state: bool) -> None:
+    def update(self, attempt: int, **state: bool) -> None:
         """Set `released`, `complete`, `paused` or `cancelled`."""
         with self._lock:
             if reply := self._live(attempt):
@@ -245,7 +245,7 @@ class Playout:
                 if reply.furthest:
                     self._end(reply, at_ms, "cancelled")
 
-    def _live(self, attempt: int | None) -> _BufferedReply | None:
+    def _live(self, attempt: int) -> _BufferedReply | None:
         """The reply, unless it was cancelled. So audio that comes late never plays."""
         reply = self._replies.get(attempt)
         return reply if reply and not reply.cancelled else None

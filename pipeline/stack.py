@@ -53,6 +53,12 @@ class Stack:
             return heard
         return [PunctuationSignal(), EndOfMessageSignal(self.llm), *heard]
 
+    def chain(self, name: str) -> list[tuple[Any, ServiceSettings, str]]:
+        """A service and then its fallback, if it has one, each with its settings and their section."""
+        own = self.settings.services[name]
+        fallback = [(self.fallbacks[name], own.fallback, f"{name}.fallback")] if own.fallback else []
+        return [(getattr(self, name), own, name), *fallback]
+
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator["Stack"]:
         async with AsyncExitStack() as closing:
@@ -214,12 +220,9 @@ class _Loader:
 
 
 async def _synthesize(stack: Stack, text: str) -> bytes:
-    tts = stack.settings.tts
-    spoken = spoken_form(text, stack.settings.spoken_language, tts.spell_out)
-    for shared, settings in zip((stack.tts, stack.fallbacks.get("tts")), (tts, tts.fallback), strict=True):
-        if shared is None or settings is None:
-            continue
-        with operation("tts", "tts" if settings is tts else "tts.fallback", settings.timeout_ms) as ending:
+    spoken = spoken_form(text, stack.settings.spoken_language, stack.settings.tts.spell_out)
+    for shared, settings, section in stack.chain("tts"):
+        with operation("tts", section, settings.timeout_ms) as ending:
             async with shared.for_call() as voice:
                 # As a later piece, it leaves a simulated voice's draws for the turns as they were.
                 blocks = checked_audio(

@@ -15,29 +15,19 @@ from pipecat.frames.frames import (
     LLMFullResponseStartFrame,
     LLMTextFrame,
     LLMThoughtTextFrame,
-    UserStoppedSpeakingFrame,
 )
-from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.dialogue import Message, Request, TokenUsage, ToolCall
 from turnscope.core.unicode import well_formed
-from turnscope.instrumentation.marks.kinds import LlmEnd, LlmStart
-from turnscope.pipeline.frames import (
-    UNTIMED,
-    NoteFrame,
-    PauseFrame,
-    PreparedFrame,
-    ReadAheadFrame,
-    ResumeFrame,
-    ToolStepsFrame,
-    tag,
-    tag_of,
-)
+from turnscope.instrumentation.marks.kinds import Cancel, LlmEnd, LlmStart, Pause, Release, Resume
+from turnscope.pipeline.frames import UNTIMED, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.processors.tool_runner import STILL_RUNNING, ToolRunner
 from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.providers.replies import checked_text
 from turnscope.pipeline.stack import Stack
+from turnscope.pipeline.turns.actions import PlayPrepared, ReadAhead
+from turnscope.pipeline.turns.events import ToolsProgressed
 
 
 @dataclass
@@ -51,7 +41,7 @@ class _Round:
 
 class LlmProcessor(ServiceProcessor[LlmProvider]):
     def __init__(self, stack: Stack) -> None:
-        super().__init__("llm", stack.settings.llm, stack.llm, stack.fallbacks.get("llm"))
+        super().__init__("llm", stack)
         self._stack = stack
         self._tools = ToolRunner(stack.tools, stack.settings, self)
         self._requests: dict[int | None, asyncio.Task[None]] = {}
@@ -60,22 +50,22 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
         self._has_floor: int | None = None
         self._floor_given = asyncio.Event()
 
-    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+    async def handle(self, frame: Frame) -> None:
         found = tag_of(frame)
-        if isinstance(frame, UserStoppedSpeakingFrame | ResumeFrame):
+        if isinstance(found.note, Release | Resume):
             self._has_floor = found.attempt
             self._floor_given.set()
-        elif isinstance(frame, PauseFrame | InterruptionFrame) and found.attempt == self._has_floor:
+        elif isinstance(found.note, Pause | Cancel) and found.attempt == self._has_floor:
             self._has_floor = None
         if isinstance(frame, LLMContextFrame):
             self.abandon(self._reading)
             request = Request(found.request_id or "", found.attempt or 0, tools=self._tools.specs)
             messages = cast(list[Message], frame.context.get_messages())
-            await self.push_for(request, LLMFullResponseStartFrame(), _start_mark(messages, request))
+            await self.send(request, _start_mark(messages, request), LLMFullResponseStartFrame())
             self._requests = {request.attempt: self.spawn(self._respond(messages, request))}
-        elif isinstance(frame, ReadAheadFrame) and self._stack.settings.llm.read_ahead:
+        elif isinstance(found.note, ReadAhead) and self._stack.settings.llm.read_ahead:
             self.abandon(self._reading)
-            self._reading = self.spawn(self._read_ahead(frame.messages))
+            self._reading = self.spawn(self._read_ahead(found.note.messages))
         elif isinstance(frame, InterruptionFrame | ErrorFrame):
             self.abandon(self._requests.get(found.attempt))
 
@@ -91,7 +81,7 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
                 await self._floor_given.wait()
             await self._call_tools(reply, steps, request)
             request = replace(request, chunk=request.chunk + 1)
-            await self.push_for(request, NoteFrame(), _start_mark([*messages, *steps], request))
+            await self.send(request, _start_mark([*messages, *steps], request))
 
     async def _ask_once(self, messages: Sequence[Message], request: Request) -> tuple[_Round, Request]:
         reply = _Round()
@@ -107,10 +97,10 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
                     elif isinstance(item, ToolCall):
                         reply.calls.append(item)
                     elif item.reasoning:
-                        await self.push_for(request, LLMThoughtTextFrame(well_formed(item.text)))
+                        await self.send(request, frame=LLMThoughtTextFrame(well_formed(item.text)))
                     else:
                         reply.text += well_formed(item.text)
-                        await self.push_for(request, LLMTextFrame(well_formed(item.text)))
+                        await self.send(request, frame=LLMTextFrame(well_formed(item.text)))
             self._tools.check(reply.calls, request.chunk)
 
         ending, request = await self.ask(request, stream_reply)
@@ -118,17 +108,16 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
         if ending.status != "ok":
             reply.calls = []
         if reply.calls:
-            await self.push_for(request, NoteFrame(), end.replace(tool_calls=len(reply.calls)))
+            await self.send(request, end.replace(tool_calls=len(reply.calls)))
         else:
-            await self.push_for(request, LLMFullResponseEndFrame(), end)
+            await self.send(request, end, LLMFullResponseEndFrame())
         return reply, request
 
     async def _call_tools(self, reply: _Round, steps: list[Message], request: Request) -> None:
         """Adds the calls and their results to `steps`, and keeps the history up to date with them."""
 
         async def report() -> None:
-            frame = tag(ToolStepsFrame(list(steps)), request.attempt, request.request_id)
-            await self.push_frame(frame, FrameDirection.UPSTREAM)
+            await self.send(request, ToolsProgressed(request.attempt, list(steps)), upstream=True)
 
         async def keep_result(index: int, result: asyncio.Task[str]) -> None:
             steps[index] = {**steps[index], "content": await result}
@@ -145,7 +134,9 @@ class LlmProcessor(ServiceProcessor[LlmProvider]):
         ]
         fillers = [filler for call in reply.calls if (filler := self._stack.settings.tools[call.name].filler)]
         if fillers and not any(step["content"] for step in steps if step["role"] == "assistant"):
-            await self.push_for(request, PreparedFrame(fillers[0], self._stack.prepared[fillers[0]], True))
+            await self.send(
+                request, PlayPrepared(request.attempt, request.request_id, fillers[0], filler=True)
+            )
         # Unlike `gather`, this leaves them running if the reply is cancelled.
         await asyncio.wait(keeping)
 

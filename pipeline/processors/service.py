@@ -5,17 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from pipecat.frames.frames import Frame
-
 from turnscope.core.dialogue import Exchange, Request
 from turnscope.core.failure import Party, ServiceError
 from turnscope.core.notices import notify
-from turnscope.instrumentation.marks.kinds import Connected, Doubt, FallbackStart, Mark
+from turnscope.instrumentation.marks.kinds import Connected, Doubt, FallbackStart
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import UNTIMED, FallbackFrame, NoteFrame, tag
+from turnscope.pipeline.frames import UNTIMED
 from turnscope.pipeline.providers.deadlines import Ending, operation
 from turnscope.pipeline.providers.interfaces import Service
-from turnscope.pipeline.service_settings import ServiceSettings
+from turnscope.pipeline.stack import Stack
 
 _MAX_UNREMARKED_STALE_MS = 20
 S = TypeVar("S", bound=Service)
@@ -24,13 +22,11 @@ S = TypeVar("S", bound=Service)
 class ServiceProcessor(DirectProcessor, Generic[S]):
     """A processor around a service, and the fallback that does its work when it fails."""
 
-    def __init__(self, name: Party, settings: ServiceSettings, primary: S, fallback: S | None) -> None:
+    def __init__(self, name: Party, stack: Stack) -> None:
         super().__init__()
         self._service = name
-        self._primary = primary
-        self._chain = [(primary, settings)]
-        if fallback and settings.fallback:
-            self._chain.append((fallback, settings.fallback))
+        self._chain = stack.chain(name)
+        self._primary: S = self._chain[0][0]
 
     async def ask(
         self,
@@ -42,9 +38,8 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
 
         `work` takes the timeout in ms. `used` gives what a primary that failed is still paid for.
         """
-        service, settings = self._chain[request.fallback]
+        service, settings, section = self._chain[request.fallback]
         request = replace(request, doubts=[], exchange=Exchange())
-        section = self._service + (".fallback" if request.fallback else "")
         with operation(self._service, section, settings.timeout_ms) as ending:
             await work(service, request, settings.timeout_ms)
         await self._note_way(request, section)
@@ -58,7 +53,7 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
             simulated=self._chain[1][1].provider == "sim",
             **used(),
         )
-        await self.push_for(request, FallbackFrame(self._service), handover)
+        await self.send(request, handover)
         return await self.ask(replace(request, fallback=True), work)
 
     async def _note_way(self, request: Request, section: str) -> None:
@@ -74,13 +69,10 @@ class ServiceProcessor(DirectProcessor, Generic[S]):
                     "had closed, before the request was sent on a new one."
                 )
         for reason in request.doubts:
-            await self.push_for(request, NoteFrame(), Doubt(at_ms=UNTIMED, until_ms=UNTIMED, reason=reason))
+            await self.send(request, Doubt(at_ms=UNTIMED, until_ms=UNTIMED, reason=reason))
         if took_ms := request.exchange.connect_ms:
             connected = Connected(at_ms=UNTIMED, service=self._service, took_ms=took_ms, chunk=request.chunk)
-            await self.push_for(request, NoteFrame(), connected)
-
-    async def push_for(self, request: Request, frame: Frame, mark: Mark | None = None) -> None:
-        await self.push_frame(tag(frame, request.attempt, request.request_id, mark))
+            await self.send(request, connected)
 
     def get_ready(self) -> None:
         self.spawn(self._get_ready())

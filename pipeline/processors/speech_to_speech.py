@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from pipecat.frames import frames
-from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, WINDOW, audible_windows, to_audio
 from turnscope.core.dialogue import Request, ToolCall
@@ -22,7 +21,6 @@ from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.marks.kinds import (
     Cancel,
     Done,
-    Mark,
     ModelAudio,
     ModelEnd,
     ModelStart,
@@ -43,7 +41,7 @@ from turnscope.net.openai.realtime_events import (
     conversation,
 )
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import UNTIMED, NoteFrame, PlaybackEndedFrame, tag
+from turnscope.pipeline.frames import UNTIMED, PlaybackEndedFrame, Tag
 from turnscope.pipeline.playout import Playout
 from turnscope.pipeline.processors.tool_runner import ToolRunner
 from turnscope.pipeline.processors.voice_gate import VoiceGate, Voicing
@@ -61,8 +59,7 @@ _SILENT = Failure("model", "bad_output", f"realtime failed: it sent over {MAX_SI
 
 @dataclass
 class _Response:
-    number: int
-    request_id: str
+    request: Request
     heard_item: str | None
     server_id: str | None = None
     spoken: SpokenItems = field(default_factory=SpokenItems)
@@ -76,6 +73,10 @@ class _Response:
     calls_made: int = 0
     # The conversation's items for those calls and their results.
     tool_items: list[str] = field(default_factory=list)
+
+    @property
+    def number(self) -> int:
+        return self.request.attempt
 
     @property
     def items(self) -> list[str]:
@@ -118,19 +119,19 @@ class RealtimeProcessor(DirectProcessor):
             self._connecting.cancel()
             await asyncio.wait([self._connecting])
 
-    async def handle(self, frame: frames.Frame, direction: FrameDirection) -> None:
+    async def handle(self, frame: frames.Frame) -> None:
         if isinstance(frame, frames.InputAudioRawFrame):
-            self._send("audio", frame.audio)
+            self._tell_server("audio", frame.audio)
             for event in self._gate.feed(frame.audio):
                 await self._on_voicing(event)
         elif isinstance(frame, PlaybackEndedFrame):
             await self._on_played(frame.ending)
         elif isinstance(frame, frames.LLMMessagesUpdateFrame):
             for item in [item for one in self._recent for item in one.items]:
-                self._send("conversation.item.delete", {"item_id": item})
+                self._tell_server("conversation.item.delete", {"item_id": item})
             self._recent = []
 
-    def _send(self, kind: str, content: Any) -> None:
+    def _tell_server(self, kind: str, content: Any) -> None:
         if self._session:
             self._outbox.put_nowait((kind, content))
 
@@ -213,7 +214,7 @@ class RealtimeProcessor(DirectProcessor):
         reply = self._reply
         if event.type == "input_audio_buffer.speech_started":
             self._request_id = new_request_id()
-            await self.push_frame(tag(NoteFrame(), None, self._request_id, SpeechStart(at_ms=UNTIMED)))
+            await self.send(Tag(None, self._request_id), SpeechStart(at_ms=UNTIMED))
             await self._interrupt()
         elif event.type == "input_audio_buffer.speech_stopped":
             self._missed_one = False
@@ -222,7 +223,7 @@ class RealtimeProcessor(DirectProcessor):
         elif event.type == "conversation.item.input_audio_transcription.completed":
             for asked in (one for one in self._recent if one.heard_item == event.item_id):
                 text = (event.transcript or "").strip()
-                await self._note(asked, SttEnd(at_ms=UNTIMED, status="ok", text=text))
+                await self.send(asked.request, SttEnd(at_ms=UNTIMED, status="ok", text=text))
         elif event.type == "conversation.item.input_audio_transcription.failed":
             cause = self._client.server.reported(event.error)
             notify(f"A turn has no transcript, though the model heard it: {cause}")
@@ -242,7 +243,7 @@ class RealtimeProcessor(DirectProcessor):
     async def _on_reply_event(self, reply: _Response, event: RealtimeEvent) -> None:
         if event.type == AUDIO:
             if not reply.spoken.began:
-                await self._note(reply, ModelAudio(at_ms=UNTIMED))
+                await self.send(reply.request, ModelAudio(at_ms=UNTIMED))
             reply.spoken.add(event.item_id, len(event.audio))
             pcm = reply.resampler.feed(event.audio)
             self._catch_up()
@@ -252,7 +253,7 @@ class RealtimeProcessor(DirectProcessor):
             reply.sounded = reply.sounded or audible
             reply.silent_ms = 0 if audible else reply.silent_ms + len(pcm) / SAMPLES_PER_MS
             if reply.silent_ms > MAX_SILENCE_MS:
-                self._send("response.cancel", {})
+                self._tell_server("response.cancel", {})
                 await self._end(reply, "failed", _SILENT)
         elif event.type == AUDIO_TRANSCRIPT:
             reply.text += event.delta
@@ -277,7 +278,7 @@ class RealtimeProcessor(DirectProcessor):
     def _forget_calls(self, event: RealtimeEvent) -> None:
         """Takes calls that will never run out of the conversation."""
         for item in self._calls_in(event):
-            self._send("conversation.item.delete", {"item_id": item})
+            self._tell_server("conversation.item.delete", {"item_id": item})
 
     async def _on_tool_calls(self, reply: _Response, event: RealtimeEvent) -> None:
         calls, tokens = self._calls_in(event), event.response.tokens
@@ -290,13 +291,13 @@ class RealtimeProcessor(DirectProcessor):
         self.abandon(self._deadline)
         reply.generating, reply.rounds = False, reply.rounds + 1
         end = ModelEnd(at_ms=UNTIMED, status="ok", text=reply.text.strip(), tool_calls=len(calls))
-        await self._note(reply, end.replace(**tokens))
+        await self.send(reply.request, end.replace(**tokens))
         self._playout.end_piece(reply.number)
         self._playout.await_answer(reply.number)
         reply.tool_items += calls
-        request, answers = Request(reply.request_id, reply.number), []
+        answers = []
         for call in calls.values():
-            result = await self._tools.start(call, request, reply.calls_made)
+            result = await self._tools.start(call, reply.request, reply.calls_made)
             answers.append(self.spawn(self._send_result(reply, call, result, self._session)))
             reply.calls_made += 1
         self.spawn(self._ask_again(reply, answers, self._session))
@@ -309,7 +310,7 @@ class RealtimeProcessor(DirectProcessor):
         item["output"] = await result
         if session is self._session and any(one is reply for one in self._recent):
             reply.tool_items.append(item["id"])
-            self._send("conversation.item.create", {"item": item})
+            self._tell_server("conversation.item.create", {"item": item})
 
     async def _ask_again(
         self, reply: _Response, answers: list[asyncio.Task[None]], session: RealtimeSession | None
@@ -318,10 +319,10 @@ class RealtimeProcessor(DirectProcessor):
         if reply is not self._reply:
             return
         reply.generating, reply.server_id, reply.text, reply.sounded = True, None, "", False
-        await self._note(reply, ModelStart(at_ms=UNTIMED))
+        await self.send(reply.request, ModelStart(at_ms=UNTIMED))
         self._playout.begin_piece(reply.number, " ")
         if session is self._session:
-            self._send("response.create", {})
+            self._tell_server("response.create", {})
             self._set_deadline()
         else:
             ended = Failure("model", "dropped", "realtime failed: the session ended during a tool")
@@ -330,27 +331,25 @@ class RealtimeProcessor(DirectProcessor):
     def _drop(self, event: RealtimeEvent) -> None:
         """Keeps what the caller will never hear out of the conversation."""
         if event.type == "response.created" and event.of_response:
-            self._send("response.cancel", {"response_id": event.of_response})
+            self._tell_server("response.cancel", {"response_id": event.of_response})
         elif event.type == AUDIO and event.item_id:
             if not any(one.spoken.holds(event.item_id) for one in self._recent[-2:]):
                 self._unplayed.setdefault(event.of_response, {})[event.item_id] = None
         elif event.type == "response.done":
             self._forget_calls(event)
             for item in self._unplayed.pop(event.of_response, ()):
-                self._send("conversation.item.delete", {"item_id": item})
+                self._tell_server("conversation.item.delete", {"item_id": item})
 
     async def _open(self, heard_item: str | None) -> _Response:
-        reply = self._reply = _Response(next(self._numbers), self._request_id, heard_item)
+        reply = self._reply = _Response(Request(self._request_id, next(self._numbers)), heard_item)
         self._request_id = new_request_id()
         if self._session:
             self._session.exchange.last_error = None
         self._recent = [*self._recent[-1000:], reply]
-        await self._note(reply, Silence(at_ms=UNTIMED, utterance=reply.number))
-        await self._note(reply, ModelStart(at_ms=UNTIMED))
-        await self._note(reply, Release(at_ms=UNTIMED, reason="the server's turn detection"))
-        self._playout.open(reply.number, reply.request_id)
+        await self.send(reply.request, Silence(at_ms=UNTIMED, utterance=reply.number))
+        await self.send(reply.request, ModelStart(at_ms=UNTIMED))
+        await self.send(reply.request, Release(at_ms=UNTIMED, reason="the server's turn detection"))
         self._playout.begin_piece(reply.number, "")
-        self._playout.update(reply.number, released=True)
         self._set_deadline()
         return reply
 
@@ -359,8 +358,9 @@ class RealtimeProcessor(DirectProcessor):
     ) -> None:
         self.abandon(self._deadline)
         reply.generating = False
-        await self._note(
-            reply, ModelEnd(at_ms=UNTIMED, status=status, failure=failure, text=reply.text.strip(), **tokens)
+        await self.send(
+            reply.request,
+            ModelEnd(at_ms=UNTIMED, status=status, failure=failure, text=reply.text.strip(), **tokens),
         )
         if status != "cancelled":
             self._playout.add(reply.number, reply.resampler.flush().tobytes())
@@ -375,25 +375,22 @@ class RealtimeProcessor(DirectProcessor):
         self._catch_up()
         unplayed = not self._playout.has_begun(reply.number)
         self._playout.update(reply.number, cancelled=True)
-        await self._note(reply, Cancel(at_ms=UNTIMED))
+        await self.send(reply.request, Cancel(at_ms=UNTIMED))
         if reply.generating:
-            self._send("response.cancel", {})
+            self._tell_server("response.cancel", {})
             await self._end(reply, "cancelled")
         if unplayed:
             self._truncate(reply, 0)
-        await self._note(reply, Done(at_ms=UNTIMED, status="interrupted"))
+        await self.send(reply.request, Done(at_ms=UNTIMED, status="interrupted"))
 
     async def _on_played(self, ending: SoundEnd) -> None:
         if self._reply and self._reply.number == ending.attempt:
             reply, self._reply = self._reply, None
-            await self._note(reply, Done(at_ms=UNTIMED, status="played"))
+            await self.send(reply.request, Done(at_ms=UNTIMED, status="played"))
         elif ending.status == "cancelled":
             for reply in (one for one in self._recent if one.number == ending.attempt):
                 self._truncate(reply, int(ending.played_ms or 0))
 
     def _truncate(self, reply: _Response, played_ms: int) -> None:
         for kind, fields in reply.spoken.cut_at(played_ms):
-            self._send(kind, fields)
-
-    async def _note(self, reply: _Response, mark: Mark) -> None:
-        await self.push_frame(tag(NoteFrame(), reply.number, reply.request_id, mark))
+            self._tell_server(kind, fields)

@@ -13,17 +13,18 @@ from pipecat.frames.frames import (
     TranscriptionFrame,
     VADUserStoppedSpeakingFrame,
 )
-from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio, to_audio
 from turnscope.core.dialogue import Request
 from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.marks.kinds import PartialTranscript, SttEnd
-from turnscope.pipeline.frames import UNTIMED, ListenFrame, SpeechResumedFrame, TranscribeFrame, tag, tag_of
+from turnscope.pipeline.frames import UNTIMED, Tag, TranscribeFrame, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.interfaces import SttProvider, Transcript
 from turnscope.pipeline.providers.local.long_speech import MAX_PIECE_MS, next_cut
-from turnscope.pipeline.service_settings import SttSettings
+from turnscope.pipeline.stack import Stack
+from turnscope.pipeline.turns.actions import Listen
+from turnscope.pipeline.turns.events import SpeechResumed
 
 _BYTES_PER_MS = SAMPLES_PER_MS * 2
 # Kept from before the VAD's own start time, since it fires after the first sound.
@@ -47,17 +48,11 @@ class _UtteranceAudio:
 
 
 class SttProcessor(ServiceProcessor[SttProvider]):
-    def __init__(
-        self,
-        stt: SttProvider,
-        fallback: SttProvider | None,
-        settings: SttSettings,
-        vad_start_ms: float,
-    ) -> None:
-        super().__init__("stt", settings, stt, fallback)
+    def __init__(self, stack: Stack) -> None:
+        super().__init__("stt", stack)
         self._streamed_bytes = 0
-        self._settings = settings
-        self._pre_roll_bytes = round(_PRE_ROLL_MS + vad_start_ms) * _BYTES_PER_MS
+        self._settings = stack.settings.stt
+        self._pre_roll_bytes = round(_PRE_ROLL_MS + stack.settings.vad.start_ms) * _BYTES_PER_MS
         self._pre_roll = bytearray()
         self._utterance = _UtteranceAudio(-1, "")
         self._recording = False
@@ -65,33 +60,32 @@ class SttProcessor(ServiceProcessor[SttProvider]):
         self._partial: asyncio.Task[None] | None = None
         self._finals: dict[int | None, asyncio.Task[None]] = {}
 
-    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+    async def handle(self, frame: Frame) -> None:
+        found = tag_of(frame)
         if isinstance(frame, InputAudioRawFrame):
             self._buffer(frame.audio)
             if self._primary.streams:
                 self._streamed_bytes += len(frame.audio)
                 await self._primary.on_audio(frame.audio)
-        elif isinstance(frame, ListenFrame):
-            if new_utterance := frame.utterance != self._utterance.number:
-                self._utterance = _UtteranceAudio(frame.utterance, tag_of(frame).request_id or "")
+        elif isinstance(listen := found.note, Listen):
+            if new_utterance := listen.utterance != self._utterance.number:
+                self._utterance = _UtteranceAudio(listen.utterance, listen.request_id)
             self.get_ready()
             await self._primary.speech_began(self._on_partial, new_utterance)
             self._utterance.pcm += self._pre_roll
             self._pre_roll.clear()
             self._recording, self._since_partial_ms = True, 0
-        elif isinstance(frame, SpeechResumedFrame):
+        elif isinstance(found.note, SpeechResumed):
             self._since_partial_ms = 0
         elif isinstance(frame, VADUserStoppedSpeakingFrame):
             self._recording, self._since_partial_ms = False, None
         elif isinstance(frame, TranscribeFrame):
             self._since_partial_ms = None
             self.abandon(self._partial)
-            request = Request(
-                self._utterance.request_id, tag_of(frame).attempt or 0, over_reply=frame.over_reply
-            )
+            request = Request(self._utterance.request_id, found.attempt or 0, over_reply=frame.over_reply)
             self._finals = {request.attempt: self.spawn(self._final(self._utterance, request))}
         elif isinstance(frame, InterruptionFrame):
-            self.abandon(self._finals.get(tag_of(frame).attempt))
+            self.abandon(self._finals.get(found.attempt))
 
     def _buffer(self, pcm: bytes) -> None:
         if not self._recording:
@@ -151,13 +145,8 @@ class SttProcessor(ServiceProcessor[SttProvider]):
 
     def _on_partial(self, text: str) -> None:
         if text := well_formed(text):
-            frame = tag(
-                InterimTranscriptionFrame(text, "", ""),
-                None,
-                self._utterance.request_id,
-                PartialTranscript(at_ms=UNTIMED, text=text),
-            )
-            self.spawn(self.push_frame(frame))
+            mark, frame = PartialTranscript(at_ms=UNTIMED, text=text), InterimTranscriptionFrame(text, "", "")
+            self.spawn(self.send(Tag(None, self._utterance.request_id), mark, frame))
 
     async def _final(self, utterance: _UtteranceAudio, request: Request) -> None:
         transcript = Transcript("")
@@ -180,4 +169,4 @@ class SttProcessor(ServiceProcessor[SttProvider]):
         details |= asdict(transcript) | {"held_ms": round(transcript.held_ms, 2)}
         frame = TranscriptionFrame(transcript.text, "", "", result=transcript, finalized=True)
         end = SttEnd(at_ms=UNTIMED, status=ending.status, failure=ending.failure, **details)
-        await self.push_for(request, frame, end)
+        await self.send(request, end, frame)

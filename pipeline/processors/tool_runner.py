@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from turnscope.core.dialogue import Request, ToolCall, ToolSpec
 from turnscope.core.secrets import hide
-from turnscope.instrumentation.marks.kinds import Mark, ToolEnd, ToolStart
+from turnscope.instrumentation.marks.kinds import ToolEnd, ToolStart
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import UNTIMED, NoteFrame, tag
+from turnscope.pipeline.frames import UNTIMED
 from turnscope.pipeline.providers.deadlines import Ending
 from turnscope.pipeline.providers.interfaces import Tool
 from turnscope.pipeline.providers.tools import arguments_of, check_calls, run_tool
@@ -40,7 +40,7 @@ class ToolRunner:
     async def start(self, call: ToolCall, request: Request, number: int) -> asyncio.Task[str]:
         """Begins an attempt's call `number`, counted from 0. The task gives what the model is to be told."""
         start = ToolStart(at_ms=UNTIMED, text=call.name, arguments=_stored(call.arguments))
-        await self._note(request, start)
+        await self._owner.send(request, start)
         return self._owner.spawn(self._finish(self._work_for(call, request.attempt), request, number))
 
     def _work_for(self, call: ToolCall, attempt: int) -> asyncio.Task[tuple[Ending, str]]:
@@ -57,11 +57,8 @@ class ToolRunner:
     async def _finish(self, work: asyncio.Task[tuple[Ending, str]], request: Request, number: int) -> str:
         ending, result = await work
         end = ToolEnd(at_ms=UNTIMED, operation=number, status=ending.status, failure=ending.failure)
-        await self._note(request, end.replace(result=_stored(result)) if ending.status == "ok" else end)
+        await self._owner.send(request, end.replace(result=_stored(result)) if ending.status == "ok" else end)
         return result
-
-    async def _note(self, request: Request, mark: Mark) -> None:
-        await self._owner.push_frame(tag(NoteFrame(), request.attempt, request.request_id, mark))
 
 
 def _stored(text: str) -> str:

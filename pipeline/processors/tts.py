@@ -16,25 +16,17 @@ from pipecat.frames.frames import (
     TTSStoppedFrame,
     VADUserStartedSpeakingFrame,
 )
-from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core.audio_format import RATE, WINDOW, audible_windows, to_pcm
 from turnscope.core.chunker import Chunker
 from turnscope.core.dialogue import Request
-from turnscope.instrumentation.marks.kinds import LlmEnd, TtsAudio, TtsEnd, TtsStart
-from turnscope.pipeline.frames import (
-    UNTIMED,
-    AnswerFollowsFrame,
-    FallbackFrame,
-    ReplyCompleteFrame,
-    tag,
-    tag_of,
-)
+from turnscope.instrumentation.marks.kinds import FallbackStart, LlmEnd, TtsAudio, TtsEnd, TtsStart
+from turnscope.pipeline.frames import UNTIMED, AnswerFollowsFrame, ReplyCompleteFrame, tag_of
 from turnscope.pipeline.processors.service import ServiceProcessor
 from turnscope.pipeline.providers.deadlines import Ending
 from turnscope.pipeline.providers.interfaces import TtsProvider
 from turnscope.pipeline.providers.replies import checked_audio
-from turnscope.pipeline.service_settings import TtsSettings
+from turnscope.pipeline.stack import Stack
 from turnscope.pipeline.text.spoken_form import spoken_form
 
 # For the wait until the next token, and for a longer piece than the last.
@@ -53,22 +45,15 @@ class _Synthesis:
 
 
 class TtsProcessor(ServiceProcessor[TtsProvider]):
-    def __init__(
-        self,
-        voice: TtsProvider,
-        fallback: TtsProvider | None,
-        settings: TtsSettings,
-        language: str,
-        queued_ms: Callable[[int], float],
-    ) -> None:
-        super().__init__("tts", settings, voice, fallback)
+    def __init__(self, stack: Stack, queued_ms: Callable[[int], float]) -> None:
+        super().__init__("tts", stack)
         self._queued_ms = queued_ms
-        self._settings = settings
-        self._language = language
+        self._settings = stack.settings.tts
+        self._language = stack.settings.spoken_language
         self._reply: _Synthesis | None = None
         self._task: asyncio.Task[None] | None = None
 
-    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+    async def handle(self, frame: Frame) -> None:
         found, reply = tag_of(frame), self._reply
         if isinstance(frame, VADUserStartedSpeakingFrame):
             self.get_ready()
@@ -81,17 +66,17 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
         elif isinstance(frame, LLMTextFrame):
             for piece in reply.chunker.feed(frame.text) or self._hurried(reply):
                 reply.pieces.put_nowait(piece)
-        elif isinstance(frame, FallbackFrame) and frame.service == "llm":
+        elif isinstance(found.note, FallbackStart) and found.note.service == "llm":
             reply.chunker.drop_unfinished()
-        elif isinstance(found.mark, LlmEnd) and found.mark.tool_calls:
+        elif isinstance(found.note, LlmEnd) and found.note.tool_calls:
             for piece in reply.chunker.flush():
                 reply.pieces.put_nowait(piece)
             reply.pieces.put_nowait(AnswerFollowsFrame())
             reply.chunker = self._new_chunker()
             reply.chunker.drop_unfinished()
-        elif isinstance(found.mark, LlmEnd):
+        elif isinstance(found.note, LlmEnd):
             # After a failure, whole sentences are still spoken, but not the broken one.
-            for last in [*(reply.chunker.flush() if found.mark.status == "ok" else []), None]:
+            for last in [*(reply.chunker.flush() if found.note.status == "ok" else []), None]:
                 reply.pieces.put_nowait(last)
         elif isinstance(frame, InterruptionFrame):
             self._reply = None
@@ -114,19 +99,19 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
         while (piece := await reply.pieces.get()) is not None and reply is self._reply:
             if isinstance(piece, AnswerFollowsFrame):
                 reply.trimming, reply.lead_ms = self._settings.trim_silence, None
-                await self.push_for(request, piece)
+                await self.send(request, frame=piece)
                 continue
             if not (spoken := spoken_form(piece, self._language, self._settings.spell_out)):
                 continue
             # Once on the fallback, a reply keeps that voice.
             ending, request = await self._speak_piece(reply, piece, spoken, request)
             if ending.failure:
-                stop_llm = tag(ErrorFrame(ending.failure.message), request.attempt, request.request_id)
-                await self.push_frame(stop_llm, FrameDirection.UPSTREAM)
+                # This stops the LLM.
+                await self.send(request, frame=ErrorFrame(ending.failure.message), upstream=True)
             if ending.status != "ok":
                 break
             request = replace(request, chunk=request.chunk + 1)
-        await self.push_for(request, ReplyCompleteFrame())
+        await self.send(request, frame=ReplyCompleteFrame())
 
     async def _speak_piece(
         self, reply: _Synthesis, piece: str, spoken: str, request: Request
@@ -134,8 +119,8 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
         start = TtsStart(at_ms=UNTIMED, chunk=request.chunk, text=piece)
         if spoken != piece.strip():
             start = start.replace(spoken=spoken)
-        await self.push_for(
-            request, TTSStartedFrame(), start.replace(fallback=True) if request.fallback else start
+        await self.send(
+            request, start.replace(fallback=True) if request.fallback else start, TTSStartedFrame()
         )
         loop = asyncio.get_running_loop()
         first_audio_ms, reply.lead_ms, trimming = None, None, reply.trimming
@@ -154,10 +139,10 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
                         # One window is kept, so that the first sound does not start with a click.
                         audio = audio[max(audible[0] - 1, 0) * WINDOW :] if len(audible) else audio[:0]
                     frame = TTSAudioRawFrame(to_pcm(audio).tobytes(), RATE, 1)
-                    await self.push_for(request, frame, TtsAudio(at_ms=UNTIMED, chunk=request.chunk))
+                    await self.send(request, TtsAudio(at_ms=UNTIMED, chunk=request.chunk), frame)
 
         ending, request = await self.ask(request, speak)
         reply.lead_ms = 2 * (first_audio_ms or 0) + _SPARE_MS
         end = TtsEnd(at_ms=UNTIMED, chunk=request.chunk, status=ending.status, failure=ending.failure)
-        await self.push_for(request, TTSStoppedFrame(), end)
+        await self.send(request, end, TTSStoppedFrame())
         return ending, request

@@ -2,67 +2,43 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from pipecat.frames import frames
 from pipecat.frames.frames import Frame
 from pipecat.processors.aggregators.llm_context import LLMContext
-from pipecat.processors.frame_processor import FrameDirection
 
 from turnscope.core import notices
 from turnscope.core.audio_format import SAMPLES_PER_MS, Audio, to_audio
 from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
-from turnscope.instrumentation.marks.kinds import (
-    Cancel,
-    Done,
-    Judgement,
-    Mark,
-    Pause,
-    Release,
-    Resume,
-    Silence,
-    SttEnd,
-)
+from turnscope.instrumentation.marks.kinds import Cancel, Mark, Release, Silence, SttEnd
 from turnscope.instrumentation.marks.recorder import new_request_id
-from turnscope.pipeline import frames as ours
 from turnscope.pipeline.direct_processor import DirectProcessor
-from turnscope.pipeline.frames import UNTIMED, tag, tag_of
+from turnscope.pipeline.frames import UNTIMED, PlaybackEndedFrame, Tag, TranscribeFrame, tag_of
 from turnscope.pipeline.playout import Playback, Playout
 from turnscope.pipeline.providers.interfaces import Transcript
-from turnscope.pipeline.settings import AgentSettings
+from turnscope.pipeline.stack import Stack
 from turnscope.pipeline.turns import actions, events
 from turnscope.pipeline.turns.analyzers import ANALYZED_SAMPLES, LEAD_IN_MS
 from turnscope.pipeline.turns.hums import is_hum
 from turnscope.pipeline.turns.machine import TurnMachine
-from turnscope.pipeline.turns.signals import EndSignal, TurnSoFar
+from turnscope.pipeline.turns.signals import TurnSoFar
 
 _POLL_S = 0.01
-_PLAIN_EVENTS: dict[type[Frame], events.Event] = {
-    ours.SilenceHintFrame: events.SilenceHinted(),
-    ours.SpeechResumedFrame: events.SpeechResumed(),
-    frames.LLMMessagesUpdateFrame: events.ContextReset(),
-}
 
 
 class TurnProcessor(DirectProcessor):
-    def __init__(
-        self,
-        settings: AgentSettings,
-        playout: Playout,
-        signals: Sequence[EndSignal],
-        prepared: Mapping[str, bytes],
-    ) -> None:
+    def __init__(self, stack: Stack, playout: Playout) -> None:
         super().__init__()
+        settings = stack.settings
         self._machine = TurnMachine(settings, new_request_id)
         self._playout = playout
-        self._signals = signals
+        self._signals = stack.signals
         self._scored = settings.turn.provider == "scored"
         # An analyzer would take the cores from a local LLM, and a decision is no use before there is audio.
         self._reply_goes_first = self._scored and settings.turn.speculate and settings.llm.provider == "local"
         self._broken: set[str] = set()
-        self._prepared = prepared
         self._actions: deque[actions.Action] = deque()
         self._performing = False
         self._timer: asyncio.Task[None] | None = None
@@ -75,44 +51,33 @@ class TurnProcessor(DirectProcessor):
         self._before_silence = b""
         self._silent = asyncio.Event()
 
-    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+    async def handle(self, frame: Frame) -> None:
+        found = tag_of(frame)
         if isinstance(frame, frames.InputAudioRawFrame):
             self._recent += frame.audio
             del self._recent[: -ANALYZED_SAMPLES * 2]
+            await self._tell(events.AudioPassed(len(frame.audio) / 2 / SAMPLES_PER_MS))
         elif isinstance(frame, frames.VADUserStoppedSpeakingFrame):
             self._before_silence = bytes(self._recent)
             self._silent.set()
-        elif isinstance(frame, frames.VADUserStartedSpeakingFrame):
-            self._silent.clear()
-        if event := self._event_for(frame):
-            await self._tell(event)
-
-    def _event_for(self, frame: Frame) -> events.Event | None:
-        if isinstance(frame, frames.InputAudioRawFrame):
-            return events.AudioPassed(len(frame.audio) / 2 / SAMPLES_PER_MS, self._playback())
-        if isinstance(frame, frames.VADUserStartedSpeakingFrame):
-            return events.SpeechStarted(self._playback())
-        if isinstance(frame, frames.VADUserStoppedSpeakingFrame):
             hummed = self._machine.reply is not None and is_hum(to_audio(self._before_silence))
-            return events.SpeechStopped(self._playback(), hummed)
-        if isinstance(frame, frames.InterimTranscriptionFrame):
-            return events.PartialArrived(frame.text)
-        if isinstance(frame, frames.TranscriptionFrame) and isinstance(end := tag_of(frame).mark, SttEnd):
-            transcript = cast(Transcript, frame.result) if end.status == "ok" else None
-            return events.TranscriptArrived(tag_of(frame).attempt, transcript, self._playback())
-        if isinstance(frame, ours.PlaybackEndedFrame):
-            return events.ReplyEnded(frame.ending.attempt, frame.ending.text or "")
-        if isinstance(frame, ours.ToolStepsFrame):
-            return events.ToolsProgressed(tag_of(frame).attempt or 0, frame.steps)
-        return _PLAIN_EVENTS.get(type(frame))
-
-    def _playback(self) -> Playback:
-        reply = self._machine.reply
-        return Playback() if reply is None else self._playout.playback(reply)
+            await self._tell(events.SpeechStopped(hummed))
+        elif isinstance(frame, frames.TranscriptionFrame) and isinstance(found.note, SttEnd):
+            transcript = cast(Transcript, frame.result) if found.note.status == "ok" else None
+            await self._tell(events.TranscriptArrived(found.attempt, transcript))
+        elif isinstance(frame, PlaybackEndedFrame):
+            await self._tell(frame.ending)
+        elif isinstance(frame, frames.LLMMessagesUpdateFrame):
+            await self._tell(events.ContextReset())
+        elif isinstance(found.note, events.Event):
+            if isinstance(frame, frames.VADUserStartedSpeakingFrame):
+                self._silent.clear()
+            await self._tell(found.note)
 
     async def _tell(self, event: events.Event) -> None:
         now_ms = asyncio.get_running_loop().time() * 1000
-        self._actions += self._machine.handle(event, now_ms)
+        playback = Playback() if self._machine.reply is None else self._playout.playback(self._machine.reply)
+        self._actions += self._machine.handle(event, now_ms, playback)
         if (deadline_ms := self._machine.deadline_ms) != self._timer_ms:
             self.abandon(self._timer)
             self._timer_ms = deadline_ms
@@ -163,51 +128,29 @@ class TurnProcessor(DirectProcessor):
             if action.utterance != self._utterance:
                 self._utterance = action.utterance
                 del self._recent[: -self._lead_in_bytes]
-            listen = tag(ours.ListenFrame(action.utterance), None, action.request_id)
-            await self.push_frame(listen, FrameDirection.UPSTREAM)
+            await self.send(Tag(), action, upstream=True)
         elif isinstance(action, actions.ReadAhead):
-            await self.push_frame(ours.ReadAheadFrame(action.messages))
+            await self.send(Tag(), action)
         else:
-            await self._perform_for_attempt(action)
+            await self._perform_for_attempt(action, Tag(action.attempt, action.request_id))
 
-    async def _perform_for_attempt(self, action: actions.AttemptAction) -> None:
-        async def push(frame: Frame, mark: Mark | None = None, upstream: bool = False) -> None:
-            direction = FrameDirection.UPSTREAM if upstream else FrameDirection.DOWNSTREAM
-            await self.push_frame(tag(frame, action.attempt, action.request_id, mark), direction)
-
+    async def _perform_for_attempt(self, action: actions.AttemptAction | Mark, of: Tag) -> None:
         match action:
             case actions.Transcribe():
                 silence = Silence(at_ms=UNTIMED, utterance=action.utterance, speculative=action.speculative)
-                await push(ours.TranscribeFrame(over_reply=action.over_reply), silence, upstream=True)
+                await self.send(of, silence, TranscribeFrame(over_reply=action.over_reply), upstream=True)
             case actions.JudgeEnding():
                 self._judging = self.spawn(self._judge_ending(action))
-            case actions.NoteDecision(decision=decision):
-                judgement = Judgement(
-                    at_ms=UNTIMED,
-                    wait_ms=round(decision.silence_ms, 2),
-                    reason=decision.reason,
-                    score=None if decision.score is None else round(decision.score, 3),
-                    evidence=dict(decision.evidence),
-                    cue=decision.cue.value if decision.cue else None,
-                )
-                await push(ours.NoteFrame(), judgement)
             case actions.Ask():
-                await push(frames.LLMContextFrame(LLMContext(cast(list[Any], action.messages))))
-            case actions.ReleaseReply():
-                self.abandon(self._judging)
-                release = Release(
-                    at_ms=UNTIMED, reason=action.reason, setting=action.setting, setting_ms=action.setting_ms
+                await self.send(
+                    of, frame=frames.LLMContextFrame(LLMContext(cast(list[Any], action.messages)))
                 )
-                await push(frames.UserStoppedSpeakingFrame(), release)
-            case actions.PlayPrepared():
-                await push(ours.PreparedFrame(action.text, self._prepared[action.text], action.filler))
-            case actions.PauseReply():
-                await push(ours.PauseFrame(), Pause(at_ms=UNTIMED))
-            case actions.ResumeReply():
-                await push(ours.ResumeFrame(), Resume(at_ms=UNTIMED))
-            case actions.CancelAttempt():
+            case Release():
                 self.abandon(self._judging)
-                await push(frames.InterruptionFrame(), Cancel(at_ms=UNTIMED))
-                await push(frames.InterruptionFrame(), upstream=True)
-            case actions.EndAttempt():
-                await push(ours.NoteFrame(), Done(at_ms=UNTIMED, status=action.status))
+                await self.send(of, action, frames.UserStoppedSpeakingFrame())
+            case Cancel():
+                self.abandon(self._judging)
+                await self.send(of, action, frames.InterruptionFrame())
+                await self.send(of, frame=frames.InterruptionFrame(), upstream=True)
+            case _:
+                await self.send(of, action)

@@ -1,11 +1,13 @@
-"""What the turn machine asks for."""
+"""What the turn machine asks for.
+
+A decision that the record keeps, such as `Release`, `Pause` or `Cancel`, is given as that mark.
+"""
 
 from dataclasses import dataclass
 
 from turnscope.core.dialogue import Message
-from turnscope.instrumentation.marks.kinds import AttemptStatus
+from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.pipeline.providers.interfaces import Transcript
-from turnscope.pipeline.turns.end_of_turn import TurnDecision
 
 
 @dataclass(frozen=True)
@@ -47,25 +49,8 @@ class JudgeEnding(AttemptAction):
 
 
 @dataclass(frozen=True)
-class NoteDecision(AttemptAction):
-    """Record the wait that was chosen, and its evidence."""
-
-    decision: TurnDecision
-
-
-@dataclass(frozen=True)
 class Ask(AttemptAction):
     messages: list[Message]
-
-
-@dataclass(frozen=True)
-class ReleaseReply(AttemptAction):
-    """The caller's turn is over, so the attempt's audio may sound."""
-
-    reason: str
-    # The setting that set the wait, and its value.
-    setting: str | None = None
-    setting_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -76,24 +61,4 @@ class PlayPrepared(AttemptAction):
     filler: bool
 
 
-@dataclass(frozen=True)
-class PauseReply(AttemptAction):
-    pass
-
-
-@dataclass(frozen=True)
-class ResumeReply(AttemptAction):
-    pass
-
-
-@dataclass(frozen=True)
-class CancelAttempt(AttemptAction):
-    pass
-
-
-@dataclass(frozen=True)
-class EndAttempt(AttemptAction):
-    status: AttemptStatus
-
-
-Action = Listen | ReadAhead | AttemptAction
+Action = Listen | ReadAhead | AttemptAction | Mark

@@ -1,22 +1,16 @@
-"""What the turn machine is told."""
+"""What the turn machine is told, where no mark says it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from turnscope.core.dialogue import Message
-from turnscope.pipeline.playout import Playback
+from turnscope.instrumentation.marks.kinds import PartialTranscript, SoundEnd, SpeechStart
 from turnscope.pipeline.providers.interfaces import Transcript
 
 
 @dataclass(frozen=True)
 class AudioPassed:
     duration_ms: float
-    playback: Playback
-
-
-@dataclass(frozen=True)
-class SpeechStarted:
-    playback: Playback
 
 
 @dataclass(frozen=True)
@@ -31,14 +25,8 @@ class SpeechResumed:
 
 @dataclass(frozen=True)
 class SpeechStopped:
-    playback: Playback
     # The sound was a hum, as far as its spectrum shows. It is judged only over a reply.
     hummed: bool = False
-
-
-@dataclass(frozen=True)
-class PartialArrived:
-    text: str
 
 
 @dataclass(frozen=True)
@@ -46,7 +34,6 @@ class TranscriptArrived:
     attempt: int | None
     # None if STT failed.
     transcript: Transcript | None
-    playback: Playback
 
 
 @dataclass(frozen=True)
@@ -66,12 +53,6 @@ class TimePassed:
 
 
 @dataclass(frozen=True)
-class ReplyEnded:
-    attempt: int | None
-    heard_text: str
-
-
-@dataclass(frozen=True)
 class ToolsProgressed:
     """A released reply has called tools, or one has answered. `steps` are all its calls and results."""
 
@@ -86,15 +67,15 @@ class ContextReset:
 
 Event = (
     AudioPassed
-    | SpeechStarted
+    | SpeechStart
     | SilenceHinted
     | SpeechResumed
     | SpeechStopped
-    | PartialArrived
+    | PartialTranscript
     | TranscriptArrived
     | EndingJudged
     | TimePassed
-    | ReplyEnded
+    | SoundEnd
     | ToolsProgressed
     | ContextReset
 )

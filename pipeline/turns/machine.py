@@ -6,9 +6,10 @@ The machine reads no clock and does no I/O. docs/architecture.md draws its state
 import copy
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import assert_never
+from typing import Any, assert_never
 
-from turnscope.instrumentation.marks.kinds import AttemptStatus
+from turnscope.instrumentation.marks import kinds as marks
+from turnscope.pipeline.frames import UNTIMED
 from turnscope.pipeline.playout import Playback
 from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.settings import AgentSettings
@@ -64,6 +65,9 @@ class _AttemptState:
     def text(self) -> str:
         return self.transcript.text if self.transcript else ""
 
+    def mark(self, kind: type[marks.Mark], **fields: Any) -> marks.Mark:
+        return kind(at_ms=UNTIMED, attempt=self.number, request_id=self.utterance.request_id, **fields)
+
 
 class TurnMachine:
     """Takes each event with its time, and gives the actions that follow from it.
@@ -79,6 +83,7 @@ class TurnMachine:
         self._utterance = _Utterance(0, "")
         self._pending: _AttemptState | None = None
         self._reply: _AttemptState | None = None
+        self._playback = Playback()
         self._paused = self._voiced = False
         # The agent's last words, which the caller is now answering.
         self._prompt = ""
@@ -87,7 +92,7 @@ class TurnMachine:
 
     @property
     def reply(self) -> int | None:
-        """The attempt whose `Playback` events must carry."""
+        """The attempt whose `Playback` must come with each event."""
         return self._reply.number if self._reply else None
 
     @property
@@ -104,7 +109,8 @@ class TurnMachine:
             wait_ms = attempt.decision.silence_ms if attempt.decision else None
         return None if wait_ms is None else attempt.silent_since_ms + wait_ms
 
-    def handle(self, event: events.Event, now_ms: float) -> list[Action]:
+    def handle(self, event: events.Event, now_ms: float, playback: Playback) -> list[Action]:
+        self._playback = playback
         wanted = list(self._react(event, now_ms))
         while (deadline_ms := self.deadline_ms) is not None and deadline_ms <= now_ms:
             wanted += self._on_deadline()
@@ -113,9 +119,9 @@ class TurnMachine:
     def _react(self, event: events.Event, now_ms: float) -> Iterator[Action]:
         match event:
             case events.AudioPassed():
-                yield from self._on_audio(event.duration_ms, event.playback)
-            case events.SpeechStarted():
-                yield from self._on_speech(event.playback)
+                yield from self._on_audio(event.duration_ms)
+            case marks.SpeechStart():
+                yield from self._on_speech()
             case events.SilenceHinted():
                 self._voiced = False
                 yield from self._open_attempt()
@@ -124,18 +130,18 @@ class TurnMachine:
                 yield from self._withdraw()
             case events.SpeechStopped():
                 yield from self._on_silence(event, now_ms)
-            case events.PartialArrived():
+            case marks.PartialTranscript():
                 if not self._reply:
                     yield from self._read_ahead(event.text)
             case events.TranscriptArrived():
                 if self._pending and self._pending.number == event.attempt:
-                    yield from self._on_transcript(self._pending, event.transcript, event.playback)
+                    yield from self._on_transcript(self._pending, event.transcript)
             case events.EndingJudged():
                 if (attempt := self._pending) and attempt.number == event.attempt and attempt.judge:
                     attempt.decision = attempt.judge.verdict(event.evidence)
-            case events.ReplyEnded():
+            case marks.SoundEnd():
                 if self._reply and self._reply.number == event.attempt:
-                    yield from self._on_reply_end(self._reply, event.heard_text)
+                    yield from self._on_reply_end(self._reply, event.text or "")
             case events.ToolsProgressed():
                 if self._reply and self._reply.number == event.attempt and not self._reply.called_tools:
                     self._reply.called_tools = True
@@ -150,7 +156,7 @@ class TurnMachine:
             case _:
                 assert_never(event)
 
-    def _on_audio(self, duration_ms: float, playback: Playback) -> Iterator[Action]:
+    def _on_audio(self, duration_ms: float) -> Iterator[Action]:
         if not self._audio_ms and (greeting := self._settings.greeting.text):
             self._utterance = _Utterance(0, self._new_request_id())
             self._reply = self._new_attempt()
@@ -159,28 +165,28 @@ class TurnMachine:
         if self._voiced:
             self._talked_ms += duration_ms
         if self._paused and self._talked_ms >= self._settings.barge_in.commit_ms:
-            yield from self._interrupt(playback)
+            yield from self._interrupt()
         elif self._reply and not self._reply.read_ahead:
-            yield from self._read_past(self._reply, playback)
+            yield from self._read_past(self._reply)
 
-    def _read_past(self, reply: _AttemptState, playback: Playback) -> Iterator[Action]:
+    def _read_past(self, reply: _AttemptState) -> Iterator[Action]:
         """Lets the LLM read the history that will follow, since the cores idle while a whole reply plays."""
-        if playback.whole_text and (playback.sounded_ms or 0) >= _REJOIN_SOUNDED_MS:
+        if self._playback.whole_text and (self._playback.sounded_ms or 0) >= _REJOIN_SOUNDED_MS:
             reply.read_ahead = True
             history = copy.deepcopy(self._history)
-            history.add(reply.text, playback.whole_text)
+            history.add(reply.text, self._playback.whole_text)
             yield actions.ReadAhead(history.messages(""))
 
-    def _on_speech(self, playback: Playback) -> Iterator[Action]:
+    def _on_speech(self) -> Iterator[Action]:
         onset_ms = self._audio_ms - self._settings.vad.start_ms
         self._voiced = True
-        if self._reply and playback.sounded_ms is None and not self._reply.called_tools:
+        if self._reply and self._playback.sounded_ms is None and not self._reply.called_tools:
             # Nothing has been heard yet, so the decision can be taken back.
             self._pending, self._reply = self._reply, None
         if self._pending:
             yield from self._withdraw()
         else:
-            rejoins = self._came_too_soon(playback, pause_ms=onset_ms - self._speech_end_ms)
+            rejoins = self._came_too_soon(pause_ms=onset_ms - self._speech_end_ms)
             request_id = (
                 self._reply.utterance.request_id if self._reply and rejoins else self._new_request_id()
             )
@@ -188,17 +194,19 @@ class TurnMachine:
             self._speech_start_ms, self._talked_ms = onset_ms, self._settings.vad.start_ms
         yield actions.Listen(self._utterance.number, self._utterance.request_id)
         if self._reply and not self._settings.barge_in.pause:
-            yield from self._interrupt(playback)
+            yield from self._interrupt()
         elif self._reply and not self._paused:
             self._paused = True
-            yield actions.PauseReply(*self._reply.ids)
+            yield self._reply.mark(marks.Pause)
 
-    def _came_too_soon(self, playback: Playback, pause_ms: float) -> bool:
+    def _came_too_soon(self, pause_ms: float) -> bool:
         """Whether the reply that is playing began in a pause, which the caller has now ended."""
-        if not (self._settings.turn.rejoin and self._reply) or playback.sounded_ms is None:
+        if not (self._settings.turn.rejoin and self._reply) or self._playback.sounded_ms is None:
             return False
         more_ms = _REJOIN_LONGER_MS if self._reply.decision and self._reply.decision.expects_more else 0
-        return playback.sounded_ms < _REJOIN_SOUNDED_MS + more_ms and pause_ms < _REJOIN_PAUSE_MS + more_ms
+        return (
+            self._playback.sounded_ms < _REJOIN_SOUNDED_MS + more_ms and pause_ms < _REJOIN_PAUSE_MS + more_ms
+        )
 
     def _on_silence(self, event: events.SpeechStopped, now_ms: float) -> Iterator[Action]:
         self._voiced = False
@@ -206,11 +214,9 @@ class TurnMachine:
         attempt = self._pending or (yield from self._open_attempt())
         attempt.silent_since_ms, attempt.hummed = now_ms - self._settings.vad.stop_ms, event.hummed
         if attempt.transcript and not attempt.judge:
-            yield from self._take_words(attempt, attempt.transcript, event.playback)
+            yield from self._take_words(attempt, attempt.transcript)
 
-    def _on_transcript(
-        self, attempt: _AttemptState, transcript: Transcript | None, playback: Playback
-    ) -> Iterator[Action]:
+    def _on_transcript(self, attempt: _AttemptState, transcript: Transcript | None) -> Iterator[Action]:
         attempt.failed, utterance = transcript is None, attempt.utterance
         if transcript and not transcript.text and utterance.sure_text:
             # Noise after the words can make STT take the whole for noise.
@@ -218,20 +224,20 @@ class TurnMachine:
         attempt.transcript = transcript = transcript or Transcript("")
         # Half of "mm-hm" can be mistaken for a word, so a sound over the agent is heard out.
         if not self._paused or attempt.silent_since_ms is not None:
-            yield from self._take_words(attempt, transcript, playback)
+            yield from self._take_words(attempt, transcript)
 
-    def _take_words(self, attempt: _AttemptState, words: Transcript, playback: Playback) -> Iterator[Action]:
+    def _take_words(self, attempt: _AttemptState, words: Transcript) -> Iterator[Action]:
         rejoins = attempt.utterance.rejoins
         # With no transcript it may have been anything, and talking over the caller is the worse mistake.
         if self._paused and self._reply and not attempt.failed:
             expected = bool(rejoins and self._reply.decision and self._reply.decision.expects_more)
             spoken_ms = self._speech_end_ms - self._speech_start_ms
             sound = ShortSound(words, spoken_ms, attempt.hummed, rejoins, expected)
-            attempt.resume_ms = resume_after_ms(sound, playback, self._settings.barge_in)
+            attempt.resume_ms = resume_after_ms(sound, self._playback, self._settings.barge_in)
             if attempt.resume_ms is not None:
                 return
         if self._paused:
-            yield from self._interrupt(playback)
+            yield from self._interrupt()
         if not words.doubtful:
             attempt.utterance.sure_text = words.text
         earlier = self._history.unanswered if rejoins and not attempt.failed else ""
@@ -248,17 +254,17 @@ class TurnMachine:
         if attempt and attempt.resume_ms is not None:
             self._paused = False
             if self._reply:
-                yield actions.ResumeReply(*self._reply.ids)
-            yield actions.EndAttempt(*attempt.ids, "backchannel")
+                yield self._reply.mark(marks.Resume)
+            yield attempt.mark(marks.Done, status="backchannel")
         elif attempt and attempt.said and attempt.decision:
             self._reply = attempt
             yield from _note_decision(attempt)
-            key = attempt.decision.setting
+            reason, key = attempt.decision.reason, attempt.decision.setting
             key_ms = getattr(self._settings.turn, key)
-            yield actions.ReleaseReply(*attempt.ids, attempt.decision.reason, f"turn.{key}", key_ms)
+            yield attempt.mark(marks.Release, reason=reason, setting=f"turn.{key}", setting_ms=key_ms)
             yield from self._ask(attempt)
         elif attempt:
-            yield actions.EndAttempt(*attempt.ids, "failed" if attempt.failed else "empty")
+            yield attempt.mark(marks.Done, status="failed" if attempt.failed else "empty")
         elif self._reply:
             self._reply.filled = True
             yield actions.PlayPrepared(*self._reply.ids, self._settings.filler.text, filler=True)
@@ -266,7 +272,7 @@ class TurnMachine:
     def _on_reply_end(self, reply: _AttemptState, heard_text: str) -> Iterator[Action]:
         self._reply, self._paused, self._prompt = None, False, heard_text or self._prompt
         self._history.add(reply.text, heard_text)
-        yield actions.EndAttempt(*reply.ids, "played")
+        yield reply.mark(marks.Done, status="played")
         yield from self._read_ahead()
 
     def _new_attempt(self) -> _AttemptState:
@@ -296,10 +302,10 @@ class TurnMachine:
             yield from _note_decision(attempt)
             yield from _cancel(attempt, "withdrawn")
 
-    def _interrupt(self, playback: Playback) -> Iterator[Action]:
+    def _interrupt(self) -> Iterator[Action]:
         reply, self._reply, self._paused = self._reply, None, False
         if reply:
-            heard = "" if self._utterance.rejoins else playback.heard_text
+            heard = "" if self._utterance.rejoins else self._playback.heard_text
             self._history.add(reply.text, heard)
             self._prompt = heard or self._prompt
             yield from _cancel(reply, "interrupted")
@@ -309,9 +315,21 @@ class TurnMachine:
 def _note_decision(attempt: _AttemptState) -> Iterator[Action]:
     """Evidence comes bit by bit, so a decision is recorded only once it has had its effect."""
     judge, attempt.judge = attempt.judge, None
-    if judge and judge.wants_evidence and attempt.decision and attempt.silent_since_ms is not None:
-        yield actions.NoteDecision(*attempt.ids, attempt.decision)
+    if (
+        judge
+        and judge.wants_evidence
+        and (decision := attempt.decision)
+        and attempt.silent_since_ms is not None
+    ):
+        yield attempt.mark(
+            marks.Judgement,
+            wait_ms=round(decision.silence_ms, 2),
+            reason=decision.reason,
+            score=None if decision.score is None else round(decision.score, 3),
+            evidence=dict(decision.evidence),
+            cue=decision.cue.value if decision.cue else None,
+        )
 
 
-def _cancel(attempt: _AttemptState, status: AttemptStatus) -> list[Action]:
-    return [actions.CancelAttempt(*attempt.ids), actions.EndAttempt(*attempt.ids, status)]
+def _cancel(attempt: _AttemptState, status: marks.AttemptStatus) -> list[Action]:
+    return [attempt.mark(marks.Cancel), attempt.mark(marks.Done, status=status)]

@@ -14,7 +14,6 @@ from loguru import logger
 from pipecat.frames.frames import ErrorFrame, Frame, InterruptionFrame
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineParams, PipelineWorker
-from pipecat.processors.frame_processor import FrameDirection
 from pipecat.utils.errors import ErrorCategory
 from pipecat.workers.runner import WorkerRunner
 
@@ -44,7 +43,7 @@ class _Outlet(DirectProcessor):
         super().__init__()
         self._on_frame = on_frame
 
-    async def handle(self, frame: Frame, direction: FrameDirection) -> None:
+    async def handle(self, frame: Frame) -> None:
         self._on_frame(frame)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,17 @@ from hypothesis import strategies as st
 
 from turnscope.config.loading import load_settings
 from turnscope.core.dialogue import ToolCall
-from turnscope.instrumentation.marks.kinds import SoundEnd
+from turnscope.instrumentation.marks.kinds import (
+    Cancel,
+    Done,
+    Judgement,
+    Mark,
+    Pause,
+    Release,
+    Resume,
+    SoundEnd,
+    SpeechStart,
+)
 from turnscope.pipeline.playout import Playback, Playout
 from turnscope.pipeline.providers.interfaces import Transcript
 from turnscope.pipeline.turns import actions, events
@@ -19,7 +30,7 @@ from turnscope.pipeline.turns.machine import TurnMachine
 
 WORDS, WORD_MS, FADE_MS = 6, 200, 10
 VAD = {
-    "quiet": [("talking", events.SpeechStarted)],
+    "quiet": [("talking", partial(SpeechStart, at_ms=0))],
     "talking": [("hinted", events.SilenceHinted), ("quiet", events.SpeechStopped)],
     "hinted": [("talking", events.SpeechResumed), ("quiet", events.SpeechStopped)],
 }
@@ -44,7 +55,7 @@ class World:
         return [(at_ms, action) for at_ms, action in self.log if isinstance(action, kind)]
 
     def tell(self, event):
-        for action in self.machine.handle(event, self.now_ms):
+        for action in self.machine.handle(event, self.now_ms, self.playback):
             self.log.append((self.now_ms, action))
             self.perform(action)
 
@@ -57,23 +68,23 @@ class World:
             self.playout.open(action.attempt, None)
             self.speaking[action.attempt] = 0
             self.requests.append((action.messages, {value for _, value in self.sounded}))
-        elif isinstance(action, actions.ReleaseReply):
+        elif isinstance(action, Release):
             self.playout.open(action.attempt, None)
             self.playout.update(action.attempt, released=True)
-        elif isinstance(action, actions.PauseReply | actions.ResumeReply):
-            self.playout.update(action.attempt, paused=isinstance(action, actions.PauseReply))
-        elif isinstance(action, actions.CancelAttempt):
+        elif isinstance(action, Pause | Resume):
+            self.playout.update(action.attempt, paused=isinstance(action, Pause))
+        elif isinstance(action, Cancel):
             self.playout.update(action.attempt, cancelled=True)
 
     def voice(self, choice=-1):
         self.vad, kind = VAD[self.vad][choice % len(VAD[self.vad])]
-        self.tell(kind(self.playback) if kind in (events.SpeechStarted, events.SpeechStopped) else kind())
+        self.tell(kind())
 
     def transcribe(self, text):
         """Late answers come too, for attempts that have been cancelled."""
         if self.transcribing:
             transcript = Transcript(text) if isinstance(text, str) else text
-            self.tell(events.TranscriptArrived(self.transcribing.pop(0), transcript, self.playback))
+            self.tell(events.TranscriptArrived(self.transcribing.pop(0), transcript))
 
     def judge(self, probability):
         if self.judging:
@@ -99,8 +110,8 @@ class World:
                 self.now_ms += 5
             for mark in self.playout.take_marks():
                 if isinstance(mark, SoundEnd):
-                    self.tell(events.ReplyEnded(mark.attempt, mark.text))
-            self.tell(events.AudioPassed(20, self.playback))
+                    self.tell(mark)
+            self.tell(events.AudioPassed(20))
 
     def say(self, text, ms=300, ended=0.9):
         self.voice()
@@ -161,17 +172,17 @@ def test_what_is_always_true(switches, steps):
     world.settle()
 
     opened = Counter(action.attempt for _, action in world.done(actions.Transcribe))
-    assert Counter(action.attempt for _, action in world.done(actions.EndAttempt)) == opened
+    assert Counter(action.attempt for _, action in world.done(Done)) == opened
     assert set(opened.values()) <= {1}
     ended = set()
-    for _, action in world.done(actions.AttemptAction):
+    for _, action in world.done(actions.AttemptAction | Mark):
         assert action.attempt not in ended
-        if isinstance(action, actions.EndAttempt):
+        if isinstance(action, Done):
             ended.add(action.attempt)
     assert world.machine.deadline_ms is None
 
-    released = {action.attempt: at_ms for at_ms, action in world.done(actions.ReleaseReply)}
-    cancelled = {action.attempt: at_ms for at_ms, action in world.done(actions.CancelAttempt)}
+    released = {action.attempt: at_ms for at_ms, action in world.done(Release)}
+    cancelled = {action.attempt: at_ms for at_ms, action in world.done(Cancel)}
     for at_ms, value in world.sounded:
         attempt = (value - 8000) // 10
         assert released[attempt] <= at_ms < cancelled.get(attempt, np.inf) + FADE_MS
@@ -193,7 +204,7 @@ def replying(*overrides):
 
 
 def statuses(world):
-    return [(action.attempt, action.status) for _, action in world.done(actions.EndAttempt)]
+    return [(action.attempt, action.status) for _, action in world.done(Done)]
 
 
 def test_the_wait_counts_from_the_start_of_the_silence():
@@ -201,7 +212,7 @@ def test_the_wait_counts_from_the_start_of_the_silence():
     world.say("Tell me more.", ms=1000)
     assert world.machine.deadline_ms == 1500
     world.wait(600)
-    assert [at_ms for at_ms, _ in world.done(actions.ReleaseReply)] == [1500]
+    assert [at_ms for at_ms, _ in world.done(Release)] == [1500]
 
 
 def test_a_backchannel_pauses_the_reply_which_then_plays_whole():
@@ -248,7 +259,7 @@ def test_a_decision_waits_no_longer_than_its_limit_for_evidence_that_never_comes
     world.voice()
     world.transcribe("Tell me more.")
     world.wait(3000)
-    ((at_ms, release),) = world.done(actions.ReleaseReply)
+    ((at_ms, release),) = world.done(Release)
     assert 500 < at_ms <= 1100
     assert "too late" in release.reason
 
@@ -259,7 +270,7 @@ def test_each_silence_is_noted_once_with_the_evidence_that_stood():
     world.wait(100)
     world.say("I would like a table.", ended=0.9)
     world.settle()
-    assert [note.decision.evidence["llm"] for _, note in world.done(actions.NoteDecision)] == [0.1, 0.9]
+    assert [note.evidence["llm"] for _, note in world.done(Judgement)] == [0.1, 0.9]
 
 
 def answered_too_soon(first_half, ended, sounded_ms):
@@ -306,14 +317,14 @@ def test_a_backchannel_is_transcribed_at_the_hint_but_judged_only_once_it_is_ove
     world.voice()
     world.voice(0)
     world.transcribe("Mom")
-    assert world.done(actions.CancelAttempt) == []
+    assert world.done(Cancel) == []
     world.voice(0)
     world.voice(0)
     world.transcribe("Mm-hm.")
     world.voice()
     stopped_ms = world.now_ms
     world.wait(200)
-    assert [at_ms - stopped_ms for at_ms, _ in world.done(actions.ResumeReply)] == [40]
+    assert [at_ms - stopped_ms for at_ms, _ in world.done(Resume)] == [40]
 
 
 def tool_steps(result):
@@ -331,7 +342,7 @@ def test_a_reply_that_called_a_tool_is_never_taken_back_and_its_late_result_is_r
     world.tell(events.ToolsProgressed(attempt, tool_steps("running")))
     world.say("Mm-hmm.")
     world.wait(2000)
-    assert (world.machine.reply, world.done(actions.CancelAttempt)) == (attempt, [])
+    assert (world.machine.reply, world.done(Cancel)) == (attempt, [])
     world.say("And is there parking nearby?")
     world.wait(2000)
     world.tell(events.ToolsProgressed(attempt, tool_steps("booked")))
