@@ -6,7 +6,7 @@ Pipecat 1.15's service truncates by the clock, and not by what was played, so th
 import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -144,7 +144,7 @@ class RealtimeProcessor(DirectProcessor):
             with operation("model", "realtime", realtime.timeout_ms) as ending:
                 async with (
                     asyncio.timeout(realtime.timeout_ms / 1000) as limit,
-                    self._client.session(wanted, request, "model") as session,
+                    aclosing(await self._client.open_session(wanted, request, "model")) as session,
                 ):
                     self._limit = limit
                     limit.reschedule(None)

@@ -101,7 +101,7 @@ async def bare_http(url):
 async def bare_socket(url):
     server = Server(url, f"Bearer {KEY}")
     try:
-        async with server.socket("/realtime", {"model": "gpt-realtime-2.1"}, {}, Exchange()):
+        async with await server.open_socket("/realtime", {"model": "gpt-realtime-2.1"}, {}, Exchange()):
             pass
     finally:
         await server.close()

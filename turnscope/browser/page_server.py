@@ -1,7 +1,6 @@
 """Serves the live page on loopback, and lets that page alone connect."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib import resources
@@ -10,12 +9,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from turnscope.browser.tab import Tab
-from turnscope.core.errors import InputError
+from turnscope.net.loopback import HOST, LOCAL, serving_on_loopback
 from turnscope.views.document import templates
 
-_HOST = "127.0.0.1"
-# Any port, since a tunnel may bring the page to another.
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _MAX_MESSAGE = 65_536
 
 
@@ -57,19 +53,9 @@ async def serving_page(
         script = resources.files(__package__).joinpath(name).read_text("utf-8")
         app.router.add_get(f"/{name}", _fixed(script, "text/javascript"))
     app.router.add_get("/call", server.connect)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, _HOST, port).start()
-        except OSError as error:
-            raise InputError(
-                f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
-            ) from error
-        server.url = f"http://{_HOST}:{runner.addresses[0][1]}/"
+    async with serving_on_loopback(app, port, shutdown_timeout=0.2) as url:
+        server.url = f"{url}/"
         yield server
-    finally:
-        await runner.cleanup()
 
 
 def _fixed(text: str, content_type: str) -> Handler:
@@ -82,6 +68,6 @@ def _fixed(text: str, content_type: str) -> Handler:
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if not _LOOPBACK.fullmatch(request.headers.get("Host", "")):
-        raise web.HTTPForbidden(text=f"This page is only for its own machine. Open it as {_HOST}.")
+    if not LOCAL.fullmatch(request.headers.get("Host", "")):
+        raise web.HTTPForbidden(text=f"This page is only for its own machine. Open it as {HOST}.")
     return await handler(request)

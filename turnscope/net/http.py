@@ -108,10 +108,9 @@ class Server(HttpClient):
                 raise self.refused(response.status, response.headers, await body.whole())
             yield body
 
-    @asynccontextmanager
-    async def socket(
+    async def open_socket(
         self, path: str, query: Mapping[str, Any], headers: Mapping[str, str], exchange: Exchange
-    ) -> AsyncIterator[Socket]:
+    ) -> Socket:
         """Opens a WebSocket. `path` is added unless the URL ends in it already."""
         url = self._url("" if self._parts.path.rstrip("/").endswith(path) else path, query)
         start = time.perf_counter()
@@ -128,12 +127,9 @@ class Server(HttpClient):
                 detail = error.headers.get("dg-error") if error.headers else json_or_text(error.message)
                 detail = detail or "it did not accept a WebSocket"
                 raise self.reported(detail, error.status) from None
-            exchange.note_connected(start)
-            exchange.note_reply(101, compat.handshake_headers(socket))
-            try:
-                yield socket
-            finally:
-                await socket.close()
+        exchange.note_connected(start)
+        exchange.note_reply(101, compat.handshake_headers(socket))
+        return socket
 
     async def _on_redirect(self, _session: object, _context: object, moved: Any) -> None:
         """A WebSocket's handshake always follows redirects. It must not take us to another server."""

@@ -53,7 +53,7 @@ class NovaProber(PacedProber):
         query = {"model": target.model, "encoding": "linear16", "sample_rate": RATE, **self._query()}
         query = {name: one for name, one in (query | target.parameters).items() if one is not None}
         headers = span_headers("stt", attempt.request)
-        async with self._sockets.socket(self._path, query, headers, attempt.exchange) as socket:
+        async with await self._sockets.open_socket(self._path, query, headers, attempt.exchange) as socket:
             heard, closing = Transcripts(case, attempt), asyncio.Event()
             async with background_tasks(self._speak(socket, heard, attempt, closing)):
                 await self._listen(socket, heard, closing)

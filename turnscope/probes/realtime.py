@@ -1,6 +1,7 @@
 """Timing a speech-to-speech model, from the end of the speech to the first audible sample."""
 
 import time
+from contextlib import aclosing
 
 from turnscope.core.audio_format import RATE, to_audio
 from turnscope.core.dialogue import SYSTEM_PROMPT
@@ -29,7 +30,9 @@ class RealtimeProber(PacedProber):
         super().__init__(target, self._client)
 
     async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
-        async with self._client.session(self._wanted, attempt.request, "model") as session:
+        async with aclosing(
+            await self._client.open_session(self._wanted, attempt.request, "model")
+        ) as session:
             speaking = Speaking(case)
             async with background_tasks(speaking.send_all(session.send_audio)):
                 await self._listen(session, speaking, attempt)

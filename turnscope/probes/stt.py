@@ -1,7 +1,7 @@
 """Timing transcription: an upload, or audio paced over a WebSocket."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from turnscope.core.failure import ServiceError
 from turnscope.net.openai.realtime import RealtimeClient, RealtimeSession
@@ -49,7 +49,7 @@ class _Realtime(PacedProber):
     async def ask(self, case: SpeechCase, attempt: ProbeAttempt) -> None:
         target = self.target
         wanted = transcription(str(target.model), target.language, not target.finalize, target.parameters)
-        async with self._client.session(wanted, attempt.request, "stt") as session:
+        async with aclosing(await self._client.open_session(wanted, attempt.request, "stt")) as session:
             heard = Transcripts(case, attempt)
             async with background_tasks(
                 heard.speaking.send_all(session.send_audio), self._commit(session, heard, attempt)

@@ -46,13 +46,12 @@ class WebSocketConnection(AgentConnection):
         self._headers = dial.headers
         self._framing = framing
         self._socket: Socket | None = None
-        # Held here, and not in a `with` around the call, where the server would be blamed for our own errors.
         self._closing = AsyncExitStack()
         self._closing.push_async_callback(self._server.close)
 
     async def open(self) -> None:
-        opening = self._server.socket("", {}, self._headers, Exchange())
-        self._socket = await self._closing.enter_async_context(opening)
+        self._socket = await self._server.open_socket("", {}, self._headers, Exchange())
+        self._closing.push_async_callback(self._socket.close)
         await self._send(self._framing.opening())
 
     async def send_audio(self, pcm: Pcm) -> None:

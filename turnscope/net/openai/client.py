@@ -23,8 +23,7 @@ _IDLE_S = 4.0
 
 
 def bare(address: Address, model: str | None, keep_alive: bool) -> Server:
-    others = {name: value for name, value in address.headers.items() if name != "authorization"}
-    return Server(address.url, address.headers.get("authorization"), keep_alive, others, model)
+    return Server(address.url, None, keep_alive, address.headers, model)
 
 
 class OpenAIClient(Generic[E]):

@@ -3,8 +3,7 @@
 import asyncio
 import base64
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -29,13 +28,11 @@ _FATAL = ("session_expired", "invalid_api_key", "insufficient_quota", "model_not
 
 
 class RealtimeSession:
-    def __init__(
-        self, socket: Socket, closing: AsyncExitStack, server: Peer, exchange: Exchange, keys: list[str]
-    ) -> None:
+    def __init__(self, socket: Socket, server: Peer, exchange: Exchange, keys: list[str]) -> None:
         self.server = server
         # That of the request now using the session.
         self.exchange = exchange
-        self._socket, self._closing = socket, closing
+        self._socket = socket
         self._unread: asyncio.Queue[str | bytes | Exception] = asyncio.Queue(_MAX_UNREAD)
         self._reading = asyncio.create_task(self._read())
         self._keys = keys
@@ -69,9 +66,9 @@ class RealtimeSession:
                 self.exchange.last_error = str(self.server.reported(event.error))
                 return event
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._reading.cancel()
-        async with self._closing:
+        async with self._socket:
             await asyncio.wait([self._reading])
 
     async def _read(self) -> None:
@@ -102,29 +99,18 @@ class RealtimeClient(OpenAIClient[ApiEndpoint]):
 
     async def open_session(self, wanted: dict[str, Any], request: Request, service: str) -> RealtimeSession:
         """A session that has taken `wanted`, with the user's parameters over it. The caller closes it."""
-        closing, server, exchange = AsyncExitStack(), self.server, request.exchange
-        opening = server.socket("/realtime", self._query(wanted), span_headers(service, request), exchange)
-        socket = await closing.enter_async_context(opening)
-        session = RealtimeSession(socket, closing, server, exchange, self.keys)
+        server, headers = self.server, span_headers(service, request)
+        socket = await server.open_socket("/realtime", self._query(wanted), headers, request.exchange)
+        session = RealtimeSession(socket, server, request.exchange, self.keys)
         try:
             await session.send("session.update", session=merged(wanted, self.endpoint.parameters))
             while (event := await session.next_event()).type != "session.updated":
                 if event.type == "error":
                     raise server.reported(event.error)
         except BaseException:
-            await session.close()
+            await session.aclose()
             raise
         return session
-
-    @asynccontextmanager
-    async def session(
-        self, wanted: dict[str, Any], request: Request, service: str
-    ) -> AsyncIterator[RealtimeSession]:
-        session = await self.open_session(wanted, request, service)
-        try:
-            yield session
-        finally:
-            await session.close()
 
     def _query(self, wanted: dict[str, Any]) -> dict[str, str]:
         model = self.endpoint.model or DEFAULT_MODELS["realtime"]

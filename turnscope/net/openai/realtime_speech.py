@@ -62,7 +62,7 @@ class RealtimeSpeechClient(RealtimeClient):
     async def close(self) -> None:
         if self._preparing:
             await asyncio.wait(self._preparing)
-        await asyncio.gather(*(session.close() for session in self._idle))
+        await asyncio.gather(*(session.aclose() for session in self._idle))
         await super().close()
 
     async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
@@ -113,7 +113,7 @@ class RealtimeSpeechClient(RealtimeClient):
                 if event.type == "error" and event.error_field("event_id") in (event_id, None):
                     raise self.server.reported(event.error)
         except ServiceError:
-            self._prepare(session.close())
+            self._prepare(session.aclose())
             raise
         except BaseException:
             self._prepare(self._wind_up(session, None))
@@ -133,7 +133,7 @@ class RealtimeSpeechClient(RealtimeClient):
                         pass
                 self._idle.append(session)
                 return
-        await session.close()
+        await session.aclose()
 
     def _prepare(self, work: Coroutine[Any, Any, None]) -> None:
         self._preparing.add(task := asyncio.create_task(work))
