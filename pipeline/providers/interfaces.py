@@ -70,6 +70,7 @@ class LlmProvider(Service, ABC):
 
     async def read_ahead(self, messages: Sequence[Message]) -> None:
         """Get ready for a request that will begin like `messages`, whose last may be unfinished."""
+        await self.get_ready()
 
     async def ending(self, messages: Sequence[Message], request: Request) -> float | None:
         """The probability that the last message ends at its last word, if the model shows it."""

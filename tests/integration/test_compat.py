@@ -1,7 +1,5 @@
 """Each private name that we rely on, against the installed library."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import onnxruntime
 from aiohttp import ClientSession, web
@@ -35,13 +33,6 @@ def test_a_websocket_service_has_the_switch_for_reconnecting():
 def test_a_services_client_and_model_are_found():
     service = OpenAILLMService(api_key="none", settings=OpenAILLMService.Settings(model="m"))
     assert (compat.sdk_client(service).max_retries > 0, compat.service_model(service)) == (True, "m")
-
-
-def test_anthropics_stop_reason_is_seen():
-    service, seen = AnthropicLLMService(api_key="none"), []
-    compat.on_stop_reason(service, seen.append)
-    service._handle_stop_reason(SimpleNamespace(stop_reason="end_turn"))
-    assert seen == ["end_turn"]
 
 
 async def test_anthropics_events_are_seen():

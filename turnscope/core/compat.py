@@ -30,17 +30,6 @@ def sdk_client(service: Any) -> Any:
     return client if hasattr(client, "max_retries") else None
 
 
-def on_stop_reason(service: Any, callback: Callable[[str | None], None]) -> None:
-    """Calls back with why Anthropic's stream ended. Pipecat takes one that just stops for a whole one."""
-    handle = service._handle_stop_reason
-
-    def noting(delta: Any) -> None:
-        callback(getattr(delta, "stop_reason", None))
-        handle(delta)
-
-    service._handle_stop_reason = noting
-
-
 def service_model(service: Any) -> str | None:
     """The name of a Pipecat service's model."""
     model = getattr(getattr(service, "_settings", None), "model", None)

@@ -1,10 +1,11 @@
 """A local chat model, decoded greedily so that a replay gets the same replies each time."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
@@ -32,29 +33,34 @@ _CT2_CONTEXT = 2048
 _ENDS_AFTER_A_MARK = 0.5
 
 
-class LlmRuntime(Protocol):
+class LlmRuntime(ABC):
+    """The defaults are those of a runtime that keeps no cache between requests."""
+
     device: str
     capacity: int
     # Then closing its generator waits for that thread, and so must not happen on the event loop.
-    has_own_thread: bool
+    has_own_thread = False
 
+    @abstractmethod
     def generate(self, prompt: list[int], max_tokens: int, cancel: CancelToken) -> Generator[int]: ...
 
     def read(self, prompt: list[int], cancel: CancelToken) -> bool:
         """Take one step towards having `prompt` cached, and say whether there is more to do."""
+        return False
 
     def last_logits(self, prompt: list[int], count: int, cancel: CancelToken) -> Floats | None:
         """The logits that follow each of the prompt's last `count` tokens, if this runtime shows them."""
+        return None
 
     def with_new_cache(self) -> "LlmRuntime":
         """The same model, for another conversation at the same time."""
+        return self
 
 
-class OnnxRuntime:
+class OnnxRuntime(LlmRuntime):
     """Keeps the last prompt's cache, and reuses as much of it as the next prompt begins with."""
 
     device = "cpu"
-    has_own_thread = False
 
     def __init__(self, folder: Path, chat: ChatFormat, threads: int, reuse: bool) -> None:
         self._decoder = CachedDecoder(folder / "decoder.onnx", threads)
@@ -123,7 +129,7 @@ def _as_before(tokens: list[int], count: int) -> list[int]:
     return []
 
 
-class CTranslate2Runtime:
+class CTranslate2Runtime(LlmRuntime):
     """Runs on CUDA, and ready CTranslate2 models. It reads the whole prompt for each request."""
 
     capacity = _CT2_CONTEXT
@@ -135,7 +141,7 @@ class CTranslate2Runtime:
         self._generator = ctranslate2.Generator(
             str(folder), device, compute_type="auto", intra_threads=threads
         )
-        self.device: str = self._generator.device
+        self.device = self._generator.device
         self._chat = chat
 
     def generate(self, prompt: list[int], max_tokens: int, cancel: CancelToken) -> Generator[int]:
@@ -145,15 +151,6 @@ class CTranslate2Runtime:
             yield from (step.token_id for step in steps if step.token_id not in self._chat.end_ids)
         finally:
             steps.close()
-
-    def read(self, prompt: list[int], cancel: CancelToken) -> bool:
-        return False
-
-    def last_logits(self, prompt: list[int], count: int, cancel: CancelToken) -> None:
-        return None
-
-    def with_new_cache(self) -> "CTranslate2Runtime":
-        return self
 
 
 class LocalLlm(LlmProvider):

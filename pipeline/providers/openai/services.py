@@ -134,9 +134,6 @@ class OpenAILlm(ChatClient, LlmProvider):
                 "Try it as llm.parameters.max_tokens or llm.parameters.max_completion_tokens."
             )
 
-    async def read_ahead(self, messages: Sequence[Message]) -> None:
-        await self.get_ready()
-
     def _note_untagged_reasoning(self, request: Request, said: str) -> None:
         self._opens_in_reasoning = True
         if said.strip():

@@ -37,8 +37,6 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
         async with self._request(frames.LLMContextFrame(context), _AfterFrame()) as connection:
             service = connection.service
             service.run_function_calls, service.on_stream_event = asked.take, asked.on_anthropic_event
-            if reports_ending := hasattr(service, "stop_reason"):
-                service.stop_reason = None
             while not isinstance(frame := await self._next_frame(), _AfterFrame):
                 asked.on_frame(frame)
                 if isinstance(frame, frames.LLMThoughtTextFrame) and frame.text:
@@ -55,7 +53,7 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
                         yield (usage := _usage(metric.value, reasoned))
                         reasoned = reasoned or bool(usage.unseen_tokens)
                         ran_out = metric.value.completion_tokens >= limit
-        if connection.error or (reports_ending and not service.stop_reason):
+        if connection.error or (settings.provider == "anthropic" and not asked.stop_reason):
             raise connection.error or ServiceError(
                 "the stream was cut short: it has no stop reason", "dropped"
             )
@@ -66,11 +64,7 @@ class PipecatLlm(PipecatServiceAdapter, LlmProvider):
         elif request.tools and asked.began:
             raise cut_tool_call("it", limit)
         elif not said.strip():
-            reason = service.stop_reason if reports_ending else "length" if ran_out else None
-            raise unspoken_reply("it", reason, limit, reasoned)
-
-    async def read_ahead(self, messages: Sequence[Message]) -> None:
-        await self.get_ready()
+            raise unspoken_reply("it", asked.stop_reason or ("length" if ran_out else None), limit, reasoned)
 
 
 def _usage(reported: LLMTokenUsage, saw_reasoning: bool) -> TokenUsage:

@@ -19,6 +19,8 @@ class ServiceCalls:
 
     def __init__(self) -> None:
         self.reasoning: list[Any] = []
+        # Anthropic's. Pipecat takes a stream that just stops for a whole one.
+        self.stop_reason: str | None = None
         self._reported: list[ToolCall] = []
         self._streamed: dict[int, ToolCall] = {}
         self._thought: tuple[str, str] | None = None
@@ -40,7 +42,9 @@ class ServiceCalls:
 
     def on_anthropic_event(self, event: Any) -> None:
         """Pipecat 1.15 reports only the last of Anthropic's parallel calls."""
-        if event.type == "content_block_start" and event.content_block.type == "tool_use":
+        if event.type == "message_delta":
+            self.stop_reason = event.delta.stop_reason
+        elif event.type == "content_block_start" and event.content_block.type == "tool_use":
             self._streamed[event.index] = ToolCall(event.content_block.id, event.content_block.name, "")
         elif event.type == "content_block_delta" and (call := self._streamed.get(event.index)):
             self._streamed[event.index] = ToolCall(

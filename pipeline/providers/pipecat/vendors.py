@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -55,18 +54,20 @@ class ServiceFactory:
         if "aiohttp_session" in self._arguments:
             arguments["aiohttp_session"] = session = aiohttp.ClientSession()
             closing.push_async_callback(session.close)
-        if settings.provider == "anthropic":
-            return self._anthropic(arguments, closing)
         if self._vendor() is OPENAI and "base_url" in self._arguments:
             # The official client would otherwise choose the URL, and it does not read .env.
             arguments.setdefault("base_url", OPENAI.gateway or OPENAI.url)
-        if settings.base_url:
+        if settings.provider == "anthropic":
+            arguments["client"] = self._anthropic_client(arguments["api_key"])
+        elif settings.base_url:
             arguments[next(name for name in _URL_ARGUMENTS if name in self._arguments)] = self._url()
         if self._known and self._service == "tts":
             # By default Pipecat takes 3 s without audio for the end of the speech.
             arguments.setdefault("stop_frame_timeout_s", settings.timeout_ms / 1000 + 1)
         service = self._class(**arguments)
         compat.stop_reconnecting(service)
+        if settings.provider == "anthropic":
+            compat.on_stream_event(service, lambda event: service.on_stream_event(event))
         at_openai = self._vendor() is OPENAI and OPENAI.hosts(settings.base_url or OPENAI.gateway)
         if at_openai and (ending := end_of(str(compat.service_model(service)))):
             notify(ending)
@@ -83,22 +84,15 @@ class ServiceFactory:
         elsewhere = any(name.endswith("url") or name == "api_key" for name in self.settings.parameters)
         return OPENAI if at_openai and not elsewhere else UNKNOWN
 
-    def _anthropic(self, arguments: dict[str, Any], closing: AsyncExitStack) -> Any:
+    def _anthropic_client(self, key: str) -> Any:
         from anthropic import AsyncAnthropic
 
         url = urlsplit(self.settings.base_url or ANTHROPIC.url)
-        client = AsyncAnthropic(
-            api_key=arguments["api_key"],
+        return AsyncAnthropic(
+            api_key=key,
             base_url=url._replace(path=url.path.rstrip("/").removesuffix("/v1"), query="").geturl(),
             default_query=dict(parse_qsl(url.query)),
-            max_retries=0,
         )
-        closing.push_async_callback(client.close)
-        service = self._class(**arguments, client=client)
-        service.stop_reason = None
-        compat.on_stop_reason(service, partial(setattr, service, "stop_reason"))
-        compat.on_stream_event(service, lambda event: service.on_stream_event(event))
-        return service
 
     def _url(self) -> str:
         url = urlsplit(str(self.settings.base_url))
