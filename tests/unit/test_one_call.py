@@ -55,7 +55,7 @@ def tap(sink, echo=0.0):
             events.AgentAudio(at_ms, to_pcm(audio).tobytes(), 16_000, 1),
             events.PlaybackStopped(at_ms + len(audio) / 16),
         ]
-    timeline = Timeline("LiveKit", lambda: sink)
+    timeline = Timeline("LiveKit", sink)
     for now_ms in range(EPOCH_MS, EPOCH_MS + len(stereo) // 16, 250):
         timeline.add(one for one in seen if now_ms <= one.at_ms < now_ms + 250)
         timeline.advance(now_ms + 250)

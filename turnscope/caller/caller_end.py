@@ -58,8 +58,9 @@ class CallerEnd:
         seed: int,
         sink: CallSink,
         warn: Callable[[str], None],
-        on_rtvi: Callable[[float, str, Mapping[str, Any]], None] = lambda *_: None,
+        on_rtvi: Callable[[float, str, Mapping[str, Any]], None],
     ) -> None:
+        """`on_rtvi` is given the time, type and data of each RTVI message."""
         self._script = script
         self._settings = settings
         self._seed = seed

@@ -4,7 +4,7 @@ import asyncio
 import importlib.metadata
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_serializer, field_validator, model_validator
@@ -41,13 +41,8 @@ class Destination(Endpoint):
     signed_url: str | None = None
     ice_servers: list[str] = []
 
-    @property
-    def takes_more_calls(self) -> bool:
-        return True
-
-    @property
-    def has_keypad(self) -> bool:
-        return True
+    takes_more_calls: ClassVar[bool] = True
+    has_keypad: ClassVar[bool] = True
 
     @property
     def warnings(self) -> Sequence[str]:

@@ -1,15 +1,11 @@
 """One call to a deployed agent: the scripted caller at one end, and all timing from the caller's side."""
 
 import asyncio
-from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
 
 from turnscope.caller.caller_end import CallerEnd
 from turnscope.caller.connections.base import AgentConnection, Callee
 from turnscope.caller.pacing import FramePacer, Gate
-from turnscope.caller.script import Script
-from turnscope.caller.settings import CallerSettings, LineSettings
 from turnscope.core.audio_format import FRAME_MS
 from turnscope.core.clock import CallClock
 from turnscope.core.errors import InputError, own_failure
@@ -26,22 +22,11 @@ _MAX_REPLY_MS = 180_000
 class OutboundCall:
     """Moves audio and events between an AgentConnection and the caller's end, in real time."""
 
-    def __init__(
-        self,
-        callee: Callee,
-        script: Script,
-        settings: CallerSettings,
-        line: LineSettings,
-        seed: int,
-        sink: CallSink,
-        warn: Callable[[str], None] = lambda _: None,
-        on_rtvi: Callable[[float, str, Mapping[str, Any]], None] = lambda *_: None,
-    ) -> None:
-        """`on_rtvi` is given the time, type and data of each RTVI message."""
+    def __init__(self, callee: Callee, end: CallerEnd, sink: CallSink) -> None:
         self._callee = callee
         self._sink = sink
         self._clock = CallClock()
-        self._end = CallerEnd(script, settings, line, seed, sink, warn, on_rtvi)
+        self._end = end
         self._health = HealthMonitor(sink.mark)
         self._started = False
         # Why the call broke off.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, gather_entries
+from turnscope.caller.caller_end import CallerEnd
 from turnscope.caller.connections.base import Callee
 from turnscope.caller.excerpts import caller_entries, is_run
 from turnscope.caller.network_simulation import noise_source
@@ -132,10 +133,8 @@ async def open_agent(
         async def dial(sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
             reports = ReportedWork(sink)
             on_rtvi = reports.add if reported_stages else lambda *_: None
-            call = OutboundCall(
-                destination, script, settings.caller, settings.line, seed, reports, warn, on_rtvi
-            )
-            await call.run(repeat, stop, gate)
+            end = CallerEnd(script, settings.caller, settings.line, seed, reports, warn, on_rtvi)
+            await OutboundCall(destination, end, reports).run(repeat, stop, gate)
 
         yield Agent({"command": "call", **common, **dial_details(destination, settings)}, dial)
         return

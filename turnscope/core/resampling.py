@@ -5,7 +5,7 @@ import struct
 import av
 import numpy as np
 
-from turnscope.core.audio_format import Pcm
+from turnscope.core.audio_format import RATE, Pcm
 
 MIN_RATE, MAX_RATE = 4000, 384_000
 _MAX_HEADER_BYTES = 1_000_000
@@ -37,6 +37,21 @@ class Resampler:
 
     def flush(self) -> Pcm:
         return _joined(self._filter.resample(None) if self._filter else [])
+
+
+class MonoStream:
+    """Brings somebody else's audio to mono at the call's rate. Each piece says what its format is."""
+
+    def __init__(self) -> None:
+        self._resampler = Resampler(RATE, RATE)
+
+    def feed(self, data: bytes, rate: int, channels: int = 1) -> Pcm:
+        if rate != self._resampler.from_rate:
+            self._resampler = Resampler(rate, RATE)
+        samples = np.frombuffer(data, np.int16, len(data) // 2)
+        if channels > 1:
+            samples = np.asarray(samples.reshape(-1, channels).mean(axis=1), np.int16)
+        return self._resampler.feed(samples)
 
 
 def _joined(frames: list[av.AudioFrame]) -> Pcm:

@@ -42,7 +42,7 @@ def follow_call(
             return
         call = open_call(opened, connection)
         closing.callback(call.close)
-        timeline, error, over = Timeline(opened.framework, lambda: call), None, False
+        timeline, error, over = Timeline(opened.framework, call), None, False
         while not over:
             try:
                 *batch, last = events.decode(connection.recv_bytes())

@@ -3,31 +3,14 @@
 import math
 from bisect import bisect_left
 
-import numpy as np
-
-from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, WINDOW, WINDOW_MS, Pcm, is_audible
+from turnscope.core.audio_format import SAMPLES_PER_MS, WINDOW, WINDOW_MS, is_audible
 from turnscope.core.playback_queue import PlaybackQueue
-from turnscope.core.resampling import Resampler
+from turnscope.core.resampling import MonoStream
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.taps.events import AudioEvent
 
 # A transport reports a chunk only after it has written it and paced itself, so this late is still on time.
 REPORTING_MS = 60
-
-
-class MonoStream:
-    """A stream of audio events, as mono at the call's rate."""
-
-    def __init__(self) -> None:
-        self._resampler = Resampler(RATE, RATE)
-
-    def feed(self, audio: AudioEvent) -> Pcm:
-        if audio.rate != self._resampler.from_rate:
-            self._resampler = Resampler(audio.rate, RATE)
-        samples = np.frombuffer(audio.pcm, np.int16, len(audio.pcm) // 2)
-        if audio.channels > 1:
-            samples = np.asarray(samples.reshape(-1, audio.channels).mean(axis=1), np.int16)
-        return self._resampler.feed(samples)
 
 
 def duration_ms(audio: AudioEvent) -> float:
@@ -54,7 +37,8 @@ class ReplyAudio:
 
     def add(self, at_ms: float, audio: AudioEvent) -> None:
         self.play_until(at_ms)
-        gap = self._queue.add(0 if self.paused else _on_a_window(at_ms), self._stream.feed(audio))
+        pcm = self._stream.feed(audio.pcm, audio.rate, audio.channels)
+        gap = self._queue.add(0 if self.paused else _on_a_window(at_ms), pcm)
         self.underrun_ms += gap / SAMPLES_PER_MS
         self._queue.play(gap // WINDOW * WINDOW)
 

@@ -1,16 +1,17 @@
 """One watched call's events, turned into marks and audio. It works a second behind the bot."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
 from turnscope.core.audio_format import FRAME, SAMPLES_PER_MS, Pcm
 from turnscope.core.failure import Failure
+from turnscope.core.resampling import MonoStream
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
-from turnscope.watch.reply_audio import MonoStream, duration_ms
+from turnscope.watch.reply_audio import duration_ms
 from turnscope.watch.taps.events import CallerAudio, ServiceSeen, TapEvent
 from turnscope.watch.tracker import Tracker
 
@@ -24,30 +25,33 @@ _KEEP_MS = 30_000
 
 
 class Timeline:
-    """The call starts with the caller's first audio, and its sink is opened only then."""
+    """The call starts with the caller's first audio, and its sink is started only then."""
 
-    def __init__(self, framework: str, open_sink: Callable[[], CallSink]) -> None:
-        self._framework = framework
-        self._open_sink = open_sink
+    def __init__(self, framework: str, sink: CallSink) -> None:
+        self._sink = sink
+        self._stereo = StereoRecorder(sink)
+        self._tracker = Tracker(sink.mark, self._stereo, framework)
         self._events: list[TapEvent] = []
         # Each piece of the caller's audio, and where its arrival puts the start of the call.
         self._arrivals: deque[tuple[Pcm, float]] = deque()
         self._stream = MonoStream()
         self._origin_ms = self._received_ms = self._slipped_ms = 0.0
         self._caller = np.zeros(0, np.int16)
-        self._open: tuple[CallSink, StereoRecorder, Tracker] | None = None
+        self._started = False
 
     def add(self, events: Iterable[TapEvent]) -> None:
         for event in events:
             if isinstance(event, CallerAudio):
                 self._received_ms += duration_ms(event)
-                self._arrivals.append((self._stream.feed(event), event.at_ms - self._received_ms))
+                pcm = self._stream.feed(event.pcm, event.rate, event.channels)
+                self._arrivals.append((pcm, event.at_ms - self._received_ms))
             else:
                 self._events.append(event)
         self._events.sort(key=lambda event: event.at_ms)
 
     def advance(self, now_ms: float) -> None:
-        if self._open or (self._arrivals and now_ms >= self._arrivals[0][1] + _BEHIND_MS):
+        if self._started or (self._arrivals and now_ms >= self._arrivals[0][1] + _BEHIND_MS):
+            self._start()
             self._play(now_ms - _BEHIND_MS, over=False)
         else:
             self._events = [
@@ -56,35 +60,31 @@ class Timeline:
 
     def finish(self, error: str | None = None) -> None:
         """Ends the call, early if there is an `error`."""
-        if not (self._open or self._arrivals):
+        if not (self._started or self._arrivals):
             return
-        self._begin()
+        self._start()
         heard_ms = self._origin_ms + self._received_ms + self._slipped_ms
-        sink, stereo = self._play(max([heard_ms, *(event.at_ms for event in self._events)]), over=True)
-        stereo.finish()
+        self._play(max([heard_ms, *(event.at_ms for event in self._events)]), over=True)
+        self._stereo.finish()
         failure = Failure("turnscope", "exception", error) if error else None
-        sink.mark(CallEnd(at_ms=stereo.length_ms, early=bool(error), unscripted=True, failure=failure))
+        self._sink.mark(
+            CallEnd(at_ms=self._stereo.length_ms, early=bool(error), unscripted=True, failure=failure)
+        )
 
-    def _begin(self) -> tuple[CallSink, StereoRecorder, Tracker]:
-        if self._open is None:
-            self._origin_ms = min(origin_ms for _, origin_ms in self._arrivals)
-            sink = self._open_sink()
-            sink.start(round(self._origin_ms * 1e6))
-            stereo = StereoRecorder(sink)
-            self._open = sink, stereo, Tracker(sink.mark, stereo, self._framework)
-        return self._open
+    def _start(self) -> None:
+        if not self._started:
+            self._started, self._origin_ms = True, min(origin_ms for _, origin_ms in self._arrivals)
+            self._sink.start(round(self._origin_ms * 1e6))
 
-    def _play(self, until_epoch_ms: float, over: bool) -> tuple[CallSink, StereoRecorder]:
-        sink, stereo, tracker = self._begin()
+    def _play(self, until_epoch_ms: float, over: bool) -> None:
         due = [event for event in self._events if event.at_ms <= until_epoch_ms]
         del self._events[: len(due)]
         for event in due:
-            tracker.see(max(event.at_ms - self._origin_ms, 0), event)
+            self._tracker.see(max(event.at_ms - self._origin_ms, 0), event)
         until_ms = until_epoch_ms - self._origin_ms
-        tracker.advance(until_ms, over)
-        while stereo.length_ms < until_ms - (0 if over else _AUDIO_BEHIND_MS):
-            stereo.add_caller(self._next_frame())
-        return sink, stereo
+        self._tracker.advance(until_ms, over)
+        while self._stereo.length_ms < until_ms - (0 if over else _AUDIO_BEHIND_MS):
+            self._stereo.add_caller(self._next_frame())
 
     def _next_frame(self) -> Pcm:
         """The caller's next frame: by sample count, unless a second of arrivals shows a skip or a rush."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -154,12 +154,9 @@ class AgentConnection(ABC):
 class Callee(Protocol):
     """An agent that can be called."""
 
-    @property
-    def takes_more_calls(self) -> bool:
-        """Whether each repeat can have a connection of its own."""
-
-    @property
-    def has_keypad(self) -> bool: ...
+    # Whether each repeat can have a connection of its own.
+    takes_more_calls: ClassVar[bool]
+    has_keypad: ClassVar[bool]
 
     @property
     def warnings(self) -> Sequence[str]: ...

@@ -7,7 +7,7 @@ import asyncio
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from google.protobuf.message import DecodeError
 
@@ -25,8 +25,8 @@ class LiveKitConsole:
     """A port on loopback that listens, from when this is made, for one agent to connect."""
 
     # The agent's process holds one session.
-    takes_more_calls = False
-    has_keypad = False
+    takes_more_calls: ClassVar[bool] = False
+    has_keypad: ClassVar[bool] = False
     warnings = ()
 
     def __init__(self, wait_s: float = 120) -> None:

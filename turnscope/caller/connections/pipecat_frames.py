@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 from pipecat.frames.protobufs import frames_pb2
 
@@ -17,8 +16,8 @@ from turnscope.caller.connections.base import (
     ReceivedAudio,
 )
 from turnscope.caller.connections.websocket import Framing, FramingError, Payload, WebSocketConnection
-from turnscope.core.audio_format import RATE, Pcm
-from turnscope.core.resampling import Resampler, split_wav_header
+from turnscope.core.audio_format import Pcm
+from turnscope.core.resampling import MonoStream, split_wav_header
 
 _Frame: Any = vars(frames_pb2)["Frame"]
 _MIN_RATE, _MAX_RATE = 1000, 384_000
@@ -33,7 +32,7 @@ class Protobuf(Framing):
     def __init__(self, rate: int) -> None:
         self._rate = rate
         self._outgoing = FrameResampler(rate)
-        self._incoming = Resampler(rate, RATE)
+        self._incoming = MonoStream()
 
     def opening(self) -> list[Payload]:
         return [_Frame(message={"data": rtvi.client_ready()}).SerializeToString()]
@@ -59,7 +58,7 @@ class Protobuf(Framing):
                 return rtvi.read_rtvi(frame.message.data)
             case "interruption":
                 # The little that the resampler holds would otherwise click at the start of the next reply.
-                self._incoming = Resampler(self._incoming.from_rate, RATE)
+                self._incoming = MonoStream()
                 return [Clear()]
         return []
 
@@ -72,7 +71,4 @@ class Protobuf(Framing):
                 raise FramingError(f"audio that cannot be played: {error}") from None
         if not _MIN_RATE <= rate <= _MAX_RATE or len(data) % (2 * channels):
             raise FramingError(f"audio that cannot be played: {len(data)} bytes at {rate} Hz")
-        if rate != self._incoming.from_rate:
-            self._incoming = Resampler(rate, RATE)
-        samples = np.frombuffer(data, np.int16).reshape(-1, channels)
-        return self._incoming.feed(samples.mean(axis=1).astype(np.int16))
+        return self._incoming.feed(data, rate, channels)

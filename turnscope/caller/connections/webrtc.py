@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import av
-import numpy as np
 from aiortc import (
     MediaStreamTrack,
     RTCConfiguration,
@@ -28,7 +27,7 @@ from turnscope.core import compat
 from turnscope.core.audio_format import RATE, Pcm
 from turnscope.core.dialogue import Exchange
 from turnscope.core.failure import ServiceError
-from turnscope.core.resampling import Resampler
+from turnscope.core.resampling import MonoStream
 from turnscope.core.secrets import brief
 from turnscope.net.exchange import Post
 from turnscope.net.http import Server
@@ -186,18 +185,14 @@ class WebRtcConnection(AgentConnection):
             self._events.put_nowait(ServiceError(f"{self.name} {ending}", "dropped"))
 
     async def _hear(self) -> None:
-        track, resampler = self._audio.receiver.track, Resampler(RATE, RATE)
+        track, stream = self._audio.receiver.track, MonoStream()
         try:
             while track:
                 frame = await track.recv()
                 assert isinstance(frame, av.AudioFrame) and frame.pts is not None
-                if frame.sample_rate != resampler.from_rate:
-                    resampler = Resampler(frame.sample_rate, RATE)
-                channels = frame.to_ndarray().reshape(frame.samples, -1)
-                pcm = resampler.feed(channels.mean(axis=1).astype(np.int16))
-                self._events.put_nowait(
-                    [ReceivedAudio(pcm, round(frame.pts * RATE * (frame.time_base or 0)))]
-                )
+                pcm = stream.feed(frame.to_ndarray().tobytes(), frame.sample_rate, frame.layout.nb_channels)
+                timestamp = round(frame.pts * RATE * (frame.time_base or 0))
+                self._events.put_nowait([ReceivedAudio(pcm, timestamp)])
         except MediaStreamError:
             self._events.put_nowait(ServiceError(f"{self.name} closed the connection", "dropped"))
         except Exception as error:

@@ -48,13 +48,26 @@ def watch(
     from turnscope.config.loading import load_settings
 
     settings = load_settings(config=config, overrides=overrides or ())
-    if call is not None:
-        from turnscope.cli.watching.bot_call import CallPlan, call_bot
+    if call is None:
+        if play or (repeat, seed, start_timeout, dial) != (1, 0, _START_S, DialFlags()):
+            raise InputError(
+                "Those flags are for the call that watch makes. Add --call URL or --call livekit."
+            )
 
-        call_bot(command, CallPlan(call, dial, play or [], repeat, seed, start_timeout), settings, output)
-    if play or (repeat, seed, start_timeout, dial) != (1, 0, _START_S, DialFlags()):
-        raise InputError("Those flags are for the call that watch makes. Add --call URL or --call livekit.")
+        from turnscope.cli.watching import watch_bot
 
-    from turnscope.cli.watching.bot_watching import watch_bot
+        watch_bot(command, settings, output)
+    if call == "livekit" and dial != DialFlags():
+        raise InputError("--call livekit uses LiveKit's console, so remove the flags that are for a URL.")
 
-    watch_bot(command, settings, output)
+    from turnscope.calls.agents import gather_inputs, scripted
+    from turnscope.calls.bot import open_bot
+    from turnscope.cli.console import progress, warn
+    from turnscope.cli.outputs import Outputs
+    from turnscope.cli.running import run_call_command
+
+    destination = None if call == "livekit" else dial.destination(call)
+    entries, outputs = gather_inputs(play or ()), Outputs(output, "watch", settings.budget)
+    with scripted(entries, settings, warn) as script:
+        bot = open_bot(command, destination, start_timeout, script, settings, seed, repeat, progress, warn)
+        run_call_command(bot, outputs)

@@ -7,8 +7,8 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from multiprocessing.connection import Client, Connection
 
@@ -94,22 +94,28 @@ class Link:
         with suppress(OSError, ValueError):
             print(f"{message}.", file=sys.stderr)
 
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Keeps an exception of the tap's from the bot."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(f"{type(error).__name__}: {error}")
+
     def wait(self, timeout_s: float | None = None) -> None:
         """Ends the call, and waits until the recorder has it all."""
         self.ended.set()
         self._thread.join(timeout_s)
 
     def _work(self) -> None:
-        try:
-            with self._connect() as connection:
-                self._converse(connection)
-        except (OSError, EOFError):
-            if not self.ended.is_set():
-                self.fail("its recorder has gone")
-        except Exception as error:
-            self.fail(f"{type(error).__name__}: {error}")
-        finally:
-            _open.discard(self)
+        with self.guard():
+            try:
+                with self._connect() as connection:
+                    self._converse(connection)
+            except (OSError, EOFError):
+                if not self.ended.is_set():
+                    self.fail("its recorder has gone")
+        _open.discard(self)
 
     def _converse(self, connection: Connection) -> None:
         framework, package = self._about

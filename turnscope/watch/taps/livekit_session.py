@@ -61,16 +61,7 @@ class SessionTap:
             ("error", self._on_error),
             ("close", lambda _: self.link.ended.set()),
         ):
-            session.on(name, self._guarded(note))
-
-    def _guarded(self, note: Callback) -> Callback:
-        def guarded(value: Any) -> None:
-            try:
-                note(value)
-            except Exception as error:
-                self.link.fail(f"{type(error).__name__}: {error}")
-
-        return guarded
+            session.on(name, self.link.guard()(note))
 
     def _after(self, owner: Any, name: str, note: Callback) -> None:
         wrap(owner, name, lambda _tap, at_ms, _result, *rest: note(at_ms, *rest), lambda *_, **__: self)

@@ -10,9 +10,8 @@ from pipecat.observers.user_bot_latency_observer import UserBotLatencyObserver
 
 from . import events
 from .link import Link
-from .pipecat_frames import FrameReader, names_of, service_seen
+from .pipecat_frames import SERVICES, FrameReader, names_of, service_seen
 
-_SERVICES = {"STTService": "stt", "LLMService": "llm", "TTSService": "tts"}
 # What Pipecat's own latency figure is made from.
 _TIMED_BY_PIPECAT = {"VADUserStartedSpeakingFrame", "VADUserStoppedSpeakingFrame", "BotStartedSpeakingFrame"}
 
@@ -32,9 +31,9 @@ class PipecatObserver(BaseObserver):
 
     async def on_push_frame(self, data: FramePushed) -> None:
         link = self._link or self._open(data.source)
-        try:
-            if link.ended.is_set():
-                return
+        if link.ended.is_set():
+            return
+        with link.guard():
             at_ms, frame = self._epoch_ms + data.timestamp / 1e6, data.frame
             if data.source not in self._processors:
                 self._meet(link, at_ms, data.source)
@@ -43,8 +42,6 @@ class PipecatObserver(BaseObserver):
                     link.send(event)
                 if type(frame).__name__ in _TIMED_BY_PIPECAT:
                     await self._pipecats_figure.on_push_frame(data)
-        except Exception as error:
-            link.fail(f"{type(error).__name__}: {error}")
 
     async def cleanup(self) -> None:
         if self._link:
@@ -63,12 +60,12 @@ class PipecatObserver(BaseObserver):
     def _meet(self, link: Link, at_ms: float, processor: Any) -> None:
         self._processors.add(processor)
         names = names_of(processor)
-        for base in names & _SERVICES.keys():
+        for base in names & SERVICES.keys():
             # Older versions do not say which services are speech to speech, but their names do.
             speaks = base == "LLMService" and any(
                 word in type(processor).__name__ for word in ("Realtime", "Live", "Sonic")
             )
-            link.send(service_seen(at_ms, "model" if speaks else _SERVICES[base], processor))
+            link.send(service_seen(at_ms, "model" if speaks else SERVICES[base], processor))
         if names & {"LLMUserAggregator", "UserTurnProcessor"}:
             processor.add_event_handler("on_user_turn_stopped", self._on_turn_stopped)
         if gate := getattr(processor, "_speculation_gate", None):
@@ -79,7 +76,7 @@ class PipecatObserver(BaseObserver):
         process = gate.process
 
         def reading(frame: Any, direction: Any) -> Any:
-            try:
+            with link.guard():
                 if (
                     gate.is_speculating
                     and type(frame).__name__.startswith("LLM")
@@ -87,8 +84,6 @@ class PipecatObserver(BaseObserver):
                 ):
                     for event in self._reader.read(self._now_ms(), llm, frame):
                         link.send(event)
-            except Exception as error:
-                link.fail(f"{type(error).__name__}: {error}")
             return process(frame, direction)
 
         gate.process = reading

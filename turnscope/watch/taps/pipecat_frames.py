@@ -20,7 +20,7 @@ _PLAIN_EVENTS: dict[str, Callable[[float], events.TapEvent]] = {
     "TTSStartedFrame": lambda at_ms: events.WorkStarted(at_ms, "tts"),
     "TTSStoppedFrame": lambda at_ms: events.WorkEnded(at_ms, "tts"),
 }
-_SERVICES: dict[str, events.Service] = {"STTService": "stt", "LLMService": "llm", "TTSService": "tts"}
+SERVICES: dict[str, events.Service] = {"STTService": "stt", "LLMService": "llm", "TTSService": "tts"}
 # About -45 dBFS.
 _AUDIBLE_PEAK = 260
 
@@ -133,7 +133,7 @@ class FrameReader:
 
 def _reported(at_ms: float, source: Any, frame: Any, names: frozenset[str]) -> Iterator[events.TapEvent]:
     if "ErrorFrame" in names and "AIService" in (bases := names_of(frame.processor or source)):
-        service: events.Service = next((_SERVICES[base] for base in _SERVICES if base in bases), "agent")
+        service: events.Service = next((SERVICES[base] for base in SERVICES if base in bases), "agent")
         yield events.ServiceFailed(at_ms, without_secrets(frame.error), service)
     elif "LLMServiceMetadataFrame" in names and frame.is_realtime_service:
         yield service_seen(at_ms, "model", source)

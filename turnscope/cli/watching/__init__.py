@@ -1,1 +1,0 @@
-"""The two ways in which `watch` runs a bot, and showing its calls."""
