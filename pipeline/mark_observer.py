@@ -18,7 +18,6 @@ from turnscope.instrumentation.marks.kinds import (
     Mark,
     MarkSink,
     SttEnd,
-    TtsAudio,
 )
 from turnscope.instrumentation.marks.recorder import AttemptRecorder
 from turnscope.pipeline.frames import Tag, tag_of
@@ -55,7 +54,6 @@ class MarkObserver(BaseObserver):
         self._on_crash = on_crash
         self._recorders: dict[int, AttemptRecorder] = {}
         self._streams: dict[int | None, _Progress] = {}
-        self._last_audio: tuple[int | None, int] | None = None
 
     async def on_push_frame(self, data: FramePushed) -> None:
         try:
@@ -73,17 +71,11 @@ class MarkObserver(BaseObserver):
             self._on_token(found, at_ms, frame.text if isinstance(frame, frames.LLMTextFrame) else "")
         elif isinstance(mark, FallbackStart) and mark.service == "llm":
             self._streams.pop(found.attempt, None)
-        elif isinstance(mark, FallbackStart) and mark.service == "tts":
-            self._last_audio = None
         elif isinstance(mark, SttEnd):
             # A transcript can be held back to see whether more follows. That wait is not the service's.
             at_ms -= mark.held_ms
         elif isinstance(mark, Doubt):
             mark = mark.replace(until_ms=round(at_ms, 2))
-        elif isinstance(mark, TtsAudio):
-            if self._last_audio == (found.attempt, mark.chunk):
-                return
-            self._last_audio = (found.attempt, mark.chunk)
         elif isinstance(mark, LlmEnd):
             stream = self._streams.pop(found.attempt, _Progress())
             mark = mark.replace(

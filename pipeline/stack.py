@@ -27,8 +27,8 @@ from turnscope.pipeline.service_settings import HostedSettings, ServiceSettings,
 from turnscope.pipeline.settings import AgentSettings
 from turnscope.pipeline.text.spoken_form import spoken_form
 from turnscope.pipeline.turn_settings import AnalyzedTurnSettings
-from turnscope.pipeline.turns.analyzers import Analyzer, PipecatAnalyzer, SmartTurn
-from turnscope.pipeline.turns.signals import EndOfMessageSignal, EndSignal, PunctuationSignal
+from turnscope.pipeline.turns.analyzers import PipecatAnalyzer, SmartTurn
+from turnscope.pipeline.turns.signals import EndSignal, punctuation
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Stack:
     details: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def signals(self) -> list[EndSignal]:
-        """What `turn.provider` asks whether a turn has ended."""
-        heard = [self.analyzer] if self.analyzer else []
+    def signals(self) -> dict[str, EndSignal]:
+        """What `turn.provider` asks whether a turn has ended, by the names in the weights and the record."""
+        heard = {"audio": self.analyzer} if self.analyzer else {}
         if self.settings.turn.provider != "scored":
             return heard
-        return [PunctuationSignal(), EndOfMessageSignal(self.llm), *heard]
+        return {"stt": punctuation, "llm": lambda turn: self.llm.ending(turn.messages, turn.request), **heard}
 
     def chain(self, name: str) -> list[tuple[Any, ServiceSettings, str]]:
         """A service and then its fallback, if it has one, each with its settings and their section."""
@@ -192,10 +192,10 @@ class _Loader:
         self.notes.append(sentence)
         notices.notify(sentence)
 
-    async def analyzer(self, settings: AgentSettings) -> Analyzer | None:
+    async def analyzer(self, settings: AgentSettings) -> EndSignal | None:
         if not isinstance(settings.turn, AnalyzedTurnSettings) or settings.turn.analyzer == "off":
             return None
-        analyzer: Analyzer
+        analyzer: SmartTurn | PipecatAnalyzer
         if settings.turn.analyzer == "smart-turn":
             setup = self._setup()
             build = partial(SmartTurn, setup.scheduler, setup.threads)
@@ -203,7 +203,7 @@ class _Loader:
         else:
             analyzer = PipecatAnalyzer(settings.turn.analyzer, settings.vad.stop_ms)
         self._closing.push_async_callback(analyzer.close)
-        return analyzer
+        return analyzer.probability
 
     def _setup(self, is_fallback: bool = False) -> Setup:
         if self._scheduler is None or not self.compute.prioritize:

@@ -129,7 +129,7 @@ async def _silences(
         sound.set_result(between(starts[0] - LEAD_IN_MS, stop_ms))
         messages = [*history, Message(role="user", content=text)]
         turn = TurnSoFar(Request(""), transcript, messages, lambda sound=sound: sound)
-        given = {signal.name: await signal.probability(turn) for signal in stack.signals} if text else {}
+        given = {name: await signal(turn) for name, signal in stack.signals.items()} if text else {}
         evidence = {"fast": given, "local": given | {"llm": await larger.ending(messages, Request(""))}}
         found.append(
             HeardSilence(

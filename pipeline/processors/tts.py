@@ -132,14 +132,14 @@ class TtsProcessor(ServiceProcessor[TtsProvider]):
             blocks = checked_audio(voice.speak(spoken, request), timeout_ms, not request.chunk)
             async with aclosing(blocks):
                 async for audio in blocks:
+                    mark = TtsAudio(at_ms=UNTIMED, chunk=request.chunk) if first_audio_ms is None else None
                     first_audio_ms = first_audio_ms or (loop.time() - started) * 1000
                     if reply.trimming:
                         audible = audible_windows(audio)
                         reply.trimming = not len(audible)
                         # One window is kept, so that the first sound does not start with a click.
                         audio = audio[max(audible[0] - 1, 0) * WINDOW :] if len(audible) else audio[:0]
-                    frame = TTSAudioRawFrame(to_pcm(audio).tobytes(), RATE, 1)
-                    await self.send(request, TtsAudio(at_ms=UNTIMED, chunk=request.chunk), frame)
+                    await self.send(request, mark, TTSAudioRawFrame(to_pcm(audio).tobytes(), RATE, 1))
 
         ending, request = await self.ask(request, speak)
         reply.lead_ms = 2 * (first_audio_ms or 0) + _SPARE_MS

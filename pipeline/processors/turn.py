@@ -112,14 +112,14 @@ class TurnProcessor(DirectProcessor):
 
         request = Request(action.request_id, action.attempt)
         turn = TurnSoFar(request, action.transcript, action.messages, spoken_audio)
-        for signal in self._signals:
+        for name, signal in self._signals.items():
             try:
-                if (probability := await signal.probability(turn)) is not None:
-                    evidence[signal.name] = round(probability, 4)
+                if (probability := await signal(turn)) is not None:
+                    evidence[name] = round(probability, 4)
             except ServiceError as error:
-                if signal.name not in self._broken:
-                    self._broken.add(signal.name)
-                    notices.notify(f"A turn was judged without its {signal.name} signal: {error}.")
+                if name not in self._broken:
+                    self._broken.add(name)
+                    notices.notify(f"A turn was judged without its {name} signal: {error}.")
         self._judging = None
         await self._tell(events.EndingJudged(action.attempt, evidence))
 

@@ -1,12 +1,13 @@
 """Models that hear whether a turn has ended: Smart Turn, or any of Pipecat's turn analyzers."""
 
 import asyncio
+from functools import partial
 
 import numpy as np
 from pipecat.audio.turn.base_turn_analyzer import BaseTurnAnalyzer, EndOfTurnState
 
 from turnscope.core import compat
-from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Audio, Pcm, to_pcm
+from turnscope.core.audio_format import FRAME, RATE, SAMPLES_PER_MS, Pcm, to_pcm
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
 from turnscope.core.imports import import_named
@@ -21,21 +22,16 @@ LEAD_IN_MS = 500
 class SmartTurn:
     """Pipecat's Smart Turn model, on audio that we cut by sample count rather than by the clock."""
 
-    name = "audio"
-
     def __init__(self, scheduler: ModelScheduler, threads: int) -> None:
         from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
 
         self._scheduler = scheduler
         self._analyzer = LocalSmartTurnAnalyzerV3(sample_rate=RATE, cpu_count=threads)
-        self.predict(np.zeros(RATE, np.float32))
-
-    def predict(self, audio: Audio) -> float:
-        return compat.smart_turn_probability(self._analyzer, audio)
+        compat.smart_turn_probability(self._analyzer, np.zeros(RATE, np.float32))
 
     async def probability(self, turn: TurnSoFar) -> float:
-        audio = await turn.audio()
-        return await self._scheduler.run(lambda: self.predict(audio), Priority.DECISION)
+        predict = partial(compat.smart_turn_probability, self._analyzer, await turn.audio())
+        return await self._scheduler.run(predict, Priority.DECISION)
 
     async def close(self) -> None:
         await self._analyzer.cleanup()
@@ -43,8 +39,6 @@ class SmartTurn:
 
 class PipecatAnalyzer:
     """Any of Pipecat's turn analyzers. It is given each turn afresh, so calls can share it."""
-
-    name = "audio"
 
     def __init__(self, path: str, silence_ms: float) -> None:
         try:
@@ -86,6 +80,3 @@ class PipecatAnalyzer:
 
     async def close(self) -> None:
         await self._analyzer.cleanup()
-
-
-Analyzer = SmartTurn | PipecatAnalyzer

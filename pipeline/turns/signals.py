@@ -2,11 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from turnscope.core.audio_format import Audio
 from turnscope.core.dialogue import Message, Request
-from turnscope.pipeline.providers.interfaces import LlmProvider, Transcript
+from turnscope.pipeline.providers.interfaces import Transcript
 
 
 @dataclass(frozen=True)
@@ -19,25 +18,8 @@ class TurnSoFar:
     audio: Callable[[], Awaitable[Audio]]
 
 
-class EndSignal(Protocol):
-    # What its probability is called in the weights, the record and the trace.
-    name: str
-
-    async def probability(self, turn: TurnSoFar) -> float | None: ...
+EndSignal = Callable[[TurnSoFar], Awaitable[float | None]]
 
 
-class PunctuationSignal:
-    name = "stt"
-
-    async def probability(self, turn: TurnSoFar) -> float | None:
-        return turn.transcript.ending
-
-
-class EndOfMessageSignal:
-    name = "llm"
-
-    def __init__(self, llm: LlmProvider) -> None:
-        self._llm = llm
-
-    async def probability(self, turn: TurnSoFar) -> float | None:
-        return await self._llm.ending(turn.messages, turn.request)
+async def punctuation(turn: TurnSoFar) -> float | None:
+    return turn.transcript.ending

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import struct
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
@@ -12,9 +13,14 @@ from aiohttp import WSMsgType, web
 from turnscope.core.errors import InputError
 from turnscope.core.resampling import checked_rate
 from turnscope.core.secrets import brief
-from turnscope.pipeline.transports.browser import UP
 from turnscope.pipeline.transports.sound_card import next_within
 
+# A packet is a header, then 16-bit samples at the browser's rate. worklet.js has the other end.
+# Up: the first frame, the longest round trip since the last packet and the sound that came too late to
+# play, all in frames, and then the input's and the output's delay in ms.
+UP = struct.Struct("<dffff")
+# Down: the frame to play it at, and the frame that the browser had reached when it last asked.
+DOWN = struct.Struct("<dd")
 _LOST_AFTER_S = 3.0
 _LOST = "The browser stopped sending audio. Keep its tab open and the computer awake."
 # No browser skips or delays this much audio.
@@ -73,6 +79,7 @@ class Tab:
         )
 
     async def packets(self) -> AsyncGenerator[tuple[bytes, int]]:
+        """Starts the page's audio, and gives each packet with the perf_counter_ns() of its arrival."""
         await self.tell({"type": "ready"})
         while packet := await next_within(self._packets, _LOST_AFTER_S, _LOST):
             if isinstance(packet, InputError):

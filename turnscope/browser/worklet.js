@@ -1,5 +1,5 @@
 // Records and plays on the browser's audio thread, so that both are counted on one clock.
-// pipeline/transports/browser.py gives the packets' layout.
+// tab.py gives the packets' layout.
 const UP_HEADER = 24;
 const DOWN_HEADER = 16;
 const QUANTUM = 128;

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from turnscope.browser.live_view import LiveView
 from turnscope.browser.page_server import serving_page
+from turnscope.browser.transport import BrowserTransport
 from turnscope.calls.agents import Agent, stack_details
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import Pcm
@@ -19,7 +20,6 @@ from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.pipeline.call import run_call
 from turnscope.pipeline.stack import RealtimeStack, Stack, open_stack
 from turnscope.pipeline.transports.base import Transport
-from turnscope.pipeline.transports.browser import BrowserTransport
 from turnscope.pipeline.transports.devices import choose_device
 from turnscope.pipeline.transports.echo import GUARDS
 from turnscope.pipeline.transports.live import LiveTransport

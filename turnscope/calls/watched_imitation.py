@@ -54,8 +54,6 @@ def settings_like(run: Run, changes: Mapping[str, Any]) -> dict[str, dict[str, A
 class RecordedDecision:
     """A signal that finds the turn over just when the bot's own wait ran out."""
 
-    name = "audio"
-
     def __init__(
         self, matcher: AttemptMatcher, records: Sequence[TurnRecord], own_wait_ms: float | None
     ) -> None:

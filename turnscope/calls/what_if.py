@@ -136,7 +136,7 @@ async def open_what_if(
                 own_wait_ms = None if recorded_ends else settings.turn.silence_ms
                 decision = RecordedDecision(matcher, what_if.run.records, own_wait_ms)
                 recorded |= {"tts": HeldTts(matcher, decision)} if decision.holds_tts else {}
-                judge = {"settings": settings, "analyzer": decision} if recorded_ends else {}
+                judge = {"settings": settings, "analyzer": decision.probability} if recorded_ends else {}
             chosen = {name: one for name, one in recorded.items() if name in settings.simulated}
             tools = {name: RecordedTool(timings, stack.tools[name]) for name in what_if.recorded_tools}
             await run_call(replace(stack, **chosen, **judge, tools={**stack.tools, **tools}), transport, stop)

@@ -4,13 +4,12 @@ One worklet there records and plays, so both sides are counted in the frames of 
 is then exact however long the network takes. The browser's reported delays place it at the caller's ear.
 """
 
-import struct
 from collections import deque
 from collections.abc import AsyncGenerator
-from typing import Protocol
 
 import numpy as np
 
+from turnscope.browser.tab import DOWN, UP, Tab
 from turnscope.core.audio_format import RATE, WINDOW_MS, Audio, to_audio
 from turnscope.core.resampling import Resampler
 from turnscope.instrumentation.call_sink import CallSink
@@ -20,12 +19,6 @@ from turnscope.pipeline.transports.echo import PassThrough
 from turnscope.pipeline.transports.live import PersonTransport
 from turnscope.pipeline.transports.sound_card import SpeakerFeed
 
-# Each is followed by 16-bit samples at the browser's rate. worklet.js has the other end.
-# Up: the first frame, the longest round trip since the last packet and the sound that came too late to
-# play, all in frames, and then the input's and the output's delay in ms.
-UP = struct.Struct("<dffff")
-# Down: the frame to play it at, and the frame that the browser had reached when it last asked.
-DOWN = struct.Struct("<dd")
 # Audio is sent ahead by the longest recent round trip and this margin, within these limits.
 _MARGIN_MS, _LEAST_AHEAD_MS, _MOST_AHEAD_MS = 10, 30, 400
 # Packets are about 10 ms, so this is 3 s.
@@ -34,29 +27,20 @@ _MAX_SLEW_MS = 0.05
 _NOTICEABLE_LOSS_MS = 30
 
 
-class BrowserLink(Protocol):
-    rate: int
-
-    def packets(self) -> AsyncGenerator[tuple[bytes, int]]:
-        """Starts the page's audio, and gives each packet with the perf_counter_ns() of its arrival."""
-
-    async def send(self, packet: bytes) -> None: ...
-
-
 class BrowserTransport(PersonTransport):
     def __init__(
         self,
-        link: BrowserLink,
+        tab: Tab,
         guard: PassThrough,
         sink: CallSink,
         unreported_ms: float = 0,
         duration_s: float | None = None,
     ) -> None:
         super().__init__("The browser's microphone", guard, sink, duration_s)
-        self._link = link
+        self._tab = tab
         self._unreported_ms = unreported_ms
-        self._ms_per_frame = 1000 / link.rate
-        self._to_browser = Resampler(RATE, link.rate)
+        self._ms_per_frame = 1000 / tab.rate
+        self._to_browser = Resampler(RATE, tab.rate)
         self._round_trips: deque[float] = deque(maxlen=_RECENT)
         self._lateness_ms: deque[float] = deque(maxlen=_RECENT)
         self._feed = SpeakerFeed(self._pull)
@@ -64,8 +48,8 @@ class BrowserTransport(PersonTransport):
         self._asked_at = self._lost_ms = 0.0
 
     async def _blocks(self, lead_ms: float) -> AsyncGenerator[tuple[Audio, float]]:
-        resampler, heard = Resampler(self._link.rate, RATE), 0
-        async for packet, arrived_ns in self._link.packets():
+        resampler, heard = Resampler(self._tab.rate, RATE), 0
+        async for packet, arrived_ns in self._tab.packets():
             first, round_trip, lost, input_ms, output_ms = UP.unpack_from(packet)
             # Frames that the browser skipped were silence.
             audio = np.pad(np.frombuffer(packet[UP.size :], np.int16), (max(round(first) - heard, 0), 0))
@@ -116,4 +100,4 @@ class BrowserTransport(PersonTransport):
         played = self._to_browser.feed(pcm)
         header = DOWN.pack(self._sent, self._asked_at)
         self._sent, self._asked_at = self._sent + len(played), reached
-        await self._link.send(header + (played.tobytes() if played.any() else b""))
+        await self._tab.send(header + (played.tobytes() if played.any() else b""))
