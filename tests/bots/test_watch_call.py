@@ -206,7 +206,8 @@ def test_the_taps_import_nothing_but_the_standard_library(tmp_path):
     result = cli(
         "watch", "--out", tmp_path / "run", tmp_path / "bare/bin/python", "-c", program, cwd=tmp_path
     )
-    assert set(result.stdout.split()) == {"__main__", "__mp_main__", "_turnscope_taps", "sitecustomize"}
+    imported = result.stdout.splitlines()[0].split()
+    assert set(imported) == {"__main__", "__mp_main__", "_turnscope_taps", "sitecustomize"}
 
 
 @pytest.mark.parametrize("framework", [None, "livekit"])

@@ -17,13 +17,11 @@ from turnscope.caller.connections.base import (
     Bookmark,
     Clear,
     Hold,
-    Listening,
     Preparing,
     Ready,
     ReceivedAudio,
     RtviMessage,
     ToolState,
-    Trouble,
 )
 from turnscope.caller.connections.jitter_buffer import PacketScheduler
 from turnscope.caller.earpiece import Earpiece
@@ -150,6 +148,7 @@ class CallerEnd:
 
     def on_event(self, now_ms: float, event: AgentEvent) -> None:
         now = round(now_ms * SAMPLES_PER_MS)
+        self._outcomes.on_event(now_ms, event)
         match event:
             case ReceivedAudio(timestamp=int(timestamp)):
                 self._earpiece.add(*self._packets.place(now, timestamp, event.pcm))
@@ -162,25 +161,18 @@ class CallerEnd:
             case Hold():
                 self._earpiece.release(now)
             case Clear():
-                self._outcomes.agent_listens()
                 silenced_ms = (self._earpiece.held_since or now) / SAMPLES_PER_MS
                 self._detector.tracker.cleared(silenced_ms + self.downlink_ms, self._earpiece.clear(now))
             case Ready() if self._caller:
                 self._caller.wait_until(now_ms + self._settings.greeting_ms)
-                self._outcomes.agent_ready(now_ms)
             case Preparing() if self._caller:
                 self._caller.await_greeting()
-                self._outcomes.agent_prepares()
                 self._worked_ms = now_ms
             case ToolState():
                 (self._tools.add if event.running else self._tools.discard)(event.call)
                 self._worked_ms = now_ms
             case RtviMessage():
                 self._on_rtvi(now_ms, event.type, event.data)
-            case Listening():
-                self._outcomes.agent_listens()
-            case Trouble():
-                self._outcomes.trouble(now_ms, event)
 
     def end_reply(self) -> bool:
         """Ends the reply that is still open, and says whether the whole script has been answered."""
@@ -190,8 +182,7 @@ class CallerEnd:
 
     def hang_up(self, lost: Failure | None, finished: bool) -> float:
         """Ends the call, and gives the time of its end. `lost` is why it broke off, if it did."""
-        self._detector.finish()
-        self._outcomes.judge_first_reply()
+        self.end_reply()
         return self._outcomes.give_up(self.position_ms, lost) if lost or finished else self.position_ms
 
     def _new_outcomes(self) -> TurnOutcomes:

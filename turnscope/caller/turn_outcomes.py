@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from turnscope.caller.connections.base import Trouble
+from turnscope.caller.connections.base import AgentEvent, Clear, Listening, Preparing, Ready, Trouble
 from turnscope.caller.settings import CallerSettings
 from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import Audible, CallerSpeech, Done, Doubt, Mark, MarkSink, SoundEnd
@@ -98,17 +98,18 @@ class TurnOutcomes:
         if first.done:
             self._sink(first.done)
 
-    def agent_listens(self) -> None:
-        self._agent_listens = self._agent_listens or self._turn is not None
+    def on_event(self, at_ms: float, event: AgentEvent) -> None:
+        match event:
+            case Listening() | Clear() if self._turn:
+                self._agent_listens = True
+            case Preparing():
+                self._agent_prepares = True
+            case Ready() if self._turn and self._turn.onset_ms < at_ms:
+                self._sink(Doubt(at_ms=self._turn.onset_ms, until_ms=at_ms, reason=_NOT_READY))
+            case Trouble():
+                self._on_trouble(at_ms, event)
 
-    def agent_prepares(self) -> None:
-        self._agent_prepares = True
-
-    def agent_ready(self, at_ms: float) -> None:
-        if self._turn and self._turn.onset_ms < at_ms:
-            self._sink(Doubt(at_ms=self._turn.onset_ms, until_ms=at_ms, reason=_NOT_READY))
-
-    def trouble(self, at_ms: float, trouble: Trouble) -> None:
+    def _on_trouble(self, at_ms: float, trouble: Trouble) -> None:
         sentence = trouble.sentence
         if sentence not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(sentence)

@@ -273,15 +273,11 @@ class Tracker:
             (self._interrupted or self._replying(at_ms)).sound_from(self._stereo, at_ms)
         elif isinstance(event, events.PlaybackStopped):
             self._speaking = False
-            # Some services never say that they have stopped.
-            for work in self._reply.work if self._reply else ():
-                if (
-                    work.service in ("tts", "model")
-                    and work.end_ms is None
-                    and work.has_output
-                    and self._reply
-                ):
-                    work.end_ms = self._reply.active_ms
+            if spoken := self._reply:
+                # Some services never say that they have stopped.
+                for work in (*spoken.of("tts"), *spoken.of("model")):
+                    if work.end_ms is None and work.has_output:
+                        work.end_ms = spoken.active_ms
         elif isinstance(event, events.PlaybackHeld) and reply and (sound := reply.sound):
             if event.paused and not sound.paused and (self._speaking or sound.end_ms > at_ms):
                 sound.pause(at_ms)
