@@ -73,12 +73,10 @@ def test_concurrent_calls_with_tools_stay_apart_and_use_the_bots_tracer(tmp_path
             for tool in ("look_up", "with_preamble")
         ]
         assert [call.result().returncode for call in calls] == [0, 0]
-    records = [
-        record for folder in (tmp_path / "inside").iterdir() for record in turnscope.open_run(folder).records
-    ]
+    records = [one for folder in tmp_path.glob("inside/call-*") for one in turnscope.open_run(folder).records]
     silent, spoken = sorted(records, key=lambda record: record.filler is not None)
     assert (silent.stages["tool"] >= 790, silent.answer_ms) == (True, silent.latency_ms)
-    assert ("tool" in spoken.stages, spoken.answer_ms > spoken.latency_ms + 1000) == (False, True)
+    assert (spoken.stages["tool"] >= 1790, spoken.answer_ms > spoken.latency_ms + 1000) == (True, True)
     spans = [
         span for span in lines_of(tmp_path / "spans.txt") if "turnscope.request_id" in span["attributes"]
     ]
