@@ -140,8 +140,10 @@ def test_the_command_serves_on_loopback_until_it_is_stopped():
         try:
             url = server.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
-            listed = openai.OpenAI(base_url=url, api_key="none").models.list()
-            assert [model.id for model in listed] == ["simulated-llm", "simulated-stt", "simulated-tts"]
+            assert (
+                openai.OpenAI(base_url=url, api_key="none").models.retrieve("simulated-llm").id
+                == "simulated-llm"
+            )
             taken = cli("serve", "--preset", "sim", "--port", url.split(":")[2].removesuffix("/v1"))
             assert (taken.returncode, "another --port" in taken.stderr) == (2, True)
             server.send_signal(signal.SIGTERM)

@@ -1,9 +1,10 @@
 """What a probe sends: prompts from a file, the bundled ones, or made-up text of a given length."""
 
+import json
 import random
-import re
 import secrets
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,6 @@ BUNDLED = {name: Path(__file__).with_name(f"{name}_prompts.json") for name in ("
 MAX_INPUT_TOKENS = 2_000_000
 _MAX_NAME = 32
 _SYSTEM_KEYS = ("system", "system_prompt")
-# A plain line may begin with a bracket too, as in "[sighs] Hello".
-_JSON_START = re.compile(r'\{|\[\s*["{]')
 # Each is one token, after a space, in the common vocabularies.
 _WORDS = (
     "time year people way day man thing woman life child world school state family student group country "
@@ -58,11 +57,10 @@ def of_length(tokens: int, cacheable: bool, seed: int) -> Prompt:
 def read_prompts(path: Path) -> list[Prompt]:
     ignored: set[str] = set()
     prompts = [
-        _prompt(item, f"{path}, prompt {number}", ignored) for number, item in enumerate(_items(path), 1)
+        _prompt(_as_table(item), f"{path}, prompt {number}", ignored)
+        for number, item in enumerate(_items(path), 1)
     ]
-    if ignored:
-        names = ", ".join(sorted(name[:40] for name in ignored)[:10])
-        notify(f"{path} has keys that are ignored: {names}. Give a request's parameters with --param.")
+    _warn_of_ignored(ignored, path)
     if not prompts:
         raise InputError(f"{path} holds no prompts. Put one on each line, or give a JSON list.")
     shared = Counter(prompt.name for prompt in prompts)
@@ -75,21 +73,51 @@ def read_prompts(path: Path) -> list[Prompt]:
 def _items(path: Path) -> list[Any]:
     text = read_text(path).strip()
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if path.suffix.lower() not in (".json", ".jsonl", ".ndjson") and not _JSON_START.match(text):
+    named_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    if not text or not (named_json or text.startswith(("{", "["))):
         return [line for _, line in lines]
-    if text.startswith("["):
-        return list(_parsed(text, str(path)))
-    return [_parsed(line, f"{path}, line {number}") for number, line in lines]
-
-
-def _parsed(text: str, source: str) -> Any:
     try:
-        return parse_json(text)
+        whole = parse_json(text)
+    except json.JSONDecodeError as error:
+        fault = error
     except ValueError as error:
-        raise InputError(
-            f"{source} is not valid JSON: {error}. Give JSON Lines or a JSON list, "
-            "or save plain lines as a .txt file."
-        ) from error
+        raise InputError(f"{path} cannot be used: {error}. Mend it.") from error
+    else:
+        if isinstance(whole, dict) and "prompts" in whole:
+            return _listed(whole, path)
+        return whole if isinstance(whole, list) and not _is_conversation(whole) else [whole]
+    items = []
+    for number, line in lines:
+        try:
+            items.append(parse_json(line))
+        except ValueError as error:
+            if items or not isinstance(error, json.JSONDecodeError):
+                raise InputError(f"{path}, line {number} is not JSON: {error}. Mend or remove it.") from error
+            if named_json or text.startswith(("{", '["', "[\n", "[{")):
+                raise InputError(
+                    f"{path} is not valid JSON: {fault}. Mend it, or save plain lines as a .txt file."
+                ) from error
+            return [line for _, line in lines]
+    return items
+
+
+def _listed(whole: dict[str, Any], path: Path) -> list[Any]:
+    """The items of a file's `prompts`. A system prompt beside them goes to each that has none."""
+    _warn_of_ignored(whole.keys() - {"prompts", *_SYSTEM_KEYS}, path)
+    shared = {name: whole[name] for name in _SYSTEM_KEYS if name in whole}
+    listed = whole["prompts"]
+    tables = map(_as_table, listed if isinstance(listed, list) and not _is_conversation(listed) else [listed])
+    return [table if any(name in table for name in _SYSTEM_KEYS) else shared | table for table in tables]
+
+
+def _warn_of_ignored(keys: Collection[str], path: Path) -> None:
+    if keys:
+        names = ", ".join(sorted(name[:40] for name in keys)[:10])
+        notify(f"{path} has keys that are ignored: {names}. Give a request's parameters with --param.")
+
+
+def _as_table(item: Any) -> dict[str, Any]:
+    return item if isinstance(item, dict) else {"messages" if isinstance(item, list) else "prompt": item}
 
 
 def _is_conversation(item: Any) -> bool:
@@ -98,9 +126,8 @@ def _is_conversation(item: Any) -> bool:
     )
 
 
-def _prompt(item: Any, source: str, ignored: set[str]) -> Prompt:
+def _prompt(table: dict[str, Any], source: str, ignored: set[str]) -> Prompt:
     """Adds the keys that it does not read to `ignored`."""
-    table = item if isinstance(item, dict) else {"prompt": item}
     source_key = next((name for name in ("messages", "prompt", "text") if name in table), "prompt")
     said = table.get(source_key)
     if source_key == "messages" and _is_conversation(said):

@@ -24,13 +24,21 @@ async def serving(stack: Stack, port: int) -> AsyncIterator[str]:
     """Gives the base URL. Port 0 takes any that is free."""
     app = web.Application(middlewares=[_guard], client_max_size=_MAX_UPLOAD)
     app.on_response_prepare.append(_add_request_id)
-    names = dict.fromkeys(model_name(stack, service) for service in ("llm", "stt", "tts"))
-    models = [{"id": name, "object": "model", "created": 0, "owned_by": "turnscope"} for name in names]
+    models = {
+        name: {"id": name, "object": "model", "created": 0, "owned_by": "turnscope"}
+        for name in (model_name(stack, service) for service in ("llm", "stt", "tts"))
+    }
 
     async def list_models(request: web.Request) -> web.Response:
-        return web.json_response({"object": "list", "data": models})
+        return web.json_response({"object": "list", "data": list(models.values())})
+
+    async def show_model(request: web.Request) -> web.Response:
+        if request.match_info["name"] not in models:
+            raise web.HTTPNotFound(text="There is no such model. /v1/models lists them.")
+        return web.json_response(models[request.match_info["name"]])
 
     app.router.add_get("/v1/models", list_models)
+    app.router.add_get("/v1/models/{name:.+}", show_model)
     app.router.add_post("/v1/chat/completions", partial(chat.complete, stack))
     app.router.add_post("/v1/audio/transcriptions", partial(transcriptions.transcribe, stack))
     app.router.add_post("/v1/audio/speech", partial(speech.speak, stack))

@@ -12,7 +12,7 @@ from turnscope.probes.prompts import read_prompts
     [
         ("p.txt", "Hi\r\n\r\n[aside] Bye\r\n"),
         ("p.json", '["Hi", {"prompt": "[aside] Bye"}]'),
-        ("p.txt", '[\n  "Hi",\n  {"prompt": "[aside] Bye"}\n]'),
+        ("p.json", '{"prompts": ["Hi", [{"role": "user", "content": "[aside] Bye"}]]}'),
         ("p.jsonl", '"Hi"\n\n{"messages": [{"role": "user", "content": "[aside] Bye"}]}\n'),
     ],
 )
@@ -37,6 +37,7 @@ def test_a_bad_prompt_file_says_what_is_wrong(tmp_path, text, message):
     [
         '{"system": "Be brief.", "messages": [{"role": "user", "content": "Hi"}], "temperature": 0}',
         '{"system_prompt": "Be brief.", "prompt": "Hi", "temperature": 0}',
+        '{"system": "Be brief.", "prompts": ["Hi"], "temperature": 0}',
     ],
 )
 def test_a_system_prompt_is_sent_and_a_key_that_is_not_read_is_named(tmp_path, text):
