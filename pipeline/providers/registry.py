@@ -10,7 +10,7 @@ from turnscope.core.validation import Strict, key_error
 from turnscope.pipeline import turn_settings as turns
 from turnscope.pipeline.providers import simulated
 from turnscope.pipeline.providers.local import settings as local
-from turnscope.pipeline.providers.openai import services as openai
+from turnscope.pipeline.providers.openai import settings as openai
 from turnscope.pipeline.providers.pipecat import settings as pipecat
 from turnscope.pipeline.providers.pipecat.known import KNOWN
 from turnscope.pipeline.tool_settings import IMPORT_PATH

@@ -60,7 +60,7 @@ def refused_probe(folder):
     targets = [{"name": "m", "model": "m"}]
     writer = ProbeWriter(folder, ProbeManifest(command="probe llm", targets=targets), NO_OUTLETS)
     for n in range(20):
-        own = {"ok": True, "first_text_ms": 100 + n} if n % 10 == 0 else {"ok": False, "error": "HTTP 429"}
+        own = {"ok": True, "first_sentence_ms": 99 + n} if n % 10 == 0 else {"ok": False, "error": "HTTP 429"}
         level = {"concurrency": 1 if n < 10 else 8, "request": n, "start_ms": 200 * n, "elapsed_ms": 120}
         writer.add(RequestRecord(request_id=f"{n + 1:032x}", target="m", prompt="p", **level, **own))
     writer.finish(True, {})

@@ -183,5 +183,5 @@ def test_config_prints_a_commented_file_that_reads_back_the_same(tmp_path):
         load_settings("sim", tmp_path / "settings.toml").model_dump()
         == load_settings("fast", None, overrides).model_dump()
     )
-    assert "# The silence that ends a turn" in printed and "# None" not in printed
+    assert "# The wait varies around this silence" in printed and "# None" not in printed
     assert "hush" not in cli("config", "--set", "llm.base_url=http://me:hush@localhost/v1?key=hush").stdout

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.running import QUESTION, play
 from turnscope.core.dialogue import Token
-from turnscope.judging.failures import call_failure
+from turnscope.judging.verdict import call_failure
 from turnscope.pipeline.mark_observer import MarkObserver
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.processors.tts import TtsProcessor

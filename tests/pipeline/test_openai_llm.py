@@ -8,13 +8,12 @@ from turnscope.config.loading import load_settings
 from turnscope.core.dialogue import Request, Token, TokenUsage
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.openai.services import OpenAILlm
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 
 
 async def ask(overrides):
-    llm = OpenAILlm(load_settings("sim", None, overrides).llm)
+    llm = load_settings("sim", None, overrides).llm.build(None)
     try:
         return [item async for item in llm.respond([{"role": "user", "content": "Hi"}], Request("a" * 32))]
     finally:
@@ -78,7 +77,7 @@ async def test_a_bad_stream_is_a_failure_and_is_not_retried(chat_server, script,
 
 
 async def test_a_connection_closed_by_a_cancel_is_reopened_ahead_of_the_next_request(chat_server):
-    llm = OpenAILlm(load_settings("sim", None, chat_server.settings).llm)
+    llm = load_settings("sim", None, chat_server.settings).llm.build(None)
     await llm.warm_up()
     assert (chat_server.gets, chat_server.exchanges) == (1, [])
     stream = llm.respond([], Request("a" * 32))
@@ -131,7 +130,7 @@ async def test_a_missing_key_says_where_to_put_it(tmp_path, monkeypatch):
 
 async def test_a_request_that_had_to_connect_records_how_long_that_took(tmp_path, chat_server):
     settings = [*chat_server.settings, "llm.read_ahead=false"]
-    unconnected = OpenAILlm(load_settings("sim", None, settings).llm)
+    unconnected = load_settings("sim", None, settings).llm.build(None)
     (record,) = (await play(tmp_path, [QUESTION], settings, llm=unconnected)).records
     await unconnected.close()
     assert 0 < record.services["llm"]["connect_ms"] < record.services["llm"]["ttft_ms"]

@@ -75,7 +75,7 @@ class Call:
 
     def count(self, kind, **data):
         assert self.process.poll() is None, self.process.stderr.read()
-        marks = read_marks(self.folder) if (self.folder / "marks.jsonl").exists() else []
+        marks = read_marks(self.folder) if (self.folder / "run.json").exists() else []
         return sum(mark.kind == kind and data.items() <= mark.to_json().items() for mark in marks)
 
     def wait_for(self, kind, count=1, **data):

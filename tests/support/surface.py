@@ -19,6 +19,7 @@ from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.instrumentation.telemetry import names
 from turnscope.judging.compare import Comparison
+from turnscope.pipeline.providers.registry import PROVIDERS
 from turnscope.probes.targets import Target
 from turnscope.results.manifest import Manifest
 from turnscope.views.spreadsheet import turns_csv
@@ -53,13 +54,21 @@ def field_lines(annotation, path, parents=()):
     if isinstance(annotation, str):
         yield f"{path} = {annotation}"
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield from (f"{path}.provider = {name}" for name in getattr(annotation, "providers", ()))
         for name, field in annotation.model_fields.items() if annotation not in parents else ():
             yield f"{path}.{name}"
             yield from field_lines(field.annotation, f"{path}.{name}", (*parents, annotation))
     else:
         for inner in get_args(annotation):
             yield from field_lines(inner, path, parents)
+
+
+def provider_lines():
+    for section, kinds in PROVIDERS.items():
+        for name, kind in kinds.items():
+            yield f"setting.{section}.provider = {name}"
+            yield from field_lines(kind, f"setting.{section}")
+            if "fallback" in kind.model_fields:
+                yield f"setting.{section}.fallback.provider = {name}"
 
 
 def export_lines():
@@ -80,6 +89,7 @@ def surface():
     lines = [
         *command_lines(typer.main.get_command(app), "turnscope"),
         *(line for name, model in MODELS.items() for line in field_lines(model, name)),
+        *provider_lines(),
         *export_lines(),
         *(f"preset {name}" for name in PRESETS),
         *(f"conversation {name}" for name in BUNDLED),

@@ -2,7 +2,8 @@
 
 It stands in for `time`'s monotonic clocks, on one thread: asyncio, Pipecat and Turnscope all read those.
 Computing takes no time on it. It runs at the real pace whenever something outside the loop could act:
-while the loop has a socket open, or waits for a thread.
+while the loop has a socket open, or waits for a thread. After its first socket, computing takes real time
+too, since a server's own clock does not stop for it.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ class _Clock:
     def install(self):
         self._thread = threading.current_thread()
         self._futures, self._schedulers = set(), set()
-        self._stopped_ns, self._ahead_ns = None, 0
+        self._stopped_ns, self._ahead_ns, self._has_peer = None, 0, False
         self._stop()
         for owner, name, stand_in in (
             (time, "monotonic", lambda _: self._now_ns() / 1e9),
@@ -77,16 +78,21 @@ class _Clock:
         self._futures = {future for future in self._futures if not future.done()}
         threads = self._futures or any(scheduler._running for scheduler in self._schedulers)
         # A loop always listens on one socket of its own, by which threads wake it.
-        if threads or len(selector.get_map()) > 1 or timeout is None:
+        listening = len(selector.get_map()) > 1
+        self._has_peer |= listening
+        if threads or listening or timeout is None:
             self._run()
             return select(selector, timeout)
         self._stop()
         events = select(selector, 0)
         if timeout and not events:
             self._skip(timeout)
+        if self._has_peer:
+            self._run()
         return events
 
     def _note_future(self, make, *arguments, **options):
+        self._run()
         self._futures.add(future := make(*arguments, **options))
         return future
 

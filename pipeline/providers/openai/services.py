@@ -3,88 +3,38 @@
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Literal, Self
-
-from pydantic import model_validator
 
 from turnscope.core.audio_format import Audio
 from turnscope.core.dialogue import Message, ReplyItem, Request, Token, TokenUsage
-from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
-from turnscope.core.validation import key
 from turnscope.net.endpoint import ApiEndpoint
-from turnscope.net.exchange import HttpClient
-from turnscope.net.openai.address import Address, SpeechEndpoint, address_of, default_model
+from turnscope.net.openai.address import SpeechEndpoint
 from turnscope.net.openai.chat import ChatClient, is_over_limit
 from turnscope.net.openai.completions import Completion
-from turnscope.net.openai.realtime_speech import RealtimeSpeechClient, speaks_realtime
+from turnscope.net.openai.realtime_speech import RealtimeSpeechClient
 from turnscope.net.openai.speech import SpeechClient
 from turnscope.net.openai.tool_calls import ChatHistory
 from turnscope.net.openai.transcription import TranscriptionClient
 from turnscope.net.stop_reasons import min_tokens_in
 from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Transcript, TtsProvider
-from turnscope.pipeline.service_settings import (
-    HostedLlmSettings,
-    HostedSettings,
-    HostedSttSettings,
-    HostedTtsSettings,
-    Setup,
-)
-
-
-class _OpenAISettings(ApiEndpoint, HostedSettings):
-    @model_validator(mode="after")
-    def _with_model(self) -> Self:
-        return self.model_copy(update={"model": self.model or default_model(self.service, self)})
-
-    def check(self) -> None:
-        if not self.model:
-            name = self.service
-            raise InputError(f"{name}.provider is openai, which needs a model. Add --set {name}.model=NAME.")
-        address_of(self)
-
-
-class OpenAISttSettings(_OpenAISettings, HostedSttSettings):
-    def build(self, setup: Setup) -> SttProvider:
-        return OpenAIStt(self, carrier=_official)
-
-
-class OpenAILlmSettings(_OpenAISettings, HostedLlmSettings):
-    protocol: Literal["auto", "chat", "responses"] = key(
-        "auto", "chat or responses. auto is chat, unless base_url ends in /responses."
-    )
-
-    def build(self, setup: Setup) -> LlmProvider:
-        return OpenAILlm(self)
-
-
-class OpenAITtsSettings(_OpenAISettings, SpeechEndpoint, HostedTtsSettings):
-    protocol: Literal["auto", "http", "openai-realtime"] = key(
-        "auto", "http or openai-realtime. auto is http, except for a gpt-realtime model."
-    )
-
-    def build(self, setup: Setup) -> TtsProvider:
-        return RealtimeTts(self) if speaks_realtime(self) else OpenAITts(self, carrier=_official)
-
-
-def _official(address: Address, model: str | None, keep_alive: bool) -> HttpClient:
-    # It takes most of a second to import.
-    from turnscope.pipeline.providers.openai.official import OfficialClient
-
-    return OfficialClient(address, model, keep_alive)
+from turnscope.pipeline.providers.openai.official import OfficialClient
+from turnscope.pipeline.service_settings import HostedLlmSettings
 
 
 class OpenAIStt(TranscriptionClient, SttProvider):
-    endpoint: OpenAISttSettings
+    def __init__(self, endpoint: ApiEndpoint, language: str) -> None:
+        super().__init__(endpoint, carrier=OfficialClient)
+        self._language = language
 
     async def transcribe(
         self, audio: Audio, request: Request, draft: str = "", final: bool = True
     ) -> Transcript:
-        return Transcript(await self.upload(audio, request, self.endpoint.language))
+        return Transcript(await self.upload(audio, request, self._language))
 
 
 class OpenAITts(SpeechClient, TtsProvider):
-    pass
+    def __init__(self, endpoint: SpeechEndpoint) -> None:
+        super().__init__(endpoint, carrier=OfficialClient)
 
 
 class RealtimeTts(RealtimeSpeechClient, TtsProvider):
@@ -92,8 +42,8 @@ class RealtimeTts(RealtimeSpeechClient, TtsProvider):
 
 
 class OpenAILlm(ChatClient, LlmProvider):
-    def __init__(self, settings: OpenAILlmSettings) -> None:
-        super().__init__(settings, carrier=_official)
+    def __init__(self, endpoint: ApiEndpoint, settings: HostedLlmSettings) -> None:
+        super().__init__(endpoint, carrier=OfficialClient)
         self._settings = settings
         # Whether replies start inside a think tag that the prompt opened. None until one has shown it.
         self._opens_in_reasoning: bool | None = None

@@ -80,7 +80,7 @@ def test_too_much_audio_is_refused_before_any_is_decoded(tmp_path):
         (f'audio = "{"a" * 5000}"', "does not exist"),
         ('audio = "a\\u0000"', "does not exist"),
         ("text = " + "[" * 5000 + "]" * 5000, "deep"),
-        ("text = 'a'\nbarge_in_after_ms = " + "9" * 4400, "digits"),
+        ("text = 'a'\nbarge_in_after_ms = " + "9" * 4400, "too large a number"),
         ("text" + ".a" * 3000 + " = 1", "deep"),
         ('keys = "12a"', "0 to 9"),
         ('keys = ""', "0 to 9"),
