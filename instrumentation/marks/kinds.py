@@ -1,6 +1,6 @@
 """A frozen type for each kind of mark. docs/run-folders.md lists them as marks.jsonl stores them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
@@ -46,28 +46,9 @@ class Mark(BaseModel):
         """A checked copy with other values."""
         return self.model_validate(self.model_dump(exclude_unset=True) | changes, extra="forbid")
 
-    def to_json(self) -> dict[str, Any]:
-        """The fields that its author gave."""
-        unknown = {name for name in ("attempt", "request_id") if getattr(self, name) is None}
-        return {
-            "at_ms": self.at_ms,
-            "kind": self.kind,
-            **self.model_dump(exclude_unset=True, exclude=unknown),
-        }
-
-    @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> "Mark":
-        return KINDS[stored["kind"]].read(stored)
-
-    @classmethod
-    def read(cls, stored: Mapping[str, Any]) -> Self:
-        return cls.model_validate(stored)
-
 
 class Fallible(Mark):
-    """A mark that can carry a failure. It is stored flat: the message, `party` and `error_kind`."""
-
-    message_key: ClassVar[str] = "error"
+    """A mark that can carry a failure."""
 
     failure: Failure | None = None
 
@@ -75,18 +56,6 @@ class Fallible(Mark):
     @classmethod
     def _mend_message(cls, failure: Failure | None) -> Failure | None:
         return failure and replace(failure, message=well_formed(failure.message))
-
-    def to_json(self) -> dict[str, Any]:
-        stored = super().to_json()
-        if one := stored.pop("failure", None):
-            stored |= {self.message_key: one["message"], "party": one["party"], "error_kind": one["kind"]}
-        return stored
-
-    @classmethod
-    def read(cls, stored: Mapping[str, Any]) -> Self:
-        if message := stored.get(cls.message_key):
-            stored = {**stored, "failure": Failure(stored["party"], stored["error_kind"], message)}
-        return cls.model_validate(stored)
 
 
 MarkSink = Callable[[Mark], None]
@@ -275,8 +244,6 @@ class FallbackStart(Fallible):
     """A service failed, and its fallback took over the same operation."""
 
     kind = "fallback"
-    message_key = "cause"
-
     service: str
     failure: Failure
     chunk: int = 0

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support.running import TURNSCOPE, need, set_flags, wait_until
+from turnscope.instrumentation.marks.stored import mark_to_json
 from turnscope.results.reader import read_marks
 
 MONO = "channels=1 channel_map=mono remix=no"
@@ -76,7 +77,7 @@ class Call:
     def count(self, kind, **data):
         assert self.process.poll() is None, self.process.stderr.read()
         marks = read_marks(self.folder) if (self.folder / "run.json").exists() else []
-        return sum(mark.kind == kind and data.items() <= mark.to_json().items() for mark in marks)
+        return sum(mark.kind == kind and data.items() <= mark_to_json(mark).items() for mark in marks)
 
     def wait_for(self, kind, count=1, **data):
         wait_until(lambda: self.count(kind, **data) >= count, 120)

@@ -20,6 +20,7 @@ from turnscope.analyze.job import MeasuredCall, RecordingJob
 from turnscope.analyze.pools import CallPool, Pending
 from turnscope.core.errors import InputError
 from turnscope.core.unicode import well_formed
+from turnscope.instrumentation.marks.stored import mark_to_json
 from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import summarize
@@ -157,7 +158,7 @@ class FolderAnalysis:
             summary=summarize(records),
         )
         manifest.save(folder)
-        write_whole(folder / MARKS, "".join(json.dumps(mark.to_json()) + "\n" for mark in measured.marks))
+        write_whole(folder / MARKS, "".join(json.dumps(mark_to_json(mark)) + "\n" for mark in measured.marks))
         write_whole(
             folder / TURNS, "".join(json.dumps(one.model_dump(mode="json")) + "\n" for one in records)
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 from turnscope.core.failure import FailureKind
 from turnscope.instrumentation.marks.kinds import KINDS, Fallible, Mark, Release
+from turnscope.instrumentation.marks.stored import message_key
 from turnscope.instrumentation.records.attempts import group_attempts, stage_totals
 from turnscope.instrumentation.records.turn_record import PARTIES, TurnRecord, TurnTimer, Wait
 from turnscope.instrumentation.stats.summary import Summary, standings
@@ -41,7 +42,7 @@ def upgraded_mark(stored: Json) -> Json:
     if (dead_air_ms := stored.get("dead_air_ms")) is not None:
         # Its place is unknown, and before the call no sound of the caller's can shorten it.
         stored = stored | {"silences": [(-dead_air_ms, 0)]}
-    if issubclass(kind, Fallible) and (message := stored.get(kind.message_key)):
+    if issubclass(kind, Fallible) and (message := stored.get(message_key(kind.kind))):
         service = stored.get("service") or getattr(kind, "service", None)
         return stored | {"party": _party(message, service), "error_kind": _kind(message)}
     return stored

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import Mark
+from turnscope.instrumentation.marks.stored import mark_from_json
 from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import HealthTally
@@ -101,7 +102,7 @@ def read_turns(folder: Path, slim: bool = False) -> Iterator[TurnRecord]:
     def marks() -> defaultdict[int | None, list[Mark]]:
         found = defaultdict(list)
         for line in read_lines(folder / MARKS, dict) if (folder / MARKS).exists() else ():
-            found[line.get("call")].append(Mark.from_json(migration.upgraded_mark(line)))
+            found[line.get("call")].append(mark_from_json(migration.upgraded_mark(line)))
         return found
 
     def parse(stored: Json) -> TurnRecord:
@@ -117,7 +118,7 @@ def read_turns(folder: Path, slim: bool = False) -> Iterator[TurnRecord]:
 def read_marks(folder: Path) -> Iterator[Mark]:
     old = _is_old(folder)
     return read_lines(
-        folder / MARKS, lambda line: Mark.from_json(migration.upgraded_mark(line) if old else line)
+        folder / MARKS, lambda line: mark_from_json(migration.upgraded_mark(line) if old else line)
     )
 
 

@@ -14,6 +14,7 @@ from turnscope.core.errors import InputError
 from turnscope.core.unicode import is_well_formed
 from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
+from turnscope.instrumentation.marks.stored import mark_to_json
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import HealthTally
@@ -138,7 +139,7 @@ class RunWriter:
         self._on_audio(stereo)
 
     def _add(self, mark: Mark) -> None:
-        self._lines.write(MARKS, mark.to_json())
+        self._lines.write(MARKS, mark_to_json(mark))
         self._health.add(mark)
         if isinstance(mark, CallEnd):
             self._early = mark.early

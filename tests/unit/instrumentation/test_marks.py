@@ -5,15 +5,16 @@ from pydantic import ValidationError
 
 from tests.support.marks import caller, records, reply
 from tests.support.running import ROOT, lines_of
-from turnscope.instrumentation.marks.kinds import KINDS, Done, Mark, SttEnd, ToolEnd, ToolStart
+from turnscope.instrumentation.marks.kinds import KINDS, Done, SttEnd, ToolEnd, ToolStart
 from turnscope.instrumentation.marks.recorder import AttemptRecorder
+from turnscope.instrumentation.marks.stored import mark_from_json, mark_to_json
 
 
 def test_released_marks_are_written_back_as_they_were_stored():
     stored = lines_of(ROOT / "tests/samples/format-1/marks.jsonl")
     # A mark with no failure has no `error`, where format 1 gave it as null.
     stored = [{name: one for name, one in line.items() if (name, one) != ("error", None)} for line in stored]
-    assert [Mark.from_json(line).to_json() for line in stored] == stored
+    assert [mark_to_json(mark_from_json(line)) for line in stored] == stored
 
 
 def test_a_mark_cannot_be_changed_or_given_another_kinds_field():

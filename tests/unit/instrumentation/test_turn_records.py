@@ -12,7 +12,6 @@ from turnscope.instrumentation.marks.kinds import (
     Done,
     LlmEnd,
     LlmStart,
-    Mark,
     Pause,
     Release,
     Resume,
@@ -21,6 +20,7 @@ from turnscope.instrumentation.marks.kinds import (
     SpeechStart,
     SttEnd,
 )
+from turnscope.instrumentation.marks.stored import mark_from_json, mark_to_json
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.stats.summary import summarize
 
@@ -186,4 +186,4 @@ def test_a_record_waits_for_cancelled_work_and_is_written_once():
 
 def test_marks_survive_being_stored():
     marks = [caller(1000.123456, 2000), *reply(1, 2000.987654)]
-    assert [Mark.from_json(mark.to_json()) for mark in marks] == marks
+    assert [mark_from_json(mark_to_json(mark)) for mark in marks] == marks

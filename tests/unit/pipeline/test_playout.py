@@ -1,6 +1,7 @@
 import numpy as np
 
 from turnscope.instrumentation.marks.kinds import Audible, SoundEnd
+from turnscope.instrumentation.marks.stored import mark_to_json
 from turnscope.pipeline.playout import Playout
 
 
@@ -75,7 +76,7 @@ def test_a_paused_reply_loses_nothing():
     assert not rig.run(3000)[160:].any()
     rig.playout.update(1, paused=False)
     assert np.count_nonzero(rig.run(1000)) >= 490 * 16
-    end = rig.marks()[SoundEnd].to_json()
+    end = mark_to_json(rig.marks()[SoundEnd])
     assert (end["text"], end["estimated"], end["underrun_ms"]) == ("Hello there.", False, 0)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from turnscope.experiments.load.batch import Batch
 from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.marks.kinds import CallEnd
+from turnscope.instrumentation.marks.stored import mark_to_json
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import HealthTally
@@ -90,7 +91,7 @@ class LoadWriter:
         for number, epoch_ns in batch.starts.items():
             self._update(number, epoch_ns=epoch_ns)
         for number, mark in batch.marks:
-            self._lines.write(MARKS, {"call": number, **mark.to_json()})
+            self._lines.write(MARKS, {"call": number, **mark_to_json(mark)})
             self._health.setdefault(level, HealthTally()).add(mark)
             for record in self._ledgers[number].add(mark):
                 self._write_turn(
