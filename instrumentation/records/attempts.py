@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from turnscope.core.failure import Failure
+from turnscope.core.tables import grouped
 from turnscope.instrumentation.marks.kinds import (
     AnswerStart,
     Audible,
@@ -43,6 +44,15 @@ Timings = dict[str, float | int | bool | None]
 
 def gap_ms(start_ms: float | None, end_ms: float | None) -> float | None:
     return None if start_ms is None or end_ms is None else round(end_ms - start_ms, 2)
+
+
+def covered_ms(stretches: Iterable[tuple[float, float]]) -> float:
+    """How much time lies within any of them."""
+    total = until_ms = 0.0
+    for start_ms, end_ms in sorted(stretches):
+        total += max(end_ms - max(start_ms, until_ms), 0)
+        until_ms = max(until_ms, end_ms)
+    return total
 
 
 @dataclass(frozen=True)
@@ -229,11 +239,8 @@ def time_per_token(first_to_last_ms: float | None, chunks: int, tokens: int) -> 
 
 
 def group_attempts(marks: Iterable[Mark]) -> list[Attempt]:
-    grouped: dict[int, list[Mark]] = {}
-    for mark in sorted(marks, key=lambda mark: mark.at_ms):
-        if mark.attempt is not None:
-            grouped.setdefault(mark.attempt, []).append(mark)
-    return [Attempt(number, own) for number, own in grouped.items()]
+    attempts = grouped(sorted(marks, key=lambda mark: mark.at_ms), lambda mark: mark.attempt)
+    return [Attempt(number, own) for number, own in attempts.items() if number is not None]
 
 
 def stage_totals(waits: Iterable[Wait]) -> dict[str, float]:

@@ -1,14 +1,13 @@
 """A probe's record of one request. What was not measured is None, never 0."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from turnscope.core.errors import InputError
 from turnscope.core.failure import FailureKind
+from turnscope.core.tables import grouped
 from turnscope.instrumentation.records.turn_record import Record
-
-K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,10 @@ class ProbeKind:
     headline: str
     figures: tuple[str, ...]
     details: tuple[str, ...]
+
+    @property
+    def times(self) -> list[str]:
+        return [name.removesuffix("_ms") for name in self.figures if name.endswith("_ms")]
 
 
 KINDS = {
@@ -61,7 +64,7 @@ KINDS = {
 
 def ranked_figure(kind: str, asked: str | None) -> str:
     """The figure that a user's name stands for, or the kind's own."""
-    times = [name.removesuffix("_ms") for name in KINDS[kind].figures if name.endswith("_ms")]
+    times = KINDS[kind].times
     name = (asked or KINDS[kind].headline).lower().replace("-", "_").removesuffix("_ms")
     if name not in times:
         raise InputError(
@@ -161,10 +164,11 @@ class RequestRecord(LoadLevel):
         )
 
 
-def grouped(
-    records: Iterable[RequestRecord], key: Callable[[RequestRecord], K]
-) -> dict[K, list[RequestRecord]]:
-    groups: dict[K, list[RequestRecord]] = {}
-    for record in sorted(records, key=lambda record: (record.request, record.attempt)):
-        groups.setdefault(key(record), []).append(record)
-    return groups
+def as_sent(records: Iterable[RequestRecord]) -> list[RequestRecord]:
+    """They are stored as they end."""
+    return sorted(records, key=lambda record: (record.request, record.attempt))
+
+
+def measured_groups(records: Iterable[RequestRecord]) -> dict[str, list[RequestRecord]]:
+    """The measured requests of each target at each level, under the name that every view gives them."""
+    return grouped((one for one in as_sent(records) if one.measured), lambda one: f"{one.target}, {one.name}")

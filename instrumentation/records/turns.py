@@ -27,7 +27,7 @@ from turnscope.instrumentation.marks.kinds import (
     every,
     first,
 )
-from turnscope.instrumentation.records.attempts import Attempt, Timings, gap_ms, stage_totals
+from turnscope.instrumentation.records.attempts import Attempt, Timings, covered_ms, gap_ms, stage_totals
 from turnscope.instrumentation.records.blame import Cause, failure_cause, silence_cause
 from turnscope.instrumentation.records.closing import is_closing
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
@@ -256,34 +256,28 @@ def _greeting(attempts: Sequence[Attempt], caller: CallerSpeech) -> FillerOrGree
         # A ring tone is no greeting.
         if attempt.first(FillerStart) and not attempt.first(AnswerStart):
             continue
-        if (start_ms := attempt.at(Audible)) is not None:
-            ending = attempt.first(SoundEnd) or SoundEnd(at_ms=start_ms)
-            end_ms = ending.last_audible_ms or start_ms
-            cut = attempt.was_cut and start_ms <= caller.onset_ms < end_ms
-            return FillerOrGreeting(
-                start_ms=start_ms,
-                end_ms=end_ms,
-                text=ending.text,
-                stop_ms=gap_ms(caller.onset_ms, end_ms) if cut else None,
-            )
+        if said := _said(attempt):
+            cut = attempt.was_cut and said.start_ms <= caller.onset_ms < said.end_ms
+            return said.model_copy(update={"stop_ms": gap_ms(caller.onset_ms, said.end_ms)}) if cut else said
     return None
 
 
 def _backchannel_replies(turn: TurnMarks, answer: Attempt | None) -> list[FillerOrGreeting]:
     """Replies that began after a scripted backchannel, and so answer no turn."""
-    found = []
+    sounds, found = (*turn.opening_sounds, turn.caller, *turn.sounds), []
     for attempt in (*turn.opening[1:], *turn.attempts):
-        start_ms, ending = attempt.at(Audible), attempt.first(SoundEnd)
-        before = [
-            sound
-            for sound in (*turn.opening_sounds, turn.caller, *turn.sounds)
-            if sound.onset_ms <= attempt.start_ms
-        ]
+        before = [sound for sound in sounds if sound.onset_ms <= attempt.start_ms]
         last = max(before, key=lambda sound: sound.onset_ms, default=None)
-        if start_ms is not None and attempt is not answer and last and last.expect == "continue":
-            end_ms, text = attempt.last_audible_ms or start_ms, ending.text if ending else None
-            found.append(FillerOrGreeting(start_ms=start_ms, end_ms=end_ms, text=text))
+        if attempt is not answer and last and last.expect == "continue" and (said := _said(attempt)):
+            found.append(said)
     return found
+
+
+def _said(attempt: Attempt) -> FillerOrGreeting | None:
+    if (start_ms := attempt.at(Audible)) is None:
+        return None
+    ending = attempt.first(SoundEnd) or SoundEnd(at_ms=start_ms)
+    return FillerOrGreeting(start_ms=start_ms, end_ms=ending.last_audible_ms or start_ms, text=ending.text)
 
 
 def _reply_text(operations: Sequence[Operation]) -> str | None:
@@ -313,8 +307,8 @@ def _services(turn: TurnMarks, main: Attempt | None, operations: Sequence[Operat
     if main is None or turn.caller.recorded:
         return {}
     used = {one.service: dict(one.timings) for one in operations if one.used and one.piece == 0}
-    calls = [one for one in operations if one.used and one.service == "tool"]
-    tools: dict[str, Timings] = {"tool": {"total_ms": _covered_ms(calls)}} if calls else {}
+    calls = [(one.start_ms, one.end_ms) for one in operations if one.used and one.service == "tool"]
+    tools: dict[str, Timings] = {"tool": {"total_ms": round(covered_ms(calls), 2)}} if calls else {}
     if "model" in used:
         return {"model": used["model"]} | tools
     services = {service: unmeasured | used.get(service, {}) for service, unmeasured in _UNMEASURED.items()}
@@ -326,15 +320,6 @@ def _services(turn: TurnMarks, main: Attempt | None, operations: Sequence[Operat
     return services | tools
 
 
-def _covered_ms(operations: Sequence[Operation]) -> float:
-    """For how long any of them ran. They are in the order of their starts."""
-    total = until_ms = 0.0
-    for one in operations:
-        total += max(one.end_ms - max(one.start_ms, until_ms), 0)
-        until_ms = max(until_ms, one.end_ms)
-    return round(total, 2)
-
-
 def _speculation(
     attempts: Sequence[Attempt], answer: Attempt | None, operations: Sequence[Operation]
 ) -> Speculation | None:
@@ -343,9 +328,7 @@ def _speculation(
         return None
     dropped = {guess.number for guess in guesses if guess is not answer and guess.at(Audible) is None}
     saved_ms = 0.0
-    hit = False
     if answer and answer.speculative:
-        hit = True
         # The LLM and TTS work towards first audio that was done before the decision allowed it.
         start_ms, ready_ms, release_ms = answer.at(LlmStart), answer.at(TtsAudio), answer.at(Release)
         if (written := answer.first(LlmEnd)) and written.tool_calls and not written.text:
@@ -354,5 +337,8 @@ def _speculation(
             saved_ms = max(0.0, min(ready_ms, release_ms) - start_ms)
     wasted_ms = sum(op.end_ms - op.start_ms for op in operations if op.attempt in dropped)
     return Speculation(
-        hit=hit, saved_ms=round(saved_ms, 2), discarded=len(dropped), wasted_ms=round(wasted_ms, 2)
+        hit=bool(answer and answer.speculative),
+        saved_ms=round(saved_ms, 2),
+        discarded=len(dropped),
+        wasted_ms=round(wasted_ms, 2),
     )

@@ -1,6 +1,7 @@
 """Bootstrap confidence intervals, seeded so that the same samples always give the same answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from math import exp, lgamma, sqrt
 
 import numpy as np
@@ -16,6 +17,7 @@ MIN_INTERVAL_SAMPLES = 3
 _RESAMPLES, _MIN_RESAMPLES, _MAX_DRAWS = 2000, 200, 1_000_000
 _TRIM = 0.1
 _Z = 1.96
+_SIGNIFICANT = 0.05
 
 
 class Interval(Record):
@@ -32,12 +34,8 @@ class Interval(Record):
         return self.high is not None and self.high < level
 
 
-def median(rows: Floats) -> Floats:
-    return np.asarray(np.median(rows, axis=1))
-
-
 def median_interval(samples: Sequence[float]) -> Interval:
-    found = interval(samples, median)
+    found = _around(*_bootstrap(samples, partial(np.median, axis=1)), len(samples))
     if found.low is None or found.high is None:
         return found
     return Interval(
@@ -45,22 +43,24 @@ def median_interval(samples: Sequence[float]) -> Interval:
     )
 
 
-def trimmed_mean(rows: Floats) -> Floats:
-    """The mean less the extremes, so that one stalled turn cannot hide a change in the rest."""
-    cut = int(rows.shape[1] * _TRIM)
-    return np.asarray(np.sort(rows, axis=1)[:, cut : rows.shape[1] - cut].mean(axis=1))
+def paired_difference(pairs: Iterable[tuple[float | None, float | None]]) -> Interval | None:
+    """The change from each pair's first value to its second. It is None if no pair has both."""
+    gaps = [after - before for before, after in pairs if before is not None and after is not None]
+    return _around(*_bootstrap(gaps, _trimmed_mean), len(gaps)) if gaps else None
 
 
-def interval(samples: Sequence[float], statistic: Statistic) -> Interval:
-    estimate, resampled = _bootstrap(samples, statistic, seed=0)
-    return _around(estimate, resampled, len(samples))
-
-
-def difference(before: Sequence[float], after: Sequence[float], statistic: Statistic) -> Interval:
-    """The change between samples that are not paired. Paired ones take `interval` of their gaps."""
+def difference(before: Sequence[float], after: Sequence[float]) -> Interval | None:
+    """The change between samples that are not paired. It is None if a side has none."""
+    if not (before and after):
+        return None
     count = _resamples(max(len(before), len(after)))
-    (old, olds), (new, news) = _bootstrap(before, statistic, 0, count), _bootstrap(after, statistic, 1, count)
+    old, olds = _bootstrap(before, _trimmed_mean, 0, count)
+    new, news = _bootstrap(after, _trimmed_mean, 1, count)
     return _around(new - old, news - olds, min(len(before), len(after)))
+
+
+def fails_more(failed: int, count: int, others_failed: int, others: int) -> bool:
+    return fisher_exact_p(failed, count, others_failed, others) < _SIGNIFICANT
 
 
 def fisher_exact_p(failed: int, count: int, others_failed: int, others: int) -> float:
@@ -78,12 +78,18 @@ def _log_comb(size: int, chosen: int) -> float:
     return lgamma(size + 1) - lgamma(chosen + 1) - lgamma(size - chosen + 1)
 
 
+def _trimmed_mean(rows: Floats) -> Floats:
+    """The mean less the extremes, so that one stalled turn cannot hide a change in the rest."""
+    cut = int(rows.shape[1] * _TRIM)
+    return np.asarray(np.sort(rows, axis=1)[:, cut : rows.shape[1] - cut].mean(axis=1))
+
+
 def _resamples(size: int) -> int:
     return min(max(_MAX_DRAWS // size, _MIN_RESAMPLES), _RESAMPLES)
 
 
 def _bootstrap(
-    samples: Sequence[float], statistic: Statistic, seed: int, count: int = 0
+    samples: Sequence[float], statistic: Statistic, seed: int = 0, count: int = 0
 ) -> tuple[float, Floats]:
     values = np.asarray(samples, np.float64)
     draws = np.random.default_rng(seed).choice(values, (count or _resamples(len(values)), len(values)))

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, grouped
+from turnscope.core.tables import grouped
+from turnscope.instrumentation.records.attempts import covered_ms
+from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, as_sent, measured_groups
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentile, percentiles
 from turnscope.instrumentation.stats.probe_warnings import client_warnings, server_warnings, stall_warnings
-
-_SIGNIFICANT = 0.05
 
 
 class Group(Record):
@@ -65,21 +65,22 @@ def summarize_probe(
     `lags` gives this process's own lateness at each level, in ms at the 95th percentile.
     """
     headline = rank_by or KINDS[kind].headline
-    measured = [record for record in records if record.measured]
-    groups = grouped(measured, lambda record: (record.target, record.name))
+    errors = Counter(record.error for record in records if record.error and not record.left_out)
+    records, groups = as_sent(records), measured_groups(records).values()
+    measured = sum(map(len, groups))
     first_tries = [record for record in records if not record.warmup and record.attempt == 1]
     levels = grouped(first_tries, lambda one: one.name).values()
     counted = [record for record in records if not record.left_out]
     attempts = grouped((record for record in counted if not record.warmup), lambda record: record.request)
     return ProbeSummary(
         headline=headline,
-        requests=len(measured),
+        requests=measured,
         failed=sum(not tries[-1].ok for tries in attempts.values()),
         warmup=sum(record.warmup and record.attempt == 1 for record in records),
         retries=sum(record.attempt > 1 for record in records),
-        left_out=len(first_tries) - len(measured),
-        errors=dict(Counter(record.error for record in counted if record.error).most_common(10)),
-        groups=[_group(kind, own, headline) for own in groups.values()],
+        left_out=len(first_tries) - measured,
+        errors=dict(errors.most_common(10)),
+        groups=[_group(kind, own, headline) for own in groups],
         ranking=[place for own in levels for place in _rank(own, headline)],
         warnings=[
             *stall_warnings(first_tries),
@@ -126,11 +127,10 @@ def _group(kind: str, records: Sequence[RequestRecord], headline: str) -> Group:
 
 def _busy_ms(records: Sequence[RequestRecord]) -> float:
     """The time that these requests took up, which leaves out other targets' turns."""
-    total = until = 0.0
-    for record in sorted(records, key=lambda record: record.start_ms):
-        end = record.start_ms + max(record.elapsed_ms, 1000 / record.rate if record.rate else 0)
-        total, until = total + max(end - max(record.start_ms, until), 0), max(until, end)
-    return total
+    return covered_ms(
+        (one.start_ms, one.start_ms + max(one.elapsed_ms, 1000 / one.rate if one.rate else 0))
+        for one in records
+    )
 
 
 def _number(value: object) -> float | None:
@@ -167,13 +167,12 @@ def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
     for rank, target in enumerate(order, 1):
         own = samples[target]
         known = [value for value in own if value is not None]
-        gaps = [b - a for a, b in zip(best, own, strict=False) if a is not None and b is not None]
-        behind = intervals.interval(gaps, intervals.trimmed_mean) if gaps and rank > 1 else None
+        behind = intervals.paired_difference(zip(best, own, strict=False)) if rank > 1 else None
         if not known:
             verdict = "no answers"
         elif rank == 1:
             verdict = "fastest"
-        elif intervals.fisher_exact_p(own.count(None), len(own), best.count(None), len(best)) < _SIGNIFICANT:
+        elif intervals.fails_more(own.count(None), len(own), best.count(None), len(best)):
             verdict = "fails more"
         elif behind is None or behind.low is None:
             verdict = "too few samples"

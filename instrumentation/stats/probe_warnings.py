@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from turnscope.instrumentation.records.request_record import RequestRecord, grouped
+from turnscope.core.tables import grouped
+from turnscope.instrumentation.records.request_record import RequestRecord
 from turnscope.instrumentation.stats.percentiles import percentiles
 
 MAX_CLIENT_LAG_MS = 10.0
@@ -16,9 +17,7 @@ def stall_warnings(records: Sequence[RequestRecord]) -> Iterable[str]:
         yield f"Turnscope itself paused during {doubted} of the requests, so their figures are in doubt."
 
 
-def client_warnings(
-    groups: Mapping[tuple[str, str], Sequence[RequestRecord]], lags: Mapping[str, float]
-) -> Iterable[str]:
+def client_warnings(groups: Iterable[Sequence[RequestRecord]], lags: Mapping[str, float]) -> Iterable[str]:
     for level, lag_ms in lags.items():
         if lag_ms > MAX_CLIENT_LAG_MS:
             yield (
@@ -26,7 +25,8 @@ def client_warnings(
                 "and that is in the "
                 "figures. Lower the load, or probe from a machine that is less busy."
             )
-    for (target, level), records in groups.items():
+    for records in groups:
+        target, level = records[0].target, records[0].name
         peak = max(record.in_flight for record in records)
         if peak < (records[0].concurrency or 0):
             yield f"{target} never had more than {peak} in flight at {level}. Raise --requests or --duration."

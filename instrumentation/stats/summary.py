@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
+from turnscope.core.tables import grouped
 from turnscope.instrumentation.records.cost import total_usage
 from turnscope.instrumentation.records.turn_record import (
     OUTCOMES,
@@ -203,10 +204,9 @@ def _group(records: Sequence[TurnRecord]) -> TurnGroup:
 
 
 def _tools(records: Sequence[TurnRecord]) -> dict[str, Percentiles]:
-    samples: dict[str, list[float]] = {}
-    for call in (call for record in records for call in record.tool_calls if call.status == "ok"):
-        samples.setdefault(call.text or "unnamed", []).append(call.end_ms - call.start_ms)
-    return {name: percentiles(values) for name, values in samples.items()}
+    calls = (call for record in records for call in record.tool_calls if call.status == "ok")
+    by_name = grouped(calls, lambda call: call.text or "unnamed")
+    return {name: percentiles(call.end_ms - call.start_ms for call in own) for name, own in by_name.items()}
 
 
 def _services(records: Sequence[TurnRecord]) -> dict[str, Percentiles]:

@@ -1,7 +1,17 @@
-"""Nested tables of settings: flattening, nesting and merging them."""
+"""Tables: grouping items into one, and flattening, nesting and merging nested ones."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def dotted(table: dict[str, Any]) -> dict[str, Any]:

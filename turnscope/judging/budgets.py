@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, grouped
+from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, measured_groups
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats.percentiles import MIN_SAMPLES, percentile
 from turnscope.instrumentation.stats.summary import heard, is_lost, judged, turn_word_errors
@@ -22,7 +22,6 @@ _SERVICES = (
 ).split()
 _TURN_FIGURES = ("latency", *STAGES, *_SERVICES, "barge_in", "underrun", "dead_air", "cost")
 _SHARES = ("failures", "early_replies", "wer")
-_INFINITE = math.inf
 # Put before a budget, these limit it to the turns that did or did not call a tool.
 _SCOPES = ("tool_turns", "plain_turns")
 
@@ -147,9 +146,7 @@ def check_turns(
 def check_requests(
     budgets: Iterable[Budget], records: Sequence[RequestRecord], kind: str
 ) -> list[BudgetVerdict]:
-    groups = grouped((one for one in records if one.measured), lambda one: f"{one.target}, {one.name}") or {
-        "": []
-    }
+    groups = measured_groups(records) or {"": []}
     verdicts = []
     for budget in budgets:
         for group, own in groups.items():
@@ -184,8 +181,8 @@ def _judge(
         budget=budget.name,
         limit=budget.limit,
         met=value <= budget.limit,
-        value=None if value == _INFINITE else value,
-        endless=value == _INFINITE,
+        value=None if value == math.inf else value,
+        endless=value == math.inf,
         n=len(values),
         too_few=len(values) < MIN_SAMPLES.get(budget.statistic or "", 0),
     )
@@ -208,7 +205,7 @@ def _turn_sampler(figure: str, language: str) -> Callable[[TurnRecord], _Sample]
                 meant = [
                     one for one in record.overlaps if one.expected == "interrupt" and one.result != "finished"
                 ]
-                return (_INFINITE, 1) if meant else None
+                return (math.inf, 1) if meant else None
             value = record.barge_in.stop_ms
         elif lost or figure == "latency":
             value = record.wait_ms
@@ -240,7 +237,7 @@ def _request_sample(figure: str, record: RequestRecord) -> _Sample:
         return None if not words else ((record.word_errors or 0) / words if record.ok else 1.0, words)
     value = getattr(record, f"{figure}_ms", getattr(record, figure, None))
     if not record.ok or (value is None and figure in ("first_text", "first_sentence")):
-        return _INFINITE, 1
+        return math.inf, 1
     return None if value is None else (value, 1)
 
 

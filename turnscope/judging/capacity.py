@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import Literal
 
+from turnscope.core.tables import grouped
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 from turnscope.instrumentation.stats import intervals
 from turnscope.instrumentation.stats.health import Health
@@ -99,9 +100,7 @@ def _was_refused(turn: TurnRecord) -> bool:
 
 def _resources(samples: Sequence[Sampled]) -> Resources:
     """A level's mean CPU and peak memory, each added up over the workers."""
-    by_worker = [
-        [one for one in samples if one.worker == name] for name in {sample.worker for sample in samples}
-    ]
+    by_worker = grouped(samples, lambda sample: sample.worker).values()
     gpu = [sample for sample in samples if sample.gpu_percent is not None]
     return Resources(
         cpu_percent=round(sum(mean(one.cpu_percent for one in own) for own in by_worker), 1),
@@ -120,10 +119,9 @@ def _gives_way(first: Sequence[TurnRecord], later: Sequence[TurnRecord]) -> str 
             [one.stages[stage] for one in own if is_timed(one) and stage in one.stages]
             for own in (first, later)
         )
-        if before and after:
-            change = intervals.difference(before, after, intervals.trimmed_mean)
-            if change.estimate > _GIVES_WAY_MS and (change.low is None or change.above(0)):
-                growth[stage] = change.estimate
+        change = intervals.difference(before, after)
+        if change and change.estimate > _GIVES_WAY_MS and (change.low is None or change.above(0)):
+            growth[stage] = change.estimate
     if growth:
         return max(growth, key=lambda stage: growth[stage])
     return None if failing_stage(first) else failing_stage(later)

@@ -14,7 +14,6 @@ from turnscope.judging.pairing import Change, newly_lost
 from turnscope.judging.samples import ComparedRun, Sample
 
 BARGE_IN = "barge_in"
-_SIGNIFICANT = 0.05
 # "No change" needs an interval that rules out a rise of this share of A's median.
 _RULED_OUT = 0.25
 
@@ -64,7 +63,7 @@ class Tally(Record):
     @property
     def rose(self) -> bool:
         (old, new), (olds, news) = self.wrong, self.counts
-        return intervals.fisher_exact_p(new, news, old, olds) < _SIGNIFICANT
+        return intervals.fails_more(new, news, old, olds)
 
     @property
     def fell(self) -> bool:

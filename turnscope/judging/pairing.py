@@ -52,12 +52,8 @@ def change_in(
     old: Sequence[Sample], new: Sequence[Sample], pairs: Pairs, value: Callable[[Sample], float | None]
 ) -> Change | None:
     olds, news = ([ms for one in side if (ms := value(one)) is not None] for side in (old, new))
-    values = ((value(a), value(b)) for a, b in pairs)
-    if gaps := [after - before for before, after in values if before is not None and after is not None]:
-        difference = intervals.interval(gaps, intervals.trimmed_mean)
-    elif olds and news:
-        difference = intervals.difference(olds, news, intervals.trimmed_mean)
-    else:
+    paired = intervals.paired_difference((value(a), value(b)) for a, b in pairs)
+    if (difference := paired or intervals.difference(olds, news)) is None:
         return None
     return Change(a=percentiles(olds), b=percentiles(news), difference=difference)
 

@@ -9,7 +9,7 @@ from statistics import fmean
 from turnscope.core.errors import InputError
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.machine_speed import MachineSpeed
-from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, grouped
+from turnscope.instrumentation.records.request_record import KINDS, RequestRecord, measured_groups
 from turnscope.instrumentation.records.turn_record import STAGES, TurnRecord
 from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.stats.summary import is_timed, is_unexpected, judged
@@ -166,15 +166,13 @@ def _mean_speed(runs: Sequence[Run]) -> MachineSpeed | None:
 
 def _request_groups(probe: Probe) -> dict[str, Group]:
     kind, several = probe.manifest.kind, len({record.target for record in probe.records}) > 1
-    names = [name for name in KINDS[kind].figures if name.endswith("_ms")]
 
     def sample(record: RequestRecord) -> Sample:
         figures = {
-            name.removesuffix("_ms"): ms for name in names if (ms := getattr(record, name)) is not None
+            name: ms for name in KINDS[kind].times if (ms := getattr(record, f"{name}_ms")) is not None
         }
         timed = record.ok and getattr(record, probe.summary.headline) is not None
         return Sample(record.prompt, figures if timed else {}, kind)
 
-    measured = (record for record in probe.records if record.measured)
-    groups = grouped(measured, lambda one: f"{one.target}, {one.name}" if several else one.name)
-    return {name: Group(list(map(sample, own))) for name, own in groups.items()}
+    groups = measured_groups(probe.records).items()
+    return {name if several else own[0].name: Group(list(map(sample, own))) for name, own in groups}

@@ -1,12 +1,12 @@
 """The one result for many calls: a load, a sweep, a versus, a watched bot or a folder of recordings."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from turnscope.core.tables import grouped
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.summary import Summary
 from turnscope.instrumentation.telemetry.spans import Json, Trace, build_trace
@@ -51,10 +51,9 @@ class CallSet:
 
     def by(self, label: Label) -> dict[Any, "CallSet"]:
         """A set for each value of the label, in order. Calls without it are in none."""
-        found: defaultdict[Any, list[Call]] = defaultdict(list)
-        for call in self.calls:
-            if label in call.labels:
-                found[call.labels[label]].append(call)
+        found = grouped(
+            (call for call in self.calls if label in call.labels), lambda call: call.labels[label]
+        )
         return {value: replace(self, calls=found[value]) for value in sorted(found)}
 
     def whole_records(self) -> Iterator[TurnRecord]:

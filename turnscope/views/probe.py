@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from turnscope.core.phrases import counted
-from turnscope.instrumentation.records.request_record import grouped
+from turnscope.core.tables import grouped
+from turnscope.instrumentation.records.request_record import as_sent
 from turnscope.instrumentation.records.turn_record import LIMITS_MS
 from turnscope.instrumentation.stats.percentiles import Percentiles
 from turnscope.instrumentation.stats.probe_summary import Group, ProbeSummary
@@ -83,7 +84,7 @@ def _wait(headline: str) -> str:
 
 
 def _by_level(summary: ProbeSummary) -> dict[str, list[Group]]:
-    return {one.level: [own for own in summary.groups if own.level == one.level] for one in summary.groups}
+    return grouped(summary.groups, lambda group: group.level)
 
 
 def _quickest(summary: ProbeSummary) -> Group | None:
@@ -205,7 +206,7 @@ def _charts(probe: Probe) -> Iterator[Section]:
     shares, in_order = [], []
     # A request that failed never came within any time, so its line stops short of the top.
     sent = {f"{group.target}, {group.level}": group.requests for group in probe.summary.groups}
-    for name, records in grouped(timed, lambda record: f"{record.target}, {record.name}").items():
+    for name, records in grouped(as_sent(timed), lambda record: f"{record.target}, {record.name}").items():
         values = sorted(getattr(record, headline) for record in records)
         shares.append(
             Series(

@@ -16,9 +16,11 @@ from turnscope.views.wording import ms
 
 
 def described(changes: dict[str, object]) -> str:
-    return ", ".join(
-        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in changes.items()
-    )
+    return ", ".join(f"{key}={_shown(value)}" for key, value in changes.items())
+
+
+def _shown(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def sweep_document(together: Document, calls: CallSet, sweep: Sweep, links: Links) -> Document:
@@ -34,13 +36,12 @@ def sweep_document(together: Document, calls: CallSet, sweep: Sweep, links: Link
 
     def label(point: Point) -> str:
         """With several keys, their names would not fit."""
-        values = [described({key: value}).partition("=")[2] for key, value in point.changes.items()]
-        return described(point.changes) if len(keys) == 1 else ", ".join(values)
+        return described(point.changes) if len(keys) == 1 else ", ".join(map(_shown, point.changes.values()))
 
     rows = [
         [
             PageLink(f"Setting {point.number}", address(point)),
-            *(described({key: point.changes[key]}).partition("=")[2] for key in keys),
+            *(_shown(point.changes[key]) for key in keys),
             "endless" if point.median_ms is None else ms(point.median_ms),
             "endless"
             if point.p95_ms is None
