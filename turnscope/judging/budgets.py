@@ -21,7 +21,7 @@ _SERVICES = (
     "tool.total"
 ).split()
 _TURN_FIGURES = ("latency", *STAGES, *_SERVICES, "barge_in", "underrun", "dead_air", "cost")
-_SHARES = ("failures", "early_replies", "wer")
+SHARES = ("failures", "early_replies", "wer")
 # Put before a budget, these limit it to the turns that did or did not call a tool.
 _SCOPES = ("tool_turns", "plain_turns")
 
@@ -96,7 +96,7 @@ def _parse(name: str, limit: float | str, probe: str | None, rank_by: str | None
         if figure == probe or (figure == "latency" and figure not in known):
             figure = (rank_by or KINDS[probe].headline).removesuffix("_ms")
     else:
-        known, shares = list(_TURN_FIGURES), list(_SHARES)
+        known, shares = list(_TURN_FIGURES), list(SHARES)
     if figure in shares and statistic:
         raise InputError(f"The budget {figure} is a share, with no percentile. Write it as {figure}=5%.")
     if figure not in shares and (figure not in known or not statistic):

@@ -67,7 +67,7 @@ def _level(level: int, own: CallSet, budgets: Sequence[Budget]) -> LevelResult:
     statuses = [call.status for call in calls]
     missed = [verdict for verdict in verdicts if not verdict.met]
     stalled = summary.left_out.get("stall", 0) > summary.turns / 2
-    too_many_lost = any(one.endless or (one.budget == "failures" and one.n) for one in missed)
+    too_many_lost = any(one.endless or (one.budget.endswith("failures") and one.n) for one in missed)
     lost = list(filter(is_lost, turns))
     refused = too_many_lost and bool(lost) and all(map(_was_refused, lost))
     reasons = {

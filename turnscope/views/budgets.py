@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from xml.etree import ElementTree
 
 from turnscope.instrumentation.telemetry.jaeger import trace_link
-from turnscope.judging.budgets import BudgetVerdict
+from turnscope.judging.budgets import SHARES, BudgetVerdict
 from turnscope.views.document import PageLink, Paragraph, Section, Table
 from turnscope.views.text import plain
 
@@ -12,7 +12,7 @@ from turnscope.views.text import plain
 def _amount(verdict: BudgetVerdict, value: float | None) -> str:
     if value is None:
         return "endless" if verdict.endless else "not measured"
-    if "." not in verdict.budget:
+    if verdict.budget.endswith(SHARES):
         return f"{value:.1%}"
     unitless = any(word in verdict.budget for word in ("tokens", "cost", "factor"))
     return f"{value:,.6g}" if unitless else f"{value:,.1f}".removesuffix(".0") + " ms"

@@ -5,6 +5,7 @@ import pytest
 from tests.support.marks import marks_of, records, request_id
 from turnscope.core.errors import InputError
 from turnscope.judging.budgets import check_turns, parse_budgets
+from turnscope.views.budgets import miss_sentence
 
 
 def verdict(budget, *turns):
@@ -58,3 +59,8 @@ def test_what_was_not_measured_cannot_meet_a_budget():
 def test_a_bad_budget_says_what_to_write(flag, message):
     with pytest.raises(InputError, match=message):
         parse_budgets({}, [flag])
+
+
+def test_a_share_of_some_turns_is_shown_as_a_share():
+    missed = verdict("plain_turns.failures=10%", {}, None, {}, {})
+    assert miss_sentence(missed).startswith("plain_turns.failures is 25.0%, over its 10.0%.")

@@ -72,3 +72,7 @@ def test_gpu_figures_are_read_from_what_nvidia_smi_prints():
 def test_with_no_budget_a_level_whose_turns_fail_never_holds():
     found = judged({1: marks_of({}, None, {})})
     assert (found.most_calls, found.levels[0].result) == (None, "fails")
+
+
+def test_a_level_that_loses_too_many_of_some_turns_fails_and_is_not_slow():
+    assert judged({1: marks_of({}, None, {})}, ["plain_turns.failures=0"]).levels[0].result == "fails"
