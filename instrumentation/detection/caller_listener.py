@@ -20,7 +20,8 @@ from turnscope.instrumentation.detection.caller_side import (
 )
 from turnscope.instrumentation.detection.frame_features import STEP, STEP_MS
 from turnscope.instrumentation.detection.key_presses import key_presses
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, SoundFinder
+from turnscope.instrumentation.detection.sound_finder import SoundFinder
+from turnscope.instrumentation.detection.sounds import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import Segment, SpeechFinder, group_turns, loud_peak
 
 # Without this, a call's first quiet seconds would be amplified until a far voice passed for the caller's.

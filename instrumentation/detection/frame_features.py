@@ -48,6 +48,10 @@ class FrameFeatures:
         return self.voicing > _VOICED
 
     @property
+    def gliding(self) -> bool:
+        return self.voiced and not self.steady
+
+    @property
     def end_ms(self) -> float:
         return self.start_ms + silero.WINDOW_MS
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from turnscope.instrumentation.detection.caller_side import CallerSide, share_within
 from turnscope.instrumentation.detection.reply_tracker import MAX_STOP_MS, STOP_AFTER_SOUND_MS, ReplyTracker
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
+from turnscope.instrumentation.detection.sounds import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
 from turnscope.instrumentation.detection.turn_grouping import (
     RESUME_MS,

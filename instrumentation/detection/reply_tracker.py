@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from dataclasses import dataclass, field
 
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound
+from turnscope.instrumentation.detection.sounds import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.marks.kinds import (
     AnswerStart,
     Audible,

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median
 
 from turnscope.instrumentation.detection.caller_side import CallerSide
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS
+from turnscope.instrumentation.detection.sounds import PHRASE_GAP_MS
 from turnscope.instrumentation.detection.speech_edges import TURN_PAUSE_MS, Segment, group_turns
 from turnscope.instrumentation.marks.kinds import CallerSpeech, Edges
 from turnscope.instrumentation.marks.recorder import new_request_id

@@ -21,7 +21,8 @@ from turnscope.instrumentation.detection.caller_side import (
 from turnscope.instrumentation.detection.echo import EchoSuppressor
 from turnscope.instrumentation.detection.frame_features import STEP
 from turnscope.instrumentation.detection.recording_marks import call_marks, phrases_of
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, sounds_in
+from turnscope.instrumentation.detection.sound_finder import sounds_in
+from turnscope.instrumentation.detection.sounds import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 

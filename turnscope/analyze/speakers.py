@@ -28,7 +28,8 @@ from turnscope.instrumentation.detection.caller_side import (
     own_speech,
     share_within,
 )
-from turnscope.instrumentation.detection.sound_finder import PHRASE_GAP_MS, Sound, sounds_in
+from turnscope.instrumentation.detection.sound_finder import sounds_in
+from turnscope.instrumentation.detection.sounds import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import Segment, find_speech, group_turns
 from turnscope.instrumentation.marks.kinds import Doubt
 
