@@ -17,8 +17,8 @@ from turnscope.core.errors import InputError
 from turnscope.core.validation import validate
 from turnscope.judging.budgets import check_turns, parse_budgets
 from turnscope.results import reader
+from turnscope.results.folders import check_folder
 from turnscope.results.reader import Run
-from turnscope.results.writer import check_folder
 from turnscope.views.budgets import miss_sentence
 from turnscope.views.call_page import write_report
 

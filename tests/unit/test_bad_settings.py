@@ -9,7 +9,7 @@ from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.judging.budgets import parse_budgets
 from turnscope.pipeline.stack import check_stack
-from turnscope.results.writer import check_folder
+from turnscope.results.folders import check_folder
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,9 @@ from turnscope.instrumentation.stats.summary import summarize
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
 from turnscope.instrumentation.telemetry.spans import build_trace
 from turnscope.results.call_set import CallSet
+from turnscope.results.folders import write_whole
 from turnscope.results.jsonl import JsonlWriter
-from turnscope.results.manifest import MANIFEST, MARKS, SPANS, TURNS, Manifest, versions, write_whole
+from turnscope.results.manifest import MANIFEST, MARKS, SPANS, TURNS, Manifest, versions
 from turnscope.results.opening import open_analysis
 from turnscope.results.reader import Run, read_manifest, read_turns
 from turnscope.results.recordings import OUTLINE, RECORDINGS, AnalysisManifest, Outline, RecordingEntry
@@ -145,7 +146,7 @@ class FolderAnalysis:
         lines.write(RECORDINGS, entry.model_dump(mode="json"))
 
     def _store(self, job: RecordingJob, measured: MeasuredCall) -> Outline:
-        (folder := self._call_folder(job)).mkdir(parents=True, exist_ok=True)
+        folder = self._call_folder(job)
         records = rebuild(measured.marks)
         manifest = Manifest(
             **self._manifest.model_dump(
@@ -163,7 +164,7 @@ class FolderAnalysis:
             folder / TURNS, "".join(json.dumps(one.model_dump(mode="json")) + "\n" for one in records)
         )
         if measured.copy:
-            (folder / _COPY).write_bytes(base64.b64decode(measured.copy.partition(",")[2]))
+            write_whole(folder / _COPY, base64.b64decode(measured.copy.partition(",")[2]))
         url = _COPY if measured.copy else _link(job.file, folder)
         outline = measured.outline.model_copy(update={"url": url, "fingerprint": _fingerprint(job)})
         write_report(Run(folder, manifest, records), LinkedAudio(outline))

@@ -25,9 +25,10 @@ from turnscope.core.process import usable_cores
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.telemetry.export import resource_attributes
 from turnscope.pipeline.settings import AgentSettings
+from turnscope.results.folders import make_folder
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
-from turnscope.results.writer import RunWriter, make_folder
+from turnscope.results.writer import RunWriter
 
 
 class Talk(Protocol):

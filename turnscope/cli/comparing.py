@@ -8,6 +8,7 @@ from turnscope.cli.options import CompareFlags
 from turnscope.core.errors import InputError
 from turnscope.judging.compare import compare
 from turnscope.judging.samples import compared
+from turnscope.results.folders import write_output, write_whole
 from turnscope.results.manifest import REPORT
 from turnscope.results.opening import open_result
 from turnscope.views import document as documents
@@ -27,13 +28,13 @@ def compare_folders(a: Path, b: Path, flags: CompareFlags, page_in: Path | None 
     else:
         documents.show(document, console.results())
     if flags.markdown:
-        documents.write_file(flags.markdown, documents.markdown(document))
+        write_output(flags.markdown, documents.markdown(document))
     for result in (before, after):
         with suppress(InputError):
             if not (result.folder / REPORT).exists():
                 ResultView(result).write_pages()
     try:
-        documents.write_page(document, page)
+        (write_output if flags.html else write_whole)(page, documents.page(document))
         if not flags.as_json:
             console.results().out(f"Report: {plain(str(page))}")
     except InputError as error:

@@ -17,10 +17,11 @@ from turnscope.instrumentation.telemetry.export import (
 from turnscope.instrumentation.telemetry.outlets import Outlets, open_metrics
 from turnscope.judging.budgets import parse_budgets, stored_form
 from turnscope.judging.verdict import own_fault
+from turnscope.results.folders import check_folder, make_folder
 from turnscope.results.manifest import Manifest
 from turnscope.results.opening import Result
 from turnscope.results.probe import Probe
-from turnscope.results.writer import RunWriter, check_folder, make_folder
+from turnscope.results.writer import RunWriter
 from turnscope.views.html.page_audio import MAX_EMBEDDED_S, PageAudio
 from turnscope.views.results import ResultView
 from turnscope.views.terminal import Terminal

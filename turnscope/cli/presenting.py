@@ -3,6 +3,7 @@
 from turnscope.cli import console
 from turnscope.cli.options import BudgetFlags
 from turnscope.core.errors import InputError
+from turnscope.results.folders import write_output
 from turnscope.results.manifest import REPORT
 from turnscope.results.opening import Result
 from turnscope.results.probe import Probe
@@ -29,9 +30,9 @@ def present(view: ResultView, flags: BudgetFlags, as_json: bool, audio: PageAudi
 
 def write_verdict(view: ResultView, flags: BudgetFlags) -> None:
     if flags.junit:
-        documents.write_file(flags.junit, view.junit())
+        write_output(flags.junit, view.junit())
     if flags.markdown:
-        documents.write_file(flags.markdown, documents.markdown(view.document))
+        write_output(flags.markdown, documents.markdown(view.document))
 
 
 def show_link(result: Result, jaeger_ui: str | None) -> None:

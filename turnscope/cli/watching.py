@@ -20,6 +20,7 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.results.manifest import Manifest
 from turnscope.results.opening import open_calls
+from turnscope.results.writer import discard
 from turnscope.views.terminal import Terminal
 from turnscope.watch.bot_process import BotProcess
 from turnscope.watch.channel import TapServer
@@ -53,7 +54,7 @@ def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) ->
         bot = BotProcess(command, taps.address, keep_stdout_clear=flags.as_json)
     except InputError:
         taps.close()
-        folder.rmdir()
+        discard(folder)
         raise
     manifest = Manifest(**outputs.described({"command": "watch", "subject": "watched_bot", "settings": {}}))
     manifest.save(folder)

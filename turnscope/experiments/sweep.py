@@ -12,10 +12,10 @@ from turnscope.calls.agents import open_agent, record_call
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
 from turnscope.experiments.alternation import OnRun, alternate
+from turnscope.results.folders import make_folder
 from turnscope.results.manifest import MANIFEST, Header
 from turnscope.results.reader import read_manifest
 from turnscope.results.sweep import SweepManifest
-from turnscope.results.writer import make_folder
 
 DEFAULT_LIMIT = "early_replies=10%"
 _MAX_COMBINATIONS = 1000
@@ -48,11 +48,8 @@ def begin_sweep(out: Path | None, manifest: SweepManifest) -> Path:
             raise InputError(
                 f"{out} holds a sweep of other settings or inputs. Repeat its command, or choose a new --out."
             )
-        folder = out
-    else:
-        folder = make_folder(out)
-    manifest.save(folder)
-    return folder
+        return out
+    return make_folder(out)
 
 
 async def play_sweep(

@@ -13,6 +13,7 @@ from pathlib import Path
 from turnscope.config.loading import load_settings
 from turnscope.core.errors import InputError
 from turnscope.experiments.alternation import OnRun, alternate
+from turnscope.results.folders import CLAIM
 from turnscope.results.manifest import MANIFEST, Manifest
 from turnscope.results.opening import SIDES
 
@@ -68,6 +69,7 @@ async def play_versus(
             if status in (0, 1):
                 return
         saved = f" The runs so far are in {folder}." if (folder / MANIFEST).exists() else ""
+        (folder / CLAIM).unlink(missing_ok=True)
         for empty in (place.parent, folder):
             with suppress(OSError):
                 empty.rmdir()

@@ -10,10 +10,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
 from turnscope.instrumentation.telemetry.spans import Json, Trace, to_otlp
+from turnscope.results.folders import cannot_write, open_private
 from turnscope.results.manifest import SPANS
 
 # A write that hangs for this long, with this many waiting behind it, has failed. Memory would grow for ever.
@@ -71,10 +71,8 @@ class JsonlWriter:
         if not self._stuck:
             self._thread.join()
         if isinstance(self._failure, OSError):
-            raise InputError(
-                f"Cannot write to {self._folder}: {self._failure.strerror}. Free some space, or choose "
-                f"another --out. All that had finished is saved: turnscope report {self._folder}"
-            )
+            saved = f"All that had finished is saved: turnscope report {self._folder}"
+            raise cannot_write(self._folder, self._failure, saved)
         if self._failure:
             raise self._failure
 
@@ -91,7 +89,7 @@ class JsonlWriter:
 
     def _open(self, names: Sequence[str]) -> None:
         for name in names:
-            self._files[name] = self.closing.enter_context((self._folder / name).open("w", encoding="utf-8"))
+            self._files[name] = self.closing.enter_context(open_private(self._folder / name, "w"))
 
     def _work(self) -> None:
         with suppress(OSError), self.closing:

@@ -16,7 +16,6 @@ from pydantic import Field, field_validator
 from turnscope import __version__
 from turnscope.core.failure import Party
 from turnscope.core.secrets import public_link
-from turnscope.core.unicode import well_formed
 from turnscope.instrumentation.advice.change import OURS
 from turnscope.instrumentation.advice.ranking import advise
 from turnscope.instrumentation.machine_speed import MachineSpeed
@@ -24,6 +23,7 @@ from turnscope.instrumentation.records.turn_record import Record, TurnRecord
 from turnscope.instrumentation.stats.health import Health
 from turnscope.instrumentation.stats.summary import Summary, summarize
 from turnscope.instrumentation.telemetry.spans import TraceContext
+from turnscope.results.folders import CLAIM, write_whole
 
 FORMAT = 2
 
@@ -86,6 +86,7 @@ class Header(Record):
 
     def save(self, folder: Path) -> None:
         write_whole(folder / MANIFEST, json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
+        (folder / CLAIM).unlink(missing_ok=True)
 
 
 class Manifest(Header):
@@ -143,13 +144,3 @@ class Manifest(Header):
             with_text or self.trace_text,
             servers,
         )
-
-
-def write_whole(path: Path, text: str) -> None:
-    """The old file stays until the new one is complete."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        draft.write_text(well_formed(text), encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -2,16 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import closing, suppress
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from turnscope.core.audio_format import Pcm
-from turnscope.core.errors import InputError
-from turnscope.core.unicode import is_well_formed
 from turnscope.instrumentation.machine_speed import MachineMeter
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.marks.stored import mark_to_json
@@ -20,6 +16,7 @@ from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.health import HealthTally
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
 from turnscope.instrumentation.telemetry.spans import build_trace
+from turnscope.results.folders import CLAIM
 from turnscope.results.jsonl import JsonlWriter
 from turnscope.results.manifest import AUDIO, MANIFEST, MARKS, SPANS, TURNS, Manifest
 from turnscope.results.reader import Run, read_turns
@@ -28,37 +25,9 @@ from turnscope.results.wav import GrowingWav
 _FRAMES_PER_WRITE = 10
 
 
-def check_folder(out: Path | None) -> None:
-    """Refuse a folder that cannot be used, before any model loads."""
-    if out and not is_well_formed(str(out)):
-        raise InputError(f"The name {out} is not UTF-8, so no report could link to it. Choose another --out.")
-    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} already holds files. Give --out a new or empty folder.")
-    parent = next(path for path in (out or Path("runs", "x")).absolute().parents if path.exists())
-    if not parent.is_dir():
-        raise InputError(f"{parent} is a file, so no run folder can be made in it. Choose another --out.")
-
-
-def make_folder(out: Path | None) -> Path:
-    check_folder(out)
-    try:
-        if out:
-            out.mkdir(parents=True, exist_ok=True)
-            return out
-        name = datetime.now().strftime("%Y%m%d-%H%M%S")
-        for number in count(1):
-            folder = Path("runs", name if number == 1 else f"{name}-{number}")
-            with suppress(FileExistsError):
-                folder.mkdir(parents=True)
-                break
-    except OSError as error:
-        raise InputError(f"Cannot make {error.filename}: {error.strerror}. Choose another --out.") from error
-    return folder
-
-
 def discard(folder: Path) -> None:
     """Removes the folder of a call that never began, so that it can be named again."""
-    for name in (MANIFEST, MARKS, TURNS, SPANS, AUDIO):
+    for name in (CLAIM, MANIFEST, MARKS, TURNS, SPANS, AUDIO):
         (folder / name).unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()

@@ -7,6 +7,7 @@ from pathlib import Path
 from turnscope.core.phrases import listed
 from turnscope.instrumentation.records.turn_record import LIMITS_MS, STAGES
 from turnscope.instrumentation.stats.summary import Summary, is_lost, slowest
+from turnscope.results.folders import write_whole
 from turnscope.results.manifest import AUDIO, REPORT, Manifest
 from turnscope.results.reader import Run
 from turnscope.views import wording
@@ -15,7 +16,6 @@ from turnscope.views.document import (
     Section,
     Table,
     templates,
-    write_file,
 )
 from turnscope.views.html.page_audio import PageAudio
 from turnscope.views.html.settings import parted_settings
@@ -29,7 +29,7 @@ def write_report(run: Run, audio: PageAudio | None = None) -> Path:
     """The page of a call that has no budgets."""
     path = run.folder / REPORT
     audio = audio or PageAudio.from_file(run.folder / AUDIO)
-    write_file(path, render(run, audio, summary_document(run, Links(run))))
+    write_whole(path, render(run, audio, summary_document(run, Links(run))))
     return path
 
 

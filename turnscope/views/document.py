@@ -16,8 +16,6 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from turnscope.core.errors import InputError
-from turnscope.results.manifest import write_whole
 from turnscope.views.html import charts, terms
 from turnscope.views.text import plain
 
@@ -172,18 +170,8 @@ def _drawn(block: Table) -> RichTable:
     return table
 
 
-def write_page(document: Document, path: Path) -> None:
-    write_file(path, templates().get_template("page.html").render(document=document))
-
-
-def write_file(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Free some space, or choose another place."
-        ) from error
+def page(document: Document) -> str:
+    return templates().get_template("page.html").render(document=document)
 
 
 def markdown(document: Document) -> str:

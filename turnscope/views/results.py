@@ -8,6 +8,7 @@ from turnscope.core.phrases import counted
 from turnscope.judging.budgets import Budget
 from turnscope.judging.verdict import judge
 from turnscope.results.call_set import CallSet
+from turnscope.results.folders import write_whole
 from turnscope.results.manifest import AUDIO, REPORT
 from turnscope.results.opening import Result
 from turnscope.results.probe import Probe
@@ -38,16 +39,12 @@ class ResultView:
         """Its own page, and those that it links to. Without `audio`, a call's is read from its folder."""
         result = self.result
         if isinstance(result, Run):
-            documents.write_file(
-                result.folder / REPORT, render(result, audio or _audio_of(result), self.document)
-            )
+            write_whole(result.folder / REPORT, render(result, audio or _audio_of(result), self.document))
             return
-        documents.write_page(self.document, result.folder / REPORT)
+        write_whole(result.folder / REPORT, documents.page(self.document))
         for call in self._links.used.values() if self._links else ():
             if not call.page.exists():
-                documents.write_file(
-                    call.page, render(call.run, _audio_of(call.run), ResultView(call.run).document)
-                )
+                write_whole(call.page, render(call.run, _audio_of(call.run), ResultView(call.run).document))
 
     def to_json(self) -> dict[str, Any]:
         verdict = self.verdict

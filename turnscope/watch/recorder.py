@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from multiprocessing.connection import Connection
@@ -16,6 +15,7 @@ from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.export import resource_attributes
 from turnscope.instrumentation.telemetry.outlets import Outlets
+from turnscope.results.folders import first_free
 from turnscope.results.manifest import Manifest, versions
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter
@@ -134,10 +134,6 @@ class CallRecorder:
 
 
 def _claim(parent: Path) -> Path:
-    """The next free `call-N`. Making the folder is the lock, since calls may be in several processes."""
-    parent.mkdir(parents=True, exist_ok=True)
-    for number in count(sum(1 for _ in parent.glob("call-*")) + 1):
-        with suppress(FileExistsError):
-            (folder := parent / f"call-{number}").mkdir()
-            break
-    return folder
+    """The next free `call-N`. Calls may be in several processes."""
+    numbers = count(sum(1 for _ in parent.glob("call-*")) + 1)
+    return first_free(parent / f"call-{number}" for number in numbers)

@@ -46,9 +46,9 @@ def versus(
     from turnscope.cli import console, running
     from turnscope.cli.comparing import compare_folders
     from turnscope.experiments.versus import Contenders, play_versus
+    from turnscope.results.folders import make_folder
     from turnscope.results.manifest import Manifest
     from turnscope.results.opening import SIDES
-    from turnscope.results.writer import make_folder
 
     contenders = Contenders((a, b), call, play or [], run_flags or [])
     contenders.check()

@@ -50,11 +50,10 @@ def sweep(
     from turnscope.judging.budgets import parse_budgets, stored_form
     from turnscope.judging.verdict import judge
     from turnscope.pipeline.stack import check_stack
+    from turnscope.results.folders import check_folder, sole_writer, write_whole
     from turnscope.results.opening import open_sweep
     from turnscope.results.reader import Run
     from turnscope.results.sweep import BEST, SweepManifest
-    from turnscope.results.writer import check_folder
-    from turnscope.views.document import write_file
     from turnscope.views.sweep import described
 
     overrides = study.combinations(vary)
@@ -88,7 +87,7 @@ def sweep(
         judged = judge(result, limits).sweep
         if judged and (best := judged.best) and result.manifest.status == "complete":
             heading = f"The best of a sweep: {described(best.changes)}. Use it with --config FILE."
-            write_file(folder / BEST, settings_toml(each[best.number - 1], heading))
+            write_whole(folder / BEST, settings_toml(each[best.number - 1], heading))
         status = outputs.conclude(result)
         return running.INTERRUPTED if stopper.signalled else status
 
@@ -105,7 +104,9 @@ def sweep(
             limits=stored_form(limits),
         )
         folder = study.begin_sweep(out, manifest)
-        console.progress(
-            f"Sweeping {len(each)} settings into {folder}. If it is stopped, resume with --out {folder}"
-        )
-        running.run_to_exit(play)
+        with sole_writer(folder):
+            manifest.save(folder)
+            console.progress(
+                f"Sweeping {len(each)} settings into {folder}. If it is stopped, resume with --out {folder}"
+            )
+            running.run_to_exit(play)
