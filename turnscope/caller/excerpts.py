@@ -8,6 +8,7 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import CallerSpeech, every
 from turnscope.results.manifest import AUDIO, MANIFEST
 from turnscope.results.reader import open_run, read_marks
+from turnscope.results.recordings import OUTLINE
 
 _MARGIN_MS = 400
 
@@ -19,6 +20,14 @@ def is_run(path: Path) -> bool:
 def caller_entries(folder: Path) -> list[Entry]:
     run = open_run(folder)
     folder, records = run.folder, run.records
+    if (folder / OUTLINE).exists():
+        files = " ".join(
+            one["path"] for one in run.manifest.inputs if not one["path"].lower().endswith(".txt")
+        )
+        raise InputError(
+            f"{folder} is a call of an analyzed folder, which keeps no audio to replay. "
+            f"Run turnscope analyze {files}, with the same options, and replay the run that it makes."
+        )
     # A sound that fell on a reply is timed from that reply again; any other waits its turn.
     after_ms = {
         overlap.onset_ms: overlap.onset_ms - record.first_audio_ms
