@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -46,4 +47,6 @@ class Spool:
         return (self.read(position, min(position + BLOCK, end)) for position in range(start, end, BLOCK))
 
     def close(self) -> None:
-        self._file.close()
+        # After a full disk it tries the failed write again, which would hide the cause.
+        with suppress(OSError):
+            self._file.close()

@@ -47,7 +47,8 @@ def test_a_folder_is_one_result_and_a_bad_file_is_passed_over(done):
         "2026-03-01",
         "2026-03-02",
     ]
-    assert {path.suffix for path in done.out.rglob("*.*")} == {".json", ".jsonl", ".html"}
+    kinds = {path.suffix or path.name for path in done.out.rglob("*.*")}
+    assert kinds - {".lock"} == {".json", ".jsonl", ".html"}
 
 
 def test_budgets_csv_compare_and_doubts_work_on_it(done):

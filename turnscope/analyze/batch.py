@@ -1,204 +1,177 @@
-"""Measuring every call in a folder into one result, and taking up a result that was stopped."""
+"""Measuring a folder's calls into one result, which keeps those that it already has."""
 
-import base64
-import hashlib
-import json
-import os
-import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date
-from functools import partial
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
 
-from turnscope.analyze.folder import day_in_name
-from turnscope.analyze.job import MeasuredCall, RecordingJob
+from turnscope.analyze.call_folder import CallFolder
+from turnscope.analyze.folder import day_of
+from turnscope.analyze.index import Index
+from turnscope.analyze.job import RecordingJob
 from turnscope.analyze.pools import CallPool, Pending
 from turnscope.core.errors import InputError
+from turnscope.core.phrases import counted
+from turnscope.core.tables import grouped
 from turnscope.core.unicode import well_formed
-from turnscope.instrumentation.marks.stored import mark_to_json
-from turnscope.instrumentation.records.ledger import rebuild
-from turnscope.instrumentation.records.turn_record import TurnRecord
-from turnscope.instrumentation.stats.summary import summarize
-from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
-from turnscope.instrumentation.telemetry.spans import build_trace
+from turnscope.instrumentation.telemetry.outlets import Outlets
 from turnscope.results.call_set import CallSet
-from turnscope.results.folders import write_whole
-from turnscope.results.jsonl import JsonlWriter
-from turnscope.results.manifest import MANIFEST, MARKS, SPANS, TURNS, Manifest, versions
+from turnscope.results.manifest import MANIFEST
 from turnscope.results.opening import open_analysis
-from turnscope.results.reader import Run, read_manifest, read_turns
-from turnscope.results.recordings import OUTLINE, RECORDINGS, AnalysisManifest, Outline, RecordingEntry
-from turnscope.views.call_page import write_report
-from turnscope.views.html.linked_audio import LinkedAudio
+from turnscope.results.reader import read_lines, read_manifest
+from turnscope.results.recordings import RECORDINGS, AnalysisManifest, RecordingEntry
 
 # So many calls for each core are under way, so that one long call does not leave the others idle.
 _AHEAD = 4
-_COPY = "call.mp3"
+_VANISHED = "It was moved or deleted before it could be measured, or is a link to nothing."
+_GROWING = "It is still being written. Run the same command again when it is complete."
 
 
-def resumable(out: Path | None, recordings: Path, settings: Mapping[str, Any]) -> Path | None:
-    """The folder of an earlier analysis of the same recordings: `out`, or else the newest unfinished one."""
-    for folder in (
-        [out] if out else sorted((path.parent for path in Path("runs").glob(f"*/{RECORDINGS}")), reverse=True)
-    ):
-        with suppress(InputError):
-            earlier = read_manifest(folder, AnalysisManifest)
-            if earlier.recordings != well_formed(str(recordings.resolve())):
-                continue
-            same = (
-                earlier.settings["analyze"] == settings
-                and earlier.versions["turnscope"] == versions()["turnscope"]
-            )
-            if same and (out or earlier.status != "complete"):
-                return folder
-            if out:
-                break
-    else:
-        return None
-    raise InputError(
-        f"{out} holds an analysis of these recordings with other options or another version of Turnscope. "
-        "Give the same options to resume it, or another --out."
-    )
+@dataclass(frozen=True)
+class _Started:
+    """A call as its files stood before they were read."""
+
+    job: RecordingJob
+    entry: RecordingEntry
+    fingerprint: str
+    inputs: list[dict[str, str]]
+    # There is nothing to wait for if the result already has this audio's turns.
+    pending: Pending | None
 
 
 class FolderAnalysis:
-    """Writes the calls in order of name. Each one's own folder is kept, and is all that resuming needs."""
+    """Whoever makes it must hold the folder as its sole writer."""
 
     def __init__(
-        self, folder: Path, manifest: AnalysisManifest, recordings: Path, outlets: Outlets = NO_OUTLETS
+        self, folder: Path, manifest: AnalysisManifest, recordings: Path, jobs: Sequence[RecordingJob]
     ) -> None:
         self._folder = folder
-        self._manifest = manifest
         self._recordings = recordings
-        self._outlets = outlets
+        self._jobs = jobs
+        self._this_run = manifest
+        if not (folder / MANIFEST).exists():
+            manifest.save(folder)
+        # A kept call's traces keep their IDs and times.
+        first = read_manifest(folder, AnalysisManifest).model_dump(include={"conversation_id", "epoch_ns"})
+        self._manifest = manifest.model_copy(update=first)
+        self._index = Index(folder, self._manifest)
+        listed = folder / RECORDINGS
+        entries = list(read_lines(listed, RecordingEntry.model_validate)) if listed.exists() else []
+        self._last_number = max((entry.call for entry in entries), default=0)
+        # Names that are not UTF-8 can share a source.
+        named = grouped(entries, lambda entry: entry.source)
+        self._known = {job: own.pop(0) for job in jobs if (own := named.get(self._source(job)))}
+        gone = [one.model_copy(update={"error": None}) for own in named.values() for one in own if one.folder]
+        self._entries = {entry.call: entry for entry in (*self._known.values(), *gone)}
+        # A file that was moved or renamed is known by its contents, or it would be counted twice.
+        self._gone = grouped(gone, lambda entry: self._own(entry).hashes())
+        self._ended = False
 
     def is_done(self, job: RecordingJob) -> bool:
-        return self._stored_outline(job) is not None
+        entry = self._known.get(job)
+        if not (entry and entry.folder and not entry.error and (outline := self._own(entry).outline())):
+            return False
+        # A killed run may have measured it again, and not yet changed its line.
+        listed = (outline.length_ms, outline.warnings) == (entry.length_ms, entry.warnings)
+        return listed and outline.fingerprint == _fingerprint(job)
 
-    def run(
-        self, jobs: Sequence[RecordingJob], pool: CallPool, on_call: Callable[[RecordingEntry], None]
-    ) -> None:
-        self._manifest.save(self._folder)
-        for name in (TURNS, SPANS, RECORDINGS):
-            (self._folder / name).unlink(missing_ok=True)
-        with closing(JsonlWriter(self._folder, (TURNS, SPANS, RECORDINGS), self._outlets)) as lines:
-            for number, (job, pending) in enumerate(self._started(jobs, pool), 1):
-                entry, records = self._conclude(number, job, pending() if pending else None)
-                lines.later(partial(self._publish, lines, entry, records))
-                lines.drain()
-                on_call(entry)
+    def run(self, pool: CallPool, outlets: Outlets, on_call: Callable[[int, RecordingEntry], None]) -> None:
+        # This mends what a killed run left, and brings an older format up to date.
+        self._index.rewrite(self._entries)
+        self._described().save(self._folder)
+        outdated = False
+        try:
+            for count, one in enumerate(self._all_started(pool), 1):
+                entry = self._end(one, pool) if isinstance(one, _Started) else one
+                before, self._entries[entry.call] = self._entries.get(entry.call), entry
+                if before is None:
+                    self._index.append(entry)
+                outdated |= before not in (None, entry)
+                if entry.epoch_ns == self._this_run.epoch_ns:
+                    for trace, record in self._index.traced(entry):
+                        outlets.offer(trace, record)
+                on_call(count, entry)
+        finally:
+            if outdated:
+                self._index.rewrite(self._entries)
+        self._ended = True
 
-    def finish(self) -> CallSet:
+    def finish(self, fault: InputError | None) -> CallSet:
+        """What is on disk. After a `fault`, it may not be possible to write anything more there."""
         result = open_analysis(self._folder)
-        whole = len(result.calls) + len(result.passed_over) == self._manifest.recording_count
-        changes = {"status": "complete" if whole else "stopped", "summary": result.summary}
-        manifest = self._manifest.model_copy(update=changes)
-        manifest.save(self._folder)
+        changes = {"status": "complete" if self._ended else "stopped", "error": fault and str(fault)}
+        manifest = self._described().model_copy(update=changes | {"summary": result.summary})
+        try:
+            # A result that this run never got to change stays as it was.
+            if result.manifest.status == "running":
+                manifest.save(self._folder)
+        except InputError:
+            if not fault:
+                raise
         return replace(result, manifest=manifest)
 
-    def _started(
-        self, jobs: Sequence[RecordingJob], pool: CallPool
-    ) -> Iterator[tuple[RecordingJob, Pending | None]]:
-        started: deque[tuple[RecordingJob, Pending | None]] = deque()
-        for job in jobs:
-            started.append((job, None if self.is_done(job) else pool.submit(job)))
-            if len(started) >= _AHEAD * pool.size:
-                yield started.popleft()
-        yield from started
+    def _described(self) -> AnalysisManifest:
+        gone = sum(map(len, self._gone.values()))
+        kept = f"It keeps {counted(gone, 'call')} whose audio is no longer in {self._recordings}."
+        notes = self._manifest.notes + [well_formed(kept)] * bool(gone)
+        return self._manifest.model_copy(update={"recording_count": len(self._jobs) + gone, "notes": notes})
 
-    def _conclude(
-        self, number: int, job: RecordingJob, measured: MeasuredCall | str | None
-    ) -> tuple[RecordingEntry, list[TurnRecord]]:
-        source, named = self._source(job), day_in_name(self._source(job))
-        entry = RecordingEntry(
-            call=number, source=source, day=named or _day_written(job.file), dated_by_name=bool(named)
-        )
+    def _all_started(self, pool: CallPool) -> Iterator[_Started | RecordingEntry]:
+        ahead: deque[_Started | RecordingEntry] = deque()
+        for job in self._jobs:
+            known = self._known.get(job)
+            ahead.append(known if known and self.is_done(job) else self._start(job, known, pool))
+            if len(ahead) >= _AHEAD * pool.size:
+                yield ahead.popleft()
+        yield from ahead
+
+    def _start(self, job: RecordingJob, known: RecordingEntry | None, pool: CallPool) -> _Started:
+        source, fingerprint, inputs = self._source(job), _fingerprint(job), []
+        # The worker says why a file cannot be read.
+        with suppress(OSError):
+            inputs = job.inputs()
+        hashes = tuple(one["sha256"] for one in inputs)
+        if known is None and hashes and self._gone.get(hashes):
+            known = self._gone[hashes].pop(0)
+        if known is None:
+            self._last_number += 1
+            known = RecordingEntry(call=self._last_number, source=source, day=date.min, dated_by_name=False)
+        own, (day, named) = self._own(known), day_of(source, job.file)
+        same = bool(known.folder) and (hashes == own.hashes() or not job.file.exists())
+        dated = {"day": day, "dated_by_name": named} if named or not same else {}
+        entry = known.model_copy(update={"source": source, "error": None, **dated})
+        return _Started(job, entry, fingerprint, inputs, None if same and own.outline() else pool.submit(job))
+
+    def _end(self, started: _Started, pool: CallPool, may_retry: bool = True) -> RecordingEntry:
+        job, entry, own = started.job, started.entry, self._own(started.entry)
+        measured = started.pending() if started.pending else None
+        if not job.file.exists():
+            if entry.folder:
+                return entry
+            measured = _VANISHED if isinstance(measured, str) else measured
+        elif _fingerprint(job) != started.fingerprint:
+            if may_retry:
+                return self._end(self._start(job, entry, pool), pool, may_retry=False)
+            measured = _GROWING
         if isinstance(measured, str):
-            return entry.model_copy(update={"error": well_formed(measured)}), []
-        folder = self._call_folder(job)
-        try:
-            outline = (
-                self._store(job, measured)
-                if measured
-                else Outline.model_validate_json((folder / OUTLINE).read_bytes())
-            )
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {folder}: {error.strerror}. Free some space, and run it again to resume."
-            ) from error
-        found = {
-            "folder": f"calls/{folder.name}",
-            "length_ms": outline.length_ms,
-            "warnings": outline.warnings,
-        }
-        records = [one.model_copy(update={"call": number, "source": source}) for one in read_turns(folder)]
-        return entry.model_copy(update=found), records
+            kept = " The result keeps the turns that it had." * bool(entry.folder)
+            return entry.model_copy(update={"error": well_formed(measured + kept)})
+        if measured:
+            own.store(measured, started.inputs)
+            entry = entry.model_copy(update={"folder": own.name, "epoch_ns": self._this_run.epoch_ns})
+        outline = own.tie_to(job.file, started.fingerprint)
+        return entry.model_copy(update=outline.model_dump(include={"length_ms", "warnings"}))
 
-    def _publish(self, lines: JsonlWriter, entry: RecordingEntry, records: Sequence[TurnRecord]) -> None:
-        context = self._manifest.for_call(entry).trace_context()
-        for record in records:
-            lines.publish(TURNS, record.model_dump(mode="json"), build_trace(record, context), record)
-        lines.write(RECORDINGS, entry.model_dump(mode="json"))
-
-    def _store(self, job: RecordingJob, measured: MeasuredCall) -> Outline:
-        folder = self._call_folder(job)
-        records = rebuild(measured.marks)
-        manifest = Manifest(
-            **self._manifest.model_dump(
-                include={"command", "subject", "epoch_ns", "versions", "hardware", "jaeger_ui"}
-            ),
-            status="complete",
-            settings={"analyze": self._manifest.settings["analyze"]},
-            inputs=job.inputs(),
-            notes=[*measured.outline.warnings, *measured.notes],
-            summary=summarize(records),
-        )
-        manifest.save(folder)
-        write_whole(folder / MARKS, "".join(json.dumps(mark_to_json(mark)) + "\n" for mark in measured.marks))
-        write_whole(
-            folder / TURNS, "".join(json.dumps(one.model_dump(mode="json")) + "\n" for one in records)
-        )
-        if measured.copy:
-            write_whole(folder / _COPY, base64.b64decode(measured.copy.partition(",")[2]))
-        url = _COPY if measured.copy else _link(job.file, folder)
-        outline = measured.outline.model_copy(update={"url": url, "fingerprint": _fingerprint(job)})
-        write_report(Run(folder, manifest, records), LinkedAudio(outline))
-        write_whole(folder / OUTLINE, outline.model_dump_json())
-        return outline
-
-    def _stored_outline(self, job: RecordingJob) -> Outline | None:
-        folder = self._call_folder(job)
-        with suppress(OSError, ValueError):
-            outline = Outline.model_validate_json((folder / OUTLINE).read_bytes())
-            whole = all((folder / name).exists() for name in (MANIFEST, TURNS))
-            return outline if whole and outline.fingerprint == _fingerprint(job) else None
-        return None
+    def _own(self, entry: RecordingEntry) -> CallFolder:
+        return CallFolder(self._folder, entry, self._this_run)
 
     def _source(self, job: RecordingJob) -> str:
         return well_formed(job.file.relative_to(self._recordings).as_posix())
 
-    def _call_folder(self, job: RecordingJob) -> Path:
-        """Named for its file, so that it is found again when other files have come or gone."""
-        digest = hashlib.sha256(os.fsencode(job.file.relative_to(self._recordings))).hexdigest()[:8]
-        stem = re.sub(r"[^\w-]+", "_", job.file.stem, flags=re.ASCII)[:60]
-        return self._folder / "calls" / f"{stem}-{digest}"
-
 
 def _fingerprint(job: RecordingJob) -> str:
-    return " ".join(f"{status.st_size}:{status.st_mtime_ns}" for status in map(Path.stat, job.files))
-
-
-def _day_written(file: Path) -> date:
-    return date.fromtimestamp((file.stat() if file.exists() else file.parent.stat()).st_mtime)
-
-
-def _link(file: Path, folder: Path) -> str:
-    try:
-        return quote(os.fsencode(Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()))
-    except ValueError:  # They are on different Windows drives.
-        return file.resolve().as_uri()
+    with suppress(OSError):
+        return " ".join(f"{status.st_size}:{status.st_mtime_ns}" for status in map(Path.stat, job.files))
+    return "gone"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from turnscope.audio_fixtures.audio import SUFFIXES
 from turnscope.core.errors import InputError
+from turnscope.core.notices import notify
 from turnscope.results.manifest import MANIFEST
 
 _CALLER_SUFFIX = re.compile(r"(?<![a-z])caller$", re.IGNORECASE)
@@ -18,20 +19,7 @@ _EPOCH = re.compile(r"(?<![\da-z])(1[5-9]\d{8})(?:\d{3})?(?![\da-z])", re.IGNORE
 
 def find_calls(folder: Path) -> list[tuple[Path, Path | None]]:
     """Each call's file, in order of name, with its agent's file if it is a pair of X-caller and X-agent."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
-
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        # Hidden files are an operating system's, and an analysis holds only copies of calls.
-        folders[:] = [
-            one for one in folders if not one.startswith(".") and not _is_analysis(Path(parent, one))
-        ]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    audio = sorted(path for path in files if path.suffix.lower() in SUFFIXES)
-    if not audio:
-        raise InputError(f"{folder} holds no audio files. Name a folder of recordings, such as WAV or MP3.")
+    audio = sorted(_audio_files(folder))
     by_name = {str(path.with_suffix("")).lower(): path for path in audio}
     agents = {
         path: by_name.get(_CALLER_SUFFIX.sub("agent", name))
@@ -40,6 +28,46 @@ def find_calls(folder: Path) -> list[tuple[Path, Path | None]]:
     }
     paired = set(agents.values())
     return [(path, agents.get(path)) for path in audio if path not in paired]
+
+
+def _audio_files(folder: Path) -> list[Path]:
+    """Each file once. Links are followed last, so that a file goes by its own name if it has one here."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+
+    roots, walked, files = [folder], set(), []
+    for root in roots:
+        for parent, folders, names in os.walk(root, onerror=refuse):
+            here = Path(parent)
+            # An analysis holds only copies of calls.
+            if here.resolve() in walked or (here != folder and _is_analysis(here)):
+                folders.clear()
+                continue
+            walked.add(here.resolve())
+            # Hidden files are an operating system's.
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for link in filter(Path.is_symlink, map(here.joinpath, folders)):
+                if link.resolve() in folder.resolve().parents:
+                    notify(f"The link {link} leads to a folder above {folder}, and is not followed.")
+                else:
+                    roots.append(link)
+            for path in (here / name for name in sorted(names) if not name.startswith(".")):
+                if path.suffix.lower() in SUFFIXES:
+                    files.append(path)
+                elif path.is_symlink() and not path.exists():
+                    notify(f"The link {path} leads nowhere, so no calls were looked for there.")
+    own_names_last = sorted(files, key=Path.is_symlink)[::-1]
+    return list({os.path.realpath(path): path for path in own_names_last}.values())
+
+
+def day_of(source: str, file: Path) -> tuple[date, bool]:
+    """A call's day, and whether its name gave that."""
+    if named := day_in_name(source):
+        return named, True
+    with suppress(OSError):
+        return date.fromtimestamp(file.stat().st_mtime), False
+    return date.today(), False
 
 
 def day_in_name(source: str) -> date | None:

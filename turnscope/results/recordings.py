@@ -6,7 +6,7 @@ from turnscope.instrumentation.records.turn_record import Record
 from turnscope.results.manifest import Manifest
 
 RECORDINGS = "recordings.jsonl"
-# In each call's folder, in place of call.wav. It is written last, so it also shows that the call is done.
+# In each call's folder, in place of call.wav. Its fingerprint, written last, shows that the call is done.
 OUTLINE = "outline.json"
 
 
@@ -21,7 +21,10 @@ class RecordingEntry(Record):
     folder: str | None = None
     length_ms: float = 0
     warnings: list[str] = []
+    # With a folder too, the file has changed, and the call's turns are those from before.
     error: str | None = None
+    # When its traces begin, if that is not the result's own epoch.
+    epoch_ns: int | None = None
 
 
 class Outline(Record):
@@ -37,9 +40,10 @@ class Outline(Record):
 
 
 class AnalysisManifest(Manifest):
-    # The folder that was analyzed, and how many calls it held.
+    # The folder that was analyzed, and how many calls the result has once it is complete.
     recordings: str
     recording_count: int
 
     def for_call(self, entry: RecordingEntry) -> Manifest:
-        return self.of_call(entry.call, status="complete", notes=entry.warnings)
+        own = {"notes": entry.warnings, "epoch_ns": entry.epoch_ns or self.epoch_ns}
+        return self.of_call(entry.call, status="complete", error=None, **own)

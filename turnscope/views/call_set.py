@@ -52,7 +52,7 @@ def call_set_document(result: CallSet, links: Links) -> Document:
         *document.troubles,
         *listing("Warnings", "warnings", ["call", "warning"], list(warned), warning),
     ]
-    caveats, found = list(document.caveats), len(calls) + len(result.passed_over)
+    caveats, found = list(document.caveats), len(calls) + sum(not one.folder for one in result.passed_over)
     if isinstance(result.manifest, AnalysisManifest) and found < result.manifest.recording_count:
         wanted = counted(result.manifest.recording_count, "call")
         caveats.append(f"It was stopped after {found} of {wanted}. Run the same command again to resume.")

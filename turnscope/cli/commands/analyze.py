@@ -1,5 +1,6 @@
 """turnscope analyze"""
 
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,7 +96,8 @@ def analyze(
     if transcribe:
         settings |= {"transcribe": True, "language": language, "model": model}
     if many:
-        raise Exit(_analyze_folder(file, chosen, settings, ray, output))
+        with ExitStack() as held:
+            raise Exit(_analyze_folder(file, chosen, settings, ray, output, held))
     raise Exit(_analyze_call(RecordingJob(file, agent_file, chosen), settings, output))
 
 
@@ -118,11 +120,12 @@ def _analyze_call(job: "RecordingJob", settings: dict[str, Any], output: options
         writer = outputs.open(details | {"notes": [*call.warnings, *call.notes]}, length_ms=marks[-1].at_ms)
         # The call is dated as if it had just ended, so that its traces are among Jaeger's recent ones.
         writer.start(time.time_ns() - round(marks[-1].at_ms * 1e6))
+        # The marks come first, so that a disk that the audio fills still has the turns.
+        for mark in marks:
+            writer.mark(mark)
         for block in call.stereo():
             writer.audio(block)
             writer.drain()
-        for mark in marks:
-            writer.mark(mark)
         return outputs.conclude(writer.finish())
 
 
@@ -132,6 +135,7 @@ def _analyze_folder(
     settings: dict[str, Any],
     ray: str | None,
     output: options.OutputFlags,
+    held: ExitStack,
 ) -> int:
     import signal
     import sys
@@ -139,22 +143,28 @@ def _analyze_folder(
     from contextlib import closing, redirect_stdout, suppress
     from dataclasses import replace
 
-    from turnscope.analyze.batch import FolderAnalysis, resumable
+    from turnscope.analyze.batch import FolderAnalysis
     from turnscope.analyze.folder import find_calls
     from turnscope.analyze.job import RecordingJob
     from turnscope.analyze.pools import CallPool, LocalPool, RayPool
+    from turnscope.analyze.resuming import taken_up
     from turnscope.audio_fixtures.two_sides import check_choices
     from turnscope.cli import console
     from turnscope.cli.outputs import Outputs
     from turnscope.core.phrases import counted
     from turnscope.core.process import usable_cores
     from turnscope.core.unicode import well_formed
+    from turnscope.results.folders import sole_writer
     from turnscope.results.recordings import AnalysisManifest, RecordingEntry
 
     check_choices(chosen.caller_channel, chosen.agent_channel, chosen.offset_s)
-    earlier = resumable(output.out, recordings, settings)
+    earlier = held.enter_context(taken_up(output.out, recordings, settings))
     outputs = Outputs(replace(output, out=None) if earlier else output, "analyze", {})
     jobs = [RecordingJob(file, agent_file, chosen) for file, agent_file in find_calls(recordings)]
+    if not (jobs or earlier):
+        raise InputError(
+            f"{recordings} holds no audio files. Name a folder of recordings, such as WAV or MP3."
+        )
     # A model that cannot be had is one error, and not one for each call.
     for load in filter(None, (chosen.separator, chosen.transcriber)):
         load()
@@ -164,7 +174,7 @@ def _analyze_folder(
 
         pool = RayPool(join_cluster(ray))
     else:
-        pool = LocalPool(min(usable_cores(), len(jobs)))
+        pool = LocalPool(min(usable_cores(), len(jobs) or 1))
     manifest = AnalysisManifest(
         **outputs.described(
             {"command": "analyze", "subject": "recording", "settings": {"analyze": settings}}
@@ -175,21 +185,31 @@ def _analyze_folder(
         notes=[_FIRST_VOICE.format(settings["first_voice"])] if chosen.separator else [],
     )
 
-    def on_call(entry: RecordingEntry) -> None:
+    def on_call(count: int, entry: RecordingEntry) -> None:
         if entry.error:
             console.warn(f"Passed over {entry.source}: {entry.error}")
-        if entry.call % max(len(jobs) // 20, 1) == 0:
-            console.progress(f"{entry.call} of {counted(len(jobs), 'call')}")
+        if count % max(len(jobs) // 20, 1) == 0:
+            console.progress(f"{count} of {counted(len(jobs), 'call')}")
 
+    fault = None
     # Ray prints its own news of a lost node, which would spoil --json.
     with closing(pool), redirect_stdout(sys.stderr):
-        folder = earlier or outputs.make_folder()
-        analysis = FolderAnalysis(folder, manifest, recordings, outputs.outlets)
+        if not (folder := earlier):
+            held.enter_context(sole_writer(folder := outputs.make_folder()))
+        analysis = FolderAnalysis(folder, manifest, recordings, jobs)
         if earlier:
             console.progress(f"Resuming {folder}: {sum(map(analysis.is_done, jobs))} of {len(jobs)} are done")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
-            analysis.run(jobs, pool, on_call)
-    result = analysis.finish()
-    status = outputs.conclude(result)
+        try:
+            with suppress(KeyboardInterrupt):
+                analysis.run(pool, outputs.outlets, on_call)
+        except InputError as error:
+            fault = error
+    try:
+        result = analysis.finish(fault)
+        status = outputs.conclude(result)
+    finally:
+        # Whatever else goes wrong on a full disk, this is the cause.
+        if fault:
+            raise fault
     return status if result.manifest.status == "complete" else 128 + signal.SIGINT
