@@ -47,6 +47,11 @@ class MachineMeter:
         return self._speed
 
     def _sample(self) -> None:
+        # With no file handle to spare, the speed stays unknown.
+        with suppress(OSError):
+            self._measure()
+
+    def _measure(self) -> None:
         numbers = np.linspace(0, 1, _FLOATS, dtype=np.float32)
         results = np.empty_like(numbers)
         began_s, others_s, own_s = time.monotonic(), _others_cpu_s(), time.process_time()

@@ -15,7 +15,7 @@ from loguru import logger
 
 from tests.support.virtual_time import virtual_time
 from turnscope.cli.main import main
-from turnscope.core import notices, secrets
+from turnscope.core import environment, notices, secrets
 
 LOGGED_ERRORS = []
 
@@ -66,12 +66,13 @@ def _as_a_new_process(cwd):
             patch.object(sys, "path", list(sys.path)),
             patch.multiple(notices, _given=set(), _listeners=[]),
             patch.object(secrets, "_known", set()),
+            patch.dict(environment._as_given),
         ):
             undo.enter_context(change)
         if cwd:
             undo.callback(_forget_modules_in, Path(cwd).resolve(), set(sys.modules))
             undo.enter_context(chdir(cwd))
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             undo.callback(signal.signal, number, signal.getsignal(number))
         undo.callback(sys.setswitchinterval, sys.getswitchinterval())
         undo.callback(gc.enable)

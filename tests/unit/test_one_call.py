@@ -57,7 +57,8 @@ def tap(sink, echo=0.0):
         ]
     timeline = Timeline("LiveKit", sink)
     for now_ms in range(EPOCH_MS, EPOCH_MS + len(stereo) // 16, 250):
-        timeline.add(one for one in seen if now_ms <= one.at_ms < now_ms + 250)
+        for event in (one for one in seen if now_ms <= one.at_ms < now_ms + 250):
+            timeline.add(event)
         timeline.advance(now_ms + 250)
     timeline.finish()
 

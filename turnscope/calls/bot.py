@@ -94,6 +94,7 @@ class _BotCall:
                 refusal = str(error)
             finally:
                 ended_itself, lines = not bot.running, bot.last_lines()
+                taps.stopping.set()
                 await asyncio.to_thread(bot.stop)
         joined.finish()
         logged = taps.crashes[-1] if taps.crashes else last_error(lines)

@@ -147,5 +147,7 @@ async def open_what_if(
             f"median latency was {what_if.run.summary.latency_ms.p50 or 0:,.0f} ms. "
             "They do not compete for cores."
         )
-        details = {"command": "replay", "seed": seed, "inputs": script.inputs, **stack_details(settings)}
+        # The speech is the stored run's, so `compare` must not take its call.wav for another input.
+        inputs = what_if.run.manifest.inputs
+        details = {"command": "replay", "seed": seed, "inputs": inputs, **stack_details(settings)}
         yield Agent({**details, **stack.details, "notes": [note, *stack.details["notes"]]}, talk)

@@ -1,6 +1,5 @@
 """The `turnscope` command. It imports nothing heavy, so that --help answers at once."""
 
-import os
 import sys
 from typing import Annotated, NoReturn
 
@@ -26,8 +25,8 @@ from turnscope.cli.commands import (
 )
 from turnscope.cli.options import with_groups
 from turnscope.cli.streams import guard_streams, stdout_failure
-from turnscope.core import notices
-from turnscope.core.errors import InputError
+from turnscope.core import environment, notices
+from turnscope.core.errors import InputError, remedy_for
 
 # Click does not rewrap a paragraph that begins with \b.
 _HELP = """Run a voice agent the way a caller meets it, and see where each silence went.
@@ -90,9 +89,7 @@ def _options(
 
 
 def main() -> None:
-    # BLAS threads spin after each small product, and would take a core from the models.
-    for variable in ("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
-        os.environ.setdefault(variable, "1")
+    environment.tune()
     guard_streams()
     notices.send_to(_warn)
     try:
@@ -102,9 +99,13 @@ def main() -> None:
             _refuse(failure)
         raise
     except InputError as error:
+        if saved := getattr(error, "saved", None):
+            from turnscope.cli.presenting import show_saved
+
+            show_saved(saved)
         _refuse(str(error))
     except OSError as error:
-        _refuse(f"{error}. Check the path, its permissions and the free space.")
+        _refuse(f"{error}. {remedy_for(error)}.")
 
 
 def _warn(message: str, label: str = "Warning") -> None:

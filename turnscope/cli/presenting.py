@@ -1,11 +1,16 @@
 """Showing a result, and writing the files that the flags ask for."""
 
+from contextlib import suppress
+from pathlib import Path
+
+from rich.console import Console
+
 from turnscope.cli import console
 from turnscope.cli.options import BudgetFlags
 from turnscope.core.errors import InputError
 from turnscope.results.folders import write_output
 from turnscope.results.manifest import REPORT
-from turnscope.results.opening import Result
+from turnscope.results.opening import Result, open_result
 from turnscope.results.probe import Probe
 from turnscope.views import document as documents
 from turnscope.views.html.page_audio import PageAudio
@@ -33,6 +38,12 @@ def write_verdict(view: ResultView, flags: BudgetFlags) -> None:
         write_output(flags.junit, view.junit())
     if flags.markdown:
         write_output(flags.markdown, documents.markdown(view.document))
+
+
+def show_saved(folder: Path) -> None:
+    """What a run had stored before it could write no more. It is no result, so it goes to stderr."""
+    with suppress(InputError):
+        documents.show(ResultView(open_result(folder)).document, Console(stderr=True, highlight=False))
 
 
 def show_link(result: Result, jaeger_ui: str | None) -> None:

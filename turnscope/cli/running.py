@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -16,7 +15,7 @@ from turnscope.cli import console
 from turnscope.cli.outputs import Outputs
 from turnscope.cli.streams import stdout_failure
 from turnscope.core.errors import InputError, own_failure
-from turnscope.core.process import freeze_gc
+from turnscope.core.process import freeze_gc, on_stop_signals
 from turnscope.experiments.alternation import OnRun
 from turnscope.results.reader import Run
 from turnscope.results.writer import discard
@@ -26,20 +25,19 @@ INTERRUPTED = 130
 
 
 class Stopper:
-    """Turns Ctrl-C and SIGTERM into a request for a clean stop, from when it is made."""
+    """Turns a signal into a request for a clean stop, from when it is made."""
 
     def __init__(self) -> None:
         self.event = asyncio.Event()
         self.signalled = False
         self._loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._on_signal)
+        on_stop_signals(self._on_signal)
 
     def stop(self) -> None:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self.event.set)
 
-    def _on_signal(self, _number: int, _frame: object) -> None:
+    def _on_signal(self, _number: int) -> None:
         self.signalled = True
         self.stop()
 

@@ -1,11 +1,8 @@
 """`watch` with no call of its own: the bot runs as it would, and each call that it takes is recorded."""
 
-import os
-import signal
-import sys
 import threading
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -17,7 +14,9 @@ from turnscope.cli.options import OutputFlags
 from turnscope.cli.outputs import Outputs
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
+from turnscope.core.process import on_stop_signals
 from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.records.wordless import wordless_record
 from turnscope.results.manifest import Manifest
 from turnscope.results.opening import open_calls
 from turnscope.results.writer import discard
@@ -26,21 +25,22 @@ from turnscope.watch.bot_process import BotProcess
 from turnscope.watch.channel import TapServer
 from turnscope.watch.recorder import CallRecorder, RecordingOptions, prices_in
 
-_POLL_S = 0.2
 
-
-def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) -> NoReturn:
+def watch_bot(
+    command: Sequence[str], settings: Settings, flags: OutputFlags, record_mb: float | None
+) -> NoReturn:
     outputs = Outputs(flags, "watch", settings.budget, each_call_exports=True)
     folder, terminal, showing = outputs.make_folder(), Terminal(outputs.console), threading.Lock()
 
     def show(call: Path, record: TurnRecord) -> None:
         with showing:
             if not flags.as_json:
-                terminal.turn(record, call.name)
+                terminal.turn(record if record_mb else wordless_record(record), call.name)
 
     prices = prices_in(settings.model_dump())
     recording = RecordingOptions(
         folder.absolute(),
+        record_mb,
         flags.otlp,
         flags.zipkin,
         flags.trace_text,
@@ -49,6 +49,9 @@ def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) ->
         metrics=outputs.outlets.metrics,
         jaeger_ui=flags.jaeger_ui,
     )
+    details = {"command": "watch", "subject": "watched_bot", "settings": {}, "timings_only": not record_mb}
+    manifest = Manifest(**outputs.described(details))
+    manifest.save(folder)
     taps = TapServer(partial(CallRecorder, recording), console.warn)
     try:
         bot = BotProcess(command, taps.address, keep_stdout_clear=flags.as_json)
@@ -56,43 +59,35 @@ def watch_bot(command: Sequence[str], settings: Settings, flags: OutputFlags) ->
         taps.close()
         discard(folder)
         raise
-    manifest = Manifest(**outputs.described({"command": "watch", "subject": "watched_bot", "settings": {}}))
-    manifest.save(folder)
-    _pass_signals_to(bot)
-    console.progress(f"Watching. Each call is saved under {folder}. Ctrl-C stops the bot.")
-    while bot.running:
-        time.sleep(_POLL_S)
+
+    def pass_on(number: int) -> None:
+        taps.stopping.set()
+        bot.pass_on(number)
+
+    on_stop_signals(pass_on)
+    kept = f"with its audio and words, up to {record_mb:,g} MB in all" if record_mb else "as timings alone"
+    console.progress(f"Watching. Each call is saved under {folder}, {kept}. Ctrl-C stops the bot.")
+    bot.wait()
     taps.close()
     error, blame = None, "agent"
+    # An exception's message may quote a caller, so without --record only its type is kept.
+    crash = next((one if record_mb else one.partition(":")[0] for one in reversed(taps.crashes)), None)
     if bot.status:
-        error = f"The bot {bot.ending}" + (f": {taps.crashes[-1]}" if taps.crashes else "")
-    elif taps.crashes:
-        error = f"The bot crashed in a call: {taps.crashes[-1]}"
+        error = f"The bot {bot.ending}" + (f": {crash}" if crash else "")
+    elif crash:
+        error = f"The bot crashed in a call: {crash}"
     elif taps.failures:
         error, blame = taps.failures[0], "machine"
     ending = {"status": "stopped", "error": error, "blame": blame} if error else {"status": "complete"}
-    manifest.model_copy(update=ending).save(folder)
     calls = open_calls(folder)
+    calls = replace(calls, manifest=calls.manifest.model_copy(update=ending))
+    try:
+        manifest.model_copy(update=ending).save(folder)
+    except InputError as refusal:
+        console.warn(str(refusal))
     if not (calls.calls or taps.failures):
         console.warn("No call was seen. The bot must use Pipecat 1.x or LiveKit Agents, and be sent audio.")
     status = outputs.conclude(calls)
     if error:
         console.warn(f"{error}.", "Error")
     raise typer.Exit(bot.status or (2 if error else status))
-
-
-def _pass_signals_to(bot: BotProcess) -> None:
-    def pass_on(number: int, _frame: object) -> None:
-        # A terminal sends Ctrl-C to the bot as well, and a second one would make it quit at once.
-        if number != signal.SIGINT or not _owns_terminal():
-            bot.send_signal(number)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, pass_on)
-
-
-def _owns_terminal() -> bool:
-    try:
-        return sys.platform == "win32" or os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    except OSError:
-        return False

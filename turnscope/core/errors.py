@@ -1,6 +1,7 @@
 """The one error that users are meant to see, and how to own up to any other."""
 
 import difflib
+import errno
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,9 +9,21 @@ from pathlib import Path
 from turnscope.core.failure import Failure
 from turnscope.core.secrets import brief
 
+_REMEDIES = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some space",
+    errno.EMFILE: "Raise the limit on open files, with ulimit -n",
+    errno.ENFILE: "Close other programs, or raise the system's limit on open files",
+    errno.EFBIG: "Raise the limit on a file's size, with ulimit -f",
+}
+
 
 class InputError(Exception):
     """Bad input or set-up. The message names the cause and the remedy, and is shown without a traceback."""
+
+
+def remedy_for(error: OSError) -> str:
+    return _REMEDIES.get(error.errno or 0, "Check the path and its permissions")
 
 
 def own_failure(error: BaseException, doing: str = "") -> Failure:

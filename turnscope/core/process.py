@@ -3,8 +3,10 @@
 import ctypes
 import gc
 import os
+import signal
 import sys
 import time
+from collections.abc import Callable
 
 from loguru import logger
 
@@ -41,6 +43,15 @@ def coarse_clock_warning(resolution_s: float) -> str | None:
         f"This Python's timers step by {resolution_s * 1000:.1f} ms, so audio and simulated delays can be "
         "off by that much, and runs may be put in doubt. On Windows, use Python 3.13 or later."
     )
+
+
+def on_stop_signals(handler: Callable[[int], None]) -> None:
+    """Ctrl-C, SIGTERM, and a terminal that closes, unless nohup said to ignore that."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, lambda received, _frame: handler(received))
 
 
 def usable_cores() -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnscope.config.loading import load_settings
+from turnscope.core.environment import as_given
 from turnscope.core.errors import InputError
 from turnscope.experiments.alternation import OnRun, alternate
 from turnscope.results.folders import CLAIM
@@ -85,7 +86,7 @@ async def play_versus(
 
 async def _run(arguments: Sequence[str], stop: asyncio.Event) -> int:
     run = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "turnscope", *arguments, stdout=subprocess.DEVNULL
+        sys.executable, "-m", "turnscope", *arguments, stdout=subprocess.DEVNULL, env=as_given()
     )
     ended, stopped = asyncio.create_task(run.wait()), asyncio.create_task(stop.wait())
     await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)

@@ -1,6 +1,5 @@
 """Making run folders and their files. They hold voices and words, so only their owner can read them."""
 
-import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
-from turnscope.core.errors import InputError
+from turnscope.core.errors import InputError, remedy_for
 from turnscope.core.unicode import is_well_formed, well_formed
 
 RUNS = Path("runs")
@@ -19,18 +18,20 @@ RUNS = Path("runs")
 CLAIM = ".claimed"
 _LOCK = ".lock"
 _OWNER_FOLDER, _OWNER_FILE = 0o700, 0o600
-_REMEDIES = {
-    errno.ENOSPC: "Free some space",
-    errno.EDQUOT: "Free some space",
-    errno.EMFILE: "Raise the limit on open files, with ulimit -n",
-    errno.ENFILE: "Close other programs, or raise the system's limit on open files",
-    errno.EFBIG: "Raise the limit on a file's size, with ulimit -f",
-}
 
 
-def cannot_write(place: object, error: OSError, afterwards: str = "") -> InputError:
-    remedy = _REMEDIES.get(error.errno or 0, "Check the path and its permissions")
-    return InputError(f"Cannot write to {place}: {error.strerror}. {remedy}. {afterwards}".strip())
+class WriteError(InputError):
+    # The same for every file that one fault stops.
+    cause = ""
+    # The run folder that holds what was saved before it.
+    saved: Path | None = None
+
+
+def cannot_write(place: object, error: OSError, afterwards: str = "") -> WriteError:
+    cause = f"{error.strerror}. {remedy_for(error)}"
+    refusal = WriteError(f"Cannot write to {place}: {cause}. {afterwards}".strip())
+    refusal.cause = cause
+    return refusal
 
 
 def check_folder(out: Path | None) -> None:
@@ -67,15 +68,14 @@ def _claim(folder: Path) -> bool:
             folder.chmod(_OWNER_FOLDER)
         if RUNS.absolute() in folder.absolute().parents and not (RUNS / ".gitignore").exists():
             (RUNS / ".gitignore").write_text("*\n")
-        (folder / CLAIM).touch(_OWNER_FILE, exist_ok=False)
-        if len(list(folder.iterdir())) > 1:
+        with suppress(FileExistsError):
+            (folder / CLAIM).touch(_OWNER_FILE, exist_ok=False)
+            if len(list(folder.iterdir())) == 1:
+                return True
             (folder / CLAIM).unlink()
-            return False
-    except FileExistsError:
-        return False
     except OSError as error:
         raise cannot_write(folder, error) from error
-    return True
+    return False
 
 
 def _taken(folder: Path) -> InputError:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
@@ -34,7 +34,6 @@ class JsonlWriter:
         self._outlets = outlets
         self._on_failure = on_failure
         self._failure: BaseException | None = None
-        self._files: dict[str, IO[str]] = {}
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._moved_s = time.monotonic()
         self._stuck = False
@@ -51,14 +50,17 @@ class JsonlWriter:
             self.close()
 
     def write(self, name: str, line: dict[str, Any]) -> None:
-        self._files[name].write(json.dumps(line) + "\n")
-        self._files[name].flush()
+        # Held open, three files for each of a hundred calls would pass macOS's limit.
+        with open_private(self._folder / name, "a") as file:
+            file.write(json.dumps(line) + "\n")
 
-    def publish(self, name: str, record: Json, trace: Trace, turn: TurnRecord | None = None) -> None:
-        """Writes a finished record and its trace, and offers them to the outlets."""
+    def publish(
+        self, name: str, record: Json, trace: Trace, turn: TurnRecord | None = None, sent: Trace | None = None
+    ) -> None:
+        """Writes a finished record and its trace, and offers the outlets that trace or `sent`."""
         self.write(name, record)
         self.write(SPANS, to_otlp(trace))
-        self._outlets.offer(trace, turn)
+        self._outlets.offer(sent or trace, turn)
 
     def drain(self) -> None:
         caught_up = threading.Event()
@@ -72,7 +74,9 @@ class JsonlWriter:
             self._thread.join()
         if isinstance(self._failure, OSError):
             saved = f"All that had finished is saved: turnscope report {self._folder}"
-            raise cannot_write(self._folder, self._failure, saved)
+            refusal = cannot_write(self._folder, self._failure, saved)
+            refusal.saved = self._folder
+            raise refusal
         if self._failure:
             raise self._failure
 
@@ -89,7 +93,7 @@ class JsonlWriter:
 
     def _open(self, names: Sequence[str]) -> None:
         for name in names:
-            self._files[name] = self.closing.enter_context(open_private(self._folder / name, "w"))
+            open_private(self._folder / name, "w").close()
 
     def _work(self) -> None:
         with suppress(OSError), self.closing:

@@ -75,6 +75,8 @@ class Header(Record):
     inputs: list[dict[str, str]] = Field(default_factory=list)
     resource: dict[str, Any] = Field(default_factory=dict)
     trace_text: bool = False
+    # The folder holds no audio and no words.
+    timings_only: bool = False
     jaeger_ui: str | None = None
     # What a reader must know of this run. What holds for every run belongs in the docs.
     notes: list[str] = Field(default_factory=list)

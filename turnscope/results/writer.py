@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.instrumentation.marks.stored import mark_to_json
 from turnscope.instrumentation.records.ledger import Ledger
 from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.records.wordless import wordless_mark, wordless_record
 from turnscope.instrumentation.stats.health import HealthTally
 from turnscope.instrumentation.telemetry.outlets import NO_OUTLETS, Outlets
 from turnscope.instrumentation.telemetry.spans import build_trace
@@ -101,21 +103,26 @@ class RunWriter:
 
     def _open(self) -> None:
         self._save()
-        self._wav = self._lines.closing.enter_context(closing(GrowingWav(self.folder / AUDIO)))
+        if not self._manifest.timings_only:
+            self._wav = self._lines.closing.enter_context(closing(GrowingWav(self.folder / AUDIO)))
 
     def _add_audio(self, stereo: Pcm) -> None:
         self._wav.append(stereo)
         self._on_audio(stereo)
 
     def _add(self, mark: Mark) -> None:
-        self._lines.write(MARKS, mark_to_json(mark))
+        wordless = self._manifest.timings_only
+        self._lines.write(MARKS, mark_to_json(wordless_mark(mark) if wordless else mark))
         self._health.add(mark)
         if isinstance(mark, CallEnd):
             self._early = mark.early
             self._manifest = self._manifest.model_copy(update=ending_of(mark))
         for record in self._ledger.add(mark):
-            trace = build_trace(record, self._manifest.trace_context())
-            self._lines.publish(TURNS, record.model_dump(mode="json"), trace, record)
+            context = self._manifest.trace_context()
+            trace = build_trace(record, context)
+            stored = wordless_record(record) if wordless else record
+            stored_trace = build_trace(stored, replace(context, with_text=False)) if wordless else trace
+            self._lines.publish(TURNS, stored.model_dump(mode="json"), stored_trace, record, trace)
             self._on_turn(record)
 
     def _conclude(self) -> None:

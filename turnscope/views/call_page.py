@@ -53,6 +53,9 @@ def render(run: Run, audio: PageAudio, document: Document) -> str:
         started = datetime.fromtimestamp(run.manifest.epoch_ns / 1e9, UTC)
         document = replace(document, title=f"{document.title} · {started:%Y-%m-%d %H:%M} UTC")
     used, unused = parted_settings(run.manifest)
+    if run.manifest.timings_only:
+        # A prompt, a greeting and a simulated reply are words too.
+        used, unused = {key: one for key, one in used.items() if isinstance(one, int | float)}, {}
     return (
         templates()
         .get_template("report.html")
@@ -61,6 +64,7 @@ def render(run: Run, audio: PageAudio, document: Document) -> str:
             data=data,
             audio=audio.data_url(),
             search=search,
+            timings_only=run.manifest.timings_only,
             about=_about(run.manifest),
             used=used,
             unused=unused,

@@ -7,6 +7,7 @@ from typing import Any
 from turnscope.core.phrases import counted
 from turnscope.judging.budgets import Budget
 from turnscope.judging.verdict import judge
+from turnscope.results import wordless
 from turnscope.results.call_set import CallSet
 from turnscope.results.folders import write_whole
 from turnscope.results.manifest import AUDIO, REPORT
@@ -29,9 +30,16 @@ from turnscope.views.sweep import sweep_document
 
 
 class ResultView:
-    def __init__(self, result: Result, budgets: Sequence[Budget] = ()) -> None:
-        self.result = result
+    def __init__(self, result: Result, budgets: Sequence[Budget] = (), timings_only: bool = False) -> None:
         self.verdict = judge(result, budgets)
+        if timings_only and not isinstance(result, Probe):
+            result = wordless.timings_only(result)
+            # A failure's sentence may quote the caller, but a budget on word errors needs the words.
+            self.verdict = replace(
+                self.verdict, failure=self.verdict.failure and judge(result, budgets).failure
+            )
+        self.result = result
+        self._replaces_pages = timings_only
         self._links = None if isinstance(result, Probe) else Links(result)
         self.document = self._with_verdict(self._own_document())
 
@@ -42,8 +50,9 @@ class ResultView:
             write_whole(result.folder / REPORT, render(result, audio or _audio_of(result), self.document))
             return
         write_whole(result.folder / REPORT, documents.page(self.document))
-        for call in self._links.used.values() if self._links else ():
-            if not call.page.exists():
+        linked = self._links.used if self._links else {}
+        for call in result.calls if isinstance(result, CallSet) else ():
+            if self._replaces_pages if call.page.exists() else call.number in linked:
                 write_whole(call.page, render(call.run, _audio_of(call.run), ResultView(call.run).document))
 
     def to_json(self) -> dict[str, Any]:
@@ -106,4 +115,6 @@ class ResultView:
 
 
 def _audio_of(run: Run) -> PageAudio:
+    if run.manifest.timings_only:
+        return PageAudio(embed=False)
     return LinkedAudio.stored_in(run.folder) or PageAudio.from_file(run.folder / AUDIO)

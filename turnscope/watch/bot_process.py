@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,13 +16,14 @@ import psutil
 from dotenv import dotenv_values
 
 from turnscope.core import secrets
+from turnscope.core.environment import as_given
 from turnscope.core.errors import InputError
 from turnscope.watch.taps.link import ADDRESS_VARIABLE
 
 _BOOT = Path(__file__).parent / "taps/boot"
 # The last is how Windows reports Ctrl-C.
 _TOLD_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT, 128 + signal.SIGTERM, 0xC000013A)
-_STOP_S = 5
+_POLL_S = 0.1
 _MIN_KEY_LENGTH = 8
 _TAIL_BYTES = 200_000
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
@@ -37,7 +39,9 @@ _OUR_OWN_KNOCK = re.compile(
 
 
 class BotProcess:
-    """With `quiet`, it runs apart from the terminal, and its output goes to a file that has no name."""
+    """With `quiet`, it runs apart from the terminal, its output goes to a file that has no name,
+    and it cannot outlive us.
+    """
 
     def __init__(
         self,
@@ -49,15 +53,18 @@ class BotProcess:
     ) -> None:
         _remember_keys()
         self._log = tempfile.TemporaryFile("a+b") if quiet else None  # noqa: SIM115
-        environment = os.environ | {
+        given = as_given()
+        environment = given | {
             ADDRESS_VARIABLE: tap_address,
-            "PYTHONPATH": _path_list(str(_BOOT), os.environ.get("PYTHONPATH")),
+            "PYTHONPATH": _path_list(str(_BOOT), given.get("PYTHONPATH")),
             "PIPECAT_SETUP_FILES": _path_list(
-                os.environ.get("PIPECAT_SETUP_FILES"), str(_BOOT / "pipecat_setup.py")
+                given.get("PIPECAT_SETUP_FILES"), str(_BOOT / "pipecat_setup.py")
             ),
-            **({"PYTHONUNBUFFERED": "1"} if quiet else {}),
             **(variables or {}),
         }
+        # A bot that may read the terminal must stay in our process group. Any other hears only from us.
+        self._shares_terminal = not quiet and (sys.platform == "win32" or os.isatty(0))
+        self._left_behind: list[psutil.Process] = []
         try:
             # Windows would look beside our own Python before it looked on the PATH.
             self._process = subprocess.Popen(
@@ -67,11 +74,17 @@ class BotProcess:
                 stdout=self._log or (sys.stderr if keep_stdout_clear else None),
                 stderr=self._log,
                 start_new_session=quiet,
+                process_group=None if quiet or self._shares_terminal else 0,
             )
         except OSError as error:
             raise InputError(
                 f"Cannot run {command[0]}: {error.strerror}. Write it as: turnscope watch -- python bot.py"
             ) from error
+        if quiet:
+            reaper = [sys.executable, "-P", "-m", "turnscope.watch.reaper", str(self._process.pid)]
+            self._reaper = subprocess.Popen(
+                reaper, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+            )
 
     @property
     def running(self) -> bool:
@@ -88,23 +101,37 @@ class BotProcess:
         own = self._process.wait()
         return f"was ended by {signal.Signals(-own).name}" if own < 0 else f"exited with status {own}"
 
-    def send_signal(self, number: int) -> None:
-        self._process.send_signal(number)
+    def pass_on(self, number: int) -> None:
+        """Sends a signal of ours to the bot, unless the terminal has. A second would make it quit at once."""
+        family = self._family()
+        if number == signal.SIGTERM and family:
+            # A launcher such as uv passes it on. A shell just dies, and `wait` tells what it leaves.
+            family, self._left_behind = family[:1], family[1:]
+        elif (
+            number != signal.SIGTERM
+            and self._shares_terminal
+            and (number != signal.SIGINT or _in_foreground())
+        ):
+            return
+        for process in family or self._left_behind:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+
+    def wait(self) -> None:
+        while self.running:
+            time.sleep(_POLL_S)
+        for process in self._left_behind:
+            with suppress(psutil.Error):
+                process.terminate()
+        while any(map(_is_alive, self._left_behind)):
+            time.sleep(_POLL_S)
 
     def stop(self) -> None:
-        """Ends it and all that it started, by force if they take long."""
-        family = self._family()
-        self._process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_STOP_S)
-        for process in family:
-            with suppress(psutil.Error):
-                process.kill()
+        """Ends a `quiet` one and all that it started, by force if they take long."""
+        assert self._reaper.stdin
+        self._reaper.stdin.close()
         self._process.wait()
-        if self._log and sys.platform != "win32":
-            # Its group holds the children that it left behind when it ended.
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self._reaper.wait()
 
     def ports(self) -> list[int]:
         """Those that it or its children listen on."""
@@ -129,6 +156,18 @@ class BotProcess:
                 own = psutil.Process(self._process.pid)
                 return [own, *own.children(recursive=True)]
         return []
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _in_foreground() -> bool:
+    with suppress(OSError):
+        return sys.platform == "win32" or os.tcgetpgrp(0) == os.getpgrp()
+    return False
 
 
 def last_error(lines: Sequence[str]) -> str | None:

@@ -6,59 +6,52 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from turnscope.core.failure import Failure
 from turnscope.core.secrets import brief
-from turnscope.instrumentation.call_sink import CallSink
+from turnscope.results.folders import WriteError, cannot_write
+from turnscope.watch.callers import Callers, WatchedCall
 from turnscope.watch.taps import events
-from turnscope.watch.timeline import Timeline
-
-
-class WatchedCall(CallSink, Protocol):
-    """Takes one watched call. It is closed after its `CallEnd`, or without one if measuring failed."""
-
-    def service_seen(self, seen: events.ServiceSeen) -> None: ...
-
-    def close(self) -> None: ...
-
 
 OpenCall = Callable[[events.CallOpened, Connection], WatchedCall]
+_DIED = Failure("agent", "dropped", "the bot's worker died in the call")
+_RETRY_S = 0.2
 
 
-def follow_call(
-    connection: Connection, open_call: OpenCall, on_trouble: Callable[[events.TapEvent], None]
+def follow_worker(
+    connection: Connection,
+    open_call: OpenCall,
+    on_trouble: Callable[[events.TapEvent], None] = lambda _: None,
+    was_stopped: Callable[[], bool] = lambda: True,
 ) -> None:
-    """Reads one tap until its call ends. `on_trouble` gets each `TapFailed` and `BotCrashed`."""
-    with ExitStack() as closing:
-        try:
-            (opened,) = events.decode(connection.recv_bytes())
-        except (EOFError, OSError):
-            return
-        if not isinstance(opened, events.CallOpened):
-            on_trouble(opened)
-            return
-        call = open_call(opened, connection)
-        closing.callback(call.close)
-        timeline, error, over = Timeline(opened.framework, call), None, False
-        while not over:
+    """Reads one tap until its worker ends. `on_trouble` gets each `TapFailed` and `BotCrashed`."""
+    try:
+        (opened,) = events.decode(connection.recv_bytes())
+    except (EOFError, OSError):
+        return
+    if not isinstance(opened, events.CallOpened):
+        on_trouble(opened)
+        return
+    failure = None
+    with closing(Callers(opened.framework, lambda: open_call(opened, connection))) as callers:
+        while True:
             try:
                 *batch, last = events.decode(connection.recv_bytes())
             except (EOFError, OSError):
-                # A bot that is stopped ends its calls this way too. `watch` knows which it was.
+                failure = failure if was_stopped() else _DIED
                 break
-            for event in batch:
-                if isinstance(event, events.ServiceSeen):
-                    call.service_seen(event)
-                elif isinstance(event, events.TapFailed):
-                    error = brief(event.cause)
-                    on_trouble(event)
-            timeline.add(batch)
-            if not (over := isinstance(last, events.CallClosed)):
-                timeline.advance(last.at_ms)
-        timeline.finish(error)
+            for event in (one for one in batch if isinstance(one, events.TapFailed)):
+                failure = Failure("turnscope", "exception", brief(event.cause))
+                on_trouble(event)
+            callers.add(batch)
+            if isinstance(last, events.CallClosed):
+                break
+            callers.advance(last.at_ms)
+        callers.finish(failure)
 
 
 class TapServer:
@@ -68,6 +61,8 @@ class TapServer:
         # Why measuring failed, and what the bot died of.
         self.failures: list[str] = []
         self.crashes: list[str] = []
+        # Once the bot has been told to stop, a worker that vanishes has not died.
+        self.stopping = threading.Event()
         self._open_call = open_call
         self._warn = warn
         self._folder = tempfile.TemporaryDirectory(prefix="turnscope-")
@@ -80,29 +75,44 @@ class TapServer:
 
     def close(self, timeout_s: float = 30) -> None:
         """Waits for the calls that are still being read."""
-        # Connections are taken in order, so once this one has been, all the bot's have.
-        with Client(self.address) as last:
-            last.send_bytes(events.encode([events.CallClosed(0)]))
-            self._all_taken.wait(timeout_s)
         deadline = time.monotonic() + timeout_s
+        # Connections are taken in order, so once this one has been, all the bot's have.
+        while not self._all_taken.is_set() and time.monotonic() < deadline:
+            # It may have to wait for a call to give up its file handle.
+            with suppress(OSError), Client(self.address) as last:
+                last.send_bytes(events.encode([events.CallClosed(0)]))
+            self._all_taken.wait(_RETRY_S)
         for thread in self._calls:
             thread.join(max(deadline - time.monotonic(), 0))
+        self._all_taken.set()
         self._listener.close()
         self._folder.cleanup()
 
     def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
+        while not self._all_taken.is_set():
+            try:
                 thread = threading.Thread(target=self._follow, args=(self._listener.accept(),), daemon=True)
-                thread.start()
-                self._calls = [*(one for one in self._calls if one.is_alive()), thread]
+            except OSError as error:
+                if not self._all_taken.wait(_RETRY_S):
+                    self._give_up_a_call(error)
+                continue
+            thread.start()
+            self._calls = [*(one for one in self._calls if one.is_alive()), thread]
 
     def _follow(self, connection: Any) -> None:
         try:
             with connection:
-                follow_call(connection, self._open_call, self._on_trouble)
+                # A terminal's Ctrl-C may end the bot a moment before it reaches us.
+                follow_worker(
+                    connection, self._open_call, self._on_trouble, lambda: self.stopping.wait(_RETRY_S)
+                )
         except Exception as error:
-            self._fail(f"Turnscope stopped measuring a call: {brief(error) or type(error).__name__}")
+            self._give_up_a_call(error)
+
+    def _give_up_a_call(self, error: Exception) -> None:
+        error = cannot_write("", error) if isinstance(error, OSError) else error
+        cause = error.cause if isinstance(error, WriteError) else brief(error) or type(error).__name__
+        self._fail(f"Turnscope stopped measuring a call: {cause}")
 
     def _fail(self, cause: str) -> None:
         if cause not in self.failures:

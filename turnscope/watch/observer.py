@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnscope.core.secrets import brief
+from turnscope.watch import RECORD_LIMIT_MB
 from turnscope.watch.taps.pipecat import PipecatObserver
 
 if TYPE_CHECKING:
@@ -19,18 +20,21 @@ if TYPE_CHECKING:
 
 
 class Observer(PipecatObserver):
-    """Measures the call of one Pipecat `PipelineWorker`. Give each worker its own.
+    """Measures the calls of one Pipecat `PipelineWorker`. Give each worker its own.
 
-    The call becomes a run folder, `call-N` under `out`. Its traces go to `otlp`, `zipkin` or the collector
-    that the OTEL_* variables name, or else to the process's own tracer provider. `prices` takes settings
-    such as `llm.price_per_million_input`. `on_turn` is called on a thread, a few seconds after each reply.
-    If anything goes wrong it says so once on stderr and stops measuring, and the bot goes on.
+    Each call becomes a run folder, `call-N` under `out`. It holds timings alone, unless `record` asks for the
+    audio and the words, of which `out` takes up to `record_limit_mb`. Traces go to `otlp`, `zipkin` or the
+    collector that the OTEL_* variables name, or else to the process's own tracer provider. `prices` takes
+    settings such as `llm.price_per_million_input`. `on_turn` is called on a thread, a few seconds after each
+    reply. If anything goes wrong it says so once on stderr and stops measuring, and the bot goes on.
     """
 
     def __init__(
         self,
         out: str | os.PathLike[str] = "runs",
         *,
+        record: bool = False,
+        record_limit_mb: float = RECORD_LIMIT_MB,
         otlp: str | None = None,
         zipkin: str | None = None,
         trace_text: bool = False,
@@ -40,6 +44,7 @@ class Observer(PipecatObserver):
         super().__init__(self._start_recorder)
         self._options: dict[str, Any] = {
             "parent": Path(out).absolute(),
+            "record_mb": record_limit_mb if record else None,
             "otlp": otlp,
             "zipkin": zipkin,
             "trace_text": trace_text,
@@ -51,7 +56,7 @@ class Observer(PipecatObserver):
         self._run: Run | None = None
 
     async def result(self) -> "Run | None":
-        """The run, once the worker has finished. It is None if there was no audio, or measuring failed."""
+        """The last call, once the worker has finished. None if there was no audio, or measuring failed."""
         if self._link:
             await asyncio.to_thread(self._link.wait)
         if self._thread:
@@ -70,14 +75,14 @@ class Observer(PipecatObserver):
         with connection:
             try:
                 # Here, so that the bot's loop does not wait for the import.
-                from turnscope.watch.channel import follow_call
+                from turnscope.watch.channel import follow_worker
                 from turnscope.watch.recorder import CallRecorder, RecordingOptions
                 from turnscope.watch.tracing import metrics_for_observers
 
                 options = RecordingOptions(
                     **self._options, metrics=metrics_for_observers(self._options["otlp"])
                 )
-                follow_call(connection, partial(CallRecorder, options), lambda _: None)
+                follow_worker(connection, partial(CallRecorder, options))
             except Exception as error:
                 if self._link:
                     self._link.fail(brief(error) or type(error).__name__)

@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnscope.core.audio_format import Pcm
+from turnscope.core.notices import notify
 from turnscope.core.tables import dotted, nested
 from turnscope.instrumentation.detection.turn_detector import TurnDetector
 from turnscope.instrumentation.marks.kinds import Mark
@@ -20,6 +22,7 @@ from turnscope.results.manifest import Manifest, versions
 from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter
 from turnscope.views.call_page import write_report
+from turnscope.watch.allowance import Allowance
 from turnscope.watch.taps.events import CallOpened, ServiceSeen
 from turnscope.watch.tracing import collectors_for_call
 
@@ -29,6 +32,9 @@ if TYPE_CHECKING:
 # Each look judges the open turn again, and the machine is the bot's.
 _LOOK_EVERY_MS = 2000
 _EXPORT_S = 1.0
+# With no room for a second of audio, a call is stored as timings alone.
+_FIRST_BYTES = 64_000
+_allowance = cache(Allowance)
 
 
 def prices_in(settings: dict[str, Any]) -> dict[str, float]:
@@ -57,6 +63,8 @@ class BotDescription:
 class RecordingOptions:
     # Each call gets a folder under this one.
     parent: Path
+    # The limit on all of its audio. With none, only timings are stored.
+    record_mb: float | None = None
     otlp: str | None = None
     zipkin: str | None = None
     trace_text: bool = False
@@ -76,6 +84,8 @@ class CallRecorder:
         self._bot.opened(opened)
         self._writer: RunWriter | None = None
         self._failed = False
+        self._notes: list[str] = []
+        self._allowance: Allowance | None = None
 
     def service_seen(self, seen: ServiceSeen) -> None:
         self._bot.service_seen(seen)
@@ -84,6 +94,10 @@ class CallRecorder:
 
     def start(self, epoch_ns: int) -> None:
         options, folder = self._options, _claim(self._options.parent)
+        if options.record_mb is not None:
+            self._allowance = _allowance(options.parent, options.record_mb)
+            self._allowance.recount()
+        records = self._may_store(_FIRST_BYTES)
         collectors = collectors_for_call(options.otlp, options.zipkin, self._bots_tracer)
         self._outlets = Outlets(collectors, options.metrics)
         manifest = Manifest(
@@ -94,6 +108,7 @@ class CallRecorder:
             settings=self._bot.settings,
             versions=self._bot.versions,
             trace_text=options.trace_text,
+            timings_only=not records,
             jaeger_ui=options.jaeger_ui or next((one.jaeger_ui for one in collectors if one.jaeger_ui), None),
         )
         self._writer = RunWriter(
@@ -113,8 +128,12 @@ class CallRecorder:
         if self._failed:
             # This raises the writer's error.
             self.close()
-        if self._writer:
-            self._writer.audio(stereo)
+        if self._writer and self._allowance:
+            if self._may_store(stereo.nbytes):
+                self._allowance.take(stereo.nbytes)
+                self._writer.audio(stereo)
+            else:
+                self._notes.append("Its audio stops early, as the recordings had reached their limit.")
         self._turns.audio(stereo)
 
     def close(self) -> None:
@@ -122,7 +141,8 @@ class CallRecorder:
         if writer is None:
             return
         if echo := self._turns.echo.warning("agent", "caller"):
-            writer.describe(notes=[echo])
+            self._notes.append(echo)
+        writer.describe(notes=self._notes)
         try:
             run = writer.finish()
         finally:
@@ -131,6 +151,13 @@ class CallRecorder:
             print(f"{warning} Then send them with: turnscope export {run.folder}", file=sys.stderr)
         write_report(run)
         self._options.on_run(run)
+
+    def _may_store(self, size: int) -> bool:
+        """Once it is refused, the rest of the call is too, so that its audio has no gap."""
+        if self._allowance and not self._allowance.has_room(size):
+            notify(self._allowance.spent)
+            self._allowance = None
+        return self._allowance is not None
 
 
 def _claim(parent: Path) -> Path:

@@ -1,7 +1,7 @@
 """One watched call's events, turned into marks and audio. It works a second behind the bot."""
 
+from bisect import insort
 from collections import deque
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -37,20 +37,22 @@ class Timeline:
         self._stream = MonoStream()
         self._origin_ms = self._received_ms = self._slipped_ms = 0.0
         self._caller = np.zeros(0, np.int16)
-        self._started = False
+        self.started = False
 
-    def add(self, events: Iterable[TapEvent]) -> None:
-        for event in events:
-            if isinstance(event, CallerAudio):
-                self._received_ms += duration_ms(event)
-                pcm = self._stream.feed(event.pcm, event.rate, event.channels)
-                self._arrivals.append((pcm, event.at_ms - self._received_ms))
-            else:
-                self._events.append(event)
-        self._events.sort(key=lambda event: event.at_ms)
+    @property
+    def working(self) -> bool:
+        return self._tracker.replying
+
+    def add(self, event: TapEvent) -> None:
+        if isinstance(event, CallerAudio):
+            self._received_ms += duration_ms(event)
+            pcm = self._stream.feed(event.pcm, event.rate, event.channels)
+            self._arrivals.append((pcm, event.at_ms - self._received_ms))
+        else:
+            insort(self._events, event, key=lambda one: one.at_ms)
 
     def advance(self, now_ms: float) -> None:
-        if self._started or (self._arrivals and now_ms >= self._arrivals[0][1] + _BEHIND_MS):
+        if self.started or (self._arrivals and now_ms >= self._arrivals[0][1] + _BEHIND_MS):
             self._start()
             self._play(now_ms - _BEHIND_MS, over=False)
         else:
@@ -58,22 +60,20 @@ class Timeline:
                 one for one in self._events if one.at_ms > now_ms - _KEEP_MS or isinstance(one, ServiceSeen)
             ]
 
-    def finish(self, error: str | None = None) -> None:
-        """Ends the call, early if there is an `error`."""
-        if not (self._started or self._arrivals):
+    def finish(self, failure: Failure | None = None, waited_until_ms: float = 0) -> None:
+        """Ends the call. For all we know, its caller waited in silence until `waited_until_ms`."""
+        if not (self.started or self._arrivals):
             return
         self._start()
         heard_ms = self._origin_ms + self._received_ms + self._slipped_ms
         self._play(max([heard_ms, *(event.at_ms for event in self._events)]), over=True)
         self._stereo.finish()
-        failure = Failure("turnscope", "exception", error) if error else None
-        self._sink.mark(
-            CallEnd(at_ms=self._stereo.length_ms, early=bool(error), unscripted=True, failure=failure)
-        )
+        end_ms = max(self._stereo.length_ms, waited_until_ms - self._origin_ms)
+        self._sink.mark(CallEnd(at_ms=end_ms, early=bool(failure), unscripted=True, failure=failure))
 
     def _start(self) -> None:
-        if not self._started:
-            self._started, self._origin_ms = True, min(origin_ms for _, origin_ms in self._arrivals)
+        if not self.started:
+            self.started, self._origin_ms = True, min(origin_ms for _, origin_ms in self._arrivals)
             self._sink.start(round(self._origin_ms * 1e6))
 
     def _play(self, until_epoch_ms: float, over: bool) -> None:

@@ -98,6 +98,10 @@ class Tracker:
                 self._close_reply(now_ms if over else now_ms - idle_ms, cut=False)
 
     @property
+    def replying(self) -> bool:
+        return self._reply is not None
+
+    @property
     def _guess(self) -> WatchedAttempt | None:
         """The reply, if it was begun before the turn's end and is still waiting for that."""
         reply = self._reply

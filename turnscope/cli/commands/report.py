@@ -19,6 +19,9 @@ def report(
     as_csv: Annotated[
         bool, Option("--csv", help="Print the turns or requests as CSV, safe for a spreadsheet.")
     ] = False,
+    timings_only: Annotated[
+        bool, Option("--timings-only", help="Make the page without the call's voices and words.")
+    ] = False,
     limits: options.BudgetFlags,
     config: Annotated[
         Path | None, Option(metavar="FILE", help="A settings file whose budgets to check.")
@@ -43,6 +46,8 @@ def report(
         raise InputError("--json and --csv both write to standard output. Choose one.")
     result = open_result(folder)
     manifest = result.manifest
+    if timings_only and (as_json or isinstance(result, Probe) or manifest.command == "versus"):
+        raise InputError("--timings-only makes a page of calls. Name their folder, and leave out --json.")
     if manifest.command == "versus" and not as_csv:
         from turnscope.cli.comparing import compare_folders
 
@@ -63,7 +68,8 @@ def report(
     budgets = parse_budgets(stored, limits.budget or (), *probe)
     if jaeger_ui:
         result = replace(result, manifest=manifest.model_copy(update={"jaeger_ui": jaeger_ui}))  # type: ignore[arg-type]
-    view = ResultView(result, budgets)
+    view = ResultView(result, budgets, timings_only)
+    result = view.result
     if as_csv:
         text = view.csv()
         # Excel reads UTF-8 only after a byte-order mark, which would confuse a script if none is needed.

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from turnscope.cli import options
 from turnscope.cli.dial_options import DialFlags
 from turnscope.core.errors import InputError
+from turnscope.watch import RECORD_LIMIT_MB
 
 _START_S = 120.0
 
@@ -17,6 +18,12 @@ def watch(
         list[str], Argument(metavar="-- COMMAND...", help="What starts the bot: python bot.py")
     ],
     *,
+    record: Annotated[
+        bool, Option("--record", help="Store the callers' audio and words, and not only timings.")
+    ] = False,
+    record_limit: Annotated[
+        float, Option(metavar="MB", min=1, help="With --record: the most that all the audio may take.")
+    ] = RECORD_LIMIT_MB,
     call: Annotated[
         str | None,
         Option(metavar="TARGET", help="Call the bot at this URL, or `livekit`, and then stop it."),
@@ -48,6 +55,8 @@ def watch(
     from turnscope.config.loading import load_settings
 
     settings = load_settings(config=config, overrides=overrides or ())
+    if record_limit != RECORD_LIMIT_MB and (call or not record):
+        raise InputError("--record-limit is for real callers' audio. Give it with --record, and no --call.")
     if call is None:
         if play or (repeat, seed, start_timeout, dial) != (1, 0, _START_S, DialFlags()):
             raise InputError(
@@ -56,7 +65,7 @@ def watch(
 
         from turnscope.cli.watching import watch_bot
 
-        watch_bot(command, settings, output)
+        watch_bot(command, settings, output, record_limit if record else None)
     if call == "livekit" and dial != DialFlags():
         raise InputError("--call livekit uses LiveKit's console, so remove the flags that are for a URL.")
 

@@ -40,6 +40,16 @@ class CallClosed(TapEvent):
 
 
 @dataclass(frozen=True)
+class CallerJoined(TapEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class CallerLeft(TapEvent):
+    """The worker may go on, and take another."""
+
+
+@dataclass(frozen=True)
 class TapFailed(TapEvent):
     cause: str
 

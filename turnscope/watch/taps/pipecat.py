@@ -68,6 +68,10 @@ class PipecatObserver(BaseObserver):
             link.send(service_seen(at_ms, "model" if speaks else SERVICES[base], processor))
         if names & {"LLMUserAggregator", "UserTurnProcessor"}:
             processor.add_event_handler("on_user_turn_stopped", self._on_turn_stopped)
+        transport = getattr(processor, "_transport", None) if "BaseInputTransport" in names else None
+        if transport and "on_client_disconnected" in transport._event_handlers:
+            transport.add_event_handler("on_client_connected", self._on_joined)
+            transport.add_event_handler("on_client_disconnected", self._on_left)
         if gate := getattr(processor, "_speculation_gate", None):
             self._see_through(link, processor, gate)
 
@@ -87,6 +91,15 @@ class PipecatObserver(BaseObserver):
             return process(frame, direction)
 
         gate.process = reading
+
+    def _on_joined(self, *_: object) -> None:
+        if self._link:
+            self._link.send(events.CallerJoined(self._now_ms()))
+
+    def _on_left(self, *_: object) -> None:
+        self._reader.forget_caller()
+        if self._link:
+            self._link.send(events.CallerLeft(self._now_ms()))
 
     def _on_turn_stopped(self, aggregator: Any, strategy: Any, *_: object) -> None:
         if self._link:

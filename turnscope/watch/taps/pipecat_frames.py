@@ -53,6 +53,9 @@ class FrameReader:
         self._seen[frame.id] = frame
         return new
 
+    def forget_caller(self) -> None:
+        self._microphone = None
+
     def read(
         self, at_ms: float, source: Any, frame: Any, upstream: bool = False
     ) -> Iterator[events.TapEvent]:

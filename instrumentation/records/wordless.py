@@ -1,0 +1,66 @@
+"""Marks and records with their timings, and without anything that the caller or the agent said."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from turnscope.instrumentation.marks.kinds import Fallible, Mark, OperationEnd, OperationStart
+from turnscope.instrumentation.records.turn_record import PARTIES, FillerOrGreeting, Operation, TurnRecord
+
+_SAID = ("text", "transcript", "spoken", "arguments", "result", "cue")
+
+
+def wordless_error(party: str | None) -> str:
+    """A message may quote the caller, so only its party is left."""
+    return f"an error in {PARTIES[party or 'agent']}, whose message was not kept"
+
+
+def wordless_mark(mark: Mark) -> Mark:
+    changes: dict[str, Any] = {name: None for name in _SAID if getattr(mark, name, None)}
+    if "text" in changes and isinstance(mark, OperationStart | OperationEnd):
+        changes["text"] = _operation_text(mark.service, mark.text)
+    elif mark.kind == "partial":
+        changes["text"] = ""
+    if keys := getattr(mark, "keys", None):
+        changes["keys"] = "?" * len(keys)
+    if isinstance(mark, Fallible) and (failure := mark.failure) and failure.party != "turnscope":
+        changes["failure"] = replace(failure, message=wordless_error(failure.party))
+    return mark.model_copy(update=changes) if changes else mark
+
+
+def wordless_record(record: TurnRecord) -> TurnRecord:
+    return record.model_copy(
+        update={
+            **dict.fromkeys(("reference", "transcript", "reply", "heard_text")),
+            "keys": record.keys and "?" * len(record.keys),
+            "error": _error(record),
+            "filler": record.filler and _unsaid(record.filler),
+            "greeting": record.greeting and _unsaid(record.greeting),
+            "backchannel_replies": list(map(_unsaid, record.backchannel_replies)),
+            "decisions": [one.model_copy(update={"cue": None}) for one in record.decisions],
+            "fallbacks": [
+                one.model_copy(update={"cause": wordless_error(one.service)}) for one in record.fallbacks
+            ],
+            "operations": list(map(_operation, record.operations)),
+        }
+    )
+
+
+def _unsaid(said: FillerOrGreeting) -> FillerOrGreeting:
+    return said.model_copy(update={"text": None})
+
+
+def _operation(one: Operation) -> Operation:
+    text = _operation_text(one.service, one.text)
+    return one.model_copy(update={"text": text, "arguments": None, "result": None, "error": _error(one)})
+
+
+def _operation_text(service: str, text: str | None) -> str | None:
+    """A tool's is its name. Advice and cost need to know how long TTS's was, and where its clauses ended."""
+    if service == "tts" and text:
+        return re.sub(r"[^\s.,;:!?。，！？]", "x", text)
+    return text if service == "tool" else None
+
+
+def _error(part: TurnRecord | Operation) -> str | None:
+    return wordless_error(part.blame) if part.error and part.blame != "turnscope" else part.error
