@@ -29,7 +29,16 @@ from tests.support.vendors.sockets import REPLY, WORDS
 
 def test_a_stock_bot_is_measured_from_inside_and_outside(tmp_path, vendors, interruption):
     vendors.delay_s = 0.2
-    watch = [TURNSCOPE, "watch", "--record", "--out", tmp_path / "inside", "--budget", "latency.p50=100", "--"]
+    watch = [
+        TURNSCOPE,
+        "watch",
+        "--record",
+        "--out",
+        tmp_path / "inside",
+        "--budget",
+        "latency.p50=100",
+        "--",
+    ]
     with running_bot(ROOT / "examples/twilio_bot.py", f"{vendors.url}/v1", tmp_path, watch) as bot:
         flags = ["--out", tmp_path / "outside", "--set", "caller.greeting_ms=3000"]
         result = cli("call", f"{bot.url}/ws?token=secret-in-url", interruption, *flags)

@@ -107,6 +107,7 @@ async def test_like_replays_each_turns_own_timings_and_words_with_one_thing_chan
     ]
     assert all(turn["stages"]["llm"] >= one.stages["llm"] - 2 for turn, one in zip(new, old, strict=True))
     assert (len(chat_server.exchanges), new[0]["simulated"]) == (2, ["stt", "llm", "tts"])
+    assert "inputs differ" not in cli("compare", tmp_path / "old", tmp_path / "new").stdout
     stored = json.loads((tmp_path / "new/run.json").read_text())["settings"]
     assert stored["tts"]["latency_ms"] == 10
     assert all(len(str(stored[name]["latency_ms"]).partition(".")[2]) <= 2 for name in ("stt", "llm"))
