@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter, defaultdict
 
+from turnscope.core.secrets import hide_keys
 from turnscope.instrumentation.marks.kinds import (
     Done,
     Mark,
@@ -79,4 +80,7 @@ class AttemptRecorder:
         self.write(Resume(at_ms=end_ms))
 
     def _stamp(self, mark: Mark, **ids: int) -> None:
-        self._sink(mark.model_copy(update={"attempt": self.number, "request_id": self._request_id, **ids}))
+        # A model may repeat a key that a tool gave it.
+        said = {name: hide_keys(text) for name in ("text", "spoken") if (text := getattr(mark, name, None))}
+        own = {"attempt": self.number, "request_id": self._request_id, **ids, **said}
+        self._sink(mark.model_copy(update=own))

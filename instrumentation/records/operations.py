@@ -80,6 +80,7 @@ def operations_of(attempt: Attempt, used: bool, now_ms: float) -> list[Operation
             speculative=attempt.speculative and (release_ms is None or leg.start_ms < release_ms),
             fallback=leg.by_fallback,
             error=leg.failure.message if leg.failure else None,
+            error_kind=leg.failure.kind if leg.failure else None,
             blame=leg.failure.party if leg.failure else None,
             text=leg.text,
             arguments=leg.operation.start.arguments if isinstance(leg.operation.start, ToolStart) else None,

@@ -36,6 +36,15 @@ PARTIES = {
     "machine": "this machine",
     "turnscope": "Turnscope",
 }
+_FAILINGS: dict[FailureKind, str] = {
+    "timeout": "timed out",
+    "unreachable": "could not be reached",
+    "refused": "refused",
+    "dropped": "dropped the connection",
+    "bad_output": "gave nothing that could be used",
+    "exception": "raised an exception",
+    "unknown": "failed",
+}
 
 LeftOut = Literal["cut_short", "stall", "talked_over"]
 Standing = Literal["timed", "lost", "left_out"]
@@ -45,6 +54,11 @@ OverlapResult = Literal["stopped", "resumed", "ignored", "finished"]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+def failure_summary(party: str | None, kind: FailureKind | None) -> str:
+    """A failure from its types alone, for places that must hold no words. Its message may quote a caller."""
+    return f"{PARTIES[party or 'agent']} {_FAILINGS[kind or 'unknown']}"
 
 
 class Wait(Record):
@@ -69,6 +83,7 @@ class Operation(Record):
     speculative: bool = False
     fallback: bool = False
     error: str | None = None
+    error_kind: FailureKind | None = None
     blame: Party | None = None
     text: str | None = None
     # For a tool, whose name is its `text`.

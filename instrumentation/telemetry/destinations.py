@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
-from turnscope.core.secrets import public_url, remember, remember_url
+from turnscope.core.secrets import public_url, remember_header, remember_url
 
 Signal = Literal["traces", "metrics"]
 _TIMEOUT_S = 5.0
@@ -118,7 +118,7 @@ def _read_variables(signal: Signal) -> Receiver | None:
 
 def _receiver(signal: Signal, protocol: Literal["http", "grpc"], url: str, asked_for: bool) -> Receiver:
     for header in _variable(signal, "HEADERS").split(","):
-        remember(header.partition("=")[2].replace("%20", " ").strip().rpartition(" ")[2])
+        remember_header(unquote(header.partition("=")[2]))
     try:
         timeout = float(_variable(signal, "TIMEOUT") or _TIMEOUT_S)
     except ValueError:

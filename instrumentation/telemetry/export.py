@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
+from turnscope.core.secrets import hide_keys
 from turnscope.instrumentation.telemetry import names
 from turnscope.instrumentation.telemetry.destinations import Receiver, trace_receivers
 from turnscope.instrumentation.telemetry.refusals import RefusalWatch
@@ -30,7 +31,9 @@ Export = Callable[[Sequence[Trace]], bool]
 
 def resource_attributes() -> Json:
     """Ours, under what OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES say."""
-    found = dict(Resource.create().attributes)
+    # The SDK's process detector adds the command line, which may hold a prompt or a header.
+    given = Resource.create().attributes.items()
+    found: Json = hide_keys({name: value for name, value in given if not name.startswith("process.command")})
     if str(found.get("service.name")).startswith("unknown_service"):
         found["service.name"] = names.SERVICE
     return found

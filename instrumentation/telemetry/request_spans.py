@@ -16,6 +16,7 @@ def build_request_trace(kind: str, record: RequestRecord, context: TraceContext)
     attributes = {names.USAGE.get(name) or names.own(name): getattr(record, name) for name in fields}
     attributes |= {names.own(f"server.{name}"): value for name, value in record.server.items()}
     attributes |= {names.OPERATION: names.OPERATIONS[service], names.PROVIDER: provider, names.MODEL: model}
+    attributes["http.response.status_code"] = record.status
     attributes[names.SERVER] = context.servers.get(record.target)
     trace, start_ms = TraceBuilder(record.request_id, context), record.start_ms
     waits = [(name, ms) for name in _WAITS.get(kind, ()) if (ms := getattr(record, name)) is not None]
@@ -25,7 +26,7 @@ def build_request_trace(kind: str, record: RequestRecord, context: TraceContext)
         start_ms,
         start_ms + max([record.elapsed_ms, *(ms for _, ms in waits)]),
         attributes,
-        error=record.error,
+        failure=trace.failure(record.error, service, record.error_kind),
         key=operation_key(service, 0),
         is_client=True,
     )

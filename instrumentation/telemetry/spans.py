@@ -3,9 +3,16 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from turnscope.instrumentation.records.turn_record import LIMITS_MS, BargeIn, Operation, TurnRecord
+from turnscope.core.failure import FailureKind
+from turnscope.instrumentation.records.turn_record import (
+    LIMITS_MS,
+    BargeIn,
+    Operation,
+    TurnRecord,
+    failure_summary,
+)
 from turnscope.instrumentation.telemetry import names
 
 Json = dict[str, Any]
@@ -19,6 +26,7 @@ _TURN_FIELDS = (
     "call",
     "calls",
     "outcome",
+    "blame",
     "standing",
     "left_out",
     "edges",
@@ -73,6 +81,11 @@ class Trace:
     spans: Sequence[Span]
 
 
+class SpanFailure(NamedTuple):
+    kind: FailureKind
+    status: str
+
+
 def span_id(request_id: str, key: str) -> str:
     """A span's ID. It is derived, so that a request can name its span in advance."""
     return hashlib.sha256(f"{request_id}/{key}".encode()).hexdigest()[:16]
@@ -105,7 +118,8 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Trace:
         attributes |= _own({f"over_{limit}_ms": record.wait_ms > limit for limit in LIMITS_MS})
     previous = record.previous_request_id
     link = (previous, span_id(previous, "0")) if previous else None
-    root = trace.add(names.TURN, None, min(known), max(known), attributes, error=record.error, link=link)
+    failure = trace.failure(record.error, record.blame, record.error_kind)
+    root = trace.add(names.TURN, None, min(known), max(known), attributes, failure=failure, link=link)
     trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
     if record.answer_ms is not None:
         _add_response(trace, root, record, record.speech_end_ms + record.answer_ms)
@@ -143,6 +157,12 @@ class TraceBuilder:
     def finish(self) -> Trace:
         return Trace(self._request_id, {"service.name": names.SERVICE, **self.context.resource}, self._spans)
 
+    def failure(self, message: str | None, party: str | None, kind: FailureKind | None) -> SpanFailure | None:
+        if not message:
+            return None
+        status = message if self.context.with_text else failure_summary(party, kind)
+        return SpanFailure(kind or "unknown", status)
+
     def add(
         self,
         name: str,
@@ -151,18 +171,17 @@ class TraceBuilder:
         end_ms: float,
         attributes: Mapping[str, Any] | None = None,
         *,
-        error: str | None = None,
+        failure: SpanFailure | None = None,
         key: str | None = None,
         is_client: bool = False,
         link: tuple[str, str] | None = None,
     ) -> str:
         own_id = span_id(self._request_id, key or str(len(self._spans)))
         start_ns, end_ns = (self.context.epoch_ns + round(ms * 1e6) for ms in (start_ms, end_ms))
-        given = {**self._common, **(attributes or {}), names.ERROR_TYPE: "_OTHER" if error else None}
+        given = {**self._common, **(attributes or {}), names.ERROR_TYPE: failure and failure.kind}
         known = {name: _scalar(value) for name, value in given.items() if value is not None}
-        self._spans.append(
-            Span(name, own_id, parent, start_ns, end_ns, known, is_client, error or None, link)
-        )
+        error = failure.status if failure else None
+        self._spans.append(Span(name, own_id, parent, start_ns, end_ns, known, is_client, error, link))
         return own_id
 
 
@@ -208,7 +227,7 @@ def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None
         operation.start_ms,
         operation.end_ms,
         attributes,
-        error=operation.error,
+        failure=trace.failure(operation.error, operation.blame, operation.error_kind),
         key=key,
         is_client=is_client,
     )

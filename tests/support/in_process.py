@@ -65,7 +65,7 @@ def _as_a_new_process(cwd):
             patch.object(os, "_exit", sys.exit),
             patch.object(sys, "path", list(sys.path)),
             patch.multiple(notices, _given=set(), _listeners=[]),
-            patch.object(secrets, "_known", set()),
+            patch.multiple(secrets, _known=set(), _of_variables=set()),
             patch.dict(environment._as_given),
         ):
             undo.enter_context(change)

@@ -15,10 +15,9 @@ from turnscope.caller.connections.twilio import signature
 from turnscope.core import secrets
 from turnscope.core.audio_format import RATE
 from turnscope.core.errors import InputError, suggest
-from turnscope.net.endpoint import Endpoint, check_url
+from turnscope.net.endpoint import Endpoint, check_headers, check_url
 from turnscope.net.keys import UNKNOWN, find_key
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # Each protocol's module in connections/, which has a `connect(Dial)`, and the fields that are its own.
 PROTOCOLS = {
     "twilio": ("twilio", ("account_sid", "call_sid", "stream_sid", "twilio_token_env", "signed_url")),
@@ -91,10 +90,6 @@ class Destination(Endpoint):
         return key and f"Bearer {key}"
 
     def _all_headers(self) -> dict[str, str]:
-        for name, value in self.headers.items():
-            if secrets.is_secret_name(name) or name.lower() == "cookie":
-                # A server may quote the token without the scheme before it.
-                secrets.remember(value.rpartition(" ")[2])
         if not self.twilio_token_env:
             return self.headers
         try:
@@ -117,10 +112,7 @@ class Destination(Endpoint):
     @field_validator("headers")
     @classmethod
     def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                raise ValueError("a header needs a name with no spaces, and one line of ASCII as its value.")
-        return headers
+        return check_headers(headers)
 
     @field_validator("twilio_token_env")
     @classmethod

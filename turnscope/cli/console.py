@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Console
 
+from turnscope.cli.streams import results_stream
 from turnscope.views.text import plain
 
 
@@ -16,7 +17,7 @@ def results() -> Console:
 
 
 def print_json(value: Any) -> None:
-    results().out(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2), file=results_stream(), flush=True)
 
 
 def progress(message: str) -> None:

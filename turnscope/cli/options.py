@@ -9,17 +9,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from turnscope.cli.streams import reserve_stdout
 from turnscope.core.errors import InputError
 from turnscope.core.secrets import public_link
 
 if TYPE_CHECKING:
     from turnscope.config.settings import Settings
 
+
+def _for_json(asked: bool) -> bool:
+    if asked:
+        reserve_stdout()
+    return asked
+
+
 Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML settings file, laid over the preset.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<time>.")]
 Seed = Annotated[int, Option(metavar="N", help="Seeds simulated delays, the line and the noise.")]
 Repeat = Annotated[int, Option(metavar="N", min=1, help="Play it all N times, each with a fresh context.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+AsJson = Annotated[bool, Option("--json", callback=_for_json, help="Print one JSON object instead of text.")]
 Otlp = Annotated[
     str | None,
     Option(

@@ -2,8 +2,12 @@
 
 import errno
 import io
+import os
 import sys
-from typing import Any, TextIO
+from contextlib import suppress
+from typing import Any, TextIO, cast
+
+from turnscope.core.secrets import WithoutKeys, print_no_keys
 
 # Windows gives EINVAL for a pipe whose reader has gone.
 _READER_GONE = (errno.EPIPE, errno.EINVAL)
@@ -23,8 +27,31 @@ class _ForgivingFile(io.FileIO):
         return len(data)
 
 
+class _Diverted(WithoutKeys):
+    """Stands in for a stdout that is kept for `results`."""
+
+    results: TextIO
+
+
 def guard_streams() -> None:
     sys.stdout, sys.stderr = _guarded(sys.stdout), _guarded(sys.stderr)
+    print_no_keys()
+
+
+def reserve_stdout() -> None:
+    """Keeps stdout for a result that a program reads. What tools and child processes print goes to stderr."""
+    results, others = sys.stdout, _Diverted(sys.stderr)
+    # A stream in memory has no descriptor for others to write to.
+    with suppress(io.UnsupportedOperation):
+        own, errors = results.fileno(), sys.stderr.fileno()
+        results = _guarded(open(os.dup(own), "w", encoding=results.encoding, closefd=False))  # noqa: SIM115
+        os.dup2(errors, own)
+    others.results = results
+    sys.stdout = cast(TextIO, others)
+
+
+def results_stream() -> TextIO:
+    return sys.stdout.results if isinstance(sys.stdout, _Diverted) else sys.stdout
 
 
 def _guarded(stream: TextIO | None) -> TextIO:
@@ -39,8 +66,8 @@ def _guarded(stream: TextIO | None) -> TextIO:
 
 def stdout_failure() -> str | None:
     """Why the results could not be printed. A reader that has seen enough, such as `head`, is no failure."""
-    sys.stdout.flush()
-    failure = getattr(getattr(sys.stdout.buffer, "raw", None), "failure", None)
+    results_stream().flush()
+    failure = getattr(getattr(results_stream().buffer, "raw", None), "failure", None)
     if failure is None or failure.errno in _READER_GONE:
         return None
     return (

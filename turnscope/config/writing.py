@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from tomlkit.items import Table
 
 from turnscope.config.settings import Settings
+from turnscope.core.secrets import hide_keys
 from turnscope.pipeline.providers.registry import PROVIDERS
 
 _WIDTH = 98
@@ -43,7 +44,7 @@ def _tools(settings: Settings) -> Table:
 
 def _section(section: BaseModel, providers: Collection[str] = ()) -> Table:
     table = tomlkit.table()
-    for key, value in section.model_dump(mode="json", exclude={"fallback"}).items():
+    for key, value in hide_keys(section.model_dump(mode="json", exclude={"fallback"})).items():
         if key == "provider" and providers:
             _comment(table, f"One of {', '.join(providers)}. The keys below are this one's.")
         _comment(table, str(type(section).model_fields[key].description))

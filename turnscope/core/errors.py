@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from turnscope.core.failure import Failure
-from turnscope.core.secrets import brief
+from turnscope.core.secrets import brief, hide_keys
 
 _REMEDIES = {
     errno.ENOSPC: "Free some space",
@@ -20,6 +20,9 @@ _REMEDIES = {
 
 class InputError(Exception):
     """Bad input or set-up. The message names the cause and the remedy, and is shown without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(hide_keys(message))
 
 
 def remedy_for(error: OSError) -> str:

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable
 
+from turnscope.core.secrets import hide_keys
+
 
 class Notice(UserWarning):
     """Something that the user should know, and that stops nothing."""
@@ -19,7 +21,7 @@ def send_to(listener: Callable[[str], None]) -> None:
 
 def notify(message: str) -> None:
     if not _listeners:
-        warnings.warn(message, Notice, stacklevel=2)
+        warnings.warn(hide_keys(message), Notice, stacklevel=2)
     elif message not in _given:
         _given.add(message)
         _listeners[0](message)

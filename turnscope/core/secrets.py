@@ -1,13 +1,19 @@
 """Keeping keys out of messages and files. Servers quote the key that they refuse, and libraries the URL."""
 
+import io
 import json
+import os
 import re
-from typing import Any
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+import sys
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TextIO, cast
+from urllib.parse import parse_qsl, unquote, urlsplit
 
+from turnscope.core.key_variables import HIDDEN as HIDDEN
+from turnscope.core.key_variables import LABELLED, LOGIN, quoted_forms, secrets_of, without
 from turnscope.core.unicode import well_formed
 
-HIDDEN = "[hidden]"
 _SECRET_NAME = re.compile(r"key|token|secret|passw|passcode|\bpin$|_pin$|auth|credential|sig", re.IGNORECASE)
 # Stricter, for what is seldom a key: numbers, as in stop_token, and whole tables.
 _SECRET_ENDING = (
@@ -22,20 +28,30 @@ _LOGIN = re.compile(r"^(\w+://|).*@", re.DOTALL)
 _MAY_BE_KEY = re.compile(r".{16}|(?=[^\W_]*\d)[^\W_]{8}")
 # A long run of letters with a digit in it, or a UUID.
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|[\da-f]{8}(-[\da-f]{4}){3}-")
-_URL = re.compile(r"\b(?:https?|wss?)://[^\s'\"<>]+")
+# What a caller may well say, or a record hold, though it is also somebody's password.
+_ORDINARY = re.compile(r"[^\W\d_]{1,11}|[\d.]{1,15}|.{1,5}")
 _QUERY = re.compile(r"(?<=[\w/])\?[\w.-]+=[^\s'\"<>]*")
 _PLAIN_NAMES = ("model", "api-version", "intent", "encoding")
 _MIN_LENGTH, _LONG = 4, 8
-_MAX_MESSAGE = 400
+_MAX_MESSAGE, _MAX_DOTENV_BYTES = 400, 10_000_000
 
 # One set for the process, since a key is a secret whichever part of it comes to print one.
 _known: set[str] = set()
+# Those that a variable has ever held.
+_of_variables: set[str] = set()
 
 
 def remember(secret: str | None) -> None:
     if secret and len(secret) >= _MIN_LENGTH:
-        # A server may quote it as it came in a URL, or in JSON.
-        _known.update((secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1]))
+        _known.update(quoted_forms(secret))
+
+
+def remember_header(value: str) -> None:
+    """Any header may be a login. A server may quote it without its "Bearer", or quote one cookie of it."""
+    remember(value.strip())
+    for part in re.split(r"[\s;,=]+", value):
+        remember(part if len(part) >= _LONG and not _ORDINARY.fullmatch(part) else None)
+    remember(value.partition("Bearer ")[2].strip())
 
 
 def remember_url(url: str) -> None:
@@ -116,11 +132,62 @@ def _public_value(name: str, value: Any) -> Any:
 
 
 def hide(text: str) -> str:
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, HIDDEN)
-    return well_formed(_QUERY.sub("", _URL.sub(lambda url: re.sub(r"(?<=://)[^/]*@", "", url[0]), text)))
+    """For errors, logs and what tools take and give: `text` without anything that may be a secret."""
+    text = without(_known | _variables_secrets(), LOGIN.sub("", text))
+    return well_formed(LABELLED.sub(rf"\g<label>{HIDDEN}", _QUERY.sub("", text)))
+
+
+def hide_keys(value: Any) -> Any:
+    """For speech, settings and output, whose ordinary words must stay. Tables and lists are searched."""
+    if isinstance(value, dict):
+        return {name: hide_keys(one) for name, one in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(hide_keys, value))
+    if not isinstance(value, str):
+        return value
+    keys = (one for one in _variables_secrets() if one in value and not _ORDINARY.fullmatch(one))
+    return without(keys, LOGIN.sub(lambda login: "" if login["password"] else login[0], value))
+
+
+def _variables_secrets() -> set[str]:
+    """Read anew each time, since a tool may load variables whenever it likes."""
+    try:
+        dotenv = Path(".env").absolute()
+        stored = _dotenv_variables(dotenv, dotenv.stat().st_mtime_ns) if dotenv.is_file() else []
+    except OSError:
+        stored = []
+    _of_variables.update(secrets_of([*os.environ.copy().items(), *stored]))
+    return _of_variables.copy()
+
+
+@lru_cache(maxsize=1)
+def _dotenv_variables(path: Path, _changed_ns: int) -> list[tuple[str, str]]:
+    """Its faults are for whoever needs a key from it to report."""
+    from dotenv.parser import parse_stream
+
+    with path.open("rb") as file:
+        raw = file.read(_MAX_DOTENV_BYTES)
+    lines = parse_stream(io.StringIO(raw.decode(json.detect_encoding(raw), "replace")))
+    return [(line.key, line.value) for line in lines if line.key and line.value]
 
 
 def brief(message: object) -> str:
     """Someone else's message as one short line, with no key in it."""
     return re.sub(r"\s+", " ", hide(str(message))).strip()[:_MAX_MESSAGE].rstrip(".")
+
+
+class WithoutKeys:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(hide_keys(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def print_no_keys() -> None:
+    """For a process of our own, whoever prints in it: a tool, a library's log or a traceback."""
+    sys.stdout, sys.stderr = (cast(TextIO, WithoutKeys(one)) for one in (sys.stdout, sys.stderr))

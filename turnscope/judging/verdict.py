@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnscope.core.phrases import counted
-from turnscope.instrumentation.records.turn_record import PARTIES, Operation, TurnRecord
+from turnscope.instrumentation.records.turn_record import PARTIES, Operation, TurnRecord, failure_summary
 from turnscope.instrumentation.stats.summary import is_lost, judged
 from turnscope.judging.budgets import Budget, BudgetVerdict, check_requests, check_turns, parse_budgets
 from turnscope.judging.capacity import Capacity, judge_capacity
@@ -35,16 +35,11 @@ class Verdict:
 
 
 def judge(result: Result, budgets: Sequence[Budget]) -> Verdict:
+    failure = failure_of(result)
     if isinstance(result, Probe):
-        return Verdict(_probe_failure(result), check_requests(budgets, result.records, result.manifest.kind))
+        return Verdict(failure, check_requests(budgets, result.records, result.manifest.kind))
     manifest = result.manifest
-    failure = call_failure(manifest, result.records)
     if isinstance(result, CallSet):
-        failure = (
-            _passed_over(result)
-            or failure
-            or next(filter(None, (one.manifest.error for one in runs_of(result))), None)
-        )
         if isinstance(manifest, LoadManifest):
             capacity = judge_capacity(result, budgets)
             return Verdict(
@@ -56,14 +51,25 @@ def judge(result: Result, budgets: Sequence[Budget]) -> Verdict:
     return Verdict(failure, check_turns(budgets, result.records, manifest.language))
 
 
-def call_failure(manifest: Manifest, records: Sequence[TurnRecord]) -> str | None:
+def failure_of(result: Result, with_text: bool = True) -> str | None:
+    """Without `with_text` it quotes no error and names no file, since either may hold a caller's words."""
+    if isinstance(result, Probe):
+        return _probe_failure(result, with_text)
+    failure = call_failure(result.manifest, result.records, with_text)
+    if not isinstance(result, CallSet):
+        return failure
+    endings = (_error(one.manifest, with_text) for one in runs_of(result))
+    return _passed_over(result, with_text) or failure or next(filter(None, endings), None)
+
+
+def call_failure(manifest: Manifest, records: Sequence[TurnRecord], with_text: bool = True) -> str | None:
     """Nobody ran or called the agent of a recording, so its turns with no answer are only reported."""
     lost = list(filter(is_lost, records))
     failed = [record for record in lost if record.outcome == "failed"]
     silent = [record for record in lost if record.outcome != "failed"]
     found = []
     if failed:
-        found.append(f"{counted(len(failed), 'turn')} failed: {failed[0].error}")
+        found.append(f"{counted(len(failed), 'turn')} failed: {_error(failed[0], with_text)}")
     if silent and manifest.subject != "recording":
         party = PARTIES[silent[0].blame or "agent"]
         found.append(
@@ -72,23 +78,32 @@ def call_failure(manifest: Manifest, records: Sequence[TurnRecord]) -> str | Non
     stalled = [record for record in records if record.left_out == "stall"]
     if stalled and (not judged(records) or any(record.blame for record in stalled)):
         found.append(f"{counted(len(stalled), 'turn')} could not be judged, as Turnscope itself stood still")
-    return "; ".join(found) or manifest.error or own_fault(manifest, records)
+    return "; ".join(found) or _error(manifest, with_text) or own_fault(manifest, records, with_text)
 
 
-def own_fault(manifest: Manifest, records: Sequence[TurnRecord]) -> str | None:
+def own_fault(manifest: Manifest, records: Sequence[TurnRecord], with_text: bool = True) -> str | None:
     """A fallback or a later attempt may have saved the turn, but a fault of ours is never green."""
     operations = (operation for record in records for operation in record.operations)
     parts: list[Manifest | TurnRecord | Operation] = [manifest, *records, *operations]
-    return next((part.error for part in parts if part.blame == "turnscope"), None)
+    return next((_error(part, with_text) for part in parts if part.blame == "turnscope"), None)
 
 
-def _passed_over(result: CallSet) -> str | None:
-    bad = result.passed_over
-    return f"{counted(len(bad), 'file')} could not be measured, such as {bad[0].source}" if bad else None
+def _error(part: Manifest | TurnRecord | Operation, with_text: bool) -> str | None:
+    if with_text or not part.error:
+        return part.error
+    return failure_summary(part.blame, None if isinstance(part, Manifest) else part.error_kind)
 
 
-def _probe_failure(probe: Probe) -> str | None:
+def _passed_over(result: CallSet, with_text: bool) -> str | None:
+    if not (bad := result.passed_over):
+        return None
+    return f"{counted(len(bad), 'file')} could not be measured" + f", such as {bad[0].source}" * with_text
+
+
+def _probe_failure(probe: Probe, with_text: bool) -> str | None:
     if not probe.summary.failed:
         return None
-    errors = [one.error for one in probe.records if one.error and not (one.warmup or one.left_out)]
-    return f"{counted(probe.summary.failed, 'request')} failed: {errors[-1]}"
+    last = [one for one in probe.records if one.error and not (one.warmup or one.left_out)][-1]
+    party = "model" if probe.manifest.kind == "realtime" else probe.manifest.kind
+    cause = last.error if with_text else failure_summary(party, last.error_kind)
+    return f"{counted(probe.summary.failed, 'request')} failed: {cause}"

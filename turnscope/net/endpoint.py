@@ -37,8 +37,7 @@ def check_headers(headers: dict[str, str]) -> dict[str, str]:
             raise ValueError(f"{name} was stored as {secrets.HIDDEN}, as it may be a key. Give its value.")
         if not (value.isascii() and value.isprintable()):
             raise ValueError(f"{name} must be one line of ASCII text.")
-        if secrets.is_secret_name(name) or len(value) >= 16:
-            secrets.remember(value.strip().removeprefix("Bearer "))
+        secrets.remember_header(value)
     return {name: value.strip() for name, value in headers.items()}
 
 

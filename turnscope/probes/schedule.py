@@ -12,6 +12,7 @@ from typing import Any
 from turnscope.core.dialogue import Request
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.failure import ServiceError
+from turnscope.core.secrets import hide_keys
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.instrumentation.records.request_record import LoadLevel, RequestRecord
 from turnscope.instrumentation.records.turn_record import Record
@@ -155,11 +156,11 @@ class Runner:
             self.on_record(
                 RequestRecord(
                     **track.level.model_dump(),
-                    **figures,
+                    **hide_keys(figures),
                     request=number,
                     request_id=attempt.request.request_id,
                     target=track.target.name,
-                    prompt=case.name,
+                    prompt=hide_keys(case.name),
                     ok=failure is None,
                     warmup=warmup or attempt.was_trial,
                     attempt=try_number,

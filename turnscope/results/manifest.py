@@ -15,7 +15,7 @@ from pydantic import Field, field_validator
 
 from turnscope import __version__
 from turnscope.core.failure import Party
-from turnscope.core.secrets import public_link
+from turnscope.core.secrets import hide_keys, public_link
 from turnscope.instrumentation.advice.change import OURS
 from turnscope.instrumentation.advice.ranking import advise
 from turnscope.instrumentation.machine_speed import MachineSpeed
@@ -85,6 +85,11 @@ class Header(Record):
     @classmethod
     def _hide_password(cls, url: str | None) -> str | None:
         return url and public_link(url)
+
+    @field_validator("settings")
+    @classmethod
+    def _hide_keys(cls, settings: Any) -> Any:
+        return hide_keys(settings)
 
     def save(self, folder: Path) -> None:
         write_whole(folder / MANIFEST, json.dumps(self.model_dump(mode="json"), indent=2) + "\n")

@@ -51,6 +51,8 @@ def upgraded_mark(stored: Json) -> Json:
 def upgraded_turn(stored: Json, marks_of: Callable[[int | None], Iterable[Mark]]) -> Json:
     """`marks_of` gives a call's marks, which only a turn with a filler needs."""
     operations = [upgraded_ending(one, one["service"]) for one in stored.get("operations", ())]
+    for failed in (one for one in operations if one.get("error")):
+        failed["error_kind"] = _kind(failed["error"])
     turn: Json = stored | {"operations": operations}
     if error := turn.get("error"):
         turn["error_kind"] = _kind(error)

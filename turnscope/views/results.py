@@ -6,7 +6,7 @@ from typing import Any
 
 from turnscope.core.phrases import counted
 from turnscope.judging.budgets import Budget
-from turnscope.judging.verdict import judge
+from turnscope.judging.verdict import failure_of, judge
 from turnscope.results import wordless
 from turnscope.results.call_set import CallSet
 from turnscope.results.folders import write_whole
@@ -74,7 +74,10 @@ class ResultView:
 
     def junit(self) -> str:
         counts = {} if isinstance(self.result, Probe) else self.result.summary.standings
-        return junit(self.document.title, self.verdict.budgets, self.verdict.failure, counts)
+        # It goes to CI systems, so it holds no words: not even a recording's name, as the title does.
+        name = f"Turnscope {self.result.manifest.command} · {self.result.folder.resolve().name}"
+        failure = failure_of(self.result, with_text=False) or self.verdict.failure
+        return junit(name, self.verdict.budgets, failure, counts)
 
     def _own_document(self) -> Document:
         result, verdict, links = self.result, self.verdict, self._links

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from dotenv import dotenv_values
 
 from turnscope.core import secrets
 from turnscope.core.environment import as_given
@@ -24,7 +23,6 @@ _BOOT = Path(__file__).parent / "taps/boot"
 # The last is how Windows reports Ctrl-C.
 _TOLD_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT, 128 + signal.SIGTERM, 0xC000013A)
 _POLL_S = 0.1
-_MIN_KEY_LENGTH = 8
 _TAIL_BYTES = 200_000
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 # The last line of a traceback, or a line that Pipecat or LiveKit logged as an error.
@@ -51,7 +49,6 @@ class BotProcess:
         keep_stdout_clear: bool = False,
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        _remember_keys()
         self._log = tempfile.TemporaryFile("a+b") if quiet else None  # noqa: SIM115
         given = as_given()
         environment = given | {
@@ -192,16 +189,6 @@ def livekit_console_command(command: Sequence[str], address: str) -> list[str]:
         # As in `uv run agent.py`.
         launcher.append("python")
     return [*launcher, "-m", "livekit.agents", "console", command[place], *connect]
-
-
-def _remember_keys() -> None:
-    """The bot's keys, so that none is shown with its output. A .env that cannot be read is its own affair."""
-    variables: list[tuple[str, str | None]] = list(os.environ.items())
-    with suppress(OSError, UnicodeError):
-        variables += dotenv_values(".env").items()
-    for name, value in variables:
-        if secrets.is_secret_name(name) and len(value or "") >= _MIN_KEY_LENGTH:
-            secrets.remember(value)
 
 
 def _path_list(*paths: str | None) -> str:

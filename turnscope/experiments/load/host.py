@@ -23,7 +23,7 @@ from turnscope.core.audio_format import Pcm
 from turnscope.core.errors import InputError, own_failure
 from turnscope.core.failure import Failure, ServiceError
 from turnscope.core.process import freeze_gc, prepare_process
-from turnscope.core.secrets import brief, remember_url
+from turnscope.core.secrets import brief, print_no_keys, remember_header, remember_url
 from turnscope.experiments.load.batch import Batch, Loaded
 from turnscope.instrumentation.marks.kinds import CallEnd, Mark
 from turnscope.results.load import Resources
@@ -68,6 +68,7 @@ class CallHost:
     """
 
     def __init__(self) -> None:
+        print_no_keys()
         prepare_process()
         self._loop = asyncio.new_event_loop()
         self._closing = AsyncExitStack()
@@ -85,6 +86,8 @@ class CallHost:
         for endpoint in [*endpoints, *(one.fallback for one in job.settings.services.values())]:
             if url := getattr(endpoint, "base_url", None):
                 remember_url(url)
+            for value in getattr(endpoint, "headers", {}).values():
+                remember_header(value)
         self._seed = job.seed
         # Each worker's simulated services draw their own delays.
         opening = open_agent(job.script, job.settings, job.seed + number, job.repeat, job.destination)

@@ -52,7 +52,11 @@ class Address:
     def keys(self) -> list[str]:
         """The secrets that this server is sent, and so could quote."""
         parts = urlsplit(self.url)
-        sent = [value.removeprefix("Bearer ").removeprefix("Basic ") for value in self.headers.values()]
+        # A short value under a plain name, such as a title, may be a word of the reply.
+        own = (
+            value for name, value in self.headers.items() if secrets.is_secret_name(name) or len(value) >= 16
+        )
+        sent = [value.removeprefix("Bearer ").removeprefix("Basic ") for value in own]
         sent += [unquote(parts.password or parts.username or ""), *parts.path.split("/")]
         sent += [value for _, value in parse_qsl(parts.query)]
         return [value for value in sent if secrets.hide(value) == secrets.HIDDEN]

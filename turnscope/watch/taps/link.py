@@ -2,15 +2,17 @@
 
 import atexit
 import os
-import re
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from importlib import metadata
+from functools import cache
+from importlib import metadata, util
 from multiprocessing.connection import Client, Connection
+from pathlib import Path
+from typing import Any
 
 from . import events
 from .tracer import bots_tracer_provider, export_spans
@@ -21,7 +23,6 @@ _SEND_EVERY_S = 0.25
 _CLOSE_S = 3.0
 # Over a minute of a call, and under 50 MB.
 _MAX_QUEUED = 10_000
-_SECRET_NAME = re.compile("key|token|secret|passw|auth|credential", re.IGNORECASE)
 _open: set["Link"] = set()
 
 
@@ -40,13 +41,20 @@ def connect_to_watch() -> Connection:
     return Client(os.environ[ADDRESS_VARIABLE])
 
 
+@cache
+def _key_rules() -> Any:
+    # By its path, since the bot's Python need not have Turnscope.
+    path = Path(__file__).parents[2] / "core/key_variables.py"
+    spec: Any = util.spec_from_file_location(path.stem, path)
+    rules = util.module_from_spec(spec)
+    spec.loader.exec_module(rules)
+    return rules
+
+
 def without_secrets(text: object) -> str:
     """`text` less the bot's keys. The recorder cannot know those that the bot loaded itself."""
-    shown = str(text)
-    for name, value in os.environ.copy().items():
-        if len(value) >= 8 and _SECRET_NAME.search(name):
-            shown = shown.replace(value, "[hidden]")
-    return shown
+    rules = _key_rules()
+    return str(rules.without(rules.secrets_of(os.environ.copy().items()), str(text)))
 
 
 def report_alone(cause: str, crash: bool) -> None:
