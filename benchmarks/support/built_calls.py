@@ -67,6 +67,8 @@ class BuiltCall:
     audio: Audio
     turns: list[KnownTurn]
     codec: tuple[str, str, int, int] | None
+    # A moment between the greeting and the caller's first words.
+    greeting_end_ms: float
 
     def save(self, stem: Path, mono: bool = False) -> Path:
         audio = self.audio.sum(axis=1, keepdims=True) if mono else self.audio
@@ -236,4 +238,5 @@ def build_call(cast: list[list[Audio]], dishes: Audio, condition: str, random: R
         ):
             call[start : start + 320 * random.integers(1, 4), side] = 0
     codec = _CODECS[random.integers(len(_CODECS))] if "codec" in flaws else None
-    return BuiltCall(condition, call.astype(np.float32), turns, codec)
+    greeting_end_ms = np.flatnonzero(dry[:, 0])[0] / 16 - 300
+    return BuiltCall(condition, call.astype(np.float32), turns, codec, greeting_end_ms)

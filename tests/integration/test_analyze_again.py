@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import soundfile
 
-from tests.support.recordings import conversation
+from tests.support.recordings import AGENT, ANSWERS, conversation
 from tests.support.running import ROOT, cli, lines_of, spans_in
 from turnscope.analyze import index, pools
 from turnscope.analyze.job import measure
@@ -226,6 +227,25 @@ def test_links_are_followed_or_named_and_no_call_counts_twice(desk, tmp_path):
     warnings = " ".join(desk.analyze().stderr.split())
     assert desk.waits() == [("b.wav", [600]), ("c.wav", [900]), ("far/d.wav", [1200])]
     assert ("up leads to a folder above" in warnings, "lost leads nowhere" in warnings) == (True, True)
+
+
+def test_a_call_that_is_clearly_swapped_is_refused_until_a_flag_settles_it(desk, tmp_path):
+    call = conversation(2900, 3000, 2850).add(AGENT, 400, ANSWERS[5]).add(AGENT, 400, ANSWERS[6])
+    soundfile.write(file := desk.calls / "a.wav", call.audio[:, ::-1], 16000)
+    alone = cli("analyze", file, "--out", tmp_path / "one", "--budget", "latency.p95=2000")
+    assert (alone.returncode, "--caller-channel right" in alone.stderr) == (2, True)
+    result = desk.analyze()
+    assert (result.returncode, "Passed over a.wav: The sides look swapped" in result.stderr) == (1, True)
+    assert (desk.analyze("--caller-channel", "left").returncode, len(open_result(desk.out).calls)) == (0, 3)
+
+
+def test_offset_0_may_be_added_to_a_result_and_overrules_what_was_judged(desk):
+    audio = conversation(1500, 900, 1200).audio
+    soundfile.write(desk.calls / "a-caller.wav", audio[32_000:, 0], 16000)
+    soundfile.write(desk.calls / "a-agent.wav", audio[:, 1], 16000)
+    desk.analyze()
+    assert desk.waits()[0] == ("a-caller.wav", [1500, 900, 1200])
+    assert (desk.analyze("--offset", 0).returncode, desk.waits()[0][1][-1]) == (0, 3200)
 
 
 def test_replay_of_one_of_its_calls_says_how_to_get_the_audio(desk):

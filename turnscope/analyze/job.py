@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from turnscope.analyze.recorded_call import RecordedCall
+from turnscope.analyze.alignment import better_placed
+from turnscope.analyze.recorded_call import CHANNEL_FLAG, RecordedCall
 from turnscope.analyze.speakers import SpeakerSeparator
 from turnscope.analyze.words import Transcriber
 from turnscope.audio_fixtures.audio import file_details, read_blocks, read_mono_blocks
@@ -21,6 +22,8 @@ from turnscope.instrumentation.marks.kinds import Mark
 from turnscope.results.recordings import Outline
 from turnscope.views.html.page_audio import MAX_EMBEDDED_S, PageAudio
 
+UNSURE_ALIGNMENT = "The two files differ in length, and this wait is off by as much if they are misaligned."
+_FILES_FLAG = "--caller-channel 1 if the caller's file holds the caller, or else swap the two files"
 _UNEQUAL_S = 0.5
 _BROWSER_SUFFIXES = frozenset(".wav .flac .mp3 .ogg .oga .opus .m4a .mp4 .webm".split())
 
@@ -29,8 +32,9 @@ _BROWSER_SUFFIXES = frozenset(".wav .flac .mp3 .ogg .oga .opus .m4a .mp4 .webm".
 class AnalysisOptions:
     caller_channel: str | None = None
     agent_channel: str | None = None
-    offset_s: float = 0.0
-    agent_first: bool = True
+    # Like the channels, these are None unless the user gave them.
+    offset_s: float | None = None
+    agent_first: bool | None = None
     # Each loads its model in the process that uses it. Without the first, mono audio is refused.
     separator: Callable[[], SpeakerSeparator] | None = None
     transcriber: Callable[[], Transcriber] | None = None
@@ -63,22 +67,59 @@ class RecordingJob:
     @contextmanager
     def opened(self) -> Iterator[tuple[RecordedCall, list[Mark]]]:
         options = self.options
-        shift_ms = max(-options.offset_s, 0) * 1000
         labels = labels_for(self.file)
         if labels and _times(labels) == _times(automatic_labels(self.file, options.caller_channel)):
             # Nobody has corrected them, so they know no more than the audio does.
             labels = []
-        labelled = [Segment(one.start_s * 1000, one.end_s * 1000).moved(shift_ms) for one in labels]
-        with closing(RecordedCall()) as call:
+        with ExitStack() as calls:
+            offset_s = options.offset_s or 0
             # Two real sides are more exact than any guess at them, so a folder may mix both kinds.
             if options.separator and not self.agent_file and not holds_two_sides(self.file):
-                call.load_mono(read_mono_blocks(self.file, RATE), options.separator(), options.agent_first)
+                flag = "--first-voice caller, or agent" if options.agent_first is None else None
+                call = calls.enter_context(closing(RecordedCall(flag)))
+                blocks = read_mono_blocks(self.file, RATE)
+                call.load_mono(blocks, options.separator(), options.agent_first is not False)
+            elif self.agent_file and options.offset_s is None:
+                call, offset_s = self._aligned(self.agent_file, calls)
             else:
-                channels = options.caller_channel, options.agent_channel
-                call.load(read_sides(self.file, self.agent_file, RATE, *channels, options.offset_s))
-                if self.agent_file and not options.offset_s:
-                    call.warnings += _unequal_lengths(self.file, self.agent_file)
+                call = self._placed(offset_s, calls)
+            shift_ms = max(-offset_s, 0) * 1000
+            labelled = [Segment(one.start_s * 1000, one.end_s * 1000).moved(shift_ms) for one in labels]
             yield call, call.marks(labelled, options.transcriber() if options.transcriber else None)
+
+    def _placed(self, offset_s: float, calls: ExitStack) -> RecordedCall:
+        options = self.options
+        flag: str | None = _FILES_FLAG if self.agent_file else CHANNEL_FLAG
+        if options.caller_channel or options.agent_channel:
+            flag = None
+        elif options.separator:
+            flag = f"{flag}. Analyze this call without --mono to do that"
+        call = calls.enter_context(closing(RecordedCall(flag)))
+        channels = options.caller_channel, options.agent_channel
+        call.load(read_sides(self.file, self.agent_file, RATE, *channels, offset_s))
+        return call
+
+    def _aligned(self, agent_file: Path, calls: ExitStack) -> tuple[RecordedCall, float]:
+        """Nothing in two files says when each began. Unequal lengths hint that it was not together."""
+        starting = self._placed(0, calls)
+        caller_s, agent_s = map(_length_s, (self.file, agent_file))
+        if abs(offset_s := caller_s - agent_s) < _UNEQUAL_S:
+            return starting, 0
+        ending = self._placed(offset_s, calls)
+        first = starting.interleaving()
+        best, sure = better_placed(first, ending.interleaving())
+        lengths = f"The two files differ in length by {abs(offset_s):.2f} s"
+        flags = f"--offset 0 if they start together, or --offset {offset_s:.2f} if they end together"
+        if best is None:
+            raise InputError(f"{lengths}, and their sound does not show how they line up. Give {flags}.")
+        call, together = (starting, "start") if best is first else (ending, "end")
+        taken = f"{lengths}. By their sound, they were taken to {together} together."
+        if sure:
+            call.notes.append(taken)
+        else:
+            call.warnings.append(f"{taken} To be sure, give {flags}.")
+            call.doubts.append(UNSURE_ALIGNMENT)
+        return call, 0 if best is first else offset_s
 
 
 def automatic_labels(file: Path, channel: str | None = None) -> list[Label]:
@@ -96,15 +137,8 @@ def _times(labels: Sequence[Label]) -> list[tuple[float, float]]:
     return [(round(one.start_s, 4), round(one.end_s, 4)) for one in labels]
 
 
-def _unequal_lengths(file: Path, agent_file: Path) -> list[str]:
-    """Nothing in two files says when each began, and only their lengths hint that it was not together."""
-    caller_s, agent_s = (sum(map(len, read_blocks(path, RATE))) / RATE for path in (file, agent_file))
-    if abs(caller_s - agent_s) < _UNEQUAL_S:
-        return []
-    return [
-        "The two files differ in length, and were taken to start together. If they end together, "
-        f"every wait is wrong: analyze them with --offset {caller_s - agent_s:.2f}."
-    ]
+def _length_s(path: Path) -> float:
+    return sum(map(len, read_blocks(path, RATE))) / RATE
 
 
 def measure(job: RecordingJob) -> MeasuredCall | str:

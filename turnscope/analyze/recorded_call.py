@@ -1,9 +1,11 @@
 """Measuring a call that was recorded elsewhere. No pipeline runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from turnscope.analyze.alignment import Interleaving, interleaving
 from turnscope.analyze.speakers import Speakers, SpeakerSeparator
 from turnscope.analyze.swapped_sides import first_words_ms, signs_of_swapping
 from turnscope.analyze.words import Transcriber, with_words, words_by_side
@@ -24,7 +26,8 @@ from turnscope.instrumentation.detection.recording_marks import call_marks, phra
 from turnscope.instrumentation.detection.sound_finder import sounds_in
 from turnscope.instrumentation.detection.sounds import PHRASE_GAP_MS, Sound
 from turnscope.instrumentation.detection.speech_edges import Segment, group_turns
-from turnscope.instrumentation.marks.kinds import CallEnd, Mark
+from turnscope.instrumentation.detection.turn_grouping import callers_phrases
+from turnscope.instrumentation.marks.kinds import CallEnd, Doubt, Mark
 
 # Lossy coding and unequal gain leave two copies of one signal at least this alike.
 _SAME_SIGNAL = 0.9
@@ -32,18 +35,26 @@ _SILENT_DBFS = AUDIBLE_DBFS - 30
 # An agent whose side is quieter than this was recorded low, and is not held to the usual audible level.
 _QUIET_DBFS = -28
 
+CHANNEL_FLAG = "--caller-channel right, or left if the caller is there"
+UNSURE_SIDES = "The sides may be swapped, in which case this wait is the caller's and not the agent's."
+UNSURE_LABELS = "The labels cover the agent's speech too, and all of them were taken for the caller's."
+
 
 class RecordedCall:
     """Load it with `load` or `load_mono`, then ask for its `marks`."""
 
-    def __init__(self) -> None:
+    def __init__(self, sides_flag: str | None = CHANNEL_FLAG) -> None:
+        """`sides_flag` is how the user can say who is who. If they have, it is None, and that stands."""
+        self._sides_flag = sides_flag
+        # Reasons to doubt every turn.
+        self.doubts: list[str] = []
         # What the user may need to act on, and what a reader of the figures must know.
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self._caller, self._agent = Spool(), Spool()
         self._spools = [self._caller, self._agent]
         self._speakers: Speakers | None = None
-        self._by_loudness = False
+        self._by_loudness = self._echo = False
 
     @property
     def length_ms(self) -> float:
@@ -95,9 +106,10 @@ class RecordedCall:
             raise InputError(
                 "The label file runs past the end of the recording. Give times in seconds, for this file."
             )
-        sounds, caller, (caller_audio, agent_audio) = self._listen()
+        sounds, caller, (caller_audio, agent_audio) = self._heard
         agent = phrases_of(sounds)
         if labelled:
+            self._check_labels(labelled, caller.speech, agent)
             caller = caller.corrected(labelled)
         elif self._by_loudness:
             self.warnings.append("The caller's side holds no speech, so its edges come from loudness alone.")
@@ -108,22 +120,26 @@ class RecordedCall:
         marks.append(CallEnd(at_ms=max([self.length_ms, *(one.end_ms for one in caller.speech)])))
         if transcribe:
             marks = with_words(marks, transcribe, (caller_audio, caller.speech), (agent_audio, agent))
+        spoken = any(sound.kind == "speech" for sound in sounds)
         if not agent:
             self.warnings.append("No speech was found on the agent's side. Check the channels.")
-        elif labelled:
-            self._check_labels(labelled, agent)
-        elif any(sound.kind == "speech" for sound in sounds) and not caller.keys:
+        elif self._sides_flag and spoken and not (labelled or caller.keys):
             self._check_sides(caller.speech, agent, marks)
-        return marks
+        return [*(Doubt(at_ms=0, until_ms=marks[-1].at_ms, reason=one) for one in self.doubts), *marks]
 
     def callers_speech(self) -> Sequence[Segment]:
-        return self._listen()[1].speech
+        return self._heard[1].speech
+
+    def interleaving(self) -> Interleaving:
+        sounds, caller, _ = self._heard
+        return interleaving(callers_phrases(caller), phrases_of(sounds), self._echo)
 
     def _new_spool(self) -> Spool:
         self._spools.append(Spool())
         return self._spools[-1]
 
-    def _listen(self) -> tuple[list[Sound], CallerSide, tuple[Spool, Spool]]:
+    @cached_property
+    def _heard(self) -> tuple[list[Sound], CallerSide, tuple[Spool, Spool]]:
         """The agent's sounds, the caller's side, and the audio of both without echo."""
         caller_levels, agent_levels = _levels(self._caller, "caller"), _levels(self._agent, "agent")
         if speakers := self._speakers:
@@ -151,30 +167,38 @@ class RecordedCall:
         if not (warning := suppressor.warning(source, side)):
             return own
         self.warnings.append(warning)
+        self._echo = True
         clean = self._new_spool()
         for block in cleaned():
             clean.append(block)
         return clean
 
-    def _check_labels(self, labelled: Sequence[Segment], agent: Sequence[Segment]) -> None:
-        covered = [share_within(phrase, group_turns(labelled, PHRASE_GAP_MS)) > 0.7 for phrase in agent]
-        if sum(covered) > len(covered) / 2:
-            self.warnings.append(
-                "The label file covers the agent's speech too, and every label is taken for the caller's. "
-                "Label the caller's side alone, as `turnscope label --channel` does."
+    def _check_labels(
+        self, labelled: Sequence[Segment], caller: Sequence[Segment], agent: Sequence[Segment]
+    ) -> None:
+        labels, heard = group_turns(labelled, PHRASE_GAP_MS), group_turns(caller, PHRASE_GAP_MS)
+        # A label is right to cover what the caller talked over.
+        covered = [share_within(one, labels) > 0.7 and share_within(one, heard) < 0.5 for one in agent]
+        if sum(covered) <= len(covered) / 2:
+            return
+        if self._sides_flag:
+            raise InputError(
+                "The label file covers the agent's speech too, and every label would be taken for the "
+                "caller's. Label the caller's side alone, as `turnscope label` does, or remove the file. "
+                f"To use it as it is, say who is who with {self._sides_flag}."
             )
+        self.doubts.append(UNSURE_LABELS)
 
     def _check_sides(
         self, caller: Sequence[Segment], agent: Sequence[Segment], marks: Sequence[Mark]
     ) -> None:
-        phrases = group_turns(caller, PHRASE_GAP_MS)
-        if signs := signs_of_swapping(phrases, agent, *words_by_side(marks)):
-            remedy = (
-                "change --first-voice" if self._speakers else "give --caller-channel, or swap the two files"
-            )
-            self.warnings.append(
-                f"The sides look swapped: the one taken for the caller {', '.join(signs)}. If so, {remedy}."
-            )
+        signs, clear = signs_of_swapping(group_turns(caller, PHRASE_GAP_MS), agent, *words_by_side(marks))
+        message = f"the one taken for the caller {', '.join(signs)}. Say who is who with {self._sides_flag}."
+        if clear:
+            raise InputError(f"The sides look swapped: {message}")
+        if signs:
+            self.warnings.append(f"The sides may be swapped: {message}")
+            self.doubts.append(UNSURE_SIDES)
 
 
 def _levels(side: Spool, name: str) -> Audio:

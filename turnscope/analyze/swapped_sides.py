@@ -9,6 +9,10 @@ from turnscope.instrumentation.detection.turn_grouping import waits_ms
 
 _OFFER = re.compile(r"\b(?:(?:can|may) i (?:help|assist)|thanks?(?: you)? for calling)\b", re.IGNORECASE)
 _MIN_WORD_MS = 300
+# Someone who was called opens with "Hello?", which is over within this long.
+_HELLO_MS = 1000
+# How many times more the supposed caller talks and how many times later they answer: each, and multiplied.
+_CLEARLY, _IN_ALL = 1.25, 4.0
 
 
 def first_words_ms(speech: Sequence[Segment]) -> float:
@@ -18,28 +22,33 @@ def first_words_ms(speech: Sequence[Segment]) -> float:
 
 def signs_of_swapping(
     caller: Sequence[Segment], agent: Sequence[Segment], caller_words: str = "", agent_words: str = ""
-) -> list[str]:
-    """What the supposed caller does that agents do, or nothing if that is too little to go on.
+) -> tuple[list[str], bool]:
+    """What the supposed caller does that agents do, if that is enough to go on, and whether it is clear.
 
     No sign is enough alone: a caller who speaks first, or at length, is common.
     """
-    offers = [_OFFER.search(words) is not None for words in (caller_words, agent_words)]
-    if any(offers):
-        return [] if offers[1] else ["offers help"]
-    if not (caller and agent) or first_words_ms(agent) < first_words_ms(caller):
-        return []
+    if _OFFER.search(agent_words) or not (caller and agent):
+        return [], False
     talk_ms = [sum(one.end_ms - one.start_ms for one in side) for side in (caller, agent)]
     theirs, its = waits_ms(agent, caller), waits_ms(caller, agent)
-    if len(its) < 2 or not theirs:
-        return []
-    opening = group_turns(caller, 1000)[0]
+    several = len(its) > 1 and bool(theirs)
+    talk, slowness = talk_ms[0] / talk_ms[1], median(theirs) / max(median(its), 1) if several else 0
+    opening = next(one for one in group_turns(caller, 1000) if one.end_ms > first_words_ms(caller))
+    opening_ms = opening.end_ms - opening.start_ms
     signs = {
-        "talks more": talk_ms[0] > 1.1 * talk_ms[1],
-        "takes longer to answer": median(theirs) > 1.1 * median(its),
+        "talks more": talk > 1.1,
+        "takes longer to answer": slowness > 1.1,
         "has the last word": caller[-1].end_ms > agent[-1].end_ms,
-        "opens at length": opening.end_ms - opening.start_ms > 3500,
+        "opens at length": several and opening_ms > 3500,
     }
     found = [sign for sign, shown in signs.items() if shown]
+    if _OFFER.search(caller_words):
+        # So does a shop that an agent has called, but it answers sooner than the agent.
+        return ["offers help", *found], slowness > _CLEARLY
     # A scripted caller's pauses are all the same, and a person's are not.
     scripted = len(theirs) > 1 and max(theirs) - min(theirs) < 100 and not signs["talks more"]
-    return ["speaks first", *found] if len(found) >= 2 and not scripted else []
+    greets = opening_ms > _HELLO_MS
+    if first_words_ms(agent) < first_words_ms(caller) or scripted or len(found) < (2 if greets else 3):
+        return [], False
+    clear = greets and len(theirs) > 1 and min(talk, slowness) > _CLEARLY and talk * slowness > _IN_ALL
+    return ["speaks first", *found], clear

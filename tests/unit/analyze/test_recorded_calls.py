@@ -22,6 +22,7 @@ from tests.support.recordings import (
     tone,
     typing,
 )
+from turnscope.analyze.recorded_call import UNSURE_SIDES
 from turnscope.core.audio_format import to_pcm
 from turnscope.instrumentation.detection.caller_side import NOISY_END, UNSURE_WORD
 from turnscope.instrumentation.detection.recording_marks import UNSURE_RESUME, UNSURE_SPLIT
@@ -145,10 +146,12 @@ def test_a_caller_who_waits_long_before_hanging_up_was_left_unanswered():
     assert (records[-1].closing, records[-1].blame) == (False, "agent")
 
 
-def test_swapped_sides_are_pointed_out():
-    call = conversation(1500, 1800, 1600).add(AGENT, 400, ANSWERS[5]).audio
+def test_sides_that_may_be_swapped_put_every_turn_in_doubt():
+    call = conversation(1000, 1100, 1200).add(AGENT, 400, ANSWERS[5]).audio
     assert measured(call)[1] == []
-    assert "The sides look swapped" in measured(call[:, ::-1])[1][0]
+    records, warnings = measured(call[:, ::-1])
+    assert "The sides may be swapped" in warnings[0]
+    assert [UNSURE_SIDES in record.doubts for record in records] == [True] * 4
 
 
 def test_a_last_word_that_is_lost_in_noise_is_doubted():

@@ -8,9 +8,10 @@ import pytest
 import soundfile
 import soxr
 
-from tests.support.recordings import AGENT, CALLER, answers_ms, conversation
+from tests.support.recordings import AGENT, ANSWERS, ASK, CALLER, Call, answers_ms, conversation
 from turnscope.analyze.folder import day_in_name, find_calls
-from turnscope.analyze.job import AnalysisOptions, RecordingJob
+from turnscope.analyze.job import UNSURE_ALIGNMENT, AnalysisOptions, RecordingJob
+from turnscope.analyze.recorded_call import UNSURE_LABELS
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.ledger import rebuild
 
@@ -57,10 +58,48 @@ def test_an_mp3_that_does_not_state_its_delay_is_on_time(sides, tmp_path):
     assert unstated == pytest.approx(stated, abs=10)
 
 
-def test_files_of_unequal_length_suggest_the_offset_that_makes_them_right(sides, tmp_path):
-    soundfile.write(agent := tmp_path / "agent.wav", np.pad(sides[1], (16_000, 0)), 16000)
-    assert "--offset -1.00" in analyzed(sides[0], agent)[1][0]
-    assert analyzed(sides[0], agent, offset_s=-1) == (pytest.approx([1500, 900], abs=50), [])
+def pair(folder, audio, longer, padding_s):
+    files = [folder / "a-caller.wav", folder / "a-agent.wav"]
+    for side, file in enumerate(files):
+        padding = [round(seconds * 16000) * (side == longer) for seconds in padding_s]
+        soundfile.write(file, np.pad(audio[:, side], padding), 16000)
+    return files
+
+
+@pytest.mark.parametrize("longer", [CALLER, AGENT])
+@pytest.mark.parametrize(("padding_s", "taken"), [((2.5, 0), "end"), ((0, 2.5), "start")])
+def test_files_of_unequal_length_are_lined_up_by_their_turns(tmp_path, longer, padding_s, taken):
+    files = pair(tmp_path, conversation(1500, 900, 1200).audio, longer, padding_s)
+    with RecordingJob(*files, AnalysisOptions()).opened() as (call, marks):
+        assert answers_ms(rebuild(marks)) == pytest.approx([1500, 900, 1200], abs=50)
+        assert (f"taken to {taken} together" in call.notes[0], call.warnings) == (True, [])
+
+
+def test_labels_stay_with_the_callers_file_when_it_is_found_to_start_later(tmp_path):
+    call = Call().add(AGENT, 500, ANSWERS[0]).add(CALLER, 700, ASK)
+    (tmp_path / "a-caller.txt").write_text(f"{call.now_ms / 1000 - 1}\t{call.now_ms / 1000 - 0.1}\n")
+    call.add(AGENT, 900, ANSWERS[1]).add(CALLER, 700, ASK).add(AGENT, 900, ANSWERS[2])
+    assert analyzed(*pair(tmp_path, call.audio, AGENT, (2, 0)))[0][0] == pytest.approx(1000, abs=50)
+
+
+def test_an_unclear_alignment_is_refused_until_an_offset_or_an_echo_settles_it(tmp_path):
+    audio = conversation(1500, greets=False).audio
+    files = pair(tmp_path, audio, AGENT, (1, 0))
+    with pytest.raises(InputError, match=r"--offset 0 if they start together, or --offset -1\.00 if"):
+        analyzed(*files)
+    assert analyzed(*files, offset_s=-1) == (pytest.approx([1500], abs=50), [])
+    assert analyzed(*files, offset_s=0) == (pytest.approx([2500], abs=50), [])
+    audio[3200:, CALLER] += 0.1 * audio[:-3200, AGENT]
+    assert analyzed(*pair(tmp_path, audio, AGENT, (1, 0)))[0] == pytest.approx([1500], abs=50)
+
+
+def test_an_alignment_that_is_only_likely_puts_the_turns_in_doubt(tmp_path):
+    files = pair(tmp_path, conversation(1500, 900).audio, AGENT, (0.6, 0))
+    with RecordingJob(*files, AnalysisOptions()).opened() as (_, marks):
+        assert [(round(one.answer_ms, -2), one.doubts) for one in rebuild(marks)] == [
+            (1500, [UNSURE_ALIGNMENT]),
+            (900, [UNSURE_ALIGNMENT]),
+        ]
 
 
 def test_two_whole_calls_are_not_two_sides_unless_channels_say_so(tmp_path):
@@ -70,10 +109,19 @@ def test_two_whole_calls_are_not_two_sides_unless_channels_say_so(tmp_path):
     assert analyzed(*files, caller_channel="left", agent_channel="right")[0] == pytest.approx([700], abs=50)
 
 
-def test_labels_that_cover_both_sides_are_pointed_out(tmp_path):
+def test_labels_that_cover_both_sides_are_refused_or_else_doubted(tmp_path):
     file = conversation(700).save(tmp_path / "a.wav")
     (tmp_path / "a.txt").write_text("0.4\t9\n")
-    assert "covers the agent's speech too" in analyzed(file)[1][0]
+    with pytest.raises(InputError, match="covers the agent's speech too"):
+        analyzed(file)
+    with RecordingJob(file, None, AnalysisOptions("left")).opened() as (_, marks):
+        assert [UNSURE_LABELS in one.doubts for one in rebuild(marks)] == [True]
+
+
+def test_a_label_may_cover_an_agent_that_the_caller_talked_over(tmp_path):
+    call = Call().add(CALLER, 500, ASK)
+    (tmp_path / "a.txt").write_text(f"0.45\t{call.now_ms / 1000}\n")
+    assert analyzed(call.add(AGENT, -1200, ANSWERS[0][:16_000]).save(tmp_path / "a.wav"))[1] == []
 
 
 def test_a_folder_pairs_sides_by_name_and_skips_what_is_no_call(tmp_path):

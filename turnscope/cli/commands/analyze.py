@@ -35,8 +35,12 @@ def analyze(
         str | None, Option(metavar="CHANNEL", help="The same. Default: the other one.")
     ] = None,
     offset: Annotated[
-        float, Option(metavar="SECONDS", help="How much later the agent's side starts; negative if earlier.")
-    ] = 0.0,
+        float | None,
+        Option(
+            metavar="SECONDS",
+            help="How much later the agent's side starts; negative if earlier. Default: by their sound.",
+        ),
+    ] = None,
     *,
     mono: Annotated[
         bool, Option("--mono", help="Both sides are in one channel: tell the voices apart.")
@@ -82,15 +86,19 @@ def analyze(
         caller_channel,
         agent_channel,
         offset,
-        first_voice != Party.caller,
+        None if first_voice is None else first_voice == Party.agent,
         load_separator if mono else None,
         partial(load_transcriber, model, language, 1 if many else usable_cores()) if transcribe else None,
     )
     settings: dict[str, Any] = {
         "caller_channel": caller_channel,
         "agent_channel": agent_channel,
-        "offset_s": offset,
+        "offset_s": offset or 0.0,
     }
+    # These look like the defaults, but they settle what would be judged from the audio.
+    given = {"offset": offset == 0, "first_voice": first_voice == Party.agent}
+    if confirmed := [name for name in given if given[name]]:
+        settings["confirmed"] = confirmed
     if mono:
         settings |= {"mono": True, "first_voice": (first_voice or Party.agent).value}
     if transcribe:
@@ -157,7 +165,7 @@ def _analyze_folder(
     from turnscope.results.folders import sole_writer
     from turnscope.results.recordings import AnalysisManifest, RecordingEntry
 
-    check_choices(chosen.caller_channel, chosen.agent_channel, chosen.offset_s)
+    check_choices(chosen.caller_channel, chosen.agent_channel, chosen.offset_s or 0)
     earlier = held.enter_context(taken_up(output.out, recordings, settings))
     outputs = Outputs(replace(output, out=None) if earlier else output, "analyze", {})
     jobs = [RecordingJob(file, agent_file, chosen) for file, agent_file in find_calls(recordings)]
