@@ -117,12 +117,18 @@ def test_a_file_that_grew_is_measured_again(desk, when):
 
 
 def test_a_file_that_vanishes_or_goes_on_growing_is_passed_over(desk):
+    def change(file):
+        if file.name == "a.wav":
+            file.unlink()
+        elif file.name == "c.wav":
+            file.write_bytes(file.read_bytes() + bytes(4))
+
+    desk.record("a.wav", 1200)
     desk.record("d.wav", 1200)
-    desk.before = lambda file: file.name == "b.wav" and file.unlink()
-    desk.after = lambda file: file.name == "c.wav" and file.write_bytes(file.read_bytes() + bytes(4))
+    desk.before, desk.after = lambda file: file.name == "b.wav" and file.unlink(), change
     result = desk.analyze()
     assert (result.returncode, desk.waits()) == (1, [("d.wav", [1200])])
-    assert "b.wav: It was moved or deleted" in result.stderr
+    assert result.stderr.count(".wav: It was moved or deleted") == 2
     assert "c.wav: It is still being written" in result.stderr
     desk.after = lambda file: None
     assert (desk.analyze().returncode, desk.waits()) == (0, [("c.wav", [900]), ("d.wav", [1200])])

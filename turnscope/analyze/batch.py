@@ -25,7 +25,7 @@ from turnscope.results.recordings import RECORDINGS, AnalysisManifest, Recording
 
 # So many calls for each core are under way, so that one long call does not leave the others idle.
 _AHEAD = 4
-_VANISHED = "It was moved or deleted before it could be measured, or is a link to nothing."
+_VANISHED = "It was moved or deleted during the analysis, or is a link to nothing."
 _GROWING = "It is still being written. Run the same command again when it is complete."
 
 
@@ -150,7 +150,7 @@ class FolderAnalysis:
         if not job.file.exists():
             if entry.folder:
                 return entry
-            measured = _VANISHED if isinstance(measured, str) else measured
+            measured = _VANISHED
         elif _fingerprint(job) != started.fingerprint:
             if may_retry:
                 return self._end(self._start(job, entry, pool), pool, may_retry=False)
