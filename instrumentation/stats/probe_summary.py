@@ -162,7 +162,7 @@ def _rank(records: Sequence[RequestRecord], headline: str) -> list[Place]:
         return percentile([float("inf") if value is None else value for value in samples[target]], 50)
 
     places = []
-    order = sorted(samples, key=median_with_failures)
+    order = sorted(samples, key=lambda one: (median_with_failures(one), samples[one].count(None)))
     best = samples[order[0]]
     for rank, target in enumerate(order, 1):
         own = samples[target]

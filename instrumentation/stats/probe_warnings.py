@@ -54,7 +54,7 @@ def server_warnings(records: Sequence[RequestRecord], headline: str) -> Iterable
                 f"{target}'s first request was cold: {first_ms:,.0f} ms against {usual:,.0f} later. {place}."
             )
         if sum(one.cached_tokens or 0 for one in timed) * 2 > sum(one.input_tokens or 0 for one in timed):
-            yield f"{target} read most of its input from a prefix cache. --input-tokens measures without one."
+            yield f"{target} read most of its input from a prefix cache. A new prompt would take longer."
         if any(record.tokens_estimated for record in timed):
             yield f"{target} gave no usage, so its chunks are counted as tokens, and tpot_ms is an estimate."
         if silent := sum(getattr(record, headline) is None for record in timed):

@@ -209,3 +209,19 @@ def test_a_stopped_probe_keeps_its_requests(tmp_path, chat_server, how, status):
 async def test_a_prefix_cache_is_defeated_unless_asked_for(chat_server, cacheable, beginnings):
     await probe(chat_server, cases=[of_length(500, cacheable, 0)], requests=3)
     assert len({one.body["messages"][0]["content"][:8] for one in chat_server.exchanges}) == beginnings
+
+
+@pytest.mark.parametrize(("flags", "openings"), [([], 4), (["--cache-prefix"], 1)])
+@pytest.mark.parametrize("system", ["Be brief.", [{"type": "text", "text": "Be brief."}]])
+def test_no_prefix_cache_can_serve_a_request_unless_that_is_asked_for(
+    chat_server, tmp_path, flags, openings, system
+):
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": "Hello"}]
+    (tmp_path / "prompts.json").write_text(json.dumps(messages))
+    asked = ["--prompts", tmp_path / "prompts.json", "--requests", 3, "--warmup", 1, *flags]
+    assert cli(*probe_arguments(chat_server, tmp_path / "run", *asked)).returncode == 0
+    sent = [one.body["messages"] for one in chat_server.exchanges]
+    firsts = [first["content"] for first, _ in sent]
+    words = [one.split()[0] if isinstance(one, str) else one[0]["text"] for one in firsts]
+    assert (len(set(words)), len(sent)) == (openings, 4)
+    assert all("Be brief." in str(first) and last == messages[1] for first, last in sent)

@@ -44,7 +44,10 @@ class Prompt:
         if not self.uncacheable:
             return self.messages
         first, *rest = self.messages
-        return [first | {"content": f"{secrets.token_hex(4)} {first['content']}"}, *rest]
+        nonce, content = secrets.token_hex(4), first.get("content") or ""
+        parts = isinstance(content, list)
+        varied = [{"type": "text", "text": nonce}, *content] if parts else f"{nonce} {content}"
+        return [first | {"content": varied}, *rest]
 
 
 def of_length(tokens: int, cacheable: bool, seed: int) -> Prompt:
@@ -54,10 +57,10 @@ def of_length(tokens: int, cacheable: bool, seed: int) -> Prompt:
     )
 
 
-def read_prompts(path: Path) -> list[Prompt]:
+def read_prompts(path: Path, cacheable: bool = True) -> list[Prompt]:
     ignored: set[str] = set()
     prompts = [
-        _prompt(_as_table(item), f"{path}, prompt {number}", ignored)
+        replace(_prompt(_as_table(item), f"{path}, prompt {number}", ignored), uncacheable=not cacheable)
         for number, item in enumerate(_items(path), 1)
     ]
     _warn_of_ignored(ignored, path)

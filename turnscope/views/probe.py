@@ -88,10 +88,16 @@ def _by_level(summary: ProbeSummary) -> dict[str, list[Group]]:
 
 
 def _quickest(summary: ProbeSummary) -> Group | None:
-    timed = (group for group in summary.groups if group.figures[summary.headline].n)
-    return min(
-        timed, key=lambda one: (one.failed / one.requests, one.figures[summary.headline].p50), default=None
-    )
+    """The quickest of the levels' winners."""
+    winners = (_first(summary, own) for own in _by_level(summary).values())
+    timed = (group for group in winners if group.figures[summary.headline].n)
+    return min(timed, key=lambda one: one.figures[summary.headline].p50 or 0, default=None)
+
+
+def _first(summary: ProbeSummary, groups: Sequence[Group]) -> Group:
+    """The group that the ranking puts first, of one level's."""
+    ranks = {place.target: place.rank for place in summary.ranking if place.level == groups[0].level}
+    return min(groups, key=lambda one: ranks.get(one.target, 0))
 
 
 def _verdict(summary: ProbeSummary) -> str:
@@ -107,7 +113,7 @@ def _verdict(summary: ProbeSummary) -> str:
 
 def _at_level(summary: ProbeSummary, groups: Sequence[Group]) -> str:
     places = [place for place in summary.ranking if place.level == groups[0].level]
-    first = next((one for one in groups if places and one.target == places[0].target), groups[0])
+    first = _first(summary, groups)
     median = first.figures[summary.headline].p50
     failures = f" ({first.failed} of {first.requests} failed)" * bool(first.failed and summary.groups[1:])
     if median is None:

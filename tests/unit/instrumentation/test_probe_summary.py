@@ -6,6 +6,8 @@ from turnscope.core.errors import InputError
 from turnscope.instrumentation.records.request_record import RequestRecord, ranked_figure
 from turnscope.instrumentation.stats.probe_summary import summarize_probe
 from turnscope.probes.llm import first_sentence_ms
+from turnscope.results.probe import Probe, ProbeManifest
+from turnscope.views.probe import probe_document
 
 
 def test_the_first_sentence_ends_at_its_own_last_token():
@@ -13,7 +15,7 @@ def test_the_first_sentence_ends_at_its_own_last_token():
     assert (first_sentence_ms(tokens), first_sentence_ms(tokens[:2]), first_sentence_ms([])) == (6, 1, None)
 
 
-def ranked(**times):
+def summary_of(**times):
     records = [
         RequestRecord(
             concurrency=1,
@@ -30,7 +32,11 @@ def ranked(**times):
         for name, own in times.items()
         for n, ms in enumerate(own)
     ]
-    summary = summarize_probe("llm", records, {"1 at once": 2})
+    return summarize_probe("llm", records, {"1 at once": 2})
+
+
+def ranked(**times):
+    summary = summary_of(**times)
     assert summary.warnings == []
     return [(place.target, place.verdict) for place in summary.ranking]
 
@@ -64,3 +70,14 @@ def test_the_user_chooses_the_figure_and_it_is_the_first_sentence_by_default():
         assert summary.ranking[0].target == first
     with pytest.raises(InputError, match="Choose ttft, first_text"):
         ranked_figure("llm", "output_tokens")
+
+
+@pytest.mark.parametrize(
+    ("times", "winner"),
+    [({"a": [500] * 12, "b": [None, *[100] * 11]}, "b"), ({"a": [None] * 3, "b": [None, None, 100]}, "b")],
+)
+def test_the_headline_the_tile_and_the_ranking_name_one_target(times, winner, tmp_path):
+    summary = summary_of(**times)
+    page = probe_document(Probe(tmp_path, ProbeManifest(command="probe llm", targets=[]), [], summary))
+    assert (summary.ranking[0].target, page.tiles[0].value.rstrip("*")) == (winner, "100")
+    assert f"{winner} is fastest with 100 ms" in page.verdict

@@ -116,7 +116,7 @@ def llm(
         str | None, Option(metavar="N,N", help="Made-up prompts of about these lengths.")
     ] = None,
     cache_prefix: Annotated[
-        bool, Option("--cache-prefix", help="Let a prefix cache serve --input-tokens.")
+        bool, Option("--cache-prefix", help="Send prompts unchanged, so that a prefix cache may serve them.")
     ] = False,
     stream: Annotated[bool | None, Option("--stream/--no-stream", help="Default: stream.")] = None,
     max_tokens: Annotated[
@@ -137,7 +137,8 @@ def llm(
         raise InputError("--prompts and --input-tokens each say what to send. Choose one.")
     sizes = options.numbers("--input-tokens", input_tokens, texts.MAX_INPUT_TOKENS) if input_tokens else []
     path = prompts or texts.BUNDLED["llm"]
-    cases = [texts.of_length(size, cache_prefix, seed) for size in sizes] or texts.read_prompts(path)
+    cases = [texts.of_length(size, cache_prefix, seed) for size in sizes]
+    cases = cases or texts.read_prompts(path, cache_prefix)
     given = target.given("llm", stream=stream, max_tokens=max_tokens, protocol=protocol)
     asked = plan.as_plan() | {"input_tokens": sizes, "cache_prefix": cache_prefix}
     run_probe("llm", cases, given, asked, output, seed=seed, inputs=[] if sizes else [file_details(path)])
@@ -149,7 +150,7 @@ def tts(
     prompts: Prompts = None,
     voice: Voice = None,
     sample_rate: Annotated[
-        int | None, Option(metavar="HZ", help="The rate of PCM that states none. Default: 24000.")
+        int | None, Option(metavar="HZ", help="The rate of its PCM, to ask for that and not WAV.")
     ] = None,
     protocol: Annotated[
         str | None, Option(metavar="NAME", help="http or openai-realtime. Default: by the model.")
