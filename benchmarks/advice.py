@@ -1,4 +1,4 @@
-"""Is the first advice the best, and its saving right? Each change is really made, and the run repeated."""
+"""Is the largest saving the best, and its saving right? Each change is really made, and the run repeated."""
 
 import argparse
 import asyncio
@@ -160,7 +160,7 @@ def watched(out: Path) -> Result:
 
 
 def row(name: str, result: Result) -> list[str]:
-    advice, saved = result
+    advice, saved = zip(*sorted(zip(*result, strict=True), key=lambda pair: -pair[0].saving_ms), strict=True)
     for one, ms in zip(advice, saved, strict=True):
         print(f"{name}: {one.saving_ms:.0f} predicted, {ms:.0f} saved. {one.change}")
     first = advice[0].setting or f"a faster {advice[0].stage}"

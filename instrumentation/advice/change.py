@@ -42,3 +42,5 @@ class Proposal:
     remark: str = ""
     # How many more of the run's turns it would cut off, for a change that could.
     cut_offs: int | None = None
+    # It gives a caller less time to pause.
+    shortens_wait: bool = False

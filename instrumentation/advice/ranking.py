@@ -14,6 +14,8 @@ from turnscope.instrumentation.stats.summary import Advice, is_timed
 LEAST_SAVING_MS = 5
 # Enough for a median, and few enough that a day's calls are advised on at once.
 _MAX_TURNS = 1000
+# No cut-off in this many pauses puts their share under 10%, with 95% confidence.
+_ENOUGH_PAUSES = 30
 
 
 def advise(
@@ -26,8 +28,13 @@ def advise(
     own = settings if framework == OURS else {}
     paths = [critical_path(record, planned_end_ms(record, own)) for record in timed]
     agent = MeasuredAgent(framework, settings, timed, paths)
-    found = [_advice(agent, change) for change in (*turn_changes(agent), *service_changes(agent))]
-    return sorted(found, key=lambda one: -one.saving_ms)
+    few_pauses = sum(len(record.pauses) for record in timed) < _ENOUGH_PAUSES
+    found = [
+        (_advice(agent, change), few_pauses and change.shortens_wait)
+        for change in (*turn_changes(agent), *service_changes(agent))
+    ]
+    found.sort(key=lambda pair: (not pair[0].saving_ms, pair[1], -pair[0].saving_ms))
+    return [advice for advice, _ in found]
 
 
 def _advice(agent: MeasuredAgent, change: Proposal) -> Advice:

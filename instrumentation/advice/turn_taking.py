@@ -70,8 +70,8 @@ def turn_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
     waits = {wait.setting: wait for record in agent.records if (wait := turn_wait(record))}
     for wait in waits.values():
         if wait.setting != _VAD["pipecat"][0]:
-            yield from _shorter_wait(agent, wait)
-    yield from _quicker_vad(agent, waits)
+            yield from (replace(one, shortens_wait=True) for one in _shorter_wait(agent, wait))
+    yield from (replace(one, shortens_wait=True) for one in _quicker_vad(agent, waits))
     if agent.setting("vad.provider") == "webrtc":
         yield from _better_vad(agent)
     if agent.setting("turn.speculate") is False:

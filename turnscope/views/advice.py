@@ -52,7 +52,9 @@ def _shares_sentence(records: Sequence[TurnRecord]) -> str:
 def advice_section(records: Sequence[TurnRecord], summary: Summary) -> Section:
     if not summary.answer_ms.n:
         return Section("What to change", [])
-    best = [one for one in summary.advice if one.saving_ms >= _WORTH_MAKING_MS][:_MOST_CHANGES]
+    # A large saving is shown even where its risk ranks it last.
+    largest = sorted(summary.advice, key=lambda one: -one.saving_ms)[:_MOST_CHANGES]
+    best = [one for one in summary.advice if one in largest and one.saving_ms >= _WORTH_MAKING_MS]
     blocks = [Paragraph(_shares_sentence(records), "quiet")]
     blocks += [
         Paragraph(f"{n}. Save {ms(one.saving_ms)} ms. {one.change}", has_terms=True)

@@ -62,7 +62,7 @@ def test_in_a_plain_cascade_each_stage_gives_half_of_itself_and_the_llm_has_two(
         "stt": 75,
         "tts": 40,
     }
-    assert [one.saving_ms for one in found] == sorted(savings(found).values(), reverse=True)
+    assert [one.saving_ms for one in found] == [400, 170, 140, 90, 75, 40, 100]
     assert "llm and chunk stages are both the LLM" in found[0].change
 
 
@@ -109,7 +109,8 @@ def test_a_shorter_wait_is_charged_with_the_pauses_that_it_would_not_outlast():
 )
 def test_a_watched_bot_is_advised_in_its_own_terms(framework, setting, sentence):
     found = advice([turn(1, setting, turn=2700)], framework=framework)
-    assert (found[0].change.startswith(sentence), found[0].saving_ms) == (True, 1500)
+    largest = max(found, key=lambda one: one.saving_ms)
+    assert (largest.change.startswith(sentence), largest.saving_ms) == (True, 1500)
     assert not [
         one.change
         for one in found
@@ -153,3 +154,14 @@ def test_a_waterfalls_rows_come_in_the_order_of_time_and_add_up():
     rows = waterfall(record)
     assert [row.stage for row in rows] == ["vad", "stt", "llm", "chunk", "tts", "turn", "playout"]
     assert sum(row.ms for row in rows) == record.answer_ms
+
+
+@pytest.mark.parametrize(("pauses", "place"), [(29, -1), (30, 0)])
+def test_a_shorter_wait_ranks_last_until_enough_pauses_were_seen_but_is_still_shown(pauses, place):
+    setting = "turn.silence_ms=1500"
+    turns = [turn(number, setting, pause_ms=100, turn=1150) for number in range(1, pauses + 1)]
+    found = [one for one in advice(turns, setting) if one.saving_ms]
+    assert (len(found) > 3, found[place].setting) == (True, "turn.silence_ms=750")
+    timed = records(*(mark for marks in turns for mark in marks))
+    shown = advice_section(timed, summarize(timed).model_copy(update={"advice": found}))
+    assert any("Lower turn.silence_ms" in block.text for block in shown.blocks)
