@@ -149,6 +149,8 @@ def join_cluster(address: str) -> Any:
             f"No Ray cluster answers at {address}: {error}. Give HOST:PORT, as `ray start --head` prints it."
         ) from None
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Under `uv run`, Ray 2.61 would upload the working folder, with its .env and its recordings.
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     if parts.hostname in ("127.0.0.1", "localhost"):
         # Otherwise Ray puts this machine's outward address in the place of a loopback one.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
