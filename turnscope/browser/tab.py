@@ -11,6 +11,7 @@ from typing import Any
 from aiohttp import WSMsgType, web
 
 from turnscope.core.errors import InputError
+from turnscope.core.json_values import parse_json
 from turnscope.core.resampling import checked_rate
 from turnscope.core.secrets import brief
 from turnscope.pipeline.transports.sound_card import next_within
@@ -42,7 +43,7 @@ class Tab:
     async def greet(self) -> str | None:
         """Waits for the microphone, and gives the reason if the page could not open it."""
         with suppress(TypeError, ValueError, KeyError):
-            hello = await self._socket.receive_json()
+            hello = parse_json(await self._socket.receive_str())
             if hello["type"] == "refused":
                 return f"The browser gave no microphone: {brief(hello['reason'])}."
             self.rate = checked_rate(int(hello["rate"]))

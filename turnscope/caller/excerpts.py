@@ -7,14 +7,14 @@ from turnscope.audio_fixtures.scenario import Entry, Excerpt
 from turnscope.core.errors import InputError
 from turnscope.instrumentation.marks.kinds import CallerSpeech, every
 from turnscope.results.manifest import AUDIO, MANIFEST
-from turnscope.results.reader import open_run, read_marks
+from turnscope.results.reader import open_run, read_marks, runs_in
 from turnscope.results.recordings import OUTLINE
 
 _MARGIN_MS = 400
 
 
 def is_run(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    return (path / MANIFEST).is_file() or bool(runs_in(path))
 
 
 def caller_entries(folder: Path) -> list[Entry]:
@@ -27,6 +27,11 @@ def caller_entries(folder: Path) -> list[Entry]:
         raise InputError(
             f"{folder} is a call of an analyzed folder, which keeps no audio to replay. "
             f"Run turnscope analyze {files}, with the same options, and replay the run that it makes."
+        )
+    if run.manifest.subject == "watched_bot" and not (folder / AUDIO).exists():
+        raise InputError(
+            f"{folder} was stored without audio, so it cannot be played again. "
+            "Take a call with `turnscope watch --record`, which keeps it."
         )
     # A sound that fell on a reply is timed from that reply again; any other waits its turn.
     after_ms = {

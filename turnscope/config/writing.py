@@ -1,5 +1,7 @@
 """Settings as a commented TOML file that reads back the same."""
 
+import json
+import shlex
 import textwrap
 from collections.abc import Collection
 from typing import Any
@@ -9,8 +11,10 @@ from pydantic import BaseModel
 from tomlkit.items import Table
 
 from turnscope.config.settings import Settings
+from turnscope.core.notices import notify
 from turnscope.core.secrets import hide_keys
 from turnscope.pipeline.providers.registry import PROVIDERS
+from turnscope.pipeline.tool_settings import result_text
 
 _WIDTH = 98
 
@@ -21,7 +25,7 @@ def settings_toml(settings: Settings, heading: str) -> str:
     _comment(document, "Keys are never written here. Nor is a URL's password or query: add those back.")
     for name, section in settings:
         if isinstance(section, BaseModel):
-            document[name] = table = _section(section, PROVIDERS.get(name, ()))
+            document[name] = table = _section(name, section, PROVIDERS.get(name, ()))
             if getattr(section, "fallback", True) is None:
                 table.add(tomlkit.nl())
                 _comment(table, "Answers the same turn when the service above fails. It takes the same keys.")
@@ -38,11 +42,11 @@ def _tools(settings: Settings) -> Table:
     table = tomlkit.table(is_super_table=False)
     _comment(table, f"{Settings.model_fields['tools'].description} Name it [tools.NAME].")
     for name, tool in settings.tools.items():
-        table[name] = _section(tool)
+        table[name] = _section(f"tools.{name}", tool)
     return table
 
 
-def _section(section: BaseModel, providers: Collection[str] = ()) -> Table:
+def _section(name: str, section: BaseModel, providers: Collection[str] = ()) -> Table:
     table = tomlkit.table()
     for key, value in hide_keys(section.model_dump(mode="json", exclude={"fallback"})).items():
         if key == "provider" and providers:
@@ -50,11 +54,24 @@ def _section(section: BaseModel, providers: Collection[str] = ()) -> Table:
         _comment(table, str(type(section).model_fields[key].description))
         if value is None:
             _comment(table, f"{key} =")
-        else:
+        elif not _holds_null(value):
             table[key] = _plain(value)
+        elif key == "result":
+            # The model is given the same text.
+            table[key] = result_text(value)
+        else:
+            flag = shlex.quote(f"{name}.{key}={json.dumps(value)}")
+            remedy = f"{name}.{key} holds a null, which TOML lacks, so it is left out. Add --set {flag}"
+            table.add(tomlkit.comment(remedy))
+            notify(remedy)
     if fallback := getattr(section, "fallback", None):
-        table["fallback"] = _section(fallback, providers)
+        table["fallback"] = _section(f"{name}.fallback", fallback, providers)
     return table
+
+
+def _holds_null(value: Any) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value is None or any(map(_holds_null, inner))
 
 
 def _comment(place: Table | tomlkit.TOMLDocument, text: str) -> None:
