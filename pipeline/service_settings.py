@@ -20,10 +20,11 @@ Price = Annotated[float, Field(ge=0)]
 _MAX_TOKENS = 10_000_000
 # These models are small: more threads than this mostly wait for each other.
 _MAX_THREADS = 4
+_CACHED_PRICE = "For each million of those that a cache served. Default: the same price."
 
 
 class ComputeSettings(Strict):
-    device: Literal["auto", "cpu", "cuda"] = key("auto", "auto, cpu or cuda.")
+    device: Literal["auto", "cpu", "cuda"] = key("cpu", "cpu, cuda, or auto for any usable GPU.")
     threads: int = key(0, "For each model; 0 is the number of cores, up to 4.", ge=0, le=256)
     prioritize: bool = key(True, "Run one model step at a time, the most urgent first.")
 
@@ -93,6 +94,7 @@ class LlmSettings(ServiceSettings):
     history_turns: int = key(12, "The exchanges kept in the context.", ge=0)
     read_ahead: bool = key(True, "Fill the prompt cache, or reopen the connection, while others talk.")
     price_per_million_input: Price | None = key(None, "For each million input tokens.")
+    price_per_million_cached_input: Price | None = key(None, _CACHED_PRICE)
     price_per_million_output: Price | None = key(None, "For each million output tokens.")
 
 
@@ -134,6 +136,8 @@ class RealtimeSettings(ApiEndpoint):
         "gpt-transcribe", "Transcribes the caller for the records; empty for none."
     )
     price_per_million_input: Price | None = key(None, "For each million input tokens of text.")
+    price_per_million_cached_input: Price | None = key(None, _CACHED_PRICE)
     price_per_million_output: Price | None = key(None, "For each million output tokens of text.")
     price_per_million_audio_input: Price | None = key(None, "For each million input tokens of audio.")
+    price_per_million_cached_audio_input: Price | None = key(None, _CACHED_PRICE)
     price_per_million_audio_output: Price | None = key(None, "For each million output tokens of audio.")

@@ -41,7 +41,7 @@ class WhisperSTTService(SegmentedSTTService):
         *,
         model: str = LOCAL_MODELS["stt"],
         language: Language | str | None = Language.EN,
-        device: str = "auto",
+        device: str = "cpu",
         threads: int = 0,
         settings: STTSettings | None = None,
         **options: Any,

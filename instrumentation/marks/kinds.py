@@ -176,6 +176,8 @@ class GenerationEnd(OperationEnd):
     chunks: int = 0
     last_token_ms: float | None = None
     input_tokens: int | None = None
+    # How many of those a cache served.
+    cached_tokens: int | None = None
     output_tokens: int | None = None
 
 
@@ -183,7 +185,6 @@ class LlmEnd(GenerationEnd):
     kind = "llm_end"
     service = "llm"
     unseen_tokens: int = 0
-    cached_tokens: int | None = None
 
 
 class TtsStart(OperationStart):
@@ -237,6 +238,7 @@ class ModelEnd(GenerationEnd):
     kind = "model_end"
     service = "model"
     audio_input_tokens: int | None = None
+    audio_cached_tokens: int | None = None
     audio_output_tokens: int | None = None
 
 

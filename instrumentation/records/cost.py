@@ -13,11 +13,15 @@ StoredSettings = Mapping[str, Mapping[str, Any]]
 _PRICES = {
     "audio_s": ("price_per_minute", 60),
     "input_tokens": ("price_per_million_input", 1e6),
+    "cached_tokens": ("price_per_million_cached_input", 1e6),
+    "audio_cached_tokens": ("price_per_million_cached_audio_input", 1e6),
     "output_tokens": ("price_per_million_output", 1e6),
     "audio_input_tokens": ("price_per_million_audio_input", 1e6),
     "audio_output_tokens": ("price_per_million_audio_output", 1e6),
     "characters": ("price_per_million_characters", 1e6),
 }
+# The part of an amount that a cache served, which is counted in that amount too.
+_CACHED = {"input_tokens": "cached_tokens", "audio_input_tokens": "audio_cached_tokens"}
 
 
 def turn_usage(
@@ -28,6 +32,7 @@ def turn_usage(
         _priced(operation, name, amount, operation.attempt in dropped, settings)
         for operation in operations
         for name, amount in operation.usage.items()
+        if name not in _CACHED.values()
     ]
     return total_usage(parts)
 
@@ -40,6 +45,10 @@ def _priced(operation: Operation, name: str, amount: float, dropped: bool, setti
     setting, unit = _PRICES[name]
     cost = None if service.get(setting) is None else amount * service[setting] / unit
     amounts = {f"{operation.service}.{name}": amount}
+    if cached := min(operation.usage.get(_CACHED.get(name, ""), 0), amount):
+        amounts[f"{operation.service}.{_CACHED[name]}"] = cached
+        if cost is not None and (lower := service.get(_PRICES[_CACHED[name]][0])) is not None:
+            cost -= cached * (service[setting] - lower) / unit
     timings = operation.timings
     return Usage(
         amounts=amounts,

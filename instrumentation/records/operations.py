@@ -154,12 +154,13 @@ def _usage(leg: _Leg) -> dict[str, float]:
         return {"characters": len(start.spoken or leg.text.strip())}
     if isinstance(last, ModelEnd):
         tokens = {"input_tokens", "output_tokens", "audio_input_tokens", "audio_output_tokens"}
-        return last.model_dump(include=tokens, exclude_none=True)
+        return last.model_dump(include=tokens | {"cached_tokens", "audio_cached_tokens"}, exclude_none=True)
     if not isinstance(start, LlmStart):
         return {}
     counts = last if isinstance(last, LlmEnd) else LlmEnd(at_ms=leg.end_ms)
     amounts = {
         "input_tokens": counts.input_tokens or round((start.characters or 0) / _CHARACTERS_PER_TOKEN),
+        "cached_tokens": counts.cached_tokens or 0,
         "output_tokens": counts.output_tokens or counts.chunks,
     }
     return {name: amount for name, amount in amounts.items() if amount}

@@ -91,6 +91,8 @@ def _own_values(section: str, name: str, values: dict[str, Any]) -> tuple[type[S
     own = dict(values)
     for key in values:
         defaults = [one.model_fields[key].default for one in kinds.values() if key in one.model_fields]
+        # Files that earlier versions saved hold this rate for every provider.
+        defaults += [24_000] if (section, key) == ("tts", "sample_rate") else []
         if defaults and key not in kind.model_fields and own.pop(key) not in defaults:
             notify(f"{name}.{key} has no effect, as {name}.provider is {provider}.")
     return kind, own

@@ -112,3 +112,8 @@ async def test_a_cuda_failure_names_the_library_and_another_names_the_model(gpu)
     gpu.errors["stt"] = "Unable to open file 'model.bin'"
     with pytest.raises(InputError, match=r"Check stt\.model"):
         await loaded("auto")
+
+
+async def test_a_gpu_is_not_taken_unasked(gpu):
+    async with stack.open_stack(load_settings("local")):
+        assert set(gpu.tried) == {"cpu"}

@@ -11,6 +11,8 @@ from turnscope.views.wording import NOTICEABLE_DEAD_AIR_MS, figure, ms
 _AMOUNTS = {
     "audio_s": "s of audio",
     "input_tokens": "tokens in",
+    "cached_tokens": "of them cached",
+    "audio_cached_tokens": "of them cached",
     "output_tokens": "tokens out",
     "audio_input_tokens": "audio tokens in",
     "audio_output_tokens": "audio tokens out",

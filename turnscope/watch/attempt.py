@@ -33,6 +33,7 @@ class WatchedOperation:
     chunks: int = 0
     last_token_ms: float | None = None
     input_tokens: int | None = None
+    cached_tokens: int | None = None
     output_tokens: int | None = None
 
     def end_mark(self, closed_ms: float) -> OperationEnd:
@@ -47,6 +48,7 @@ class WatchedOperation:
             chunks=self.chunks,
             last_token_ms=self.last_token_ms,
             input_tokens=self.input_tokens,
+            cached_tokens=self.cached_tokens,
             output_tokens=self.output_tokens,
         )
 

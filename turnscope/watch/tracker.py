@@ -320,3 +320,4 @@ class Tracker:
         if billed.input_tokens is not None and self._reply:
             for work in self._reply.of(self._generator)[-1:]:
                 work.input_tokens, work.output_tokens = billed.input_tokens, billed.output_tokens
+                work.cached_tokens = billed.cached_tokens

@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 import time
 
 from aiohttp import web
@@ -29,6 +30,12 @@ def language_fault(model, names):
     if "languages" in names and model not in ("gpt-transcribe", "gpt-live-transcribe"):
         return "Unsupported parameter: 'languages' is not supported with this model."
     return None
+
+
+def wav_header(rate):
+    """A stream's, whose lengths are unknown."""
+    layout = struct.pack("<IHHIIHH", 16, 1, 1, rate, rate * 2, 2, 16)
+    return b"RIFF\xff\xff\xff\xffWAVEfmt " + layout + b"data\xff\xff\xff\xff"
 
 
 class OpenAIRoutes:
@@ -197,8 +204,11 @@ class OpenAIRoutes:
             return refused
         if len(body["input"]) > 4096:
             return refusal("input is over 4096 characters.", "string_too_long")
-        response = web.StreamResponse(headers={"Content-Type": "audio/pcm"})
+        layout = body.get("response_format", "mp3")
+        response = web.StreamResponse(headers={"Content-Type": f"audio/{layout}"})
         await response.prepare(request)
+        if layout == "wav":
+            await response.write(wav_header(self.speech_rate))
 
         async def in_odd_pieces(audio):
             await response.write(audio[:1001])

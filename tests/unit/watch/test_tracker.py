@@ -108,4 +108,4 @@ def test_anthropics_cached_input_counts_as_input():
         (1, frames.MetricsFrame([LLMUsageMetricsData(processor="llm", value=used)])),
         service=AnthropicLLMService(api_key="none"),
     )
-    assert [mark.input_tokens for mark in marks if mark.kind == "llm_end"] == [905]
+    assert [(one.input_tokens, one.cached_tokens) for one in marks if one.kind == "llm_end"] == [(905, 900)]

@@ -19,7 +19,9 @@ HTTP_ROUTES = ("/chat/completions", "/responses", "/audio/transcriptions", "/aud
 
 class SpeechEndpoint(ApiEndpoint):
     voice: str | None = key(None, "The voice's name.")
-    sample_rate: int = key(24_000, "The rate of PCM whose server does not state one.", ge=8000, le=384_000)
+    sample_rate: int | None = key(
+        None, "The rate of its PCM, to ask for that and not WAV.", ge=8000, le=384_000
+    )
 
 
 @dataclass(frozen=True)

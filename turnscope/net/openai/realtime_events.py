@@ -25,10 +25,15 @@ class _AudioTokens(BaseModel):
     audio_tokens: Count = None
 
 
+class _InputTokens(_AudioTokens):
+    cached_tokens: Count = None
+    cached_tokens_details: _AudioTokens | None = None
+
+
 class _RealtimeUsage(BaseModel):
     input_tokens: Count = None
     output_tokens: Count = None
-    input_token_details: _AudioTokens | None = None
+    input_token_details: _InputTokens | None = None
     output_token_details: _AudioTokens | None = None
 
 
@@ -74,6 +79,9 @@ class RealtimeResponse(BaseModel):
             audio = int((details and details.audio_tokens) or 0)
             counts[f"audio_{side}_tokens"] = audio
             counts[f"{side}_tokens"] = int(getattr(self.usage, f"{side}_tokens") or audio) - audio
+        if self.usage and (read := self.usage.input_token_details) and read.cached_tokens:
+            audio = int((read.cached_tokens_details and read.cached_tokens_details.audio_tokens) or 0)
+            counts |= {"audio_cached_tokens": audio, "cached_tokens": int(read.cached_tokens) - audio}
         return counts
 
 

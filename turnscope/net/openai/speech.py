@@ -27,6 +27,10 @@ _NOT_SAMPLES = re.compile(
 )
 _STATED_RATE = re.compile(r"rate=\"?(\d{1,9})")
 _SIGNATURE_BYTES = 8
+_OPENAI_RATE = 24_000
+_NO_RATE = "sent bare PCM of no stated rate. Give it as tts.sample_rate, or --sample-rate for a probe"
+# Speaches sends each piece of a stream as a WAV file of its own.
+_LATER_HEADER = re.compile(rb"RIFF.{4}WAVEfmt .{20,200}?data.{4}", re.DOTALL)
 # Speaches gives these voices at their own rates, unless the request names one.
 _TAKES_A_RATE = re.compile(r"^speaches-ai/|/piper-")
 
@@ -34,10 +38,7 @@ _TAKES_A_RATE = re.compile(r"^speaches-ai/|/piper-")
 class SpeechClient(OpenAIClient[SpeechEndpoint]):
     async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
         """A block for each read, at the call's rate. A rate that the reply states wins over ours."""
-        rate = self.endpoint.sample_rate
-        body = self._body(text, self.endpoint.voice, rate)
-        if isinstance(asked := body.get("sample_rate"), int):
-            rate = asked
+        body, rate = self._body(text)
         async with self.post("tts", "/audio/speech", body, request) as reply:
             try:
                 rate, block = await self._first_samples(reply, rate)
@@ -45,20 +46,27 @@ class SpeechClient(OpenAIClient[SpeechEndpoint]):
                 raise self.server.malformed(error) from None
             resampler = Resampler(rate, RATE)
             while block:
-                if len(pcm := resampler.feed(block)):
+                if len(pcm := resampler.feed(_LATER_HEADER.sub(b"", block))):
                     yield to_audio(pcm)
                 block = await reply.some()
             if len(pcm := resampler.flush()):
                 yield to_audio(pcm)
 
-    def _body(self, text: str, voice: str | None, rate: int) -> dict[str, Any]:
-        model = str(self.endpoint.model)
-        at_groq = f".{urlsplit(self.address.url).hostname}".endswith(".groq.com")
-        body: dict[str, Any] = {"model": model, "voice": voice or "alloy", "input": text}
-        body["response_format"] = "wav" if at_groq else "pcm"
-        return self.with_parameters(body | ({"sample_rate": rate} if _TAKES_A_RATE.search(model) else {}))
+    def _body(self, text: str) -> tuple[dict[str, Any], int | None]:
+        """The request, and the rate of bare PCM from this server. WAV is asked for if that is unknown."""
+        model, host = str(self.endpoint.model), f".{urlsplit(self.address.url).hostname}"
+        takes_rate = _TAKES_A_RATE.search(model)
+        usual = takes_rate or self.address.at_openai or self.address.at_azure
+        rate = self.endpoint.sample_rate or (_OPENAI_RATE if usual else None)
+        if isinstance(asked := self.endpoint.parameters.get("sample_rate"), int):
+            rate = asked
+        # Groq has no PCM. OpenRouter has no WAV, and states its PCM's rate.
+        bare = (rate and not host.endswith(".groq.com")) or host.endswith(".openrouter.ai")
+        body: dict[str, Any] = {"model": model, "voice": self.endpoint.voice or "alloy", "input": text}
+        body["response_format"] = "pcm" if bare else "wav"
+        return self.with_parameters(body | ({"sample_rate": rate} if takes_rate else {})), rate
 
-    async def _first_samples(self, reply: Body, rate: int) -> tuple[int, bytes]:
+    async def _first_samples(self, reply: Body, rate: int | None) -> tuple[int, bytes]:
         """The audio's rate and first bytes. Raises ValueError for a bad header."""
         if _NOT_PCM.search(reply.content_type):
             if "json" in reply.content_type:
@@ -74,7 +82,9 @@ class SpeechClient(OpenAIClient[SpeechEndpoint]):
                 raise self.server.malformed(f"its audio begins with {head[:4]!r}, so is not PCM or WAV")
             if not head.startswith(b"RIFF"):
                 stated = _STATED_RATE.search(reply.content_type)
-                return checked_rate(int(stated[1]) if stated else rate), head
+                if (rate := int(stated[1]) if stated else rate) is None:
+                    raise ServiceError(f"{self.server.name} {_NO_RATE}")
+                return checked_rate(rate), head
             if (found := split_wav_header(head)) and found[1]:
                 return found
         raise ServiceError(f"{self.server.name} sent no audio")

@@ -185,6 +185,8 @@ class Billed(TapEvent):
     streamed_s: float = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
+    # How many of the input tokens a cache served.
+    cached_tokens: int | None = None
 
 
 @dataclass(frozen=True)

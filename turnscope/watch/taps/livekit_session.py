@@ -134,7 +134,10 @@ class SessionTap:
         if metrics.type == "llm_metrics" and metrics.prompt_tokens:
             self._send(
                 events.Billed(
-                    at_ms, input_tokens=metrics.prompt_tokens, output_tokens=metrics.completion_tokens
+                    at_ms,
+                    input_tokens=metrics.prompt_tokens,
+                    output_tokens=metrics.completion_tokens,
+                    cached_tokens=metrics.prompt_cached_tokens,
                 )
             )
         elif metrics.type == "stt_metrics":

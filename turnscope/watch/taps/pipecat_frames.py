@@ -148,7 +148,7 @@ def _reported(at_ms: float, source: Any, frame: Any, names: frozenset[str]) -> I
             # These two vendors count cached input apart from the rest.
             if names_of(source) & {"AnthropicLLMService", "AWSBedrockLLMService"}:
                 read += (used.cache_read_input_tokens or 0) + (used.cache_creation_input_tokens or 0)
-            yield events.Billed(at_ms, input_tokens=read, output_tokens=used.completion_tokens)
+            yield events.Billed(at_ms, 0, read, used.completion_tokens, used.cache_read_input_tokens)
 
 
 def service_seen(at_ms: float, service: str, source: Any) -> events.ServiceSeen:
