@@ -210,7 +210,7 @@ def test_a_disk_that_fills_gets_its_cause_and_a_summary_of_what_was_saved(desk, 
     result = desk.analyze("--junit", tmp_path / "junit.xml")
     assert (result.returncode, "No space left on device. Free some space" in result.stderr) == (2, True)
     assert ("In 1 call:" in result.stdout, "stopped after 1 of 2 calls" in result.stdout) == (True, True)
-    assert "No space left" in (tmp_path / "junit.xml").read_text().partition("<failure")[2]
+    assert "this machine failed" in (tmp_path / "junit.xml").read_text().partition("<failure")[2]
 
 
 def test_a_format_1_analysis_is_taken_up_with_all_of_its_calls(desk, tmp_path):

@@ -122,7 +122,8 @@ def test_text_that_utf8_or_xml_cannot_hold_still_gives_a_report(tmp_path):
     turns.write_text(turns.read_text().replace("STRAY", r"\ud83d \ufffe"))
     for flags in (["--junit", tmp_path / "a.xml", "--markdown", tmp_path / "a.md"], ["--json"], ["--csv"]):
         assert cli("report", tmp_path, *flags).returncode == 1
-    assert ElementTree.parse(tmp_path / "a.xml").find(".//failure").text.endswith("\ufffd \ufffd")
+    assert ElementTree.parse(tmp_path / "a.xml").find(".//failure").text == "1 turn failed: the LLM refused"
+    assert "llm failed: \ufffd \ufffd" in (tmp_path / "a.md").read_text()
     assert "llm failed" in (tmp_path / "report.html").read_text()
 
 

@@ -105,9 +105,9 @@ async def test_the_fallback_answers_whatever_the_primary_does(tmp_path, vendors,
     assert (record.outcome, [one.service for one in record.fallbacks]) == ("answered", [section])
     assert ("timed out" in record.fallbacks[0].cause) == (fault == "hang"), record.fallbacks
     assert record.heard_text == "Fine."
-    assert [span["status"]["message"] for span in spans_in(tmp_path) if span["status"]] == [
-        record.fallbacks[0].cause
-    ]
+    (status,) = [span["status"]["message"] for span in spans_in(tmp_path) if span["status"]]
+    assert (section.upper() in status, status.endswith("timed out")) == (True, fault == "hang")
+    assert record.fallbacks[0].cause not in (tmp_path / "spans.jsonl").read_text()
     assert files_holding("secret-of", tmp_path) == []
     assert wait_until(lambda: vendors.open == 0)
     assert vendors.client_sockets() == []

@@ -102,6 +102,7 @@ class FolderAnalysis:
         """What is on disk. After a `fault`, it may not be possible to write anything more there."""
         result = open_analysis(self._folder)
         changes = {"status": "complete" if self._ended else "stopped", "error": fault and str(fault)}
+        changes["blame"] = "machine" if fault else None
         manifest = self._described().model_copy(update=changes | {"summary": result.summary})
         try:
             # A result that this run never got to change stays as it was.
