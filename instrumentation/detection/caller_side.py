@@ -22,7 +22,7 @@ _RANGE_DB = 30
 _MIN_SNR_DB = 9
 # The two detectors' edges differ by less than this unless one has missed a word.
 _MISSED_MS = 75
-# A syllable is no further than this under its phrase's peak. A room's echo and a breath are.
+# A last syllable is no further than this under its phrase's peak. A room's echo and a breath are.
 _TAIL_DB = 24
 # A phrase that follows the one before it by this long, and is this much softer, may be another's.
 _SOFT_PAUSE_MS, _SOFT_DB = 700, 10
@@ -89,9 +89,12 @@ def own_speech(
     """Leaves out what is too faint to be this side's speech. `other` is where the other side talks."""
     if not speech:
         return CallerSide([])
+    spoken = [Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "speech"]
     phrases = group_turns(speech, PHRASE_GAP_MS)
     peaks = [*earlier_peaks, *(peak_dbfs(levels, one) for one in phrases)]
     faint_dbfs = float(np.percentile(peaks, 75)) - _FAINT_DB
+    # What only one detector takes for speech must be nearly as loud as the rest.
+    unconfirmed_dbfs = faint_dbfs + _FAINT_DB / 2
     kept: list[Segment] = []
     faint, soft = [], []
     for one in phrases:
@@ -103,7 +106,7 @@ def own_speech(
             and not share_within(pause, other)
         )
         murmur = trails and pause_ms > TURN_PAUSE_MS and one.end_ms - one.start_ms < _MURMUR_MS
-        if murmur or peak < faint_dbfs:
+        if murmur or peak < (faint_dbfs if share_within(one, spoken) else unconfirmed_dbfs):
             faint.append(one)
         else:
             kept.append(one)
@@ -112,7 +115,7 @@ def own_speech(
     voices = [
         Segment(one.start_ms, one.end_ms) for one in sounds if one.kind == "voice" and one.dbfs > faint_dbfs
     ]
-    creaky, rustles = _pitchless_words(speech, sounds, levels, faint_dbfs + _FAINT_DB / 2)
+    creaky, rustles = _pitchless_words(speech, sounds, levels, unconfirmed_dbfs)
     speech = group_turns(sorted([*speech, *creaky], key=lambda one: one.start_ms), 1)
     unsure = [(one, UNSURE_LAST_WORD) for one in creaky]
     unsure += [
@@ -164,7 +167,9 @@ def combined_speech(found: Sequence[Segment], sounds: Sequence[Sound], levels: A
         if not near:
             added.append(one)
             continue
-        if _is_missed_syllable(Segment(one.start_ms, near[0].start_ms - 40), one, levels):
+        peak, head = peak_dbfs(levels, one), Segment(one.start_ms, near[0].start_ms - 40)
+        # In a loud recording, the room's own noise before a word can pass for its start.
+        if near[0].start_ms - one.start_ms > _MISSED_MS and peak_dbfs(levels, head) > peak - _RANGE_DB:
             added.append(Segment(one.start_ms, near[0].start_ms))
         added += [Segment(a.end_ms, b.start_ms) for a, b in pairwise(near)]
         tail = Segment(near[-1].end_ms + 40, one.end_ms)
@@ -174,16 +179,11 @@ def combined_speech(found: Sequence[Segment], sounds: Sequence[Sound], levels: A
         )
         if busy and word.vowels_end_ms < tail.start_ms:
             continue
-        if _is_missed_syllable(tail, one, levels):
+        if tail.end_ms - tail.start_ms > _MISSED_MS and peak_dbfs(levels, tail) > peak - _TAIL_DB:
             end_ms = min(one.end_ms, word.vowels_end_ms + _MISSED_MS) if busy else one.end_ms
             added.append(Segment(near[-1].end_ms, end_ms))
     speech = group_turns(sorted([*found, *added], key=lambda one: one.start_ms), 1)
     return group_turns((_with_release(one, levels) for one in speech), 1)
-
-
-def _is_missed_syllable(part: Segment, word: Segment, levels: Audio) -> bool:
-    loud = peak_dbfs(levels, part) > peak_dbfs(levels, word) - _TAIL_DB
-    return loud and part.end_ms - part.start_ms > _MISSED_MS
 
 
 def _with_release(one: Segment, levels: Audio) -> Segment:
