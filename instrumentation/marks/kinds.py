@@ -13,6 +13,7 @@ OperationStatus = Literal["ok", "cancelled", "failed"]
 AttemptStatus = Literal["played", "interrupted", "withdrawn", "backchannel", "empty", "failed"]
 Edges = Literal["labels", "auto"]
 Expectation = Literal["interrupt", "continue"]
+AppKind = Literal["hook", "processor", "hand_over", "blocked_loop", "backlog"]
 KINDS: dict[str, type["Mark"]] = {}
 
 

@@ -6,12 +6,14 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from turnscope.core.failure import FailureKind, Party
+from turnscope.instrumentation.marks.kinds import AppKind
 
 # Each stage, in order, with what it waits for.
 STAGES = {
     "vad": "the pipeline to notice the silence",
     "stt": "the transcript",
     "turn": "the decision that the turn is over",
+    "app": "the bot's own code",
     "llm": "the first speakable text",
     "tool": "a tool call",
     "chunk": "enough text to hand to TTS",
@@ -65,6 +67,16 @@ class Wait(Record):
     """One stretch of the caller's wait. `turn` and `other` can each have several."""
 
     stage: str
+    start_ms: float
+    end_ms: float
+
+
+class AppWait(Record):
+    """One stretch of the `app` stage, and what in the bot held it."""
+
+    kind: AppKind
+    # The hook or the processor, or the file and line that blocked the event loop.
+    name: str
     start_ms: float
     end_ms: float
 
@@ -242,6 +254,7 @@ class TurnRecord(Record):
     note: str | None = None
     simulated: list[str] = []
     waits: list[Wait] = []
+    app_waits: list[AppWait] = []
     operations: list[Operation] = []
 
     @computed_field  # type: ignore[prop-decorator]

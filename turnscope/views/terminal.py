@@ -21,6 +21,7 @@ _STAGE_COLOURS = {
     "vad": "blue",
     "stt": "cyan",
     "turn": "yellow",
+    "app": "bright_red",
     "llm": "magenta",
     "tool": "red",
     "model": "magenta",

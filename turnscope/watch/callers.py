@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -22,13 +23,13 @@ _LEAD_IN_MS = 1000
 # Audio still comes out of the bot's queues for this long after its caller left.
 _STRAGGLE_MS = 500
 _AUDIBLE_RMS = 32768 * 10 ** (AUDIBLE_DBFS / 20)
-_NO_ACTIVITY = (events.ServiceSeen, events.Billed, events.ServiceFailed, events.CallerJoined)
+_NO_ACTIVITY = events.Description | events.Billed | events.ServiceFailed | events.CallerJoined
 
 
 class WatchedCall(CallSink, Protocol):
     """Takes one watched call. It is closed after its `CallEnd`, or without one if measuring failed."""
 
-    def service_seen(self, seen: events.ServiceSeen) -> None: ...
+    def describe(self, seen: events.Description) -> None: ...
 
     def close(self) -> None: ...
 
@@ -37,7 +38,8 @@ class Callers:
     def __init__(self, framework: str, open_call: Callable[[], WatchedCall]) -> None:
         self._framework = framework
         self._open_call = open_call
-        self._services: list[events.ServiceSeen] = []
+        # Each only once, in the order in which it was last seen.
+        self._descriptions: dict[str, events.Description] = {}
         self._open: tuple[WatchedCall, Timeline] | None = None
         self._left_ms: float | None = None
         # The latest audio, while the line is open and silent.
@@ -49,8 +51,10 @@ class Callers:
             if isinstance(event, events.CallerLeft):
                 self.finish()
                 self._left_ms, self._lead_in = event.at_ms, None
-            elif isinstance(event, events.ServiceSeen):
-                self._services.append(event)
+            elif isinstance(event, events.Description):
+                key = repr(replace(event, at_ms=0))
+                self._descriptions.pop(key, None)
+                self._descriptions[key] = event
                 self._pass_on(event)
             elif not self._is_idle(event):
                 self._take(event)
@@ -95,7 +99,7 @@ class Callers:
         if self._open is None:
             call = self._open_call()
             self._open, self._active_ms = (call, Timeline(self._framework, call)), event.at_ms
-            for earlier in (*self._services, *(self._lead_in or ())):
+            for earlier in (*self._descriptions.values(), *(self._lead_in or ())):
                 self._pass_on(earlier)
             self._left_ms = self._lead_in = None
         if isinstance(event, events.CallerAudio):
@@ -106,8 +110,8 @@ class Callers:
 
     def _pass_on(self, event: events.TapEvent) -> None:
         if self._open:
-            if isinstance(event, events.ServiceSeen):
-                self._open[0].service_seen(event)
+            if isinstance(event, events.Description):
+                self._open[0].describe(event)
             self._open[1].add(event)
 
 

@@ -13,7 +13,7 @@ from turnscope.instrumentation.marks.kinds import CallEnd, CallerSpeech, Done, M
 from turnscope.instrumentation.records.attempts import Attempt, group_attempts
 from turnscope.watch.heard_replies import join_attempts, source_of
 from turnscope.watch.recorder import BotDescription
-from turnscope.watch.taps.events import CallOpened, ServiceSeen
+from turnscope.watch.taps.events import CallOpened, Description
 from turnscope.watch.uplink import MAX_UPLINK_MS, Loudness, uplink_ms
 
 # By this long after a caller's words, the bot has given up any attempt at the turn before them.
@@ -77,8 +77,8 @@ class JoinedCall:
             self._release(math.inf, math.inf, end.at_ms)
             self._sink.mark(end)
 
-    def describe(self, seen: ServiceSeen) -> None:
-        self._bot.service_seen(seen)
+    def describe(self, seen: Description) -> None:
+        self._bot.describe(seen)
         self._on_described()
 
     def add_inside(self, call: object, mark: Mark) -> None:
@@ -147,7 +147,7 @@ class _InsideCall:
         self._joined = joined
         self._span = [0.0, 0.0]
 
-    def service_seen(self, seen: ServiceSeen) -> None:
+    def describe(self, seen: Description) -> None:
         self._joined.describe(seen)
 
     def start(self, epoch_ns: int) -> None:

@@ -23,7 +23,7 @@ from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter
 from turnscope.views.call_page import write_report
 from turnscope.watch.allowance import Allowance
-from turnscope.watch.taps.events import CallOpened, ServiceSeen
+from turnscope.watch.taps.events import CallOpened, Description, SettingsSeen
 from turnscope.watch.tracing import collectors_for_call
 
 if TYPE_CHECKING:
@@ -52,11 +52,14 @@ class BotDescription:
     def opened(self, call: CallOpened) -> None:
         self.versions = self.versions | {"bot": f"{call.framework} {call.version}".strip()}
 
-    def service_seen(self, seen: ServiceSeen) -> None:
+    def describe(self, seen: Description) -> None:
+        if isinstance(seen, SettingsSeen):
+            self.settings = self.settings | {"bot": self.settings.get("bot", {}) | seen.values}
+            return
         name = "realtime" if seen.service == "model" else seen.service
         described = {"provider": seen.provider, "model": seen.model, **self._prices.get(name, {})}
         described |= {"host": seen.host} if seen.host else {}
-        self.settings = {name: described} | self.settings
+        self.settings = self.settings | {name: described}
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,8 @@ class CallRecorder:
         self._notes: list[str] = []
         self._allowance: Allowance | None = None
 
-    def service_seen(self, seen: ServiceSeen) -> None:
-        self._bot.service_seen(seen)
+    def describe(self, seen: Description) -> None:
+        self._bot.describe(seen)
         if self._writer:
             self._writer.describe(settings=self._bot.settings)
 

@@ -12,7 +12,7 @@ from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.marks.kinds import CallEnd
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.reply_audio import duration_ms
-from turnscope.watch.taps.events import CallerAudio, ServiceSeen, TapEvent
+from turnscope.watch.taps.events import CallerAudio, Description, TapEvent
 from turnscope.watch.tracker import Tracker
 
 # Long enough to tell audio that is only late from audio that was never sent.
@@ -57,7 +57,7 @@ class Timeline:
             self._play(now_ms - _BEHIND_MS, over=False)
         else:
             self._events = [
-                one for one in self._events if one.at_ms > now_ms - _KEEP_MS or isinstance(one, ServiceSeen)
+                one for one in self._events if one.at_ms > now_ms - _KEEP_MS or isinstance(one, Description)
             ]
 
     def finish(self, failure: Failure | None = None, waited_until_ms: float = 0) -> None:

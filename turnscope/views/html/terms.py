@@ -58,7 +58,7 @@ TERMS = {
     "request id": "The name of this turn in logs and traces.",
 }
 # These are also plain words, so they are terms only where they stand alone.
-_ALONE = {"turn", "tool", "model", "silence", "other", "n", "wait", "final", "timed", "chunk"}
+_ALONE = {"turn", "app", "tool", "model", "silence", "other", "n", "wait", "final", "timed", "chunk"}
 _IN_TEXT = "|".join(map(re.escape, sorted(TERMS.keys() - _ALONE, key=len, reverse=True)))
 # The first part of a dotted name is no term, and a setting called latency_ms is not the latency.
 _TERM = re.compile(

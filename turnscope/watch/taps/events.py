@@ -69,6 +69,13 @@ class ServiceSeen(TapEvent):
 
 
 @dataclass(frozen=True)
+class SettingsSeen(TapEvent):
+    """Some of the bot's own settings, by the names that its code gives them."""
+
+    values: dict[str, float | bool | str]
+
+
+@dataclass(frozen=True)
 class AudioEvent(TapEvent):
     pcm: bytes
     rate: int
@@ -194,6 +201,10 @@ class LatencyReported(TapEvent):
     """The framework's own figure for the reply that is playing, or has just ended."""
 
     latency_ms: float
+
+
+# What describes the bot, and not a moment of a call.
+Description = ServiceSeen | SettingsSeen
 
 
 def encode(events: Iterable[TapEvent]) -> bytes:

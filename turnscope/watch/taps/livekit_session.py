@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from . import events
+from .bot_settings import livekit_settings
 from .link import Link, connect_to_watch, now_ms, report_alone, without_secrets
 
 TAP = "_turnscope_tap"
@@ -73,6 +74,7 @@ class SessionTap:
 
     def _meet(self, at_ms: float, activity: Any) -> None:
         self._activity = activity
+        self._send(events.SettingsSeen(at_ms, livekit_settings(activity)))
         self._speech_to_speech = isinstance(activity.llm, import_module("livekit.agents.llm").RealtimeModel)
         for name in ("stt", "llm", "tts"):
             if service := getattr(activity, name):

@@ -9,6 +9,7 @@ from pipecat.observers.base_observer import BaseObserver, FramePushed
 from pipecat.observers.user_bot_latency_observer import UserBotLatencyObserver
 
 from . import events
+from .bot_settings import pipecat_settings
 from .link import Link
 from .pipecat_frames import SERVICES, FrameReader, names_of, service_seen
 
@@ -66,6 +67,8 @@ class PipecatObserver(BaseObserver):
                 word in type(processor).__name__ for word in ("Realtime", "Live", "Sonic")
             )
             link.send(service_seen(at_ms, "model" if speaks else SERVICES[base], processor))
+        if values := pipecat_settings(processor):
+            link.send(events.SettingsSeen(at_ms, values))
         if names & {"LLMUserAggregator", "UserTurnProcessor"}:
             processor.add_event_handler("on_user_turn_stopped", self._on_turn_stopped)
         transport = getattr(processor, "_transport", None) if "BaseInputTransport" in names else None

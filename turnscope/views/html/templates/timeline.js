@@ -11,6 +11,7 @@ const SERVICES = ["stt", "llm", "model", "tool", "tts"].filter((service) =>
 const HATCHINGS = {
   vad: "", stt: "M0 8L8 0", turn: "M0 4H8", llm: "M3 3h2v2h-2z", tool: "M0 4H8M4 0V8", chunk: "M4 0V8",
   tts: "M0 0L8 8", model: "M0 6L4 2L8 6", silence: "M0 4H4", playout: "M0 0L8 8M0 8L8 0", other: "M2 2h1M6 6h1",
+  app: "M1 1h6v6h-6z",
 };
 const playheads = new Map();
 
