@@ -22,7 +22,7 @@ from turnscope.watch.bot_process import BotProcess, last_error, livekit_console_
 from turnscope.watch.channel import TapServer
 from turnscope.watch.joined_call import JoinedCall
 from turnscope.watch.recorder import BotDescription, prices_in
-from turnscope.watch.taps.livekit import CONSOLE_VARIABLE
+from turnscope.watch.taps.livekit_console import CONSOLE_VARIABLE
 
 NO_TAP = "No Pipecat or LiveKit pipeline in this command took the call, so only the totals are known."
 _POLL_S = 0.1

@@ -22,6 +22,16 @@ class TapEvent:
 
 
 @dataclass(frozen=True)
+class BotListening(TapEvent):
+    """Under `watch --call`: the bot can now be called."""
+
+    # Each address, and the protocols that it takes. None is listed where that could not be told.
+    addresses: dict[str, list[str]]
+    # The rate that its pipeline listens at, if that is known before a call.
+    sample_rate: int | None = None
+
+
+@dataclass(frozen=True)
 class CallOpened(TapEvent):
     framework: str
     version: str

@@ -1,17 +1,11 @@
 """The tap for LiveKit Agents 1.x. It wraps methods, as LiveKit has no observers, and changes no result."""
 
-import functools
 import logging
-import os
 from importlib import import_module
 from typing import Any
 
 from .link import report_alone
 from .livekit_session import TAP, Callback, SessionTap, noting, wrap
-
-# Set by `watch --call livekit`, which starts LiveKit's console.
-CONSOLE_VARIABLE = "TURNSCOPE_LIVEKIT_CONSOLE"
-
 
 _ACTIVITY_NOTES: dict[str, Callback] = {
     "push_audio": SessionTap.on_audio,
@@ -52,8 +46,6 @@ def patch_livekit() -> None:
         _new_tap,
     )
     logging.getLogger("livekit.agents").addFilter(_report_crashed_job)
-    if os.environ.get(CONSOLE_VARIABLE):
-        _keep_to_loopback(agents.AgentServer)
 
 
 def _report_crashed_job(record: logging.LogRecord) -> bool:
@@ -76,14 +68,3 @@ def _new_tap(session: Any, *_: object, **__: object) -> SessionTap:
         for owner in (session, session.output):
             setattr(owner, TAP, tap)
     return tap
-
-
-def _keep_to_loopback(server: Any) -> None:
-    """Binds the console's health server to loopback. LiveKit takes every interface, with no flag."""
-    create = server.__init__
-
-    @functools.wraps(create)
-    def on_loopback(own: Any, *arguments: Any, **options: Any) -> None:
-        create(own, *arguments, **options | {"host": options.get("host") or "127.0.0.1"})
-
-    server.__init__ = on_loopback

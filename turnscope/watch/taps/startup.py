@@ -2,6 +2,7 @@
 
 import atexit
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -63,8 +64,11 @@ def watch_pipecat(worker: Any) -> None:
 def _watch_livekit() -> None:
     def start() -> None:
         from .livekit import patch_livekit
+        from .livekit_console import CONSOLE_VARIABLE, keep_to_loopback
 
         patch_livekit()
+        if os.environ.get(CONSOLE_VARIABLE):
+            keep_to_loopback(sys.modules["livekit.agents"].AgentServer)
 
     _start("livekit-agents", start)
 
