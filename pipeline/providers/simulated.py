@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from turnscope.core.audio_format import RATE, SAMPLES_PER_MS, Audio
 from turnscope.core.dialogue import (
@@ -25,15 +25,21 @@ from turnscope.core.dialogue import (
     new_call_id,
 )
 from turnscope.core.failure import ServiceError
+from turnscope.core.json_values import parse_json
 from turnscope.core.validation import Milliseconds, Share, key
 from turnscope.pipeline.playout import CHARACTERS_PER_S
 from turnscope.pipeline.providers.interfaces import LlmProvider, SttProvider, Transcript, TtsProvider
 from turnscope.pipeline.service_settings import LlmSettings, ServiceSettings, Setup, SttSettings, TtsSettings
-from turnscope.pipeline.tool_settings import ToolSettings, check_spread
+from turnscope.pipeline.tool_settings import TOOL_NAME, ToolSettings, check_spread
 
 # Standard deviations from a normal distribution's median to its 95th percentile.
 _Z_95 = 1.6449
 BROKEN = "simulated break in mid-stream"
+# LiveKit's EndCallTool is the first tool of many agents, and would end their calls in the first turn.
+_HANGS_UP = re.compile(r"(^|_)(end_?(call|conversation|session)|hang_?up)", re.IGNORECASE)
+# Pipecat's filter_incomplete_user_turns tells a model of three markers. Its versions differ in the first,
+# with which a reply to a finished turn must begin.
+_TURN_MARKERS = ("●◐○", "✓◐○")
 
 
 class SimulatedSettings(ServiceSettings):
@@ -60,6 +66,16 @@ class SimulatedLlmSettings(SimulatedSettings, LlmSettings):
     tokens_per_s: float = key(50, "Its tokens are words.", gt=0)
     reply: str = key("This is a simulated reply. It lasts a few seconds, like a real one.", "What it says.")
     replies: list[str] = key([], "A reply for each of the first turns, ahead of `reply`.")
+    calls: list[str] | None = key(
+        None, "For serve: in each turn it calls the first of these that a bot offers. JSON may follow a name."
+    )
+
+    @field_validator("calls")
+    @classmethod
+    def _check_calls(cls, calls: list[str] | None) -> list[str] | None:
+        for call in calls or ():
+            _name_and_arguments(call)
+        return calls
 
     def build(self, setup: Setup) -> LlmProvider:
         return SimulatedLlm(self, setup.seed, setup.tools)
@@ -118,6 +134,7 @@ class SimulatedLlm(LlmProvider):
     ) -> None:
         self._settings = settings
         self._tools = tools or {}
+        self._arguments = dict(map(_name_and_arguments, settings.calls or ()))
         self._delays = Delays(settings, seed, "llm")
 
     async def respond(self, messages: Sequence[Message], request: Request) -> AsyncGenerator[ReplyItem]:
@@ -129,7 +146,8 @@ class SimulatedLlm(LlmProvider):
             if breaks:
                 raise ServiceError(BROKEN, "dropped")
             for tool in due:
-                yield ToolCall(new_call_id(), tool.name, json.dumps(_example(tool.parameters) or {}))
+                arguments = self._arguments.get(tool.name) or _example(tool.parameters) or {}
+                yield ToolCall(new_call_id(), tool.name, json.dumps(arguments))
             yield TokenUsage(read, len(due))
             return
         loop = asyncio.get_running_loop()
@@ -139,28 +157,51 @@ class SimulatedLlm(LlmProvider):
         words = re.findall(r"\s*\S+", reply)[: request.max_tokens]
         for index, word in enumerate(words):
             await asyncio.sleep(max(start + index / self._settings.tokens_per_s - loop.time(), 0))
-            yield Token(word)
+            yield Token(word if index else _turn_marker(messages) + word)
             if breaks and index >= (len(words) - 1) // 2:
                 raise ServiceError(BROKEN, "dropped")
         yield TokenUsage(read, len(words))
 
     def _tools_due(self, messages: Sequence[Message], request: Request) -> list[ToolSpec]:
-        """Those of this turn's next round. Of tools that no settings name, the first is called once."""
+        """Those of this turn's next round. With no `[tools]` tables, a turn has one call."""
         asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
         done = sum("tool_calls" in message for message in messages[max(asked, default=0) :])
-        rounds: dict[int, list[ToolSpec]] = {} if self._tools else {1: list(request.tools[:1])}
+        offered = {tool.name: tool for tool in request.tools}
+        if self._settings.calls is not None:
+            chosen = [offered[name] for name in self._arguments if name in offered]
+        else:
+            chosen = [tool for tool in request.tools if not (self._tools or _HANGS_UP.search(tool.name))]
+        # A greeting calls nothing.
+        rounds: dict[int, list[ToolSpec]] = {1: chosen[:1]} if chosen and asked else {}
         for tool in request.tools:
-            if (own := self._tools.get(tool.name)) and (own.turns is None or len(asked) in own.turns):
+            own = self._tools.get(tool.name) if tool not in chosen else None
+            if own and (own.turns is None or len(asked) in own.turns):
                 rounds.setdefault(own.round, []).append(tool)
         due = rounds[sorted(rounds)[done]] if done < len(rounds) else []
         return due or list(request.tools[:1] if request.must_call else ())
+
+
+def _name_and_arguments(call: str) -> tuple[str, dict[str, Any]]:
+    name, _, given = call.strip().partition(" ")
+    try:
+        arguments = parse_json(given or "{}")
+    except ValueError:
+        arguments = None
+    if not (TOOL_NAME.fullmatch(name) and isinstance(arguments, dict)):
+        raise ValueError("""give a tool's name, and then any arguments, as in 'book {"people": 4}'.""")
+    return name, arguments
+
+
+def _turn_marker(messages: Sequence[Message]) -> str:
+    told = set("".join(message["content"] for message in messages if message["role"] == "system"))
+    return next((f"{markers[0]} " for markers in _TURN_MARKERS if told.issuperset(markers)), "")
 
 
 def _example(schema: Any) -> Any:
     """A plain value that fits a JSON Schema, which comes from its own examples if it has any."""
     if not isinstance(schema, dict):
         return None
-    for name in ("default", "const"):
+    for name in ("default", "const", "minimum"):
         if name in schema:
             return schema[name]
     for name in ("examples", "enum", "anyOf", "oneOf"):

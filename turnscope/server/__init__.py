@@ -1,1 +1,1 @@
-"""A stack's services as an OpenAI-compatible API."""
+"""A stack's services, behind the protocols of the vendors that bots call."""

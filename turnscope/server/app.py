@@ -1,75 +1,114 @@
 """The routes, and errors in OpenAI's shape."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from turnscope.core.errors import InputError, own_failure
-from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.net.loopback import HOST, LOCAL, serving_on_loopback
 from turnscope.pipeline.stack import Stack
-from turnscope.server import chat, speech, transcriptions
-from turnscope.server.protocol import REQUEST_ID, error_body, model_name
+from turnscope.server import cartesia, chat, deepgram, livekit, responses, speech, transcriptions
+from turnscope.server.endpointing import Endpointer
+from turnscope.server.protocol import Json, explain, openai_error
+from turnscope.server.realtime.session import Realtime
+from turnscope.server.services import Services
+from turnscope.server.session import Session
 
 _MAX_UPLOAD = 25_000_000
+_REQUEST_ID = web.RequestKey("request_id", str)
+_Route = Callable[[Services, web.Request], Awaitable[web.StreamResponse]]
+_POSTS: dict[str, _Route] = {
+    "/v1/chat/completions": chat.complete,
+    "/v1/responses": responses.create,
+    "/v1/audio/transcriptions": transcriptions.transcribe,
+    "/v1/audio/speech": speech.speak,
+}
+_SOCKETS: dict[str, type[Session]] = {
+    "/v1/realtime": Realtime,
+    "/v1/responses": responses.ResponsesSocket,
+    "/v1/listen": deepgram.Nova,
+    "/v2/listen": deepgram.Flux,
+    "/v1/speak": deepgram.Aura,
+    "/tts/websocket": cartesia.Sonic,
+    "/v1/stt": livekit.GatewayStt,
+    "/v1/tts": livekit.GatewayTts,
+}
 
 
 @asynccontextmanager
 async def serving(stack: Stack, port: int) -> AsyncIterator[str]:
     """Gives the base URL. Port 0 takes any that is free."""
-    app = web.Application(middlewares=[_guard], client_max_size=_MAX_UPLOAD)
+    app = web.Application(middlewares=[_guard, errors_as_json], client_max_size=_MAX_UPLOAD)
     app.on_response_prepare.append(_add_request_id)
-    models = {
-        name: {"id": name, "object": "model", "created": 0, "owned_by": "turnscope"}
-        for name in (model_name(stack, service) for service in ("llm", "stt", "tts"))
-    }
 
-    async def list_models(request: web.Request) -> web.Response:
-        return web.json_response({"object": "list", "data": list(models.values())})
+    async def answer(route: _Route, request: web.Request) -> web.StreamResponse:
+        return await route(Services(stack, request[_REQUEST_ID]), request)
 
-    async def show_model(request: web.Request) -> web.Response:
-        if request.match_info["name"] not in models:
-            raise web.HTTPNotFound(text="There is no such model. /v1/models lists them.")
-        return web.json_response(models[request.match_info["name"]])
-
-    app.router.add_get("/v1/models", list_models)
-    app.router.add_get("/v1/models/{name:.+}", show_model)
-    app.router.add_post("/v1/chat/completions", partial(chat.complete, stack))
-    app.router.add_post("/v1/audio/transcriptions", partial(transcriptions.transcribe, stack))
-    app.router.add_post("/v1/audio/speech", partial(speech.speak, stack))
+    app.router.add_get("/v1/models", partial(answer, _list_models))
+    app.router.add_get("/v1/models/{name:.+}", partial(answer, _show_model))
+    for path, route in _POSTS.items():
+        app.router.add_post(path, partial(answer, route))
+    for path, protocol in _SOCKETS.items():
+        app.router.add_get(path, partial(answer, partial(_converse, protocol)))
+    for path in ("/v1/eot", "/v1/bargein"):
+        app.router.add_get(path, livekit.refuse_model)
+    # This loads the VAD, which would otherwise hold up the first socket.
+    Endpointer(stack.settings.vad, None)
     # With handler_cancellation, a client that goes away cancels its handler, and so the model's work.
     async with serving_on_loopback(app, port, handler_cancellation=True, shutdown_timeout=0.5) as url:
         yield f"{url}/v1"
 
 
 @web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    given = request.headers.get("X-Request-Id", "")
-    request[REQUEST_ID] = given if re.fullmatch(r"[\w.-]{1,128}", given, re.ASCII) else new_request_id()
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        # Any web page can make a browser send a request to loopback.
-        if not all(LOCAL.fullmatch(request.headers.get(name, HOST)) for name in ("Host", "Origin")):
-            raise web.HTTPForbidden(text=f"This server answers only its own machine. Call it as {HOST}.")
         return await handler(request)
-    except web.HTTPException as error:
-        status, message = error.status, error.text or error.reason
-    except InputError as error:
-        status, message = 400, str(error)
-    except ServiceError as error:
-        status, message = 500, str(error)
-    except TimeoutError:
-        status, message = 504, "The service gave no output within its timeout_ms."
     except ConnectionError:
         raise
     except Exception as error:
-        status, message = 500, own_failure(error).message
-    return web.json_response(error_body(message, status), status=status)
+        return _refusal(error)
+
+
+def _refusal(error: Exception) -> web.Response:
+    headers = error.headers if isinstance(error, web.HTTPException) else None
+    kept = {name: headers[name] for name in ("dg-error", "Allow") if headers and name in headers}
+    return web.json_response({"error": openai_error(error)}, status=explain(error)[0], headers=kept)
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    given = request.headers.get("X-Request-Id", "")
+    request[_REQUEST_ID] = given if re.fullmatch(r"[\w.-]{1,128}", given, re.ASCII) else new_request_id()
+    # Any web page can make a browser send a request to loopback.
+    if not all(LOCAL.fullmatch(request.headers.get(name, HOST)) for name in ("Host", "Origin")):
+        return _refusal(
+            web.HTTPForbidden(text=f"This server answers only its own machine. Call it as {HOST}.")
+        )
+    return await handler(request)
 
 
 async def _add_request_id(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers["X-Request-Id"] = request.get(REQUEST_ID, "")
+    response.headers["X-Request-Id"] = request.get(_REQUEST_ID, "")
+
+
+async def _converse(protocol: type[Session], services: Services, request: web.Request) -> web.StreamResponse:
+    return await protocol(services, request).serve()
+
+
+def _models(services: Services) -> dict[str, Json]:
+    names = map(services.model, ("llm", "stt", "tts"))
+    return {name: {"id": name, "object": "model", "created": 0, "owned_by": "turnscope"} for name in names}
+
+
+async def _list_models(services: Services, request: web.Request) -> web.Response:
+    return web.json_response({"object": "list", "data": list(_models(services).values())})
+
+
+async def _show_model(services: Services, request: web.Request) -> web.Response:
+    if not (model := _models(services).get(request.match_info["name"])):
+        raise web.HTTPNotFound(text="There is no such model. /v1/models lists them.")
+    return web.json_response(model)

@@ -1,50 +1,36 @@
 """POST /v1/chat/completions"""
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
 
-from turnscope.core.dialogue import Message, ReplyItem, Request, Token, TokenUsage, ToolCall
+from turnscope.core.dialogue import Request, Token, TokenUsage, ToolCall
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
 from turnscope.net.stop_reasons import TokenLimitError
-from turnscope.pipeline.providers.deadlines import with_deadline
-from turnscope.pipeline.providers.tools import check_calls, run_tool
-from turnscope.pipeline.stack import Stack
 from turnscope.server.chat_request import ChatBody
-from turnscope.server.protocol import REQUEST_ID, EventStream, error_body, model_name, read_body
+from turnscope.server.protocol import EventStream, openai_error, read_body
+from turnscope.server.services import DEFAULT_MAX_TOKENS, Services
 
-_DEFAULT_MAX_TOKENS = 256
 
-
-async def complete(stack: Stack, request: web.Request) -> web.StreamResponse:
+async def complete(services: Services, request: web.Request) -> web.StreamResponse:
     body = await read_body(request, ChatBody)
-    async with stack.llm.for_call() as llm:
-        return await _answer(replace(stack, llm=llm), request, body)
-
-
-async def _answer(stack: Stack, request: web.Request, body: ChatBody) -> web.StreamResponse:
-    max_tokens = body.max_completion_tokens or body.max_tokens or _DEFAULT_MAX_TOKENS
+    max_tokens = body.max_completion_tokens or body.max_tokens or DEFAULT_MAX_TOKENS
     messages = body.conversation()
     if not messages:
         raise InputError("No message has any content.")
-    asked = Request(request[REQUEST_ID], max_tokens=max_tokens, tools=body.offered, must_call=body.must_call)
-    if stack.tools and not body.tools and body.tool_choice != "none":
-        items = _with_own_tools(stack, messages, asked)
-    else:
-        items = with_deadline(stack.llm.respond(messages, asked), stack.settings.llm.timeout_ms)
+    asked = Request(services.request_id, max_tokens=max_tokens, tools=body.offered, must_call=body.must_call)
+    items = services.reply(messages, asked, own_tools=not body.tools and body.tool_choice != "none")
     head = {
-        "id": f"chatcmpl-{request[REQUEST_ID]}",
+        "id": f"chatcmpl-{services.request_id}",
         "created": int(time.time()),
-        "model": model_name(stack, "llm"),
+        "model": services.model("llm"),
     }
     events = EventStream(request)
-    text, usage = "", TokenUsage(None, None)
+    text, usage, is_cut = "", TokenUsage(None, None), False
     calls: list[dict[str, Any]] = []
 
     async def send(delta: dict[str, Any], finish_reason: str | None = None) -> None:
@@ -59,23 +45,29 @@ async def _answer(stack: Stack, request: web.Request, body: ChatBody) -> web.Str
                     usage = item
                 elif isinstance(item, Token):
                     text += "" if item.reasoning else item.text
-                    if body.stream and item.text:
+                    if body.stream and (item.text or not events.response.prepared):
                         await send({"reasoning" if item.reasoning else "content": item.text})
                 elif not (calls and body.parallel_tool_calls is False):
-                    if body.stream:
-                        await send({"tool_calls": [{"index": len(calls), **item.to_json()}]})
+                    for part in _in_parts(item) if body.stream else ():
+                        await send({"tool_calls": [{"index": len(calls), **part}]})
                     calls.append(item.to_json())
     except TokenLimitError:
         # To a client of the API, this is a reply that ended with `length`.
-        usage = replace(usage, output_tokens=max(usage.output_tokens or 0, max_tokens))
+        usage, is_cut = replace(usage, output_tokens=max(usage.output_tokens or 0, max_tokens)), True
     except (ServiceError, TimeoutError) as error:
         if not events.response.prepared:
             raise
-        await events.send(error_body(str(error) or "The model stopped giving output.", 500))
+        await events.send({"error": openai_error(error)})
         return events.response
     read, written = usage.input_tokens or 0, usage.output_tokens or 0
-    counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    finish_reason = "tool_calls" if calls else "length" if written >= max_tokens else "stop"
+    counts = {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+        "completion_tokens_details": {"reasoning_tokens": usage.unseen_tokens},
+    }
+    is_cut = is_cut or (not calls and written - usage.unseen_tokens >= max_tokens)
+    finish_reason = "length" if is_cut else "tool_calls" if calls else "stop"
     if not body.stream:
         choice = {
             "index": 0,
@@ -91,30 +83,9 @@ async def _answer(stack: Stack, request: web.Request, body: ChatBody) -> web.Str
     return events.response
 
 
-async def _with_own_tools(
-    stack: Stack, messages: list[Message], request: Request
-) -> AsyncGenerator[ReplyItem]:
-    """A reply in which the settings' tools run here, unseen by the client. The usage is the last round's."""
-    request = replace(request, tools=[tool.spec for tool in stack.tools.values()])
-    while True:
-        said, calls = "", []
-        items = with_deadline(stack.llm.respond(messages, request), stack.settings.llm.timeout_ms)
-        async with aclosing(items):
-            async for item in items:
-                if isinstance(item, ToolCall):
-                    calls.append(item)
-                elif not (isinstance(item, Token) and item.reasoning):
-                    said += item.text if isinstance(item, Token) else ""
-                    yield item
-        check_calls(calls, stack.tools, request.chunk, stack.settings.llm.max_tool_rounds)
-        if not calls:
-            return
-        if said:
-            yield Token(" ")
-        answers = await asyncio.gather(*(run_tool(call, stack.tools, stack.settings.tools) for call in calls))
-        messages = [*messages, {"role": "assistant", "content": said, "tool_calls": calls}]
-        for call, (ending, result) in zip(calls, answers, strict=True):
-            if ending.failure:
-                raise ServiceError(ending.failure.message, ending.failure.kind)
-            messages.append({"role": "tool", "content": result, "tool_call_id": call.id})
-        request = replace(request, chunk=request.chunk + 1)
+def _in_parts(call: ToolCall) -> list[dict[str, Any]]:
+    """As OpenAI streams a call: its name, and then its arguments a few characters at a time."""
+    whole = call.to_json()
+    arguments = whole["function"]["arguments"]
+    parts = [{"function": {"arguments": arguments[at : at + 16]}} for at in range(0, len(arguments), 16)]
+    return [whole | {"function": {"name": call.name, "arguments": ""}}, *parts]

@@ -1,21 +1,18 @@
 """POST /v1/audio/speech"""
 
-import base64
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, Literal
 
 import av
+import numpy as np
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from turnscope.core.audio_format import RATE, Audio
-from turnscope.core.dialogue import Request
 from turnscope.core.failure import ServiceError
-from turnscope.pipeline.providers.deadlines import with_deadline
-from turnscope.pipeline.stack import Stack
-from turnscope.pipeline.text.spoken_form import spoken_form
-from turnscope.server.protocol import REQUEST_ID, EventStream, read_body
+from turnscope.server.protocol import EventStream, read_body
+from turnscope.server.services import Services
+from turnscope.server.wire_audio import to_base64
 
 # What OpenAI's `pcm` is, and so what every client assumes.
 _API_RATE = 24_000
@@ -52,11 +49,9 @@ class _Pipe:
         return data
 
 
-async def speak(stack: Stack, request: web.Request) -> web.StreamResponse:
+async def speak(services: Services, request: web.Request, rate: int = _API_RATE) -> web.StreamResponse:
     body = await read_body(request, _SpeechBody)
-    text = spoken_form(body.input, stack.settings.spoken_language, stack.settings.tts.spell_out)
-    blocks = stack.tts.speak(text, Request(request[REQUEST_ID]))
-    encoded = _encoded(with_deadline(blocks, stack.settings.tts.timeout_ms), body.response_format)
+    encoded = _encoded(services.speak(body.input, rate), body.response_format, rate)
     events = EventStream(request) if body.stream_format == "sse" else None
     response = (
         events.response
@@ -67,9 +62,7 @@ async def speak(stack: Stack, request: web.Request) -> web.StreamResponse:
         async with aclosing(encoded):
             async for data in encoded:
                 if events:
-                    await events.send(
-                        {"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()}
-                    )
+                    await events.send({"type": "speech.audio.delta", "audio": to_base64(data)})
                 else:
                     await response.prepare(request)
                     await response.write(data)
@@ -84,18 +77,17 @@ async def speak(stack: Stack, request: web.Request) -> web.StreamResponse:
     return response
 
 
-async def _encoded(blocks: AsyncGenerator[Audio], name: str) -> AsyncGenerator[bytes]:
+async def _encoded(blocks: AsyncGenerator[bytes], name: str, rate: int) -> AsyncGenerator[bytes]:
     container_name, codec, _ = _FORMATS[name]
     pipe: Any = _Pipe()
     options = {"flush_packets": "1", "page_duration": "20000", "fflags": "bitexact"}
     with av.open(pipe, "w", container_name, container_options=options) as container:
-        stream: Any = container.add_stream(codec, _API_RATE, layout="mono")
+        stream: Any = container.add_stream(codec, rate, layout="mono")
         async with aclosing(blocks):
             async for block in blocks:
-                if len(block):
-                    frame = av.AudioFrame.from_ndarray(block[None], format="flt", layout="mono")
-                    frame.sample_rate = RATE
-                    container.mux(stream.encode(frame))
+                frame = av.AudioFrame.from_ndarray(np.frombuffer(block, np.int16)[None], "s16", "mono")
+                frame.sample_rate = rate
+                container.mux(stream.encode(frame))
                 if data := pipe.take():
                     yield data
         container.mux(stream.encode(None))

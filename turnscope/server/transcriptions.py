@@ -10,14 +10,13 @@ from aiohttp.http import HttpProcessingError
 
 from turnscope.audio_fixtures.audio import read_mono
 from turnscope.core.audio_format import RATE, Audio
-from turnscope.core.dialogue import Request
 from turnscope.core.errors import InputError
 from turnscope.pipeline.providers.local.long_speech import next_cut
-from turnscope.pipeline.stack import Stack
-from turnscope.server.protocol import REQUEST_ID, EventStream
+from turnscope.server.protocol import EventStream
+from turnscope.server.services import Services
 
 
-async def transcribe(stack: Stack, request: web.Request) -> web.StreamResponse:
+async def transcribe(services: Services, request: web.Request) -> web.StreamResponse:
     try:
         form = await request.post()
     except (ValueError, LookupError, AssertionError, HttpProcessingError) as error:
@@ -27,17 +26,15 @@ async def transcribe(stack: Stack, request: web.Request) -> web.StreamResponse:
         raise InputError("Send the audio as a multipart field named `file`.")
     if layout not in ("json", "text", "verbose_json"):
         raise InputError("response_format must be json, text or verbose_json.")
-    language = stack.settings.stt.language
-    if stack.settings.stt.provider != "sim" and language not in ("auto", form.get("language", language)):
-        raise InputError(f"This server hears only {language}. Start it with another --set stt.language.")
+    language = services.settings.stt.language
+    services.check_language(form.get("language"))
     audio = await asyncio.to_thread(_decode, upload)
     seconds = len(audio) / RATE
     events = EventStream(request) if form.get("stream") == "true" else None
     text = ""
     while len(audio):
         cut = next_cut(audio) or len(audio)
-        async with asyncio.timeout(stack.settings.stt.timeout_ms / 1000):
-            piece = (await stack.stt.transcribe(audio[:cut], Request(request[REQUEST_ID]))).text
+        piece = await services.transcribe(audio[:cut])
         added = f" {piece}" if text and piece else piece
         text, audio = text + added, audio[cut:]
         if events and added:

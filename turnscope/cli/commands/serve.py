@@ -14,7 +14,7 @@ def serve(
     flags: options.SettingsFlags,
     seed: options.Seed = 0,
 ) -> None:
-    """Offer the stack as an OpenAI-compatible API on loopback."""
+    """Offer the stack on loopback, as OpenAI, Deepgram, Cartesia and LiveKit Inference."""
     import asyncio
     from contextlib import suppress
 
@@ -33,6 +33,7 @@ def serve(
 
     from turnscope.cli.running import Stopper
     from turnscope.pipeline.stack import Stack, open_stack
+    from turnscope.server.addresses import directions
     from turnscope.server.app import serving
 
     async def run() -> None:
@@ -45,6 +46,8 @@ def serve(
             print(url, flush=True)
             simulated = f" Simulated: {', '.join(settings.simulated)}." if settings.simulated else ""
             console.progress(f"Serving at {url}. It needs no key. Ctrl-C stops it.{simulated}")
+            for line in directions(url).splitlines():
+                console.progress(line)
             await stopper.event.wait()
 
     with suppress(KeyboardInterrupt):
