@@ -2,7 +2,7 @@
 
 python -m venv bot && bot/bin/pip install 'livekit-agents[openai]'
 turnscope serve --port 8000      # its services, in another terminal; or set OPENAI_BASE_URL
-turnscope watch --call livekit -- bot/bin/python examples/livekit_agent.py
+turnscope watch --call auto -- bot/bin/python examples/livekit_agent.py
 
 Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI has deprecated its speech route.
 """

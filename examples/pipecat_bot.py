@@ -2,7 +2,7 @@
 
 python -m venv bot && bot/bin/pip install 'pipecat-ai[websocket]'
 turnscope serve --port 8000      # its services, in another terminal; or set OPENAI_BASE_URL
-turnscope watch --call ws://127.0.0.1:8765 --protocol pipecat -- bot/bin/python examples/pipecat_bot.py
+turnscope watch --call auto -- bot/bin/python examples/pipecat_bot.py
 
 Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI has deprecated its speech route.
 """

@@ -1,9 +1,8 @@
 """A stock Pipecat bot for Twilio Media Streams. It imports nothing of Turnscope's.
 
 pip install 'pipecat-ai[websocket]' uvicorn
-turnscope serve --port 8000                          # its services; or set OPENAI_BASE_URL
-turnscope watch -- python examples/twilio_bot.py     # measure it from inside
-turnscope call ws://127.0.0.1:7860/ws                # be its caller
+turnscope serve --port 8000      # its services, in another terminal; or set OPENAI_BASE_URL
+turnscope watch --call auto -- python examples/twilio_bot.py
 
 Its TTS needs a compatible server, such as `turnscope serve`, since OpenAI has deprecated its speech route.
 """

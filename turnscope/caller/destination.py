@@ -29,6 +29,12 @@ _MIN_AIORTC = [1, 17, 2]
 _KNOCK_S = 2
 
 
+def usual_protocol(url: str) -> str:
+    """WebRTC for the addresses that Pipecat's runner prints, and otherwise Twilio's."""
+    is_runner = re.fullmatch(r"https?://[^/?#]*(/client|[^?#]*/api/offer)?/?([?#].*)?", url, re.IGNORECASE)
+    return "webrtc" if is_runner else "twilio"
+
+
 class Destination(Endpoint):
     protocol: str = "twilio"
     sample_rate: int = Field(default=RATE, ge=8000, le=384_000)
@@ -57,10 +63,8 @@ class Destination(Endpoint):
         """Loads what a call needs, and raises InputError if a key or a package is missing."""
         self._authorization()
         self._all_headers()
-        if self.protocol == "webrtc" and _aiortc_version() < _MIN_AIORTC:
-            raise InputError(
-                "--protocol webrtc needs aiortc 1.17.2 or later: pip install 'aiortc>=1.17.2,<2'"
-            )
+        if self.protocol == "webrtc" and not has_aiortc():
+            raise InputError("A call by WebRTC needs aiortc 1.17.2 or later: pip install 'aiortc>=1.17.2,<2'")
         # An import in mid-call would stall the other calls of a load test.
         self._connect()
 
@@ -161,8 +165,9 @@ class Destination(Endpoint):
         return [IceServer.parse(server).url for server in servers]
 
 
-def _aiortc_version() -> list[int]:
+def has_aiortc() -> bool:
     try:
-        return [int(part) for part in re.findall(r"\d+", importlib.metadata.version("aiortc"))]
+        version = importlib.metadata.version("aiortc")
     except importlib.metadata.PackageNotFoundError:
-        return []
+        return False
+    return [int(part) for part in re.findall(r"\d+", version)] >= _MIN_AIORTC

@@ -3,38 +3,44 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 from urllib.parse import urlsplit
 
+from turnscope.caller.connections.base import Callee
 from turnscope.caller.connections.livekit_console import LiveKitConsole
 from turnscope.caller.destination import Destination
 from turnscope.caller.pacing import Gate
 from turnscope.caller.script import Script
-from turnscope.calls.agents import Agent, open_agent
+from turnscope.calls.agents import Agent, dial_details, open_agent
+from turnscope.calls.bot_address import Search
 from turnscope.config.settings import Settings
 from turnscope.core.errors import InputError
+from turnscope.core.process import freeze_gc
 from turnscope.core.secrets import public_url
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.results.writer import RunWriter
-from turnscope.watch.bot_process import BotProcess, last_error, livekit_console_command
+from turnscope.watch.bot_process import BotProcess, last_error
 from turnscope.watch.channel import TapServer
 from turnscope.watch.joined_call import JoinedCall
 from turnscope.watch.recorder import BotDescription, prices_in
-from turnscope.watch.taps.livekit_console import CONSOLE_VARIABLE
+from turnscope.watch.taps.startup import CALL_VARIABLE, CONSOLE_VARIABLE
 
 NO_TAP = "No Pipecat or LiveKit pipeline in this command took the call, so only the totals are known."
 _POLL_S = 0.1
 # A tap sends what it has seen four times a second.
 _LAST_EVENTS_S = 0.7
 _LINES_SHOWN = 12
+# Of the time to start, what is left to a bot whose open port may be only a health check's.
+_SHARE_AFTER_A_PORT = 1 / 6
 
 
 @asynccontextmanager
 async def open_bot(
     command: Sequence[str],
-    destination: Destination | None,
+    target: Destination | Search,
     start_s: float,
     script: Script,
     settings: Settings,
@@ -43,21 +49,19 @@ async def open_bot(
     progress: Callable[[str], None],
     warn: Callable[[str], None],
 ) -> AsyncIterator[Agent]:
-    """The bot that `command` starts. With no `destination`, it is called through LiveKit's console."""
-    if destination and _is_local(destination) and await destination.is_listening():
+    """The bot that `command` starts."""
+    if isinstance(target, Destination) and _is_local(target) and await target.is_listening():
         raise InputError(
-            f"Something already listens at {public_url(str(destination.base_url))}, so the call would not "
+            f"Something already listens at {public_url(str(target.base_url))}, so the call would not "
             "reach the bot that this command starts. Stop it, or time it with `turnscope call`."
         )
-    with ExitStack() as held:
-        callee = destination or held.enter_context(closing(LiveKitConsole(start_s)))
-        if isinstance(callee, LiveKitConsole):
-            command = livekit_console_command(command, callee.address)
-        opening = open_agent(script, settings, seed, repeat, callee, warn=warn, reported_stages=False)
-        async with opening as caller:
-            description = BotDescription(prices_in(settings.model_dump()))
-            call = _BotCall(command, callee, caller, start_s, description, progress, warn)
-            yield Agent(caller.details | {"command": "watch", "subject": "called_bot"}, call.talk)
+    with closing(LiveKitConsole(start_s)) as console:
+        open_caller = partial(open_agent, script, settings, seed, repeat, warn=warn, reported_stages=False)
+        description = BotDescription(prices_in(settings.model_dump()))
+        call = _BotCall(command, target, console, open_caller, start_s, description, progress, warn)
+        details = dial_details(target if isinstance(target, Destination) else console, settings)
+        details |= {"command": "watch", "subject": "called_bot", "seed": seed, "inputs": script.inputs}
+        yield Agent(details, call.talk)
 
 
 def _is_local(destination: Destination) -> bool:
@@ -67,8 +71,9 @@ def _is_local(destination: Destination) -> bool:
 @dataclass(frozen=True)
 class _BotCall:
     command: Sequence[str]
-    callee: Destination | LiveKitConsole
-    caller: Agent
+    target: Destination | Search
+    console: LiveKitConsole
+    open_caller: Callable[[Callee], AbstractAsyncContextManager[Agent]]
     start_s: float
     description: BotDescription
     progress: Callable[[str], None]
@@ -77,22 +82,27 @@ class _BotCall:
     async def talk(self, sink: CallSink, stop: asyncio.Event, seed: int, gate: Gate | None = None) -> None:
         """Raises InputError with the bot's own cause if it crashes or never listens."""
         assert isinstance(sink, RunWriter)
-        stored, described = self.caller.details["settings"], self.description
-        joined = JoinedCall(
-            sink,
-            described,
-            lambda: sink.describe(settings=stored | described.settings, versions=described.versions),
-        )
-        in_console = {CONSOLE_VARIABLE: "1"} if isinstance(self.callee, LiveKitConsole) else {}
+        stored: dict[str, object] = {}
+
+        def store() -> None:
+            sink.describe(settings=stored | self.description.settings, versions=self.description.versions)
+
+        joined = JoinedCall(sink, self.description, store)
         with closing(TapServer(joined.open_call)) as taps:
-            bot = BotProcess(self.command, taps.address, quiet=True, variables=in_console)
+            bot = BotProcess(self.command, taps.address, quiet=True, variables=self._variables())
             self.progress("Starting the bot.")
-            refusal = None
+            guard, refusal = asyncio.create_task(_stop_with_the_bot(bot, taps, joined, stop)), None
             try:
-                await self._call(bot, taps, joined, stop, seed)
+                if callee := await self._wait_for_callee(bot, taps, stop):
+                    async with self.open_caller(callee) as caller:
+                        stored.update(caller.details["settings"])
+                        sink.describe(settings=dict(stored))
+                        await caller.talk(joined, stop, seed)
+                    await asyncio.sleep(_LAST_EVENTS_S)
             except InputError as error:
                 refusal = str(error)
             finally:
+                guard.cancel()
                 ended_itself, lines = not bot.running, bot.last_lines()
                 taps.stopping.set()
                 await asyncio.to_thread(bot.stop)
@@ -112,37 +122,37 @@ class _BotCall:
             sink.describe(notes=[NO_TAP])
             self.warn(NO_TAP)
 
-    async def _call(
-        self, bot: BotProcess, taps: TapServer, joined: JoinedCall, stop: asyncio.Event, seed: int
-    ) -> None:
-        async def stop_with_the_bot() -> None:
-            while bot.running and not (taps.failures or taps.crashes):
-                await asyncio.sleep(_POLL_S)
-            if joined.epoch_ns:
-                # So that the caller first finds the line dead, and blames the bot for the open turn.
-                await asyncio.sleep(_LAST_EVENTS_S)
-            stop.set()
+    def _variables(self) -> dict[str, str]:
+        if isinstance(self.target, Search):
+            return {CALL_VARIABLE: "local", CONSOLE_VARIABLE: self.console.address}
+        return {CALL_VARIABLE: "local" if _is_local(self.target) else "remote"}
 
-        guard = asyncio.create_task(stop_with_the_bot())
-        try:
-            if isinstance(self.callee, Destination):
-                await self._wait_until_listening(self.callee, bot, stop)
-            await self.caller.talk(joined, stop, seed)
-            await asyncio.sleep(_LAST_EVENTS_S)
-        finally:
-            guard.cancel()
-
-    async def _wait_until_listening(self, callee: Destination, bot: BotProcess, stop: asyncio.Event) -> None:
+    async def _wait_for_callee(self, bot: BotProcess, taps: TapServer, stop: asyncio.Event) -> Callee | None:
+        """None if `stop` comes first."""
         deadline = time.monotonic() + self.start_s
-        while not (stop.is_set() or await callee.is_listening()):
+        while not stop.is_set():
+            if isinstance(self.target, Destination):
+                if await self.target.is_listening():
+                    return self.target
+            elif found := self.target.choose(taps.listening):
+                self.progress(found.announcement)
+                # Reaching it may have loaded more.
+                freeze_gc()
+                return found.destination or self.console
+            elif bot.ports():
+                deadline = min(deadline, time.monotonic() + self.start_s * _SHARE_AFTER_A_PORT)
             if time.monotonic() > deadline:
-                ports = ", ".join(map(str, bot.ports()))
-                advice = f"It listens on port {ports}: change --call" if ports else "Raise --start-timeout"
-                raise InputError(
-                    f"The bot did not listen at {public_url(str(callee.base_url))} in {self.start_s:g} s. "
-                    f"{advice}{'' if ports else ' if it is slow to start'}."
-                )
+                raise InputError(self._never_listened(bot.ports(), taps))
             await asyncio.sleep(_POLL_S)
+        return None
+
+    def _never_listened(self, ports: Sequence[int], taps: TapServer) -> str:
+        if isinstance(self.target, Search):
+            return self.target.not_found(taps.listening, ports, self.start_s)
+        missed = f"The bot did not listen at {public_url(str(self.target.base_url))} in {self.start_s:g} s."
+        if ports:
+            return f"{missed} It listens on port {', '.join(map(str, ports))}: change --call."
+        return f"{missed} Raise --start-timeout if it is slow to start."
 
     def _fail(self, what: str, cause: str | None, lines: Sequence[str], joint: str = ": ") -> NoReturn:
         if lines:
@@ -150,3 +160,14 @@ class _BotCall:
         for line in lines[-_LINES_SHOWN:]:
             self.progress(f"  {line}")
         raise InputError(f"{what}{joint}{cause.strip().rstrip('.')}." if cause else f"{what}.")
+
+
+async def _stop_with_the_bot(
+    bot: BotProcess, taps: TapServer, joined: JoinedCall, stop: asyncio.Event
+) -> None:
+    while bot.running and not (taps.failures or taps.crashes):
+        await asyncio.sleep(_POLL_S)
+    if joined.epoch_ns:
+        # So that the caller first finds the line dead, and blames the bot for the open turn.
+        await asyncio.sleep(_LAST_EVENTS_S)
+    stop.set()

@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class DialFlags:
     protocol: Annotated[
-        str,
+        str | None,
         Option(
             metavar="NAME",
-            help="twilio (Media Streams), pipecat (its protobuf frames) or webrtc.",
+            help="twilio (Media Streams), pipecat (its protobuf frames) or webrtc. "
+            "Default: webrtc for a runner's HTTP address, or else twilio.",
         ),
-    ] = "twilio"
+    ] = None
     param: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="For twilio: a custom parameter. For webrtc: part of the body."),
@@ -49,17 +50,18 @@ class DialFlags:
         Option(metavar="URL", help="For webrtc: stun:HOST:PORT or turn:USER:PASSWORD@HOST:PORT."),
     ] = None
 
-    def destination(self, url: str) -> "Destination":
-        from turnscope.caller.destination import Destination
+    def destination(self, url: str, protocol: str | None = None, rate: int | None = None) -> "Destination":
+        """`protocol` and `rate` are what the agent itself says that it takes."""
+        from turnscope.caller.destination import Destination, usual_protocol
         from turnscope.core.validation import validate
 
         if "://" not in url:
             raise InputError("The agent's address must be a URL, such as ws://localhost:7860/ws.")
         values = {
             "base_url": url,
-            "protocol": self.protocol,
+            "protocol": self.protocol or protocol or usual_protocol(url),
             "parameters": pairs(self.param),
-            "sample_rate": self.sample_rate,
+            "sample_rate": rate or self.sample_rate,
             "api_key_env": self.api_key_env,
             "headers": dict(split_header(flag) for flag in self.header or ()),
             "twilio_token_env": self.twilio_token_env,

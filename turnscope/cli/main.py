@@ -33,7 +33,7 @@ _HELP = """Run a voice agent the way a caller meets it, and see where each silen
 
 \b
 Try a stack:         turnscope replay, or turnscope live to talk to it
-Measure my bot:      turnscope watch --call URL -- python bot.py
+Measure my bot:      turnscope watch --call auto -- python bot.py
 Measure recordings:  turnscope analyze calls/
 """
 

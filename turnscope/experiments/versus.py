@@ -38,7 +38,7 @@ class Contenders:
         for agent in self.agents:
             command = self.command(agent, [])[0]
             if command == "replay" and not Path(agent).is_file():
-                raise InputError(f"{agent} is not a settings file. If it starts a bot, add --call URL.")
+                raise InputError(f"{agent} is not a settings file. If it starts a bot, add --call auto.")
             if command == "replay" and not self.run_flags:
                 load_settings(config=Path(agent))
 

@@ -174,22 +174,5 @@ def last_error(lines: Sequence[str]) -> str | None:
     return next((secrets.brief(match[1]) for match in found if match), None)
 
 
-def livekit_console_command(command: Sequence[str], address: str) -> list[str]:
-    """The command that starts an agent, changed to start it in LiveKit's console."""
-    connect = ["--connect-addr", address]
-    if "livekit.agents" in command and "console" in command:
-        return [*command, *connect]
-    place = next((place for place, word in enumerate(command) if word.endswith(".py")), None)
-    if place is None or set(command[place + 1 :]) - {"console", "dev", "start"}:
-        raise InputError(
-            "--call livekit needs a command that ends with the agent's file, such as: python agent.py"
-        )
-    launcher = list(command[:place])
-    if not any(re.match(r"python|py(\.exe)?$", Path(word).name) for word in launcher[-3:]):
-        # As in `uv run agent.py`.
-        launcher.append("python")
-    return [*launcher, "-m", "livekit.agents", "console", command[place], *connect]
-
-
 def _path_list(*paths: str | None) -> str:
     return os.pathsep.join(filter(None, paths))

@@ -25,16 +25,16 @@ _RETRY_S = 0.2
 def follow_worker(
     connection: Connection,
     open_call: OpenCall,
-    on_trouble: Callable[[events.TapEvent], None] = lambda _: None,
+    on_report: Callable[[events.TapEvent], None] = lambda _: None,
     was_stopped: Callable[[], bool] = lambda: True,
 ) -> None:
-    """Reads one tap until its worker ends. `on_trouble` gets each `TapFailed` and `BotCrashed`."""
+    """Reads one tap until its worker ends. `on_report` gets each `TapFailed`, and what belongs to no call."""
     try:
         (opened,) = events.decode(connection.recv_bytes())
     except (EOFError, OSError):
         return
     if not isinstance(opened, events.CallOpened):
-        on_trouble(opened)
+        on_report(opened)
         return
     failure = None
     with closing(Callers(opened.framework, lambda: open_call(opened, connection))) as callers:
@@ -46,7 +46,7 @@ def follow_worker(
                 break
             for event in (one for one in batch if isinstance(one, events.TapFailed)):
                 failure = Failure("turnscope", "exception", brief(event.cause))
-                on_trouble(event)
+                on_report(event)
             callers.add(batch)
             if isinstance(last, events.CallClosed):
                 break
@@ -61,6 +61,7 @@ class TapServer:
         # Why measuring failed, and what the bot died of.
         self.failures: list[str] = []
         self.crashes: list[str] = []
+        self.listening: list[events.BotListening] = []
         # Once the bot has been told to stop, a worker that vanishes has not died.
         self.stopping = threading.Event()
         self._open_call = open_call
@@ -104,7 +105,7 @@ class TapServer:
             with connection:
                 # A terminal's Ctrl-C may end the bot a moment before it reaches us.
                 follow_worker(
-                    connection, self._open_call, self._on_trouble, lambda: self.stopping.wait(_RETRY_S)
+                    connection, self._open_call, self._on_report, lambda: self.stopping.wait(_RETRY_S)
                 )
         except Exception as error:
             self._give_up_a_call(error)
@@ -119,10 +120,12 @@ class TapServer:
             self.failures.append(cause)
             self._warn(f"{cause}.")
 
-    def _on_trouble(self, event: events.TapEvent) -> None:
+    def _on_report(self, event: events.TapEvent) -> None:
         if isinstance(event, events.TapFailed):
             self._fail(brief(event.cause))
         elif isinstance(event, events.BotCrashed):
             self.crashes.append(brief(event.cause))
+        elif isinstance(event, events.BotListening):
+            self.listening.append(event)
         else:
             self._all_taken.set()

@@ -1,6 +1,6 @@
 """Calling a LiveKit agent through its TCP console, which needs no LiveKit server.
 
-The agent connects to us: `python -m livekit.agents console agent.py --connect-addr ADDRESS`.
+The agent connects to us, as it would under `python -m livekit.agents console --connect-addr ADDRESS`.
 """
 
 import asyncio

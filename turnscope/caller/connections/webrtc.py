@@ -115,7 +115,9 @@ class WebRtcConnection(AgentConnection):
         for transport in set(transports):
             bind_only(transport, addresses)
         await self._peer.setLocalDescription(await self._peer.createOffer())
-        same_machine = bool(addresses) and ipaddress.ip_address(addresses[0]).is_loopback
+        same_machine = any(
+            one == self._hosts[0] or ipaddress.ip_address(one).is_loopback for one in addresses[:1]
+        )
         answer, candidates = usable_candidates(await self._exchange_offer(), same_machine)
         if not candidates:
             raise ServiceError(f"{self.name} answered, but offered no address for its audio")

@@ -26,7 +26,7 @@ def watch(
     ] = RECORD_LIMIT_MB,
     call: Annotated[
         str | None,
-        Option(metavar="TARGET", help="Call the bot at this URL, or `livekit`, and then stop it."),
+        Option(metavar="TARGET", help="Call the bot, and then stop it: `auto`, a URL or `livekit`."),
     ] = None,
     play: Annotated[
         list[Path] | None,
@@ -59,9 +59,7 @@ def watch(
         raise InputError("--record-limit is for real callers' audio. Give it with --record, and no --call.")
     if call is None:
         if play or (repeat, seed, start_timeout, dial) != (1, 0, _START_S, DialFlags()):
-            raise InputError(
-                "Those flags are for the call that watch makes. Add --call URL or --call livekit."
-            )
+            raise InputError("Those flags are for the call that watch makes. Add --call auto.")
 
         from turnscope.cli.watching import watch_bot
 
@@ -71,12 +69,22 @@ def watch(
 
     from turnscope.calls.agents import gather_inputs, scripted
     from turnscope.calls.bot import open_bot
+    from turnscope.calls.bot_address import Search
     from turnscope.cli.console import progress, warn
     from turnscope.cli.outputs import Outputs
     from turnscope.cli.running import run_call_command
+    from turnscope.judging.budgets import stored_form
+    from turnscope.watch.taps.livekit_console import CONSOLE
 
-    destination = None if call == "livekit" else dial.destination(call)
+    if call not in ("auto", "livekit") and "://" not in call:
+        raise InputError("--call takes `auto`, `livekit`, or a URL such as ws://localhost:7860/ws.")
+    protocol = CONSOLE if call == "livekit" else dial.protocol
+    target = (
+        dial.destination(call) if "://" in call else Search(protocol, dial.destination, dial != DialFlags())
+    )
     entries, outputs = gather_inputs(play or ()), Outputs(output, "watch", settings.budget)
+    # The run's settings are stored again once the bot has told its own.
+    settings = settings.model_copy(update={"budget": stored_form(outputs.budgets)})
     with scripted(entries, settings, warn) as script:
-        bot = open_bot(command, destination, start_timeout, script, settings, seed, repeat, progress, warn)
+        bot = open_bot(command, target, start_timeout, script, settings, seed, repeat, progress, warn)
         run_call_command(bot, outputs)

@@ -5,10 +5,16 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# Set by `watch --call`: "local" if the bot is called on loopback, and otherwise "remote".
+CALL_VARIABLE = "TURNSCOPE_CALL"
+# Set if the bot is to say where it can be called. It holds the address of our console for LiveKit.
+CONSOLE_VARIABLE = "TURNSCOPE_LIVEKIT_CONSOLE"
+_HANG_UP = ("twilio", "telnyx", "plivo")
 _FRAMEWORKS = {"pipecat-ai": "Pipecat", "livekit-agents": "LiveKit Agents"}
 _refused: set[str] = set()
 
@@ -16,7 +22,7 @@ _refused: set[str] = set()
 class _AfterImport:
     """Calls back once a module has been run. It stays in place, since a module can be looked up twice."""
 
-    def __init__(self, name: str, callback: Callable[[], object]) -> None:
+    def __init__(self, name: str, callback: Callable[[ModuleType], object]) -> None:
         self._name = name
         self._callback = callback
         self._searching = False
@@ -37,7 +43,7 @@ class _AfterImport:
 
             def run_then_call(module: ModuleType) -> None:
                 run(module)
-                self._callback()
+                self._callback(module)
 
             loader.exec_module = run_then_call
         return spec
@@ -45,10 +51,43 @@ class _AfterImport:
 
 def install() -> None:
     sys.meta_path[:0] = [
-        _AfterImport("pipecat", lambda: _is_readable("pipecat-ai")),
+        _AfterImport("pipecat", lambda _: _is_readable("pipecat-ai")),
         _AfterImport("livekit.agents", _watch_livekit),
     ]
     atexit.register(_report_crash)
+    if call := os.environ.get(CALL_VARIABLE):
+        _confine(local=call == "local")
+    if os.environ.get(CONSOLE_VARIABLE):
+        _find_listeners()
+
+
+def _confine(local: bool) -> None:
+    from . import confinement
+
+    sys.meta_path[:0] = [
+        _AfterImport(f"pipecat.serializers.{carrier}", confinement.never_hang_up) for carrier in _HANG_UP
+    ]
+    if local:
+        confinement.listen_on_loopback()
+        sys.meta_path.insert(0, _AfterImport("aioice.ice", confinement.answer_on_loopback))
+
+
+def _find_listeners() -> None:
+    from . import listening, livekit_console
+
+    def patching(patch: Callable[[Any], None], module: ModuleType) -> None:
+        try:
+            patch(module)
+        except Exception as error:
+            listening.report_lost(error)
+
+    patches: dict[str, Callable[[Any], None]] = {
+        "uvicorn.server": listening.watch_uvicorn,
+        "pipecat.runner.run": listening.watch_runner,
+        "pipecat.transports.websocket.server": listening.watch_websocket_server,
+        "livekit.agents.cli.cli": partial(livekit_console.redirect, os.environ[CONSOLE_VARIABLE]),
+    }
+    sys.meta_path[:0] = [_AfterImport(name, partial(patching, patch)) for name, patch in patches.items()]
 
 
 def watch_pipecat(worker: Any) -> None:
@@ -61,14 +100,11 @@ def watch_pipecat(worker: Any) -> None:
     _start("pipecat-ai", start)
 
 
-def _watch_livekit() -> None:
+def _watch_livekit(_: ModuleType) -> None:
     def start() -> None:
         from .livekit import patch_livekit
-        from .livekit_console import CONSOLE_VARIABLE, keep_to_loopback
 
         patch_livekit()
-        if os.environ.get(CONSOLE_VARIABLE):
-            keep_to_loopback(sys.modules["livekit.agents"].AgentServer)
 
     _start("livekit-agents", start)
 
