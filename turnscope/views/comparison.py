@@ -25,7 +25,7 @@ def comparison_document(comparison: Comparison, page_folder: Path) -> Document:
     ]
     more = [Paragraph(f"And {len(rows) - _MAX_DIFFERENCES} more; --json has them all.", "quiet")]
     table = Table(["", "A", "B"], rows[:_MAX_DIFFERENCES], (0, 1, 2))
-    same = Paragraph("Nothing: the settings, inputs, versions and hardware are the same.")
+    same = Paragraph("Nothing that was recorded: the settings, inputs, versions and hardware are the same.")
     sections.append(
         Section("What differs", [table, *more * (len(rows) > _MAX_DIFFERENCES)] if rows else [same])
     )

@@ -23,6 +23,8 @@ from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter
 from turnscope.views.call_page import write_report
 from turnscope.watch.allowance import Allowance
+from turnscope.watch.bot_revision import revision_of
+from turnscope.watch.taps.bot_settings import SOURCE
 from turnscope.watch.taps.events import CallOpened, Description, SettingsSeen
 from turnscope.watch.tracing import collectors_for_call
 
@@ -42,7 +44,7 @@ def prices_in(settings: dict[str, Any]) -> dict[str, float]:
 
 
 class BotDescription:
-    """What run.json says of a watched bot: its framework, its services and their prices."""
+    """What run.json says of a watched bot: its framework, commit, settings, services and prices."""
 
     def __init__(self, prices: Mapping[str, float]) -> None:
         self.settings: dict[str, dict[str, Any]] = {}
@@ -54,7 +56,10 @@ class BotDescription:
 
     def describe(self, seen: Description) -> None:
         if isinstance(seen, SettingsSeen):
-            self.settings = self.settings | {"bot": self.settings.get("bot", {}) | seen.values}
+            values = dict(seen.values)
+            if source := values.pop(SOURCE, None):
+                values |= revision_of(Path(str(source)))
+            self.settings = self.settings | {"bot": self.settings.get("bot", {}) | values}
             return
         name = "realtime" if seen.service == "model" else seen.service
         described = {"provider": seen.provider, "model": seen.model, **self._prices.get(name, {})}

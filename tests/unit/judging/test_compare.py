@@ -1,6 +1,7 @@
 """Comparing two runs, on lists of marks."""
 
 import random
+from dataclasses import replace
 from math import comb
 from pathlib import Path
 
@@ -212,3 +213,19 @@ def test_fishers_test_in_logarithms_equals_the_exact_sum():
         assert fisher_exact_p(failed, count, others_failed, others) == pytest.approx(
             ways / comb(count + others, total)
         )
+
+
+def test_a_watched_bots_commit_and_settings_are_what_differs(tmp_path):
+    def watched(llm_ms, **bot):
+        run = run_of(records(*marks_of(*[{"llm": llm_ms}] * 12)))
+        manifest = run.manifest.model_copy(update={"settings": {"bot": bot}, "subject": "watched_bot"})
+        return samples.compared(replace(run, manifest=manifest))
+
+    before = watched(200, commit="aaa", uncommitted_changes=False, **{"VADParams.stop_secs": 0.2})
+    after = watched(900, commit="aaa", uncommitted_changes="1f", **{"VADParams.stop_secs": 0.8})
+    result = compare(before, after)
+    assert result.differences == {
+        "bot.uncommitted_changes": (False, "1f"),
+        "bot.VADParams.stop_secs": (0.2, 0.8),
+    }
+    assert "bot.VADParams.stop_secs" in comparison_document(result, tmp_path).advice.blocks[0].text
