@@ -1,18 +1,17 @@
-"""Is the largest saving the best, and its saving right? Each change is really made, and the run repeated."""
+"""Is the largest saving the best, and its saving right? Each change is really made, and the run repeated.
+
+These are our own agent's stacks. `pasted_advice` has the watched bots.
+"""
 
 import argparse
 import asyncio
-import os
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.support.harness import held_out_turns, once, print_table, replay_ours
-from tests.support.bots import is_listening, watch_call_command
-from tests.support.running import TURNSCOPE, set_flags, wait_until
-from tests.support.servers import free_port
+from tests.support.running import TURNSCOPE, set_flags
 from turnscope.audio_fixtures.scenario import BUNDLED, Entry, read_scenario
 from turnscope.config.loading import load_settings
 from turnscope.config.settings import Settings
@@ -29,12 +28,6 @@ SIMULATED = {
     "whole sentences at 12 words a second": ({"llm": 100}, ["llm.tokens_per_s=12"]),
     "a voice that starts with silence": ({}, ["tts.leading_silence_ms=400"]),
 }
-BOT_SERVICES = {"stt": 250, "llm": 450, "tts": 200}
-BOT_TIMEOUT = "user_speech_timeout=1.6"
-BOT_STRATEGY = """from pipecat.turns.user_stop import SpeechTimeoutUserTurnStopStrategy as Timeout
-from pipecat.turns.user_turn_strategies import UserTurnStrategies
-API = {"""
-
 AT_ONCE = asyncio.Semaphore(10)
 
 # The advice, and what each change really saved.
@@ -78,14 +71,13 @@ async def simulated(out: Path, medians: dict[str, int], overrides: list[str]) ->
     return advice, [median_ms(run) - median_ms(rerun) for rerun in reruns]
 
 
-def command(out: Path, arguments: Sequence[object], variables: dict[str, str] | None = None) -> Run:
+def command(out: Path, arguments: Sequence[object]) -> Run:
     if not out.exists():
         own = [arguments[0], "--out", out, *arguments[1:]]
         subprocess.run(
             [TURNSCOPE, *map(str, own)],
             check=True,
             stdout=subprocess.DEVNULL,
-            env=os.environ | (variables or {}),
         )
     return open_run(out)
 
@@ -117,48 +109,6 @@ def local(out: Path, turns: int) -> Result:
     ]
 
 
-@contextmanager
-def services(overrides: Sequence[str]) -> Iterator[str]:
-    port = free_port()
-    flags = ["--preset", "sim", "--port", str(port), *set_flags(overrides)]
-    with subprocess.Popen([TURNSCOPE, "serve", *flags], stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_until(lambda: is_listening(port))
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.terminate()
-
-
-def watched(out: Path) -> Result:
-    base = ["llm.reply=Of course. One moment.", *delays(BOT_SERVICES)]
-    played = [f"--play={entry.audio}" for entry in read_scenario(BUNDLED["twelve_turns"])[:10]]
-
-    def call(name: str, overrides: Sequence[str], timeout: str = BOT_TIMEOUT, tool_s: float = 0.4) -> Run:
-        (folder := out / name).mkdir(parents=True, exist_ok=True)
-        stop = f"user_turn_strategies=UserTurnStrategies(stop=[Timeout({timeout})])"
-        changes = {"API = {": BOT_STRATEGY, "SileroVADAnalyzer())": f"SileroVADAnalyzer(), {stop})"}
-        changes["sleep(0.4)"] = f"sleep({tool_s})"
-        with services([*base, *overrides]) as url:
-            bot, variables = watch_call_command(None, folder, url, changes)
-            caller = set_flags(["caller.reply_end_ms=700", "caller.gap_ms=300"])
-            return command(folder / "run", ["watch", *played, *caller, *bot], variables)
-
-    def saved_ms(number: int, advice: Advice) -> float:
-        if advice.stage == "turn":
-            return median_ms(run) - median_ms(call(str(number), [], str(advice.setting)))
-        if advice.stage == "tool":
-            return median_ms(run) - median_ms(call(str(number), [], tool_s=0.2))
-        # The stand-in's first sentence is as short as a clause, which is what the bot's own code would do.
-        clause = ["llm.reply=Sure. One moment."]
-        changes = clause if advice.stage == "chunk" else made(advice, load_settings("sim", None, base))
-        return median_ms(run) - median_ms(call(str(number), changes))
-
-    run = call("base", [])
-    like = command(out / "like", ["replay", "--like", run.folder])
-    print(f"The watched bot's median is {median_ms(run):,.0f} ms, and {median_ms(like):,.0f} with --like.")
-    return run.summary.advice, [saved_ms(*one) for one in enumerate(run.summary.advice)]
-
-
 def row(name: str, result: Result) -> list[str]:
     advice, saved = zip(*sorted(zip(*result, strict=True), key=lambda pair: -pair[0].saving_ms), strict=True)
     for one, ms in zip(advice, saved, strict=True):
@@ -183,7 +133,6 @@ def main() -> None:
         return await asyncio.gather(*(simulated(out / f"sim-{n}", *stack) for n, stack in stacks))
 
     results = dict(zip(SIMULATED, asyncio.run(all_simulated()), strict=True))
-    results["a watched Pipecat bot"] = watched(out / "watched")
     results["`local`, on real speech"] = local(out / "local", arguments.turns)
     heading = ["ms at the median", "first advice", "predicted", "saved", "next best", "worst error (changes)"]
     print_table(heading, [row(name, result) for name, result in results.items()])

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean
 from typing import Any
 
 from turnscope.instrumentation.advice.critical_path import CriticalPath
 from turnscope.instrumentation.records.turn_record import TurnRecord
 
 OURS = "turnscope"
+# A stage that is shorter than this at the mean gets no advice.
+NOTICEABLE_MS = 10
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,13 @@ class MeasuredAgent:
         section, _, key = name.partition(".")
         return self.settings.get(section, {}).get(key) if self.framework == OURS else None
 
+    @property
+    def bot(self) -> Mapping[str, Any]:
+        """The settings that were read from a watched bot."""
+        return self.settings.get("bot", {})
+
     def saving_ms(self, changed: Sequence[CriticalPath]) -> float:
-        return median(one.answer_ms for one in self.paths) - median(one.answer_ms for one in changed)
+        return fmean(one.answer_ms for one in self.paths) - fmean(one.answer_ms for one in changed)
 
 
 @dataclass(frozen=True)
@@ -44,3 +51,7 @@ class Proposal:
     cut_offs: int | None = None
     # It gives a caller less time to pause.
     shortens_wait: bool = False
+    # It supposes that a part takes half its time, and does not say how.
+    speed_up: bool = False
+    # The lines to paste into a watched bot.
+    code: str | None = None

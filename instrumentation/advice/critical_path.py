@@ -4,11 +4,11 @@ Two things race after the caller's last sound: the wait that ends the turn, and 
 The reply sounds when both are over, so shortening the one that ends first saves nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from turnscope.instrumentation.records.turn_record import Operation, TurnRecord
+from turnscope.instrumentation.records.turn_record import AppWait, Operation, TurnRecord, Wait
 
 _WORK = ("llm", "tool", "chunk", "tts", "model")
 # One event that follows another within this was caused by it.
@@ -23,6 +23,12 @@ class Step:
     ms: float
     # It cannot begin until the turn has been decided.
     held: bool = False
+    # It cannot begin until the words before a tool call have been said.
+    queued: bool = False
+    # What in the bot's own code it is.
+    app: AppWait | None = None
+    # It runs from the decision, beside the steps before it, as a hook does beside a speculative request.
+    beside: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class CriticalPath:
     speculative: bool
     work: tuple[Step, ...]
     leading_silence_ms: float
-    # Playout and the unobserved, which no change touches.
+    # The line, a backlog and the unobserved, which add to the race and take no part in it.
     rest_ms: float
     # The way to the model's own words before a tool call, and through them. The answer queues behind those,
     # while it takes over from a prepared filler at once.
@@ -53,7 +59,12 @@ class CriticalPath:
         decided_ms = max(self.deadline_ms, heard_ms)
         ready_ms = heard_ms if self.speculative else decided_ms
         for step in steps:
-            ready_ms = max(ready_ms, decided_ms if step.held else 0) + step.ms
+            if step.queued:
+                ready_ms = max(ready_ms, self.done_ms(self.preamble))
+            if step.beside:
+                decided_ms += step.ms
+            else:
+                ready_ms = max(ready_ms, decided_ms if step.held else 0) + step.ms
         return max(ready_ms, decided_ms)
 
     def time_in(self, stage: str) -> float:
@@ -79,7 +90,7 @@ def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
     heard_ms = noticed_ms + stt_ms
     speculative = bool(record.speculation and record.speculation.hit)
     if speculative and record.decided_ms is not None:
-        decided_ms = record.decided_ms - record.speech_end_ms
+        decided_ms = record.decided_ms - record.speech_end_ms - lead_ms(record, "playout", "app")
     else:
         decided_ms = heard_ms + stages.get("turn", 0.0)
     # A decision that came with the transcript hides the end of the wait.
@@ -89,7 +100,7 @@ def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
         stt_ms=stt_ms,
         deadline_ms=min(planned_ms or noticed_ms, decided_ms) if hidden else decided_ms,
         speculative=speculative,
-        work=_work(record),
+        work=tuple(_work(record, speculative)),
         leading_silence_ms=stages.get("silence", 0.0),
         rest_ms=0.0,
     )
@@ -101,22 +112,56 @@ def used(record: TurnRecord, *services: str) -> list[Operation]:
     return [one for one in record.operations if one.used and one.service in services]
 
 
+def lead_ms(record: TurnRecord, *stages: str) -> float:
+    """Their time before the silence was noticed: the line's first way, and a backlog."""
+    noticed_ms = max((wait.end_ms for wait in record.waits if wait.stage == "vad"), default=0)
+    return sum(_length(one) for one in record.waits if one.stage in stages and one.end_ms <= noticed_ms)
+
+
 def tts_is_held(record: TurnRecord) -> bool:
-    """LiveKit asks its LLM before the turn is decided, but by default not its TTS."""
+    """Both frameworks can ask the LLM before the turn is decided, but by default not TTS."""
     spoken = next(iter(used(record, "tts")), None)
-    guessed = record.framework == "LiveKit" and record.speculation and record.speculation.hit
-    return bool(guessed and spoken and spoken.start_ms >= (record.decided_ms or 0) - 1)
+    early = record.framework and record.speculation and record.speculation.hit
+    return bool(early and spoken and spoken.start_ms >= (record.decided_ms or 0) - 1)
 
 
-def _work(record: TurnRecord) -> tuple[Step, ...]:
-    tts_held = tts_is_held(record)
-    written_ms = max((one.end_ms for one in used(record, "llm")), default=float("inf"))
-    steps = []
-    for wait in (wait for wait in record.waits if wait.stage in _WORK):
-        end_ms = min(wait.end_ms, written_ms) if tts_held and wait.stage == "chunk" else wait.end_ms
-        held = wait.stage == "tool" or (tts_held and wait.stage == "tts")
-        steps.append(Step(wait.stage, max(end_ms - wait.start_ms, 0), held))
-    return tuple(steps)
+def _length(wait: Wait | AppWait) -> float:
+    return wait.end_ms - wait.start_ms
+
+
+def _work(record: TurnRecord, speculative: bool) -> Iterator[Step]:
+    tts_held, gap = tts_is_held(record), _filler_gap(record)
+    asked_ms = min((wait.start_ms for wait in record.waits if wait.stage in _WORK), default=0)
+    for wait in record.waits:
+        if wait.stage in _WORK:
+            held = wait.stage == "tool" or (tts_held and wait.stage == "tts")
+            yield Step(wait.stage, _length(wait), held, bool(gap and wait.start_ms >= gap.end_ms))
+        elif wait.stage == "turn" and speculative and wait.start_ms < asked_ms:
+            # The speculative request itself came later than the transcript.
+            yield Step("turn", _length(wait))
+        elif wait.stage == "app":
+            yield from _app_steps(record, wait, speculative and wait.start_ms > asked_ms)
+
+
+def _app_steps(record: TurnRecord, wait: Wait, after_request: bool) -> Iterator[Step]:
+    decided_ms = record.decided_ms or 0
+    for one in record.app_waits:
+        start_ms, end_ms = max(one.start_ms, wait.start_ms), min(one.end_ms, wait.end_ms)
+        if end_ms <= start_ms or one.kind == "backlog":
+            continue
+        after_tool = any(call.start_ms < start_ms for call in record.tool_calls)
+        if one.kind == "hook" and after_request and not after_tool:
+            yield Step("app", end_ms - min(decided_ms, start_ms), app=one, beside=True)
+        else:
+            yield Step("app", end_ms - start_ms, app=one)
+
+
+def _filler_gap(record: TurnRecord) -> Wait | None:
+    """The stretch in which the LLM was not yet asked again, as the words before a tool call still sounded."""
+    called_ms = min((one.start_ms for one in record.tool_calls), default=float("inf"))
+    asked_ms = max((wait.start_ms for wait in record.waits if wait.stage in ("llm", "model")), default=0)
+    gaps = (one for one in record.waits if one.stage == "playout" and called_ms <= one.start_ms < asked_ms)
+    return next((one for one in gaps if _length(one) > PROMPTLY_MS), None)
 
 
 def _preamble(record: TurnRecord, path: CriticalPath) -> tuple[Step, ...]:
@@ -130,7 +175,9 @@ def _preamble(record: TurnRecord, path: CriticalPath) -> tuple[Step, ...]:
         Step(voiced.service, voiced.timings.get("ttfb_ms") or 0),
     )
     start_ms = path.done_ms(steps)
-    if record.stages.get("playout", 0) > 4 * PROMPTLY_MS:
+    if gap := _filler_gap(record):
+        length_ms = gap.end_ms - record.speech_end_ms - lead_ms(record, "playout", "app") - start_ms
+    elif record.stages.get("playout", 0) > 4 * PROMPTLY_MS:
         # The answer was ready, and waited for these words to end.
         length_ms = record.wait_ms - start_ms
     else:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
-from turnscope.instrumentation.advice.change import OURS, MeasuredAgent, Proposal
+from turnscope.instrumentation.advice.change import NOTICEABLE_MS, OURS, MeasuredAgent, Proposal
 from turnscope.instrumentation.advice.critical_path import CriticalPath, used
+from turnscope.instrumentation.advice.snippets import snippet
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.cold_start import cold_starts
 
@@ -44,26 +45,12 @@ _WHERE = {
     },
 }
 _CLAUSE_WORDS, _KEPT_EXCHANGES = 3, 2
-_FIRST_CLAUSE = {
-    OURS: f"tts.first_clause_words={_CLAUSE_WORDS}",
-    "pipecat": "an LLMTextProcessor whose text_aggregator ends at a clause",
-    "livekit": "a tts_node or sentence tokenizer that ends at a clause",
-}
-_TRIM = {
-    OURS: "tts.trim_silence=true",
-    "pipecat": "a FrameProcessor after the TTSService",
-    "livekit": "a tts_node that drops it",
-}
-_HISTORY = {
-    OURS: f"llm.history_turns={_KEPT_EXCHANGES}",
-    "pipecat": "LLMContext.set_messages",
-    "livekit": "ChatContext.truncate",
-}
+# LiveKit joins a shorter sentence to the next.
+_LIVEKIT_SENTENCE_CHARACTERS = 20
 _SENTENCE_END, _CLAUSE_END = re.compile(r"[.!?。！？]\W*$"), re.compile(r"[,;:，、；：]$")
 # A history is blamed only if this many turns show a slope of this many standard errors. A machine's drift
 # also follows the turn's number, so the usual two are too few.
 _MIN_TURNS_FOR_TREND, _MIN_ERRORS = 6, 5
-_NOTICEABLE_MS = 10
 
 
 def service_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
@@ -76,6 +63,7 @@ def service_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
                 service,
                 [path.scaled(0.5, *stages) for path in agent.paths],
                 remark="The llm and chunk stages are both the LLM." if service == "llm" else "",
+                speed_up=True,
             )
     for changes in (_first_clause, _trimmed_silence, _warm_connections, _shorter_history):
         yield from changes(agent)
@@ -86,41 +74,60 @@ def _with_means(action: str, means: str | None) -> str:
 
 
 def _named(
-    agent: MeasuredAgent, action: str, means: str | None, stage: str, paths: list[CriticalPath]
+    agent: MeasuredAgent,
+    action: str,
+    setting: str | None,
+    stage: str,
+    paths: list[CriticalPath],
+    code: str | None = None,
 ) -> Proposal:
-    return Proposal(_with_means(action, means), stage, paths, means if agent.framework == OURS else None)
+    """`setting` is our own agent's means, and `code` a watched bot's."""
+    setting = setting if agent.framework == OURS else None
+    return Proposal(_with_means(action, setting), stage, paths, setting, code=code)
 
 
 def _first_clause(agent: MeasuredAgent) -> Iterator[Proposal]:
-    whole_reply = bool(agent.setting("tts.whole_reply"))
+    whole_reply, livekit = bool(agent.setting("tts.whole_reply")), agent.framework == "livekit"
     if 0 < (agent.setting("tts.first_clause_words") or 0) <= _CLAUSE_WORDS and not whole_reply:
+        return
+    own = str(agent.bot.get("tts_node") or agent.bot.get("text_aggregator") or "")
+    if "FirstClause" in own or (agent.bot.get("text_aggregation_mode") == "token" and not own):
         return
 
     def changed(record: TurnRecord, path: CriticalPath) -> CriticalPath:
         words = next((one.text for one in used(record, "tts") if one.text), record.reply or "").split()
         ends = [n for n, word in enumerate(words, 1) if _SENTENCE_END.search(word) and not whole_reply]
-        count = min(ends, default=len(words))
+        least = _LIVEKIT_SENTENCE_CHARACTERS * livekit
+        count = min((n for n in ends if len(" ".join(words[:n])) >= least), default=len(words))
         # A piece is seen to end at the next word, but a clause at its own comma.
         clause = min((n for n, word in enumerate(words) if _CLAUSE_END.search(word)), default=count)
-        return path.scaled(min(_CLAUSE_WORDS, clause, count) / count, "chunk") if count else path
+        cut = min(_CLAUSE_WORDS, clause, count, *ends)
+        # LiveKit's Markdown filter keeps TTS a word behind the LLM.
+        return path.scaled((cut + livekit) / (count + livekit), "chunk") if count else path
 
-    if median(path.time_in("chunk") for path in agent.paths) >= _NOTICEABLE_MS:
-        means = _FIRST_CLAUSE.get(agent.framework)
-        yield _named(
+    if fmean(path.time_in("chunk") for path in agent.paths) >= NOTICEABLE_MS:
+        change = _named(
             agent,
             "Speak the first clause at once",
-            f"tts.whole_reply=false and {means}" if whole_reply else means,
+            "tts.whole_reply=false and " * whole_reply + f"tts.first_clause_words={_CLAUSE_WORDS}",
             "chunk",
             list(map(changed, agent.records, agent.paths)),
+            snippet(agent, "first_clause", words=_CLAUSE_WORDS),
         )
+        listen = "Listen to it, as a voice may pause at the cut." * bool(change.code)
+        yield replace(change, remark=listen + f" Join these lines with the bot's own {own}." * bool(own))
 
 
 def _trimmed_silence(agent: MeasuredAgent) -> Iterator[Proposal]:
-    silent = median(path.leading_silence_ms for path in agent.paths) >= _NOTICEABLE_MS
+    silent = fmean(path.leading_silence_ms for path in agent.paths) >= NOTICEABLE_MS
     if silent and not agent.setting("tts.trim_silence"):
-        trimmed = [replace(path, leading_silence_ms=0) for path in agent.paths]
         yield _named(
-            agent, "Trim the silence that starts each reply", _TRIM.get(agent.framework), "silence", trimmed
+            agent,
+            "Trim the silence that starts each reply",
+            "tts.trim_silence=true",
+            "silence",
+            [replace(path, leading_silence_ms=0) for path in agent.paths],
+            snippet(agent, "trim_silence"),
         )
 
 
@@ -129,7 +136,7 @@ def _warm_connections(agent: MeasuredAgent) -> Iterator[Proposal]:
     for service, (name, _) in SERVICES.items():
         lost = [record.services.get(service, {}).get("connect_ms") or 0.0 for record in agent.records]
         lost[0] = max(lost[0], cold.get(service, 0))
-        if max(lost) < _NOTICEABLE_MS:
+        if max(lost) < NOTICEABLE_MS:
             continue
         unready = service == "llm" and agent.setting("llm.read_ahead") is False
         means = "llm.read_ahead=true" if unready else None
@@ -167,11 +174,12 @@ def _shorter_history(agent: MeasuredAgent) -> Iterator[Proposal]:
     change = _named(
         agent,
         f"Keep only the last {_KEPT_EXCHANGES} exchanges in the history",
-        _HISTORY.get(agent.framework),
+        f"llm.history_turns={_KEPT_EXCHANGES}",
         "llm",
         [
             path.shortened("llm", max((length or 0) - longest, 0) * ms_per_token)
             for path, length in zip(agent.paths, lengths, strict=True)
         ],
+        snippet(agent, "short_history", questions=_KEPT_EXCHANGES + 1),
     )
     yield replace(change, remark=f"Each 100 tokens of prompt cost {100 * ms_per_token:,.0f} ms.")

@@ -7,7 +7,8 @@ from typing import Any
 
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.advice.change import OURS, MeasuredAgent, Proposal
-from turnscope.instrumentation.advice.critical_path import PROMPTLY_MS, CriticalPath
+from turnscope.instrumentation.advice.critical_path import CriticalPath
+from turnscope.instrumentation.advice.snippets import setting_snippet
 from turnscope.instrumentation.records.turn_record import TurnRecord
 
 # Pipecat starts these timers when its VAD reports the silence. The rest count from the silence's start.
@@ -69,31 +70,18 @@ def turn_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
         return
     waits = {wait.setting: wait for record in agent.records if (wait := turn_wait(record))}
     for wait in waits.values():
-        if wait.setting != _VAD["pipecat"][0]:
-            yield from (replace(one, shortens_wait=True) for one in _shorter_wait(agent, wait))
-    yield from (replace(one, shortens_wait=True) for one in _quicker_vad(agent, waits))
+        if wait.setting not in (_VAD["pipecat"][0], _VAD["livekit"][0]):
+            yield from _shorter_wait(agent, wait)
+    yield from _quicker_vad(agent, waits)
     if agent.setting("vad.provider") == "webrtc":
         yield from _better_vad(agent)
-    if agent.setting("turn.speculate") is False:
-        sooner_ms = max(agent.setting("vad.stop_ms") - agent.setting("turn.hint_ms"), 0)
-
-        def guessing(path: CriticalPath, _: TurnWait | None) -> CriticalPath:
-            return replace(path, speculative=True, noticed_ms=path.noticed_ms - sooner_ms)
-
-        waited_ms = median(record.stages.get("turn", 0) for record in agent.records)
-        change = _change(
-            agent,
-            "Start on the reply before the turn is decided (turn.speculate=true)",
-            "turn" if waited_ms > PROMPTLY_MS else "vad",
-            guessing,
-            "turn.speculate=true",
-        )
-        yield replace(change, remark=f"{change.remark} Dropped guesses are billed.")
 
 
 def _shorter_wait(agent: MeasuredAgent, named: TurnWait) -> Iterator[Proposal]:
     """Half the wait, or as much more than half as would save the same."""
     least_ms = agent.setting("vad.stop_ms") or 0
+    if named.setting == "endpointing.max_delay":
+        least_ms = 1000 * agent.bot.get("endpointing.min_delay", 0)
 
     def at(value_ms: float) -> Rerun:
         def rerun(path: CriticalPath, wait: TurnWait | None) -> CriticalPath:
@@ -112,23 +100,15 @@ def _shorter_wait(agent: MeasuredAgent, named: TurnWait) -> Iterator[Proposal]:
         middle = (low + high + 1) // 2
         saves_as_much = agent.saving_ms(_rerun(agent, at(middle * _STEP_MS))) >= best_ms - 1
         low, high = (middle, high) if saves_as_much else (low, middle - 1)
-    unit = 1 if agent.framework == OURS else 1000
-    old, new = f"{named.value_ms / unit:g}", f"{low * _STEP_MS / unit:g}"
-    yield _change(
-        agent,
-        f"Lower {named.setting} from {old} to {new}",
-        "turn",
-        at(low * _STEP_MS),
-        f"{named.setting}={new}",
-    )
+    yield _lowered(agent, named.setting, named.value_ms, low * _STEP_MS, "turn", at(low * _STEP_MS))
 
 
 def _quicker_vad(agent: MeasuredAgent, waits: Mapping[str, TurnWait]) -> Iterator[Proposal]:
     if agent.framework not in _VAD:
         return
     setting, least_ms = _VAD[agent.framework]
-    known_ms = agent.setting(setting) or (waits[setting].value_ms if setting in waits else None)
-    value_ms = known_ms or round((median(one.noticed_ms for one in agent.paths) - VAD_LAG_MS) / 100) * 100
+    value_ms = waits[setting].value_ms if setting in waits else 1000 * agent.bot.get(setting, 0)
+    value_ms = agent.setting(setting) or value_ms
     less_ms = value_ms - max(value_ms / 2, least_ms)
     if less_ms <= 0:
         return
@@ -139,14 +119,16 @@ def _quicker_vad(agent: MeasuredAgent, waits: Mapping[str, TurnWait]) -> Iterato
             sooner_ms = max(wait_ms, value_ms) - max(wait_ms, value_ms - less_ms)
             noticed_ms = path.noticed_ms - (0 if path.speculative else less_ms)
         else:
-            follows = agent.framework == "pipecat" and not (wait and wait.setting == "ttfs_p99_latency")
-            sooner_ms, noticed_ms = less_ms if follows else 0, path.noticed_ms - less_ms
+            noticed_ms = path.noticed_ms - less_ms
+            follows = wait is not None and wait.setting in (setting, *_FROM_THE_VAD)
+            sooner_ms = less_ms if follows else 0
+            if agent.framework == "livekit" and (wait is None or wait.setting == setting):
+                # The VAD outlasted LiveKit's own timer, which may now be what ends the turn.
+                timer_ms = 1000 * agent.bot.get("endpointing.min_delay", 0) + VAD_LAG_MS
+                sooner_ms = min(less_ms, max(path.deadline_ms - timer_ms, 0))
         return replace(path, noticed_ms=noticed_ms, deadline_ms=path.deadline_ms - sooner_ms)
 
-    unit = 1 if agent.framework == OURS else 1000
-    old, new = f"{value_ms / unit:g}", f"{(value_ms - less_ms) / unit:g}"
-    action = f"Lower {setting} from {'' if known_ms else 'about '}{old} to {new}"
-    yield _change(agent, action, "vad", rerun, f"{setting}={new}")
+    yield _lowered(agent, setting, value_ms, value_ms - less_ms, "vad", rerun)
 
 
 def _better_vad(agent: MeasuredAgent) -> Iterator[Proposal]:
@@ -159,14 +141,23 @@ def _better_vad(agent: MeasuredAgent) -> Iterator[Proposal]:
 
     if median(path.noticed_ms for path in agent.paths) > due_ms + _FOOLED_MS:
         action = "Use a VAD that noise does not fool (vad.provider=silero)"
-        yield _change(agent, action, "vad", rerun, "vad.provider=silero")
+        yield with_cut_offs(agent, action, "vad", rerun, "vad.provider=silero")
 
 
 def _rerun(agent: MeasuredAgent, rerun: Rerun) -> list[CriticalPath]:
     return [rerun(path, turn_wait(record)) for record, path in zip(agent.records, agent.paths, strict=True)]
 
 
-def _change(agent: MeasuredAgent, action: str, stage: str, rerun: Rerun, setting: str) -> Proposal:
+def _lowered(
+    agent: MeasuredAgent, setting: str, old_ms: float, new_ms: float, stage: str, rerun: Rerun
+) -> Proposal:
+    unit = 1 if agent.framework == OURS else 1000
+    old, new = f"{old_ms / unit:g}", f"{new_ms / unit:g}"
+    change = with_cut_offs(agent, f"Lower {setting} from {old} to {new}", stage, rerun, f"{setting}={new}")
+    return replace(change, shortens_wait=True, code=setting_snippet(agent, setting, new))
+
+
+def with_cut_offs(agent: MeasuredAgent, action: str, stage: str, rerun: Rerun, setting: str) -> Proposal:
     polite = [pair for pair in zip(agent.records, agent.paths, strict=True) if not pair[0].early_replies]
     cut_offs = sum(_is_cut_off(record, path, rerun) for record, path in polite)
     if pauses := sum(len(record.pauses) for record, _ in polite):

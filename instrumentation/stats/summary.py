@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import get_args
+from typing import Literal, get_args
 
 from turnscope.core.tables import grouped
 from turnscope.instrumentation.records.cost import total_usage
@@ -17,6 +17,7 @@ from turnscope.instrumentation.records.turn_record import (
 )
 from turnscope.instrumentation.stats.cold_start import ColdStart, cold_starts
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
+from turnscope.instrumentation.stats.slow_turns import SlowTurns, slow_turns
 from turnscope.instrumentation.stats.word_errors import word_errors
 
 
@@ -42,14 +43,24 @@ class TurnGroup(Record):
 
 
 class Advice(Record):
+    # A speed-up supposes that a part takes half its time, and does not say how.
+    kind: Literal["failure", "change", "speed_up"] = "change"
     change: str
-    # The one that it shortens.
+    # The one that it shortens, or the party behind a failure.
     stage: str
     # At the median.
     saving_ms: float
+    # Runs of format 1 have none.
+    mean_saving_ms: float | None = None
     setting: str | None = None
     # How many more turns it would cut off, where the run's pauses show that.
     cut_offs: int | None = None
+    # The lines to paste into a watched bot.
+    code: str | None = None
+
+    @property
+    def ranked_ms(self) -> float:
+        return self.saving_ms if self.mean_saving_ms is None else self.mean_saving_ms
 
 
 class Summary(Record):
@@ -93,6 +104,7 @@ class Summary(Record):
     cost_per_minute: float | None = None
     auto_edge_turns: int
     simulated: list[str]
+    slow_turns: SlowTurns | None = None
     # Best first.
     advice: list[Advice] = []
 
@@ -189,6 +201,7 @@ def summarize(records: Sequence[TurnRecord], language: str = "en") -> Summary:
         usage=usage,
         cost_per_turn=None if cost is None else round(cost / len(records), 10),
         cost_per_minute=None if cost is None else round(cost / sum(call_ends.values()) * 60_000, 10),
+        slow_turns=slow_turns(timed),
         auto_edge_turns=sum(record.edges == "auto" for record in records),
         simulated=list(dict.fromkeys(part for record in records for part in record.simulated)),
     )

@@ -92,7 +92,8 @@ def test_old_stages_that_ended_at_a_filler_are_split_through_it_and_advised_on_a
     )
     assert sum(answered.stages.values()) == pytest.approx(answered.answer_ms)
     assert answered.stages["tool"] == pytest.approx(1500, abs=10)
-    assert (run.summary.advice[0].stage, run.summary.largest_stage) == ("tool", "tool")
+    largest = max(run.summary.advice, key=lambda one: one.saving_ms)
+    assert (largest.stage, run.summary.largest_stage) == ("tool", "tool")
     for record, stored in zip(run.records, lines_of(folder / "turns.jsonl"), strict=True):
         assert holds(
             record.model_dump(mode="json"),

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from turnscope.core.phrases import counted
-from turnscope.instrumentation.records.turn_record import LIMITS_MS, TurnRecord
+from turnscope.instrumentation.records.turn_record import LIMITS_MS, STAGES, TurnRecord
+from turnscope.instrumentation.stats.slow_turns import SlowTurns
 from turnscope.instrumentation.stats.summary import Advice, Summary, judged
-from turnscope.views.document import Paragraph, Section
+from turnscope.views.document import Code, Paragraph, Section
 from turnscope.views.wording import ms
 
 # What a median means to a caller, up to each limit and then past the last.
@@ -49,32 +50,66 @@ def _shares_sentence(records: Sequence[TurnRecord]) -> str:
     return f"Answers in {counted(len(waits), 'turn')}: {', '.join(within)}."
 
 
-def advice_section(records: Sequence[TurnRecord], summary: Summary) -> Section:
-    if not summary.answer_ms.n:
-        return Section("What to change", [])
-    # A large saving is shown even where its risk ranks it last.
-    largest = sorted(summary.advice, key=lambda one: -one.saving_ms)[:_MOST_CHANGES]
-    best = [one for one in summary.advice if one in largest and one.saving_ms >= _WORTH_MAKING_MS]
-    blocks = [Paragraph(_shares_sentence(records), "quiet")]
-    blocks += [
-        Paragraph(f"{n}. Save {ms(one.saving_ms)} ms. {one.change}", has_terms=True)
-        for n, one in enumerate(best, 1)
+def advice_section(records: Sequence[TurnRecord], summary: Summary, watched: bool = False) -> Section:
+    """`watched` says that `watch` ran the bot."""
+    blocks: list[Paragraph | Code] = [
+        Paragraph(one.change, "strong") for one in summary.advice if one.kind == "failure"
     ]
+    if not summary.answer_ms.n:
+        return Section("What to change", blocks)
+    remedy = _remedy(summary)
+    best = _best(summary.advice, remedy)
+    blocks.append(Paragraph(_shares_sentence(records), "quiet"))
+    if slow := summary.slow_turns:
+        see = f" See change {best.index(remedy) + 1}." if remedy in best else ""
+        blocks.append(Paragraph(_slow_sentence(slow, summary.answer_ms.n) + see))
+    for n, one in enumerate(best, 1):
+        where = "at the median" if one.mean_saving_ms is None else "on average"
+        blocks.append(Paragraph(f"{n}. Save {ms(one.ranked_ms)} ms {where}. {one.change}", has_terms=True))
+        blocks += [Code(one.code, folded=n > 1 and one != remedy)] if one.code else []
     if not summary.is_split:
-        blocks.append(
-            Paragraph("The audio alone does not show where the wait went. The command turnscope watch does.")
-        )
+        remedies = ("The command turnscope watch does.", "Only Pipecat and LiveKit bots show their stages.")
+        blocks.append(Paragraph(f"The audio alone does not show where the wait went. {remedies[watched]}"))
     elif not best:
         blocks.append(Paragraph(f"No change that Turnscope knows of would save {_WORTH_MAKING_MS} ms."))
     if idle := _useless_speed_ups(summary.advice):
-        blocks.append(Paragraph(f"A faster {idle} would save nothing at the median."))
+        blocks.append(Paragraph(f"A faster {idle} would save nothing."))
     if summary.answer_ms.n < _ENOUGH_TURNS:
         few = f"{counted(summary.answer_ms.n, 'turn')} {'is' if summary.answer_ms.n == 1 else 'are'}"
         blocks.append(Paragraph(f"{few} too few to be sure. Time at least {_ENOUGH_TURNS}.", "caveat"))
     return Section("What to change", blocks)
 
 
+def _remedy(summary: Summary) -> Advice | None:
+    """The change for what sets the slowest turns apart."""
+    if not (slow := summary.slow_turns) or not slow.turns:
+        return None
+    timer = (slow.name or "").partition("=")[0]
+    own = [one for one in summary.advice if one.stage == slow.stage and one.ranked_ms]
+    named = [one for one in own if (one.setting or "").partition("=")[0] == timer != ""]
+    return max(named or own, key=lambda one: one.ranked_ms, default=None)
+
+
+def _best(advice: Sequence[Advice], remedy: Advice | None) -> list[Advice]:
+    """The first few. The largest saving and the slowest turns' remedy are shown wherever they rank."""
+    worthy = [one for one in advice if one.ranked_ms >= _WORTH_MAKING_MS or one == remedy]
+    largest = max(worthy, key=lambda one: one.ranked_ms, default=None)
+    return [one for n, one in enumerate(worthy) if n < _MOST_CHANGES or one in (largest, remedy)]
+
+
+def _slow_sentence(slow: SlowTurns, timed: int) -> str:
+    cause = f"waiting for {STAGES[slow.stage]}" + (f" ({slow.name})" if slow.name else "")
+    took = f"The slowest turn took {ms(slow.wait_ms)} ms."
+    if not slow.turns:
+        return f"{took} Its largest stage is {slow.stage}: {ms(slow.stage_ms)} ms of {cause}."
+    return (
+        f"{took} The cause is the {slow.stage} stage: {cause} added {ms(slow.added_ms)} ms "
+        f"in {slow.turns:,} of {counted(timed, 'turn')}."
+    )
+
+
 def _useless_speed_ups(advice: Sequence[Advice]) -> str:
-    savings = {stage: [one.saving_ms for one in advice if one.stage == stage] for stage in _SERVICES}
+    changes = [one for one in advice if one.kind != "failure"]
+    savings = {stage: [one.ranked_ms for one in changes if one.stage == stage] for stage in _SERVICES}
     *others, last = [_SERVICES[stage] for stage, own in savings.items() if own and not any(own)] or [""]
     return f"{', '.join(others)} or {last}" if others else last

@@ -20,6 +20,7 @@ from turnscope.views.html import charts, terms
 from turnscope.views.text import plain
 
 _TOO_FEW = "* Too few samples to trust: p50 needs 3, p90 10, p95 20 and p99 100."
+_SHORT_CODE_LINES = 8
 _GRADE_STYLES = {"good": "bold green", "fair": "bold yellow", "bad": "bold red"}
 _STYLES = {"plain": "", "quiet": "dim", "strong": "bold", "caveat": "yellow"}
 
@@ -68,9 +69,22 @@ class Facts:
 
 
 @dataclass(frozen=True)
+class Code:
+    """Python to paste, which is never wrapped or indented."""
+
+    source: str
+    # A page keeps it closed, and a terminal leaves it out unless it is short.
+    folded: bool = False
+
+    @property
+    def lines(self) -> list[str]:
+        return list(map(plain, self.source.split("\n")))
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Paragraph | Table | Facts | charts.Plot | charts.Ranges]
+    blocks: Sequence[Paragraph | Table | Facts | Code | charts.Plot | charts.Ranges]
     # Too long for a terminal, or for Markdown.
     page_only: bool = False
     # On a page, it is closed until the reader opens it.
@@ -103,7 +117,8 @@ class Document:
         caveats = Section("", [Paragraph(caveat, "caveat") for caveat in self.caveats])
         sections = [
             replace(
-                one, blocks=[block for block in one.blocks if isinstance(block, Paragraph | Table | Facts)]
+                one,
+                blocks=[block for block in one.blocks if isinstance(block, Paragraph | Table | Facts | Code)],
             )
             for one in (*self.troubles, self.advice, caveats, *self.sections)
             if one and not one.page_only
@@ -141,6 +156,10 @@ def show(document: Document, console: Console) -> None:
                 console.print(Text(plain(block.text), _STYLES[block.tone]))
             elif isinstance(block, Table):
                 console.print(_drawn(block))
+            elif isinstance(block, Code) and block.folded and len(block.lines) > _SHORT_CODE_LINES:
+                console.print(Text("Its lines to paste are in the report, and in --json.", "dim"))
+            elif isinstance(block, Code):
+                console.print(Text("\n".join(["", *block.lines, ""]), "cyan"), soft_wrap=True)
             elif isinstance(block, Facts):
                 console.print(
                     Padding(
@@ -187,6 +206,8 @@ def markdown(document: Document) -> str:
         for block in section.blocks:
             if isinstance(block, Paragraph):
                 yield "> " * (block.tone == "caveat") + escaped(block.text)
+            elif isinstance(block, Code):
+                yield "\n".join(["```python", *block.lines, "```"])
             elif isinstance(block, Facts):
                 yield "\n".join(f"- {escaped(name)}: {escaped(fact)}" for name, fact in block.pairs)
             elif isinstance(block, Table):

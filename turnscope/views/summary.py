@@ -38,7 +38,7 @@ def summary_document(result: Run | CallSet, links: Links) -> Document:
         [Section("The wait", [*_waits(summary), Facts([*summary_facts(summary), *where])])],
         _caveats(result),
         grade,
-        advice_section(records, summary),
+        advice_section(records, summary, result.manifest.command == "watch"),
         _tiles(records, summary, links),
         _troubles(result, links),
     )

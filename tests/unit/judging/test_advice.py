@@ -62,8 +62,8 @@ def test_in_a_plain_cascade_each_stage_gives_half_of_itself_and_the_llm_has_two(
         "stt": 75,
         "tts": 40,
     }
-    assert [one.saving_ms for one in found] == [400, 170, 140, 90, 75, 40, 100]
-    assert "llm and chunk stages are both the LLM" in found[0].change
+    assert [one.saving_ms for one in found] == [170, 140, 90, 400, 75, 40, 100]
+    assert "llm and chunk stages are both the LLM" in found[3].change
 
 
 def test_a_wait_that_hides_stt_is_named_and_the_vad_is_not():
@@ -83,8 +83,8 @@ def test_a_guess_saves_only_down_to_the_decision():
     assert all("would save nothing" in one.change for one in found[1:])
     turns = records(*held[0])
     shown = advice_section(turns, summarize(turns).model_copy(update={"advice": found}))
-    assert [block.text for block in shown.blocks[2:]] == [
-        "A faster STT, LLM or TTS would save nothing at the median.",
+    assert [block.text for block in shown.blocks[3:]] == [
+        "A faster STT, LLM or TTS would save nothing.",
         "1 turn is too few to be sure. Time at least 10.",
     ]
 
