@@ -120,6 +120,9 @@ class OperationStart(Mark):
     text: str | None = None
     # It went straight to the service's fallback.
     fallback: bool = False
+    # For a watched bot, which can change its services during a call.
+    provider: str | None = None
+    model: str | None = None
 
 
 class OperationEnd(Fallible):
@@ -155,6 +158,7 @@ class LlmStart(OperationStart):
     kind = "llm_start"
     service = "llm"
     characters: int | None = None
+    speculative: bool = False
 
 
 class LlmToken(Mark):
@@ -167,6 +171,12 @@ class LlmText(Mark):
     """The first text that can be spoken."""
 
     kind = "llm_text"
+
+
+class LlmSentence(Mark):
+    """A watched bot's LLM had written a whole sentence, which the bot may yet hold back."""
+
+    kind = "llm_sentence"
 
 
 class GenerationEnd(OperationEnd):
@@ -323,6 +333,8 @@ class Audible(Mark):
 class FillerStart(Mark):
     kind = "filler"
     text: str | None = None
+    # When a watched bot had played it.
+    until_ms: float | None = None
 
 
 class AnswerStart(Mark):
@@ -353,6 +365,15 @@ class FrameworkLatency(Mark):
     latency_ms: float
 
 
+class AppWork(Mark):
+    """A watched bot's own code held the call."""
+
+    kind = "app"
+    until_ms: float
+    cause: AppKind
+    name: str
+
+
 class Doubt(Mark):
     """A reason to doubt the figures of each turn that this stretch of the call touches."""
 
@@ -362,6 +383,8 @@ class Doubt(Mark):
     reason: str
     # Our own process stood still for so long that those turns are left out of the figures.
     stall: bool = False
+    # It is only that the first reply may have been a greeting, which a tap can rule out.
+    maybe_greeting: bool = False
 
 
 class HealthSample(Mark):

@@ -14,6 +14,7 @@ from turnscope.instrumentation.marks.kinds import (
     FillerStart,
     GenerationEnd,
     LlmEnd,
+    LlmSentence,
     LlmStart,
     LlmText,
     M,
@@ -38,6 +39,8 @@ from turnscope.instrumentation.records.turn_record import STAGES, Wait
 
 _SERVICE_ORDER = ("stt", "llm", "tool", "tts", "model", "playback")
 _NEVER = float("inf")
+# One event that follows another within this was caused by it.
+PROMPTLY_MS = 25.0
 
 Timings = dict[str, float | int | bool | None]
 
@@ -103,7 +106,7 @@ class Attempt:
 
     @property
     def speculative(self) -> bool:
-        return any(silence.speculative for silence in self.every(Silence))
+        return any(mark.speculative for mark in self.marks if isinstance(mark, Silence | LlmStart))
 
     @property
     def last_audible_ms(self) -> float | None:
@@ -151,6 +154,15 @@ class Attempt:
             return self.at(Audible)
         since_ms = max((mark.at_ms for mark in fillers if isinstance(mark, GenerationEnd)), default=0)
         return max((mark.at_ms for mark in self.every(AnswerStart) if mark.at_ms >= since_ms), default=None)
+
+    @property
+    def held_since_ms(self) -> float | None:
+        """When text was ready to be spoken, if TTS was not given it until the turn had ended."""
+        release_ms, spoken_ms = self.at(Release), self.at(TtsStart)
+        written_ms = self.at(LlmSentence) or self.at(LlmEnd)
+        if release_ms is None or spoken_ms is None or written_ms is None:
+            return None
+        return written_ms if written_ms < release_ms < spoken_ms + PROMPTLY_MS else None
 
     def waits(self, speech_end_ms: float, uplink_ms: float = 0) -> list[Wait]:
         """Follows the answer forwards, through any filler.
@@ -203,9 +215,15 @@ class Attempt:
                 text_ms = min(self.every(LlmEnd)[-1].at_ms, spoken_ms or _NEVER)
             ready_ms = answer.latest(TtsAudio, sound_ms, chunk) or answer.at(TtsAudio)
             yield "stt", at(Silence), at(SttEnd)
+            if (release_ms := at(Release)) and asked_ms and asked_ms - release_ms > PROMPTLY_MS:
+                yield "turn", at(SttEnd), release_ms
+                yield "other", None, asked_ms
             yield "turn", at(SttEnd), asked_ms
             yield from self._tool_calls("llm", spoken_ms or sound_ms)
             yield "llm", asked_ms, text_ms
+            if text_ms and release_ms and (held_ms := self.held_since_ms):
+                yield "chunk", text_ms, held_ms
+                yield "turn", held_ms, min(release_ms, spoken_ms or _NEVER)
             yield "chunk", text_ms, spoken_ms
             yield "tts", spoken_ms, answer.at(TtsEnd) if ready_ms is None else ready_ms
             yield "turn", ready_ms, at(Release)
@@ -214,14 +232,23 @@ class Attempt:
     def _tool_calls(self, asker: str, by_ms: float | None) -> Iterator[tuple[str, float, float]]:
         """The boundaries of the tool calls that the answer had to wait for."""
         asked, release_ms = self.first(GenerationEnd), self.at(Release)
-        for call in self.operations:
-            if isinstance(call.end, ToolEnd) and by_ms is not None and call.end.at_ms <= by_ms:
-                if asked and asked.tool_calls and release_ms is not None and asked.at_ms < release_ms:
-                    # A guess runs no tool, so the call waited for the turn to be decided.
-                    yield asker, 0.0, asked.at_ms
-                    yield "turn", 0.0, release_ms
-                yield asker, 0.0, call.start.at_ms
-                yield "tool", 0.0, call.end.at_ms
+        calls = [(one.start.at_ms, one.end.at_ms) for one in self.operations if isinstance(one.end, ToolEnd)]
+        calls = [call for call in calls if by_ms is not None and call[1] <= by_ms]
+        requests = [mark.at_ms for mark in self.marks if isinstance(mark, LlmStart | ModelStart)]
+        filler = self.first(FillerStart)
+        for start_ms, end_ms in calls:
+            if asked and release_ms is not None and asked.at_ms < release_ms <= start_ms:
+                # A speculative request runs no tool, so the call waited for the turn to be decided.
+                yield asker, 0.0, asked.at_ms
+                yield "turn", 0.0, release_ms
+                yield "turn" if start_ms - release_ms <= PROMPTLY_MS else "other", 0.0, start_ms
+            yield asker, 0.0, start_ms
+            yield "tool", 0.0, end_ms
+            again_ms = next((ms for ms in requests if ms >= end_ms), end_ms)
+            if again_ms - end_ms > PROMPTLY_MS and not any(end_ms < ms <= again_ms for _, ms in calls):
+                # Both frameworks let the filler end before they ask again.
+                yield "playout", 0.0, min(filler.until_ms or 0, again_ms) if filler else 0
+                yield "other", 0.0, again_ms
 
 
 def _ends(end: OperationEnd, start: OperationStart) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from turnscope.core.failure import Failure
 from turnscope.instrumentation.marks.kinds import (
+    Audible,
     CallerSpeech,
     Cancel,
     Done,
@@ -70,7 +71,7 @@ def _finished_cause(caller: CallerSpeech, attempt: Attempt) -> Cause | None:
         return Cause("agent", "the pipeline took it for a backchannel")
     if written and written.status == "ok" and not attempt.first(LlmText):
         return Cause("llm", "the LLM's reply held nothing to say")
-    if done and done.status == "played":
+    if done and done.status == "played" and not attempt.first(Audible):
         voice = "model" if attempt.first(ModelEnd) else "tts" if attempt.first(TtsAudio) else "agent"
         return Cause(voice, "the reply held nothing audible")
     return None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from turnscope.instrumentation.marks.kinds import (
+    AppWork,
     Audible,
     CallEnd,
     CallerSpeech,
@@ -94,7 +95,9 @@ class Ledger:
             caller=caller,
             attempts=attempts,
             sounds=[sound for sound in sounds if sound.at_ms > caller.at_ms],
-            listening=[mark for mark in self._marks if isinstance(mark, SpeechStart | PartialTranscript)],
+            listening=[
+                mark for mark in self._marks if isinstance(mark, SpeechStart | PartialTranscript | AppWork)
+            ],
             ending=end if len(turns) == 1 and (working or not closers) else None,
             opening=opening,
             opening_sounds=[sound for sound in sounds if opening and sound.at_ms < caller.at_ms],

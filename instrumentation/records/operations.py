@@ -79,6 +79,8 @@ def operations_of(attempt: Attempt, used: bool, now_ms: float) -> list[Operation
             used=used and not leg.handover,
             speculative=attempt.speculative and (release_ms is None or leg.start_ms < release_ms),
             fallback=leg.by_fallback,
+            provider=leg.operation.start.provider,
+            model=leg.operation.start.model,
             error=leg.failure.message if leg.failure else None,
             error_kind=leg.failure.kind if leg.failure else None,
             blame=leg.failure.party if leg.failure else None,

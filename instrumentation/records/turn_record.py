@@ -94,6 +94,9 @@ class Operation(Record):
     used: bool
     speculative: bool = False
     fallback: bool = False
+    # For a watched bot. Any other's are in the run's settings.
+    provider: str | None = None
+    model: str | None = None
     error: str | None = None
     error_kind: FailureKind | None = None
     blame: Party | None = None

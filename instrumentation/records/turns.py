@@ -6,6 +6,7 @@ from typing import Any
 
 from turnscope.instrumentation.marks.kinds import (
     AnswerStart,
+    AppWork,
     Audible,
     CallEnd,
     CallerSpeech,
@@ -27,6 +28,7 @@ from turnscope.instrumentation.marks.kinds import (
     every,
     first,
 )
+from turnscope.instrumentation.records.app_waits import with_app_stage
 from turnscope.instrumentation.records.attempts import Attempt, Timings, covered_ms, gap_ms, stage_totals
 from turnscope.instrumentation.records.blame import Cause, failure_cause, silence_cause
 from turnscope.instrumentation.records.closing import is_closing
@@ -62,7 +64,7 @@ class TurnMarks:
     attempts: Sequence[Attempt]
     # The caller's later sounds: backchannels, then the next turn.
     sounds: Sequence[CallerSpeech]
-    # Speech starts and partial transcripts, reaching into the next turn's speech when that is a barge-in.
+    # Marks of no attempt, such as speech starts. They reach into the next turn's speech.
     listening: Sequence[Mark]
     # The end of the call, if the turn was still open then.
     ending: CallEnd | None = None
@@ -113,7 +115,7 @@ def build_record(
     measured: dict[str, Any] = {}
     outcome: Outcome = "unanswered"
     if answer and first_audio_ms is not None:
-        outcome = "interrupted" if answer.was_cut else "answered"
+        outcome = "interrupted" if answer.was_cut else "answered" if answer.answered_ms else "unanswered"
         measured = _reply_fields(turn, answer, first_audio_ms, [attempt for _, attempt in replies])
     doubts = _doubts(turn, first_audio_ms, measured.get("last_audio_ms"))
     if any(doubt.stall for doubt in doubts):
@@ -148,7 +150,11 @@ def build_record(
         greeting=_greeting(turn.opening, caller),
         backchannel_replies=_backchannel_replies(turn, answer),
         usage=turn_usage(operations, dropped, settings or {}),
-        speculation=_speculation(own, answer, operations),
+        speculation=_speculation(
+            [one for one in turn.attempts if first_audio_ms is None or one.start_ms <= first_audio_ms],
+            answer,
+            operations,
+        ),
         decision=release.reason if release else None,
         turn_timer=TurnTimer(name=release.setting, ms=release.setting_ms)
         if release and release.setting
@@ -172,6 +178,7 @@ def _reply_fields(
 ) -> dict[str, Any]:
     speech_end_ms = turn.caller.end_ms
     waits, answered_ms = answer.waits(speech_end_ms, turn.caller.uplink_ms), answer.answered_ms
+    waits, app_waits = with_app_stage(waits, every(turn.listening, AppWork))
     filler: FillerOrGreeting | None = None
     if fillers := answer.fillers:
         until_ms = answered_ms or answer.last_audible_ms or first_audio_ms
@@ -197,6 +204,7 @@ def _reply_fields(
         "heard_text_estimated": ending.estimated,
         "stages": stage_totals(waits),
         "waits": waits,
+        "app_waits": app_waits,
         "overlaps": [overlap for overlaps, _ in talked_over for overlap in overlaps],
         "barge_in": next((barge_in for _, barge_in in talked_over if barge_in), None),
         "note": note,
@@ -333,6 +341,7 @@ def _speculation(
         start_ms, ready_ms, release_ms = answer.at(LlmStart), answer.at(TtsAudio), answer.at(Release)
         if (written := answer.first(LlmEnd)) and written.tool_calls and not written.text:
             ready_ms = written.at_ms
+        ready_ms = answer.held_since_ms or ready_ms
         if start_ms is not None and ready_ms is not None and release_ms is not None:
             saved_ms = max(0.0, min(ready_ms, release_ms) - start_ms)
     wasted_ms = sum(op.end_ms - op.start_ms for op in operations if op.attempt in dropped)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from turnscope.instrumentation.marks.kinds import Fallible, Mark, OperationEnd, OperationStart
-from turnscope.instrumentation.records.turn_record import PARTIES, FillerOrGreeting, Operation, TurnRecord
+from turnscope.instrumentation.records.turn_record import (
+    FillerOrGreeting,
+    Operation,
+    TurnRecord,
+    failure_summary,
+)
 
 _SAID = ("text", "transcript", "spoken", "arguments", "result", "cue")
-
-
-def wordless_error(party: str | None) -> str:
-    """A message may quote the caller, so only its party is left."""
-    return f"an error in {PARTIES[party or 'agent']}, whose message was not kept"
 
 
 def wordless_mark(mark: Mark) -> Mark:
@@ -24,7 +24,7 @@ def wordless_mark(mark: Mark) -> Mark:
     if keys := getattr(mark, "keys", None):
         changes["keys"] = "?" * len(keys)
     if isinstance(mark, Fallible) and (failure := mark.failure) and failure.party != "turnscope":
-        changes["failure"] = replace(failure, message=wordless_error(failure.party))
+        changes["failure"] = replace(failure, message=failure_summary(failure.party, failure.kind))
     return mark.model_copy(update=changes) if changes else mark
 
 
@@ -39,7 +39,8 @@ def wordless_record(record: TurnRecord) -> TurnRecord:
             "backchannel_replies": list(map(_unsaid, record.backchannel_replies)),
             "decisions": [one.model_copy(update={"cue": None}) for one in record.decisions],
             "fallbacks": [
-                one.model_copy(update={"cause": wordless_error(one.service)}) for one in record.fallbacks
+                one.model_copy(update={"cause": failure_summary(one.service, None)})
+                for one in record.fallbacks
             ],
             "operations": list(map(_operation, record.operations)),
         }
@@ -63,4 +64,8 @@ def _operation_text(service: str, text: str | None) -> str | None:
 
 
 def _error(part: TurnRecord | Operation) -> str | None:
-    return wordless_error(part.blame) if part.error and part.blame != "turnscope" else part.error
+    return (
+        failure_summary(part.blame, part.error_kind)
+        if part.error and part.blame != "turnscope"
+        else part.error
+    )

@@ -58,7 +58,6 @@ _CLASS_ENDING = re.compile(r"(Realtime|Responses|Live|Flux|Http)*(STT|LLM|TTS)?S
 # Where the gen_ai conventions' name for a provider is not just the vendor's.
 _PROVIDERS = {
     "awsbedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
     "gemini": "gcp.gemini",
     "google": "gcp.gen_ai",
     "googlevertex": "gcp.vertex_ai",
@@ -73,6 +72,8 @@ _PROVIDERS = {
 def provider_name(provider: str) -> str:
     """The conventions' name for one of our providers, a LiveKit plugin or a Pipecat service's class."""
     vendor = _CLASS_ENDING.sub("", re.split("[.:]", provider)[-1]).lower() or provider
+    if vendor == "azure" and provider.endswith("LLMService"):
+        return "azure.ai.openai"
     return _PROVIDERS.get(vendor, vendor)
 
 

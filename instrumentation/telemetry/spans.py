@@ -189,12 +189,16 @@ def _add_response(trace: TraceBuilder, root: str, record: TurnRecord, answered_m
     totals = _own({f"stages.{stage}_ms": ms for stage, ms in record.stages.items()})
     totals[names.STANDING] = record.standing
     response = trace.add(names.RESPONSE, root, record.speech_end_ms, answered_ms, totals)
+    causes = {
+        (one.start_ms, one.end_ms): {"app.kind": one.kind, "app.name": one.name} for one in record.app_waits
+    }
     drawn = {wait.stage for wait in record.waits if wait.end_ms > wait.start_ms}
     for wait in record.waits:
         # A stage with no wait still gets one span, so that its absence always means "not seen".
         if wait.end_ms > wait.start_ms or wait.stage not in drawn:
             drawn.add(wait.stage)
-            trace.add(wait.stage, response, wait.start_ms, wait.end_ms, _own({"stage": wait.stage}))
+            cause = causes.get((wait.start_ms, wait.end_ms), {})
+            trace.add(wait.stage, response, wait.start_ms, wait.end_ms, _own({"stage": wait.stage} | cause))
 
 
 def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None:
@@ -212,12 +216,14 @@ def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None
         name = f"{name} {operation.text}"
     elif (role := operation.service + (".fallback" if operation.fallback else "")) in trace.context.services:
         provider, model = trace.context.services[role]
+        is_latest = operation.provider in (None, provider)
+        provider, model = (operation.provider, operation.model) if operation.provider else (provider, model)
         attributes |= {
             names.OPERATION: name,
             names.PROVIDER: names.provider_name(provider),
             names.MODEL: model,
         }
-        attributes[names.SERVER] = trace.context.servers.get(role)
+        attributes[names.SERVER] = trace.context.servers.get(role) if is_latest else None
         name = f"{name} {model or provider}"
         is_client = provider not in ("local", "sim")
     key = operation_key(operation.service, operation.attempt, operation.piece, operation.fallback)

@@ -21,7 +21,7 @@ CHANGES = {
     "OpenAITTSService(**API)": "OpenAITTSService(**API, sample_rate=16_000)",
 }
 # A busy machine starts a bot's greeting late.
-PATIENT = ["--set", "caller.greeting_ms=10000"]
+PATIENT = ["--set", "caller.greeting_ms=6000"]
 # Two commands that read the same samples differ only in where they put the caller's last word.
 SAME_AUDIO_MS = 20
 # Plain `watch` hears the call at the bot's end of the line.

@@ -14,14 +14,15 @@ from tests.support.servers import free_port
 from tests.support.vendors.server import Vendors
 from tests.support.vendors.sockets import REPLY, WORDS
 
-# A busy machine starts a bot's first reply late.
-PATIENT = ["--set", "caller.greeting_ms=20000"]
+# LiveKit's console takes the call before its agent has started.
+PATIENT = ["--set", "caller.greeting_ms=10000"]
 VAD = "vad_analyzer=SileroVADAnalyzer()"
 
 
 def watch(framework, folder, vendors, play=QUESTION.audio, changes=None):
     command, variables = watch_call_command(framework, folder, f"{vendors.url}/v1", changes)
-    return cli("watch", "--play", play, "--out", folder / "run", *PATIENT, *command, env=variables)
+    patient = PATIENT if framework == "livekit" else []
+    return cli("watch", "--play", play, "--out", folder / "run", *patient, *command, env=variables)
 
 
 def packages(python):
@@ -70,7 +71,7 @@ def test_smart_turns_wait_is_named_and_a_tool_that_times_out_ends(tmp_path, vend
         True,
     )
     (tool,) = [operation for operation in record.operations if operation.service == "tool"]
-    assert (tool.status, record.outcome, record.stages["tool"] >= 490) == ("cancelled", "answered", True)
+    assert (tool.status, record.error_kind, record.stages["tool"] >= 490) == ("failed", "timeout", True)
 
 
 class EagerFlux(Vendors):

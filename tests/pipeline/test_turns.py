@@ -21,6 +21,7 @@ from tests.support.servers import stream_of
 from turnscope.audio_fixtures.scenario import Entry
 from turnscope.instrumentation.marks.kinds import Resume, SpeechStart, SttEnd
 from turnscope.instrumentation.records.ledger import rebuild
+from turnscope.instrumentation.records.turn_record import failure_summary
 from turnscope.instrumentation.telemetry.spans import to_otlp
 from turnscope.pipeline.model_scheduler import CancelToken, ModelScheduler, Priority
 from turnscope.pipeline.providers.interfaces import SttProvider, Transcript, TtsProvider
@@ -218,7 +219,8 @@ async def test_a_broken_service_fails_the_turn_and_the_call_goes_on(tmp_path, se
     assert [(record.outcome, record.latency_ms) for record in run.records] == [("failed", None)] * 2
     assert run.records[0].error.startswith(service)
     assert cause in run.records[0].error
-    assert (tmp_path / "spans.jsonl").read_text().count(cause) == 4
+    in_spans = failure_summary(service, run.records[0].error_kind)
+    assert (tmp_path / "spans.jsonl").read_text().count(in_spans) == 4
 
 
 async def test_an_empty_transcript_asks_no_llm(tmp_path, chat_server):

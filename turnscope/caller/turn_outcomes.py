@@ -165,4 +165,11 @@ class TurnOutcomes:
             self._first_reply = _FirstReply(turn, sound.attempt, wait_ms)
 
     def _doubt(self, turn: CallerSpeech, reason: str) -> None:
-        self._sink(Doubt(at_ms=turn.onset_ms, until_ms=turn.end_ms, reason=reason))
+        self._sink(
+            Doubt(
+                at_ms=turn.onset_ms,
+                until_ms=turn.end_ms,
+                reason=reason,
+                maybe_greeting=reason is SLOW_GREETING,
+            )
+        )

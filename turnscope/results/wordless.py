@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from turnscope.instrumentation.records.wordless import wordless_error, wordless_record
+from turnscope.instrumentation.records.turn_record import failure_summary
+from turnscope.instrumentation.records.wordless import wordless_record
 from turnscope.results.call_set import CallSet
 from turnscope.results.manifest import Manifest
 from turnscope.results.reader import Run
@@ -20,5 +21,5 @@ def _run(run: Run) -> Run:
 
 
 def _manifest(manifest: Manifest) -> Manifest:
-    error = manifest.error and wordless_error(manifest.blame)
+    error = manifest.error and failure_summary(manifest.blame, None)
     return manifest.model_copy(update={"timings_only": True, "error": error})

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from turnscope.core.tables import grouped
 from turnscope.instrumentation.records.turn_record import PARTIES, Operation, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles
@@ -16,6 +17,13 @@ _RESULTS = {
     "resumed": "paused the reply, which then resumed",
     "ignored": "was ignored",
     "finished": "came as the reply finished",
+}
+_APP_SENTENCES = {
+    "hook": "The bot's hook NAME took",
+    "processor": "The bot's processor NAME took",
+    "hand_over": "The hand-over (NAME) took",
+    "blocked_loop": "The bot's event loop was blocked by NAME, for",
+    "backlog": "A backlog of input audio in NAME put the VAD behind the caller by",
 }
 
 
@@ -109,6 +117,7 @@ def turn_remarks(record: TurnRecord) -> list[str]:
     # Our own agent's decisions are in the page's details, and would crowd every turn here.
     if record.decision and record.turn_timer and not record.turn_timer.name.startswith("turn."):
         remarks.append(f"The turn was ended by {record.decision} ({record.decision_setting}).")
+    remarks += _app_sentences(record)
     if record.framework_latency_ms is not None:
         remarks.append(f"{record.framework}'s own figure is {ms(record.framework_latency_ms)} ms.")
     if record.note:
@@ -118,6 +127,12 @@ def turn_remarks(record: TurnRecord) -> list[str]:
     if record.left_out:
         remarks.append("This turn is left out of the figures.")
     return [*remarks, *(f"In doubt: {doubt}" for doubt in record.doubts)]
+
+
+def _app_sentences(record: TurnRecord) -> list[str]:
+    causes = grouped(record.app_waits, lambda one: _APP_SENTENCES[one.kind].replace("NAME", one.name))
+    totals = {sentence: sum(one.end_ms - one.start_ms for one in own) for sentence, own in causes.items()}
+    return [f"{sentence} {ms(total_ms)} ms." for sentence, total_ms in totals.items() if total_ms >= 10]
 
 
 def simulated(parts: Sequence[str]) -> list[str]:

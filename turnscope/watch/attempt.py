@@ -1,105 +1,73 @@
 """One attempt at a reply in a watched bot, and the marks that it gives."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from turnscope.core.audio_format import WINDOW_MS
-from turnscope.core.failure import Failure
+from turnscope.core.failure import Failure, Party
 from turnscope.instrumentation.marks import kinds
-from turnscope.instrumentation.marks.kinds import AttemptStatus, Mark, MarkSink, OperationEnd, OperationStart
+from turnscope.instrumentation.marks.kinds import AttemptStatus, Mark, MarkSink
 from turnscope.instrumentation.marks.recorder import AttemptRecorder, new_request_id
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
 from turnscope.watch.reply_audio import ReplyAudio
+from turnscope.watch.reply_work import ReplyWork, WatchedOperation
+from turnscope.watch.taps.events import ServiceSeen
 
-_OPERATIONS: dict[str, tuple[type[OperationStart], type[OperationEnd]]] = {
-    "llm": (kinds.LlmStart, kinds.LlmEnd),
-    "tool": (kinds.ToolStart, kinds.ToolEnd),
-    "tts": (kinds.TtsStart, kinds.TtsEnd),
-    "model": (kinds.ModelStart, kinds.ModelEnd),
-}
+# A tool that ends the call runs until the goodbye has played. One that outlasts what was said by the first
+# still owes its answer, and by the second has hung.
+_OUTLASTS_MS, _HUNG_MS = 1000, 5000
 
 
 @dataclass
-class WatchedOperation:
-    """One operation. Its end is marked only when the attempt closes, since its usage can come after it."""
+class HeardTurn:
+    """What the bot knew of the caller's turn. When a speculative request is dropped, the next one gets it."""
 
-    service: str
-    key: str
-    operation: int
-    text: str = ""
-    end_ms: float | None = None
-    cancelled: bool = False
-    has_output: bool = False
-    chunks: int = 0
-    last_token_ms: float | None = None
-    input_tokens: int | None = None
-    cached_tokens: int | None = None
-    output_tokens: int | None = None
-
-    def end_mark(self, closed_ms: float) -> OperationEnd:
-        end = _OPERATIONS[self.service][1](
-            at_ms=closed_ms if self.end_ms is None else self.end_ms,
-            status="cancelled" if self.cancelled or self.end_ms is None else "ok",
-            text=self.text.strip(),
-        )
-        if not isinstance(end, kinds.GenerationEnd):
-            return end
-        return end.replace(
-            chunks=self.chunks,
-            last_token_ms=self.last_token_ms,
-            input_tokens=self.input_tokens,
-            cached_tokens=self.cached_tokens,
-            output_tokens=self.output_tokens,
-        )
+    silence_ms: float | None = None
+    release: kinds.Release | None = None
+    words: list[str] = field(default_factory=list)
+    # When the last of the words came, or when the bot went on without any.
+    words_ms: float | None = None
+    streamed_s: float = 0.0
+    stt: ServiceSeen | None = None
 
 
 class WatchedAttempt:
     """Holds its first marks until it sounds or ends, since what they say is learnt after they happen."""
 
-    def __init__(self, number: int, sink: MarkSink, at_ms: float) -> None:
+    def __init__(self, number: int, sink: MarkSink, at_ms: float, turn: HeardTurn) -> None:
         self.active_ms = at_ms
-        self.silence_ms: float | None = None
-        self.release: kinds.Release | None = None
-        # When its LLM was asked, if that was before the turn had ended.
-        self.guessed_ms = math.inf
-        self.has_transcript = self.awaits_model = self.follows_tool = False
-        self.failure: Failure | None = None
+        self.turn = turn
+        self.work = ReplyWork()
         self.sound: ReplyAudio | None = None
-        self.work: list[WatchedOperation] = []
-        # How much audio has been synthesized, and where in it the answer after a tool call starts.
-        self.fed_ms = 0.0
-        self.first_fed_ms: float | None = None
-        self.answer_from_ms: float | None = None
+        # When its LLM was asked, if that was before the turn had ended.
+        self.speculated_ms = math.inf
+        # Each time that its audio ran out.
+        self.quiet_ms: list[float] = []
         self.recorder = AttemptRecorder(self._write, number, new_request_id())
         self._sink = sink
         self._held: list[Mark] | None = []
 
     @property
     def speculative(self) -> bool:
-        return self.guessed_ms < math.inf
-
-    def of(self, service: str) -> list[WatchedOperation]:
-        return [work for work in self.work if work.service == service]
-
-    def running(self, service: str, key: str | None = None) -> WatchedOperation | None:
-        return next(
-            (work for work in self.of(service) if work.end_ms is None and key in (None, work.key)), None
-        )
-
-    def start(self, at_ms: float, service: str, key: str = "", name: str | None = None) -> WatchedOperation:
-        mark = _OPERATIONS[service][0](at_ms=at_ms, text=name)
-        if isinstance(mark, kinds.TtsStart):
-            mark = mark.replace(chunk=len(self.of("tts")))
-        self.work.append(work := WatchedOperation(service, key, self.recorder.start(mark), name or ""))
-        return work
-
-    def hear_silence(self, at_ms: float) -> None:
-        self.silence_ms = at_ms
-        self.recorder.start(kinds.Silence(at_ms=at_ms, utterance=self.recorder.number))
+        return self.speculated_ms < math.inf
 
     def busy(self, at_ms: float) -> bool:
         sounding = self.sound is not None and self.sound.end_ms > at_ms
-        return sounding or any(work.end_ms is None for work in self.work)
+        return sounding or any(one.end_ms is None for one in self.work.operations)
+
+    def failure(self, faults: Mapping[Party, Failure]) -> Failure | None:
+        """`faults` are errors whose services have given nothing since. They count if no answer sounded."""
+        self.work.forgive_retried()
+        if self.work.failure:
+            return self.work.failure
+        if self.sound and not self.work.owes_answer and self.work.answer_from_ms != math.inf:
+            return None
+        needless = {
+            "stt": self.turn.words or self.work.operations,
+            "tts": not any(one.service == "tts" or one.output_ms for one in self.work.operations),
+        }
+        return next((fault for party, fault in faults.items() if not needless.get(party)), None)
 
     def sound_from(self, stereo: StereoRecorder, at_ms: float) -> ReplyAudio:
         if self.sound is None:
@@ -117,20 +85,20 @@ class WatchedAttempt:
                 at_ms, into_ms = self.sound.audible[0]
                 self.recorder.write(kinds.Audible(at_ms=at_ms, silence_ms=into_ms))
 
-    def close(self, at_ms: float, cut: bool) -> None:
+    def close(self, at_ms: float, cut: bool, failure: Failure | None = None) -> None:
         if self.sound and self.sound.paused:
             self.sound.cut(at_ms)
         self.play_until(math.inf)
         self._let_go()
         if cut:
             self.recorder.write(kinds.Cancel(at_ms=at_ms))
-        if (spoken := self.of("tts")) and not any(work.text for work in spoken):
-            # LiveKit does not say what TTS was given, and it is billed by the character.
-            spoken[-1].text = "".join(work.text for work in self.of("llm"))
-        for work in self.work:
-            self.recorder.end(work.end_mark(at_ms), work.operation)
+        self._end_transcript(at_ms)
+        tool, silent_ms = self._wait_for_tool(at_ms)
+        if tool and silent_ms > _HUNG_MS and not (cut or failure):
+            failure = tool.failure = Failure("tool", "timeout", f"{tool.text} never returned")
+        self.work.write(self.recorder, at_ms, self.speculative)
         if sound := self.sound:
-            self._mark_filler(sound, cut)
+            self._mark_filler(sound, given_up=cut or failure is not None or silent_ms > _OUTLASTS_MS)
             for window_ms, _ in sound.audible:
                 self.recorder.sounded(window_ms, window_ms + WINDOW_MS)
             last_ms = sound.audible[-1][0] + WINDOW_MS if sound.audible else None
@@ -142,10 +110,8 @@ class WatchedAttempt:
                     underrun_ms=round(sound.underrun_ms, 2),
                 )
             )
-        status: AttemptStatus = "interrupted" if cut else "played" if self.work else "empty"
-        self.recorder.write(
-            kinds.Done(at_ms=at_ms, status="failed" if self.failure else status, failure=self.failure)
-        )
+        status: AttemptStatus = "interrupted" if cut else "played" if self.work.operations else "empty"
+        self.recorder.write(kinds.Done(at_ms=at_ms, status="failed" if failure else status, failure=failure))
 
     def _write(self, mark: Mark) -> None:
         (self._sink if self._held is None else self._held.append)(mark)
@@ -153,21 +119,41 @@ class WatchedAttempt:
     def _let_go(self) -> None:
         if self._held is None:
             return
-        if self.release:
-            self.recorder.write(self.release)
+        if (silence_ms := self.turn.silence_ms) is not None:
+            silence = kinds.Silence(at_ms=silence_ms, utterance=self.recorder.number)
+            if stt := self.turn.stt:
+                silence = silence.replace(provider=stt.provider, model=stt.model)
+            self.recorder.start(silence.replace(speculative=True) if self.speculative else silence)
+        if self.turn.release:
+            self.recorder.write(self.turn.release)
         held, self._held = self._held, None
         for mark in sorted(held, key=lambda mark: mark.at_ms):
-            self._sink(
-                mark.replace(speculative=True)
-                if self.speculative and isinstance(mark, kinds.Silence)
-                else mark
-            )
+            self._sink(mark)
 
-    def _mark_filler(self, sound: ReplyAudio, cut: bool) -> None:
-        """Marks what was said before a tool's result as a filler, if an answer followed or was on its way."""
-        expected = self.follows_tool or self.running("tool")
-        if self.answer_from_ms or (cut and self.answer_from_ms is None and expected):
-            self.recorder.write(kinds.FillerStart(at_ms=sound.start_ms))
-            from_ms = self.answer_from_ms or math.inf
-            if answer_ms := next((at_ms for at_ms, into_ms in sound.audible if into_ms >= from_ms), None):
-                self.recorder.write(kinds.AnswerStart(at_ms=answer_ms))
+    def _end_transcript(self, at_ms: float) -> None:
+        turn = self.turn
+        if not (turn.words or turn.silence_ms is not None) or (self.work.of("model") and not turn.words):
+            return
+        # A speculative request was made from words that came sooner than the final ones.
+        heard_ms = min(at_ms if turn.words_ms is None else turn.words_ms, self.speculated_ms)
+        end = kinds.SttEnd(at_ms=max(heard_ms, turn.silence_ms or 0))
+        end = end.replace(status="ok", text=" ".join(turn.words)) if turn.words else end
+        self.recorder.end(end.replace(streamed_s=round(turn.streamed_s, 3)) if turn.streamed_s else end)
+
+    def _wait_for_tool(self, at_ms: float) -> tuple[WatchedOperation | None, float]:
+        """A tool that has not returned, and how long the caller has waited for it in silence."""
+        if (tool := self.work.unanswered_tool) is None:
+            return None, 0
+        last_ms = self.sound.audible[-1][0] if self.sound and self.sound.audible else 0
+        return tool, (tool.end_ms or at_ms) - max(tool.start_ms, last_ms)
+
+    def _mark_filler(self, sound: ReplyAudio, given_up: bool) -> None:
+        """Marks what was said before a tool's result as a filler, if an answer followed or was owed."""
+        from_ms = math.inf if given_up and self.work.owes_answer else self.work.answer_from_ms
+        if not from_ms:
+            return
+        answer_ms = next((at_ms for at_ms, into_ms in sound.audible if into_ms >= from_ms), None)
+        until_ms = max((ms for ms in self.quiet_ms if ms <= (answer_ms or math.inf)), default=None)
+        self.recorder.write(kinds.FillerStart(at_ms=sound.start_ms, until_ms=until_ms))
+        if answer_ms:
+            self.recorder.write(kinds.AnswerStart(at_ms=answer_ms))

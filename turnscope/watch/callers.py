@@ -23,7 +23,9 @@ _LEAD_IN_MS = 1000
 # Audio still comes out of the bot's queues for this long after its caller left.
 _STRAGGLE_MS = 500
 _AUDIBLE_RMS = 32768 * 10 ** (AUDIBLE_DBFS / 20)
-_NO_ACTIVITY = events.Description | events.Billed | events.ServiceFailed | events.CallerJoined
+_NO_ACTIVITY = (
+    events.Description | events.AppWorked | events.Billed | events.ServiceFailed | events.CallerJoined
+)
 
 
 class WatchedCall(CallSink, Protocol):

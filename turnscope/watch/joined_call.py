@@ -9,7 +9,17 @@ from multiprocessing.connection import Connection
 
 from turnscope.core.audio_format import Pcm
 from turnscope.instrumentation.call_sink import CallSink
-from turnscope.instrumentation.marks.kinds import CallEnd, CallerSpeech, Done, Mark, SoundEnd, every
+from turnscope.instrumentation.marks.kinds import (
+    Audible,
+    CallEnd,
+    CallerSpeech,
+    Done,
+    Doubt,
+    Mark,
+    Release,
+    SoundEnd,
+    every,
+)
 from turnscope.instrumentation.records.attempts import Attempt, group_attempts
 from turnscope.watch.heard_replies import join_attempts, source_of
 from turnscope.watch.recorder import BotDescription
@@ -39,6 +49,8 @@ class JoinedCall:
         self._outside: list[Mark] = []
         self._inside: list[Mark] = []
         self._end: CallEnd | None = None
+        # Whether the bot's first sound answered a turn, and so was no greeting.
+        self._answered_first: bool | None = None
         # Each end numbers its attempts from 1, and the bot does so in each of its calls.
         self._numbers: dict[tuple[object, int], int] = defaultdict(itertools.count(1).__next__)
         # The caller's loop only appends, so it never waits for this.
@@ -83,6 +95,10 @@ class JoinedCall:
 
     def add_inside(self, call: object, mark: Mark) -> None:
         self._inside.append(self._renumbered(call, mark))
+        if isinstance(mark, Audible) and self._answered_first is None:
+            self._answered_first = any(
+                one.attempt == self._inside[-1].attempt for one in every(self._inside, Release)
+            )
 
     def add_received(self, at_ms: int, pcm: Pcm) -> int:
         with self._releasing:
@@ -117,13 +133,20 @@ class JoinedCall:
         loose = [mark for mark in outside if mark.attempt is None and mark.at_ms <= begun_by_ms]
         loose += [mark for mark in inside if mark.attempt is None and mark.at_ms <= min(loose_by_ms, end_ms)]
         watched = any(self._was_watched(sound.start_ms) for sound in heard)
-        marks = [*map(self._placed, loose), *join_attempts(own, heard, watched)]
+        ambience = "audio_out_mixer" in self._bot.settings.get("bot", {})
+        marks = [
+            *map(self._placed, filter(self._stands, loose)),
+            *join_attempts(own, heard, watched, ambience),
+        ]
         # The caller's words go last, since they close the turn before them.
         for mark in sorted(marks, key=lambda one: math.inf if one.at_ms == begun_by_ms else one.at_ms):
             self._sink.mark(mark if mark.at_ms <= end_ms else mark.replace(at_ms=end_ms))
         given = set(map(id, loose))
         for held, seen in ((self._outside, outside), (self._inside, inside)):
             held[: len(seen)] = [one for one in seen if id(one) not in given and one.attempt not in numbers]
+
+    def _stands(self, mark: Mark) -> bool:
+        return not (isinstance(mark, Doubt) and mark.maybe_greeting and self._answered_first)
 
     def _was_watched(self, at_ms: float) -> bool:
         return any(start_ms <= at_ms <= until_ms for start_ms, until_ms in self.watched)

@@ -1,10 +1,12 @@
 """A watched bot's frames, in the orders that a race gives only now and then."""
 
+from pipecat.bus import BusBridgeProcessor
 from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMTokenUsage, LLMUsageMetricsData
 from pipecat.processors.frame_processor import FrameProcessor
 from pipecat.services.anthropic.llm import AnthropicLLMService
 from pipecat.services.llm_service import LLMService
+from pipecat.services.openai.stt import OpenAISTTService
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 
@@ -109,3 +111,24 @@ def test_anthropics_cached_input_counts_as_input():
         service=AnthropicLLMService(api_key="none"),
     )
     assert [(one.input_tokens, one.cached_tokens) for one in marks if one.kind == "llm_end"] == [(905, 900)]
+
+
+def test_a_bridged_worker_has_no_caller_of_its_own_but_its_llm_is_named():
+    bridge, child, main = BusBridgeProcessor(bus=None, worker_name="main"), FrameReader(), FrameReader()
+    assert list(child.read(0, bridge, frames.InputAudioRawFrame(CHUNK, 16_000, 1))) == []
+    begun = frames.LLMFullResponseStartFrame()
+    list(child.read(0, AnthropicLLMService(api_key="none"), begun))
+    assert next(main.read(0, bridge, begun)).provider == "AnthropicLLMService"
+
+
+def test_a_switchers_idle_service_neither_fails_a_turn_nor_sets_its_wait():
+    reader, (spare, used) = FrameReader(), (OpenAISTTService(api_key="none") for _ in range(2))
+    pushes = [
+        (used, frames.STTMetadataFrame(service_name="used", ttfs_p99_latency=0.9)),
+        (spare, frames.STTMetadataFrame(service_name="spare", ttfs_p99_latency=2)),
+        (used, frames.TranscriptionFrame("Hello", "", "")),
+        (spare, frames.ErrorFrame("lost")),
+    ]
+    seen = [type(event).__name__ for source, frame in pushes for event in reader.read(0, source, frame)]
+    why = reader.turns.explain(0, None, object(), frozenset(["SpeechTimeoutUserTurnStopStrategy"]))
+    assert (seen, why.setting_s) == (["ServiceSeen", "Transcribed"], 0.9)

@@ -8,6 +8,9 @@ from typing import Literal
 
 # "agent" is any part of the bot that is none of the others.
 Service = Literal["stt", "llm", "tts", "agent"]
+# These two are the recorder's `FailureKind` and `AppKind`, which a tap cannot import.
+ErrorKind = Literal["timeout", "unreachable", "refused", "exception", "unknown"]
+AppKind = Literal["hook", "processor", "hand_over", "blocked_loop", "backlog"]
 # Why a turn ended, the setting behind the wait, and its value in seconds.
 Explanation = tuple[str, str | None, float | None]
 _KINDS: dict[str, type["TapEvent"]] = {}
@@ -130,6 +133,8 @@ class TurnExplained(TapEvent):
     reason: str
     setting: str | None = None
     setting_s: float | None = None
+    # The LLM was asked whether the turn was over, in the request for the reply.
+    confirmed_by_llm: bool = False
 
 
 @dataclass(frozen=True)
@@ -157,6 +162,9 @@ class WorkEnded(TapEvent):
     cancelled: bool = False
     # For a tool: the model will be asked again.
     reply_follows: bool = False
+    # For a tool: why it gave no result.
+    error: str | None = None
+    error_kind: ErrorKind = "exception"
 
 
 @dataclass(frozen=True)
@@ -167,7 +175,7 @@ class Synthesized(TapEvent):
 
 
 @dataclass(frozen=True)
-class GuessDropped(TapEvent):
+class SpeculationDropped(TapEvent):
     """A reply that was begun before the turn had ended is thrown away."""
 
 
@@ -195,6 +203,29 @@ class Interrupted(TapEvent):
 class ServiceFailed(TapEvent):
     error: str
     service: Service
+    kind: ErrorKind = "unknown"
+
+
+@dataclass(frozen=True)
+class AppWorked(TapEvent):
+    """The bot's own code has just let go of the call, after holding it for this long."""
+
+    kind: AppKind
+    name: str
+    duration_ms: float
+
+
+@dataclass(frozen=True)
+class HandOverStarted(TapEvent):
+    """The call is going to another agent or node. That lasts until the next request."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Doubted(TapEvent):
+    # A whole sentence.
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -204,6 +235,9 @@ class Billed(TapEvent):
     output_tokens: int | None = None
     # How many of the input tokens a cache served.
     cached_tokens: int | None = None
+    # A speech-to-speech model's, apart from its text.
+    audio_input_tokens: int | None = None
+    audio_output_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -233,3 +267,18 @@ def host_of(service: object) -> str | None:
     """The server of a service that is built on OpenAI's or Anthropic's client, in either framework."""
     host = getattr(getattr(getattr(service, "_client", None), "base_url", None), "host", None)
     return host if isinstance(host, str) else None
+
+
+def error_kind(error: object) -> ErrorKind:
+    """By the names of its classes, as each vendor's client has its own."""
+    names = " ".join(base.__name__ for base in type(error).__mro__)
+    if "Timeout" in names:
+        return "timeout"
+    status = getattr(error, "status_code", None) or getattr(
+        getattr(error, "response", None), "status_code", None
+    )
+    if isinstance(status, int) and status >= 400:
+        return "refused"
+    if isinstance(error, BaseException) and error.__cause__:
+        return error_kind(error.__cause__)
+    return "unreachable" if "Connect" in names else "unknown"

@@ -5,7 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from .link import report_alone
-from .livekit_session import TAP, Callback, SessionTap, noting, wrap
+from .livekit_session import TAP, SessionTap
+from .wrapping import Callback, noting, wrap
 
 _ACTIVITY_NOTES: dict[str, Callback] = {
     "push_audio": SessionTap.on_audio,
@@ -17,6 +18,9 @@ _ACTIVITY_NOTES: dict[str, Callback] = {
     "on_end_of_turn": SessionTap.on_turn,
     "_on_input_speech_started": SessionTap.on_speech,
     "_on_input_speech_stopped": SessionTap.on_server_turn,
+    "_on_input_audio_transcription_completed": SessionTap.on_server_transcript,
+    "_on_generation_created": SessionTap.on_server_reply,
+    "_realtime_reply_task": SessionTap.on_model_asked,
     "_on_metrics_collected": SessionTap.on_metrics,
 }
 
@@ -30,11 +34,16 @@ def patch_livekit() -> None:
 
     for name, note in _ACTIVITY_NOTES.items():
         wrap(activity.AgentActivity, name, note, lambda own, *_, **__: _tap_of(own.session))
-    for name, note in (
-        ("perform_llm_inference", SessionTap.on_llm),
-        ("perform_tts_inference", SessionTap.on_tts),
-    ):
-        wrap(activity, name, note, lambda **_: _tap_of(activity._AgentActivityContextVar.get().session))
+
+    def tap_at_work(*_: object, **__: object) -> SessionTap | None:
+        current = activity._AgentActivityContextVar.get(None)
+        return _tap_of(current.session) if current else None
+
+    wrap(activity, "perform_llm_inference", SessionTap.on_llm, tap_at_work)
+    wrap(activity, "perform_tts_inference", SessionTap.on_tts, tap_at_work)
+    wrap(agents.llm.LLMStream, "__init__", SessionTap.on_llm_stream, tap_at_work)
+    wrap(agents.AgentSession, "_update_activity", SessionTap.on_hand_over, lambda own, *_, **__: _tap_of(own))
+    wrap(output, "replace_audio_tail", SessionTap.on_output, lambda own, *_, **__: _tap_of(own))
     output.audio = output.audio.setter(
         noting(output.audio.fset, SessionTap.on_output, lambda own, _: _tap_of(own))
     )
@@ -42,7 +51,7 @@ def patch_livekit() -> None:
     wrap(
         agents.AgentSession,
         "start",
-        lambda tap, at_ms, _, own, *__: tap.on_output(at_ms, None, own.output, own.output.audio),
+        lambda tap, at_ms, _, own, *__: tap.on_output(at_ms, None, own.output),
         _new_tap,
     )
     logging.getLogger("livekit.agents").addFilter(_report_crashed_job)

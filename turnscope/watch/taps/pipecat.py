@@ -11,7 +11,10 @@ from pipecat.observers.user_bot_latency_observer import UserBotLatencyObserver
 from . import events
 from .bot_settings import pipecat_settings
 from .link import Link
-from .pipecat_frames import SERVICES, FrameReader, names_of, service_seen
+from .loop_watch import watch_loop
+from .pipecat_app import AppTimer, processors_around
+from .pipecat_frames import FrameReader
+from .pipecat_services import names_of
 
 # What Pipecat's own latency figure is made from.
 _TIMED_BY_PIPECAT = {"VADUserStartedSpeakingFrame", "VADUserStoppedSpeakingFrame", "BotStartedSpeakingFrame"}
@@ -26,7 +29,6 @@ class PipecatObserver(BaseObserver):
         self._connect = connect
         self._link: Link | None = None
         self._reader = FrameReader()
-        self._processors: set[Any] = set()
         self._pipecats_figure = UserBotLatencyObserver()
         self._pipecats_figure.add_event_handler("on_latency_measured", self._on_pipecats_figure)
 
@@ -36,13 +38,9 @@ class PipecatObserver(BaseObserver):
             return
         with link.guard():
             at_ms, frame = self._epoch_ms + data.timestamp / 1e6, data.frame
-            if data.source not in self._processors:
-                self._meet(link, at_ms, data.source)
-            if self._reader.is_new(frame):
-                for event in self._reader.read(at_ms, data.source, frame, data.direction.name == "UPSTREAM"):
-                    link.send(event)
-                if type(frame).__name__ in _TIMED_BY_PIPECAT:
-                    await self._pipecats_figure.on_push_frame(data)
+            is_new = self._read(link, at_ms, data.source, frame, data.direction.name == "UPSTREAM")
+            if is_new and type(frame).__name__ in _TIMED_BY_PIPECAT:
+                await self._pipecats_figure.on_push_frame(data)
 
     async def cleanup(self) -> None:
         if self._link:
@@ -52,25 +50,40 @@ class PipecatObserver(BaseObserver):
     def _open(self, first: Any) -> Link:
         self._clock = first.get_clock()
         self._epoch_ms = (time.time_ns() - self._clock.get_time()) / 1e6
-        self._link = Link(self._connect, "Pipecat", "pipecat-ai", self._now_ms)
-        return self._link
+        link = self._link = Link(self._connect, "Pipecat", "pipecat-ai", self._now_ms)
+        self._app = AppTimer(link, self._now_ms, lambda *pushed: self._read(link, self._now_ms(), *pushed))
+        with link.guard():
+            watch_loop(link, self._now_ms)
+            for processor in processors_around(first):
+                self._meet(link, self._now_ms(), processor)
+        return link
+
+    def _read(self, link: Link, at_ms: float, source: Any, frame: Any, upstream: bool = False) -> bool:
+        """Says whether the frame was new."""
+        if not self._reader.is_new(frame):
+            return False
+        for event in self._reader.read(at_ms, source, frame, upstream):
+            link.send(event)
+            if isinstance(event, events.VadStopped):
+                self._app.on_silence(at_ms)
+        return True
 
     def _now_ms(self) -> float:
         return float(self._epoch_ms + self._clock.get_time() / 1e6)
 
     def _meet(self, link: Link, at_ms: float, processor: Any) -> None:
-        self._processors.add(processor)
         names = names_of(processor)
-        for base in names & SERVICES.keys():
-            # Older versions do not say which services are speech to speech, but their names do.
-            speaks = base == "LLMService" and any(
-                word in type(processor).__name__ for word in ("Realtime", "Live", "Sonic")
-            )
-            link.send(service_seen(at_ms, "model" if speaks else SERVICES[base], processor))
+        self._app.meet(processor)
+        for seen in self._reader.services.meet(at_ms, processor):
+            link.send(seen)
         if values := pipecat_settings(processor):
             link.send(events.SettingsSeen(at_ms, values))
+        if "BaseOutputTransport" in names and (mixer := processor._params.audio_out_mixer):
+            link.send(events.SettingsSeen(at_ms, {"audio_out_mixer": type(mixer).__name__}))
         if names & {"LLMUserAggregator", "UserTurnProcessor"}:
             processor.add_event_handler("on_user_turn_stopped", self._on_turn_stopped)
+            if "on_user_turn_inference_triggered" in processor._event_handlers:
+                processor.add_event_handler("on_user_turn_inference_triggered", self._on_llm_asked)
         transport = getattr(processor, "_transport", None) if "BaseInputTransport" in names else None
         if transport and "on_client_disconnected" in transport._event_handlers:
             transport.add_event_handler("on_client_connected", self._on_joined)
@@ -79,18 +92,13 @@ class PipecatObserver(BaseObserver):
             self._see_through(link, processor, gate)
 
     def _see_through(self, link: Link, llm: Any, gate: Any) -> None:
-        """Reads a guess's frames as they are made, since Pipecat holds them back or drops them."""
+        """Reads a speculative reply's frames as they are made. Pipecat holds them back or drops them."""
         process = gate.process
 
         def reading(frame: Any, direction: Any) -> Any:
             with link.guard():
-                if (
-                    gate.is_speculating
-                    and type(frame).__name__.startswith("LLM")
-                    and self._reader.is_new(frame)
-                ):
-                    for event in self._reader.read(self._now_ms(), llm, frame):
-                        link.send(event)
+                if gate.is_speculating and type(frame).__name__.startswith("LLM"):
+                    self._read(link, self._now_ms(), llm, frame)
             return process(frame, direction)
 
         gate.process = reading
@@ -104,10 +112,14 @@ class PipecatObserver(BaseObserver):
         if self._link:
             self._link.send(events.CallerLeft(self._now_ms()))
 
+    def _on_llm_asked(self, aggregator: Any, strategy: Any, *_: object) -> None:
+        self._reader.turns.note_request(aggregator, strategy, names_of(strategy))
+
     def _on_turn_stopped(self, aggregator: Any, strategy: Any, *_: object) -> None:
         if self._link:
-            explained = self._reader.turns.explain(aggregator, strategy, names_of(strategy))
-            self._link.send(events.TurnExplained(self._now_ms(), *explained))
+            self._link.send(
+                self._reader.turns.explain(self._now_ms(), aggregator, strategy, names_of(strategy))
+            )
 
     def _on_pipecats_figure(self, _observer: object, seconds: float) -> None:
         if self._link:

@@ -1,38 +1,28 @@
 """Pipecat's standard frames as events. It knows them by name, since versions differ."""
 
-import functools
 from array import array
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 from weakref import WeakValueDictionary
 
 from . import events
-from .link import without_secrets
+from .pipecat_services import Services, billed, names_of, tool_failed
 from .pipecat_turns import TurnExplainer
 
 _PLAIN_EVENTS: dict[str, Callable[[float], events.TapEvent]] = {
     "InterruptionFrame": events.Interrupted,
-    "UserTurnResponseCancelFrame": events.GuessDropped,
-    "EagerEndOfTurnCancelFrame": events.GuessDropped,
+    "UserTurnResponseCancelFrame": events.SpeculationDropped,
+    "EagerEndOfTurnCancelFrame": events.SpeculationDropped,
     "LLMFullResponseStartFrame": lambda at_ms: events.WorkStarted(at_ms, "llm"),
     "LLMFullResponseEndFrame": lambda at_ms: events.WorkEnded(at_ms, "llm"),
     "LLMThoughtTextFrame": lambda at_ms: events.WorkOutput(at_ms, "llm", ""),
     "TTSStartedFrame": lambda at_ms: events.WorkStarted(at_ms, "tts"),
     "TTSStoppedFrame": lambda at_ms: events.WorkEnded(at_ms, "tts"),
 }
-SERVICES: dict[str, events.Service] = {"STTService": "stt", "LLMService": "llm", "TTSService": "tts"}
+# Each is the first that a service gives for a piece of work.
+_WORK_BEGUN = {"LLMFullResponseStartFrame", "TTSStartedFrame", "TranscriptionFrame"}
 # About -45 dBFS.
 _AUDIBLE_PEAK = 260
-
-
-def names_of(thing: object) -> frozenset[str]:
-    """The names of its class and of that class's bases."""
-    return _class_names(cast(Any, type(thing)))
-
-
-@functools.cache
-def _class_names(kind: type) -> frozenset[str]:
-    return frozenset(base.__name__ for base in kind.__mro__)
 
 
 class FrameReader:
@@ -40,6 +30,7 @@ class FrameReader:
 
     def __init__(self) -> None:
         self.turns = TurnExplainer()
+        self.services = Services()
         self._seen: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._microphone: object = None
         self._voice: object = None
@@ -60,7 +51,12 @@ class FrameReader:
         self, at_ms: float, source: Any, frame: Any, upstream: bool = False
     ) -> Iterator[events.TapEvent]:
         names = names_of(frame)
+        if names & _WORK_BEGUN:
+            yield from self.services.made(at_ms, source, frame)
         if "InputAudioRawFrame" in names:
+            if type(source).__module__.startswith("pipecat.bus"):
+                # The caller is another worker's, which measures the call.
+                return
             # One speaker's audio, from where it enters. Later processors may send copies.
             origin = (source, frame.transport_source, getattr(frame, "user_id", None))
             self._microphone = self._microphone or origin
@@ -74,10 +70,10 @@ class FrameReader:
         elif "BaseOutputTransport" in names_of(source):
             yield from self._played(at_ms, frame, names)
         else:
-            self.turns.note(frame, names)
+            self.turns.note(source, frame, names)
             yield from self._heard(at_ms, frame, names)
             yield from self._made(at_ms, source, frame, names)
-            yield from _reported(at_ms, source, frame, names)
+            yield from self._reported(at_ms, source, frame, names)
 
     def _heard(self, at_ms: float, frame: Any, names: frozenset[str]) -> Iterator[events.TapEvent]:
         # The user aggregator sends its VAD's frames both ways, and does not mark them as a pair.
@@ -112,17 +108,28 @@ class FrameReader:
         elif "SpeechOutputAudioRawFrame" in names and "LLMService" in names_of(source):
             if not self._duplex:
                 self._duplex = True
-                yield service_seen(at_ms, "model", source)
+                yield from self.services.speaks(at_ms, source)
             # This stream never stops, so it is a reply only while there is sound in it.
             if not self._speaking and max(array("h", frame.audio), default=0) > _AUDIBLE_PEAK:
                 yield events.Synthesized(at_ms, frame.num_frames / frame.sample_rate * 1000)
         elif "FunctionCallInProgressFrame" in names:
             yield events.WorkStarted(at_ms, "tool", frame.tool_call_id, frame.function_name)
         elif "FunctionCallResultFrame" in names and getattr(frame.properties, "is_final", True):
-            follows = False not in (frame.run_llm, frame.properties and frame.properties.run_llm)
-            yield events.WorkEnded(at_ms, "tool", frame.tool_call_id, reply_follows=follows)
+            yield from _tool_result(at_ms, source, frame)
         elif "FunctionCallCancelFrame" in names:
-            yield events.WorkEnded(at_ms, "tool", frame.tool_call_id, True, getattr(frame, "run_llm", False))
+            # Only a time-out asks the LLM to go on.
+            late = "it timed out" if getattr(frame, "run_llm", False) else None
+            yield events.WorkEnded(at_ms, "tool", frame.tool_call_id, True, bool(late), late, "timeout")
+
+    def _reported(
+        self, at_ms: float, source: Any, frame: Any, names: frozenset[str]
+    ) -> Iterator[events.TapEvent]:
+        if "ErrorFrame" in names:
+            yield from self.services.failed(at_ms, source, frame)
+        elif "LLMServiceMetadataFrame" in names and frame.is_realtime_service:
+            yield from self.services.speaks(at_ms, source)
+        elif "MetricsFrame" in names:
+            yield from billed(at_ms, source, frame)
 
     def _played(self, at_ms: float, frame: Any, names: frozenset[str]) -> Iterator[events.TapEvent]:
         if frame.transport_destination is not None:
@@ -134,29 +141,15 @@ class FrameReader:
             yield events.AgentAudio(at_ms, frame.audio, frame.sample_rate, frame.num_channels)
 
 
-def _reported(at_ms: float, source: Any, frame: Any, names: frozenset[str]) -> Iterator[events.TapEvent]:
-    if "ErrorFrame" in names and "AIService" in (bases := names_of(frame.processor or source)):
-        service: events.Service = next((SERVICES[base] for base in SERVICES if base in bases), "agent")
-        yield events.ServiceFailed(at_ms, without_secrets(frame.error), service)
-    elif "LLMServiceMetadataFrame" in names and frame.is_realtime_service:
-        yield service_seen(at_ms, "model", source)
-    for metric in frame.data if "MetricsFrame" in names else ():
-        if type(metric).__name__ == "STTUsageMetricsData":
-            yield events.Billed(at_ms, streamed_s=metric.value.audio_seconds)
-        elif type(metric).__name__ == "LLMUsageMetricsData":
-            used, read = metric.value, metric.value.prompt_tokens
-            # These two vendors count cached input apart from the rest.
-            if names_of(source) & {"AnthropicLLMService", "AWSBedrockLLMService"}:
-                read += (used.cache_read_input_tokens or 0) + (used.cache_creation_input_tokens or 0)
-            yield events.Billed(at_ms, 0, read, used.completion_tokens, used.cache_read_input_tokens)
-
-
-def service_seen(at_ms: float, service: str, source: Any) -> events.ServiceSeen:
-    model = getattr(getattr(source, "_settings", None), "model", None)
-    return events.ServiceSeen(
-        at_ms,
-        service,
-        type(source).__name__,
-        model if isinstance(model, str) else None,
-        events.host_of(source),
-    )
+def _tool_result(at_ms: float, llm: Any, frame: Any) -> Iterator[events.TapEvent]:
+    properties, result = frame.properties, frame.result
+    handler = getattr(getattr(llm, "_functions", {}).get(frame.function_name), "handler", None)
+    is_flows = getattr(handler, "__module__", "").startswith(("pipecat.flows", "pipecat_flows"))
+    if is_flows and properties is None and isinstance(result, dict) and result.get("status") == "error":
+        # Flows catches the exception, and gives it to the LLM as the result.
+        yield tool_failed(at_ms, frame.tool_call_id, result.get("error", ""))
+        return
+    follows = False not in (frame.run_llm, properties and properties.run_llm)
+    yield events.WorkEnded(at_ms, "tool", frame.tool_call_id, reply_follows=follows)
+    if not follows and properties and properties.on_context_updated:
+        yield events.HandOverStarted(at_ms, f"the transition after {frame.function_name}")

@@ -11,8 +11,13 @@ def bots_tracer_provider() -> Any:
     sdk = sys.modules.get("opentelemetry.sdk.trace")
     if sdk is None or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
-    provider = sys.modules["opentelemetry.trace"].get_tracer_provider()
-    return provider if isinstance(provider, sdk.TracerProvider) else None
+    # LiveKit's `set_tracer_provider` keeps the provider to itself.
+    livekits = getattr(sys.modules.get("livekit.agents.telemetry.traces"), "tracer", None)
+    providers = (
+        getattr(livekits, "_tracer_provider", None),
+        sys.modules["opentelemetry.trace"].get_tracer_provider(),
+    )
+    return next((one for one in providers if isinstance(one, sdk.TracerProvider)), None)
 
 
 def export_spans(message: bytes) -> None:
