@@ -79,6 +79,20 @@ def test_no_default_at_openai_is_ending(monkeypatch):
     assert all(end_of(model) for model in ("tts-1", "whisper-1", "gpt-4.1-mini", "gpt-realtime"))
 
 
+@pytest.mark.parametrize(
+    ("day", "models"),
+    [
+        ("2027-04-01", ["gpt-5.1", "gpt-5.1-2025-11-13", "gpt-5.4-nano"]),
+        ("2027-01-14", ["gpt-4o", "gpt-4o-2024-08-06", "gpt-4.1-mini"]),
+        ("2026-12-11", ["gpt-5", "gpt-5-mini", "gpt-5-nano-2025-08-07", "o3"]),
+        ("2026-10-23", ["gpt-4.1-nano", "gpt-4o-2024-05-13", "o3-mini", "gpt-3.5-turbo"]),
+        (None, ["gpt-5.4-mini", "gpt-5.2", "gpt-5.10"]),
+    ],
+)
+def test_each_model_that_ends_is_given_its_own_day(day, models):
+    assert all(day in end_of(model) if day else end_of(model) is None for model in models)
+
+
 def test_azure_gets_its_own_key_and_never_openais(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
     endpoint = ApiEndpoint(base_url="https://mine.openai.azure.com/openai/v1/")
