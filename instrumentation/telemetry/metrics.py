@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import Resource
 
 from turnscope.core.compat import metric_preferences
 from turnscope.core.errors import InputError
-from turnscope.instrumentation.records.turn_record import OUTCOMES, TurnRecord
+from turnscope.instrumentation.records.turn_record import OUTCOMES, STAGES, TurnRecord
 from turnscope.instrumentation.telemetry import names
 from turnscope.instrumentation.telemetry.destinations import Receiver
 from turnscope.instrumentation.telemetry.refusals import RefusalWatch
@@ -69,9 +69,7 @@ class TurnMetrics:
                 self._waits[name].record(max(ms, 0) / 1000, labels | more)
 
         own = "left_out" if record.left_out else "closing" if record.closing else record.outcome
-        # The zeros make each series exist, as Prometheus sees no increase in one that starts at 1.
-        for standing, outcome in _SERIES:
-            self._counts[names.TURNS].add(0, labels | {"standing": standing, "outcome": outcome})
+        self._add_zeros(labels)
         self._counts[names.TURNS].add(1, labels | {"standing": record.standing, "outcome": own})
         cut_off = record.early_replies > 0 and record.standing != "left_out"
         self._counts[names.CUT_OFFS].add(int(cut_off), labels)
@@ -92,13 +90,34 @@ class TurnMetrics:
         """Waits for `flush` until a time.monotonic() value, and gives a warning if it was refused."""
         return self._sender.wait(deadline) if self._sender else None
 
+    def _add_zeros(self, labels: dict[str, Any]) -> None:
+        """They make each series exist, as Prometheus sees no increase in one that starts at 1."""
+        for standing, outcome in _SERIES:
+            self._counts[names.TURNS].add(0, labels | {"standing": standing, "outcome": outcome})
+        for name in (names.CUT_OFFS, names.DOUBTED):
+            self._counts[name].add(0, labels)
+
+    def _touch_each_series(self) -> None:
+        for simulated in (False, True):
+            self._add_zeros(labels := {"command": self._command, "simulated": simulated})
+            for name, histogram in self._waits.items():
+                for more in [{"stage": stage} for stage in STAGES] if name == names.STAGE_WAIT else [{}]:
+                    histogram.record(0, labels | more)
+
     def _serve(self, host: str, port: int) -> MetricReader:
         from opentelemetry.exporter.prometheus import PrometheusMetricReader
         from prometheus_client import CollectorRegistry, start_http_server
 
-        registry = CollectorRegistry()
+        from turnscope.instrumentation.telemetry.zero_series import WithZeroSeries
+
+        # A histogram of the SDK's cannot be empty, so a second set shows the series that there can be.
+        registry, possible = CollectorRegistry(), CollectorRegistry()
+        second = TurnMetrics(self._command, {}, None, None, reader=PrometheusMetricReader(registry=possible))
+        second._touch_each_series()
+        served = CollectorRegistry()
+        served.register(WithZeroSeries(registry, possible))
         try:
-            server, _ = start_http_server(port, host, registry)
+            server, _ = start_http_server(port, host, served)
         except OSError as error:
             raise InputError(
                 f"Cannot serve metrics on port {port}: {error.strerror}. Choose another with --prometheus."

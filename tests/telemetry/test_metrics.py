@@ -78,7 +78,8 @@ def test_a_run_can_be_scraped_while_it_goes_on(tmp_path):
     ) as run:
         try:
             assert f"127.0.0.1:{port}".encode() in run.stderr.readline()
-            wait_until(lambda: b'stage="llm"' in urlopen(f"http://127.0.0.1:{port}/metrics").read())
+            counted = re.compile(rb'_count{[^}]*stage="llm"} [1-9]')
+            wait_until(lambda: counted.search(urlopen(f"http://127.0.0.1:{port}/metrics").read()))
             taken = cli(*replay_arguments(tmp_path / "other", "--prometheus", port))
             assert (taken.returncode, "Choose another with --prometheus" in taken.stderr) == (2, True)
         finally:
@@ -93,11 +94,12 @@ def test_each_query_of_the_dashboard_gives_the_true_figure_from_a_real_prometheu
     turns = [cut, *records(*marks_of({}, {}, None))]
     dashboard = json.loads((ROOT / "monitoring/grafana/dashboards/turnscope.json").read_text())
     with running_prometheus(tmp_path, port) as query:
-        for rounds in (1, 2, 3):
-            for record in turns:
-                metrics.add(record)
-            wait_until(lambda n=rounds: query("sum(turnscope_turns_total)") == {(): 4 * n})
-        # A scrape can fall inside a round, and increase() extrapolates, so ratios are only near.
+        # These are the run's only turns, so each figure needs the first turn and the first barge-in.
+        wait_until(lambda: query("sum(turnscope_turns_total)") == {(): 0})
+        for record in turns:
+            metrics.add(record)
+        wait_until(lambda: query("sum(turnscope_turns_total)") == {(): 4})
+        # increase() extrapolates, so ratios are only near.
         found = {
             (panel["title"], target["legendFormat"]): query(
                 re.sub(r"\$__range|\$window", "5m", target["expr"]).replace("$simulated", "false")
