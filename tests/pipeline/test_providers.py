@@ -152,7 +152,7 @@ async def test_realtime_is_truncated_at_what_was_heard(tmp_path, vendors):
     ) == (True, True)
     (truncation,) = vendors.sent("type", "conversation.item.truncate")
     (start_ms, end_ms), _ = agent_sounds(tmp_path / "call.wav", gap_ms=1000)
-    assert truncation["item_id"] == "said-1"
+    assert [truncation["item_id"]] == next(iter(vendors.realtime_said.values()))
     assert truncation["audio_end_ms"] == pytest.approx(100 + end_ms - start_ms - first.underrun_ms, abs=10)
     assert second.usage.cost == 0.04
 

@@ -35,7 +35,8 @@ async def test_a_barge_in_cuts_the_item_that_was_playing_and_an_error_costs_no_s
     )
     (cut,) = vendors.sent("type", "conversation.item.truncate")
     deleted = [one["item_id"] for one in vendors.sent("type", "conversation.item.delete")]
-    later = [f"said-1-{part}" for part in range(int(cut["item_id"].removeprefix("said-1-")) + 1, 6)]
+    said, _ = vendors.realtime_said.values()
+    later = said[said.index(cut["item_id"]) + 1 :]
     assert deleted == later[: len(deleted)] != []
 
 
@@ -73,7 +74,9 @@ async def test_a_cancelled_piece_is_cancelled_at_the_server_and_none_of_it_joins
     with pytest.raises(ServiceError, match="content_filter"):
         _ = [block async for block in voice.speak("Fifteen letters", Request("c" * 32))]
     await voice.close()
-    assert [one["response_id"] for one in vendors.sent("type", "response.cancel")] == ["r1"]
+    assert [one["response_id"] for one in vendors.sent("type", "response.cancel")] == list(
+        vendors.realtime_said
+    )[:1]
 
 
 async def test_an_idle_session_answers_pings_and_a_refusal_is_quoted(vendors):

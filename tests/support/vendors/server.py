@@ -1,6 +1,7 @@
 """Stand-ins for the vendors' wire protocols, on one loopback server. None of them is the vendor.
 
 Each refuses what its vendor's documents say is refused, so that a client that is out of line fails.
+Where `serve` speaks a protocol, that code is used, and only the script and the faults are here.
 """
 
 import asyncio
@@ -13,7 +14,12 @@ from aiohttp import web
 from tests.support.vendors.openai_routes import OpenAIRoutes, refusal
 from tests.support.vendors.realtime import RealtimeRoute
 from tests.support.vendors.sockets import REPLY, SocketProtocols
-from tests.support.vendors.tools import ToolScript, anthropic_fault, anthropic_rounds, in_halves
+from tests.support.vendors.tools import ToolScript, anthropic_fault, anthropic_rounds
+from turnscope.server.app import errors_as_json
+
+
+def _in_halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
 
 
 class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
@@ -28,7 +34,8 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
         self.anthropic_stop_reason, self.anthropic_cached_tokens = "end_turn", 0
         # A Realtime response's audio items, its status, and events to send before it.
         self.realtime_items, self.realtime_status, self.realtime_preface = 1, "completed", []
-        self.realtime_errors = []
+        # The codes of the errors that it sent, and the IDs of each response's audio items.
+        self.realtime_errors, self.realtime_said = [], {}
         # The rounds of (name, arguments) that a model with tools calls in each turn, and what it says first.
         self.tool_rounds, self.preamble = None, ""
         # Whether each round has reasoning that must be sent back with it, and what has been sent out.
@@ -45,7 +52,7 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
         self._loop = asyncio.new_event_loop()
 
     def __enter__(self):
-        app = web.Application(middlewares=[self._count], client_max_size=10**8)
+        app = web.Application(middlewares=[self._count, errors_as_json], client_max_size=10**8)
         for path, handler in {
             "/v1/listen": self._nova,
             "/v2/listen": self._flux,
@@ -124,12 +131,6 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
     def _words(self):
         return [] if self.fault == "empty" else self.reply.split()
 
-    async def _events(self, request):
-        self.messages.append(await request.json())
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Request-Id": "theirs"})
-        await response.prepare(request)
-        return response
-
     async def _anthropic(self, request):
         body = await request.json()
         if "anthropic-version" not in request.headers or not {"model", "max_tokens"} <= body.keys():
@@ -141,7 +142,9 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
         if fault := anthropic_fault(body, self.signatures):
             return refusal(fault)
         calls = self._calls_due([tool["name"] for tool in body.get("tools", [])], anthropic_rounds(body))
-        response = await self._events(request)
+        self.messages.append(body)
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
 
         async def send(kind, **fields):
             await response.write(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode())
@@ -170,7 +173,7 @@ class Vendors(SocketProtocols, OpenAIRoutes, RealtimeRoute, ToolScript):
         for index, call in enumerate(calls, 1):
             block = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
             await send("content_block_start", index=index, content_block=block)
-            for part in in_halves(call.arguments):
+            for part in _in_halves(call.arguments):
                 await send(
                     "content_block_delta",
                     index=index,

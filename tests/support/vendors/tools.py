@@ -3,22 +3,22 @@
 import json
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import takewhile
+
+from turnscope.core.dialogue import ToolCall
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
-@dataclass
-class Call:
-    id: str
-    name: str
-    arguments: str
+@dataclass(frozen=True)
+class SignedCall(ToolCall):
+    """As Gemini's has it, with reasoning that must be sent back."""
 
-    @property
-    def item(self):
-        fields = {"call_id": self.id, "name": self.name, "arguments": self.arguments}
-        return {"type": "function_call", "id": f"fc_{self.id}", **fields}
+    signature: str
+
+    def to_json(self):
+        return super().to_json() | {"extra_content": {"google": {"thought_signature": self.signature}}}
 
 
 class ToolScript:
@@ -28,16 +28,13 @@ class ToolScript:
             return []
         rounds = [[(offered[0], {})]] if self.tool_rounds is None else self.tool_rounds
         calls = [
-            Call(f"t{secrets.token_hex(6)}", name, given if isinstance(given, str) else json.dumps(given))
+            ToolCall(f"t{secrets.token_hex(6)}", name, given if isinstance(given, str) else json.dumps(given))
             for name, given in (rounds[rounds_done] if rounds_done < len(rounds) else ())
         ]
         if calls and self.signs_calls:
             self.signatures[calls[0].id] = secrets.token_hex(8)
+            calls[0] = SignedCall(*astuple(calls[0]), self.signatures[calls[0].id])
         return calls
-
-
-def in_halves(text):
-    return text[: len(text) // 2], text[len(text) // 2 :]
 
 
 def _this_turn(messages, is_question):
