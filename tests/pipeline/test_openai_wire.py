@@ -14,7 +14,7 @@ from tests.support.running import need, wait_until
 from tests.support.servers import FINISH, CannedServer, ChatServer, delta, stream_of
 from tests.support.vendors.sockets import REPLY, WORDS
 from turnscope.config.loading import load_settings
-from turnscope.core.dialogue import Request, Token
+from turnscope.core.dialogue import Request, Token, ToolCall, ToolSpec
 from turnscope.core.errors import InputError
 from turnscope.core.failure import ServiceError
 from turnscope.core.notices import Notice
@@ -122,6 +122,34 @@ async def test_a_reasoning_model_answers_with_the_defaults_and_a_tight_limit_is_
     assert await ask("llm", *settings, provider=provider) == REPLY
     with pytest.raises(ServiceError, match="whole limit of 60 tokens on reasoning"):
         await ask("llm", *settings, "reasoning_tokens=0", provider=provider)
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "route"),
+    [
+        ("gpt-5.4-mini", "low", "/v1/responses"),
+        ("gpt-5.6", None, "/v1/responses"),
+        ("gpt-5.6", "none", "/v1/chat/completions"),
+        ("gpt-5.4-mini", None, "/v1/chat/completions"),
+        ("gpt-5.2", "low", "/v1/chat/completions"),
+    ],
+)
+async def test_tools_go_to_the_route_that_takes_them_with_reasoning(vendors, model, effort, route):
+    chosen = ["provider=openai", f"model={model}", f"base_url={vendors.url}/v1"]
+    chosen += [f"parameters.reasoning_effort='{effort}'"] if effort else []
+    llm = load_settings("sim", None, [f"llm.{one}" for one in chosen]).llm.build(Setup(None))
+    request = Request("a" * 32, tools=[ToolSpec("look", "Looks.", {"type": "object"})])
+    items = [item async for item in llm.respond(HELLO, request)]
+    await llm.close()
+    assert [item.name for item in items if isinstance(item, ToolCall)] == ["look"]
+    (sent,) = vendors.messages
+    assert (
+        vendors.requests[0].path,
+        sent.get("reasoning", {}).get("effort") or sent.get("reasoning_effort"),
+    ) == (
+        route,
+        effort,
+    )
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

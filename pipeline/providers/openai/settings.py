@@ -39,7 +39,7 @@ class OpenAISttSettings(_OpenAISettings, HostedSttSettings):
 
 class OpenAILlmSettings(_OpenAISettings, HostedLlmSettings):
     protocol: Literal["auto", "chat", "responses"] = key(
-        "auto", "chat or responses. auto is chat, unless base_url ends in /responses."
+        "auto", "chat or responses. auto is chat, unless base_url or tools with reasoning need responses."
     )
 
     def build(self, setup: Setup) -> LlmProvider:

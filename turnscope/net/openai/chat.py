@@ -6,6 +6,7 @@ from typing import Any
 
 from turnscope.core.dialogue import Request, Token, TokenUsage
 from turnscope.core.failure import ServiceError
+from turnscope.core.tables import merged, nested
 from turnscope.net.endpoint import ApiEndpoint
 from turnscope.net.keys import KeyFilter
 from turnscope.net.openai.client import OpenAIClient
@@ -16,7 +17,7 @@ from turnscope.net.openai.completions import (
     read_response_event,
     response_input,
 )
-from turnscope.net.openai.models import refuses_max_tokens
+from turnscope.net.openai.models import chat_refuses_tools, refuses_max_tokens
 from turnscope.net.openai.thinking import ThinkingFilter
 from turnscope.net.openai.tool_calls import tool_fields
 from turnscope.net.stop_reasons import cut_tool_call, min_tokens_in, unspoken_reply
@@ -24,6 +25,12 @@ from turnscope.net.stop_reasons import cut_tool_call, min_tokens_in, unspoken_re
 # A server that ignores the limit must not keep the agent talking for ever.
 _MAX_CHARACTERS_PER_TOKEN = 100
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_RESPONSES_NAMES = {
+    "reasoning_effort": "reasoning.effort",
+    "verbosity": "text.verbosity",
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+}
 # The Responses API refuses a lower limit.
 _MIN_OUTPUT_TOKENS = 16
 # Some servers count an end-of-text token or two beyond the limit.
@@ -46,8 +53,7 @@ class ChatClient(OpenAIClient[ApiEndpoint]):
         opens_in_reasoning: bool = False,
     ) -> AsyncGenerator[Token | TokenUsage]:
         """The reply, within `completion.max_tokens`. One with nothing to say is a ServiceError."""
-        protocol = getattr(self.endpoint, "protocol", None)
-        responses = protocol == "responses" or (protocol != "chat" and self.address.route == "/responses")
+        responses = self._takes_responses(request)
         path, read = (
             ("/responses", read_response_event) if responses else ("/chat/completions", read_chat_chunk)
         )
@@ -91,6 +97,14 @@ class ChatClient(OpenAIClient[ApiEndpoint]):
             reason = "tool_calls" if called else completion.finish_reason
             raise unspoken_reply(self.server.name, reason, completion.max_tokens, reasoned)
 
+    def _takes_responses(self, request: Request) -> bool:
+        if (protocol := getattr(self.endpoint, "protocol", None)) in ("chat", "responses"):
+            return bool(protocol == "responses")
+        if self.address.route or self.address.dated_azure:
+            return self.address.route == "/responses"
+        effort = self.endpoint.parameters.get("reasoning_effort")
+        return bool(request.tools) and chat_refuses_tools(str(self.endpoint.model), effort)
+
     def _body(
         self, messages: Messages, request: Request, completion: Completion, stream: bool, responses: bool
     ) -> dict[str, Any]:
@@ -117,7 +131,13 @@ class ChatClient(OpenAIClient[ApiEndpoint]):
         # TOML has no null.
         if body.get("stream_options") is False:
             del body["stream_options"]
-        return body
+        return _in_responses_terms(body) if responses else body
+
+
+def _in_responses_terms(body: dict[str, Any]) -> dict[str, Any]:
+    """Parameters that were written for Chat Completions, under the Responses API's names for them."""
+    moved = {name: body.pop(name) for name in _RESPONSES_NAMES if name in body}
+    return merged(nested({_RESPONSES_NAMES[name]: value for name, value in moved.items()}), body)
 
 
 def is_over_limit(completion: Completion, usage: TokenUsage | None, text: str) -> bool:
