@@ -11,7 +11,6 @@ from tests.support.servers import free_port
 RUNNER_BOT = """
 import json, os, psutil
 from pipecat.audio.vad.silero import SileroVADAnalyzer
-from pipecat.frames.frames import TTSSpeakFrame
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.aggregators.llm_context import LLMContext
@@ -24,22 +23,19 @@ from pipecat.services.openai.tts import OpenAITTSService
 from pipecat.transports.websocket.fastapi import FastAPIWebsocketParams
 from pipecat.workers.runner import WorkerRunner
 
+# Loaded first, so that even a busy machine is ready for the question.
+api = {"api_key": "none", "base_url": os.environ["OPENAI_BASE_URL"]}
+user, assistant = turns.LLMContextAggregatorPair(
+    LLMContext(), user_params=turns.LLMUserAggregatorParams(vad_analyzer=SileroVADAnalyzer())
+)
+stt, llm, tts = OpenAISTTService(**api), OpenAILLMService(**api), OpenAITTSService(**api)
+
 async def bot(arguments):
     params = lambda: FastAPIWebsocketParams(audio_in_enabled=True, audio_out_enabled=True)
     transport = await create_transport(arguments, {"daily": params, "TRANSPORT": params})
     with open("bound.json", "w") as bound:
         json.dump([one.laddr.ip for one in psutil.Process().net_connections()], bound)
-    api = {"api_key": "none", "base_url": os.environ["OPENAI_BASE_URL"]}
-    user, assistant = turns.LLMContextAggregatorPair(
-        LLMContext(), user_params=turns.LLMUserAggregatorParams(vad_analyzer=SileroVADAnalyzer())
-    )
-    stt, llm, tts = OpenAISTTService(**api), OpenAILLMService(**api), OpenAITTSService(**api)
     worker = PipelineWorker(Pipeline([transport.input(), stt, user, llm, tts, transport.output(), assistant]))
-
-    @transport.event_handler("on_client_connected")
-    async def greet(*_):
-        await worker.queue_frame(TTSSpeakFrame("Hello."))
-
     runner = WorkerRunner(handle_sigint=False)
     await runner.add_workers(worker)
     await runner.run()
@@ -50,8 +46,9 @@ main()
 
 def call(folder, vendors, *command):
     """Gives how the bot was called, once its one turn is known to have been answered and split."""
+    vendors.reply = "Yes, we do."
     flags = ["--play", QUESTION.audio, "--out", folder / "run", "--budget", "failures=0"]
-    flags += ["--set", "caller.greeting_ms=20000", "--set", "caller.reply_end_ms=1000"]
+    flags += ["--set", "caller.greeting_ms=2500", "--set", "caller.reply_end_ms=1000"]
     variables = {"OPENAI_BASE_URL": f"{vendors.url}/v1", "PYTHONPATH": str(ROOT)}
     result = cli("watch", "--call", "auto", *flags, "--", *command, cwd=folder, env=variables)
     assert result.returncode == 0, result.stderr
@@ -80,6 +77,7 @@ def test_an_agent_on_worker_options_runs_its_main_block(tmp_path, vendors):
     changes = {
         "server = AgentServer()": "",
         "@server.rtc_session()": "",
+        'await session.say("Hello, how can I help?")': "",
         "instructions=PROMPT, tools=[find_table]": "instructions=set_in_main",
         "cli.run_app(server)": "from livekit.agents import WorkerOptions\n"
         "    set_in_main = PROMPT\n"
@@ -87,3 +85,8 @@ def test_an_agent_on_worker_options_runs_its_main_block(tmp_path, vendors):
     }
     agent = example_bot("livekit", tmp_path, changes)
     assert call(tmp_path, vendors, python_of("livekit"), agent, "dev") == {"protocol": "livekit"}
+
+
+def test_a_watch_that_saw_no_call_misses_its_budgets(tmp_path):
+    result = cli("watch", "--budget", "failures=0", "--out", tmp_path, sys.executable, "-c", "")
+    assert (result.returncode, "not measured" in result.stdout) == (1, True)

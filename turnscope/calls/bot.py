@@ -108,7 +108,9 @@ class _BotCall:
                 await asyncio.to_thread(bot.stop)
         joined.finish()
         logged = taps.crashes[-1] if taps.crashes else last_error(lines)
-        if ended_itself and (bot.status or joined.ended_early):
+        # A tap that refuses a bot may also end it.
+        refused = taps.failures and not joined.epoch_ns
+        if ended_itself and not refused and (bot.status or joined.ended_early):
             self._fail(f"The bot {bot.ending}", logged or "".join(lines[-1:]), lines)
         if taps.crashes:
             self._fail("The bot crashed", logged, lines)
@@ -117,7 +119,9 @@ class _BotCall:
         if refusal:
             self._fail(refusal.rstrip("."), logged and f"it printed {logged}", lines, "; ")
         if logged and (joined.broke_off or (joined.epoch_ns and not joined.watched)):
-            self._fail("The bot failed in the call", logged, lines)
+            guessed = isinstance(self.target, Destination) and not joined.watched
+            hint = ". If it takes another protocol, --call auto finds it" if guessed else ""
+            self._fail("The bot failed in the call", logged.rstrip(".") + hint, lines)
         if joined.epoch_ns and not joined.watched:
             sink.describe(notes=[NO_TAP])
             self.warn(NO_TAP)

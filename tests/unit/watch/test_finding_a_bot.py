@@ -13,7 +13,7 @@ from turnscope.calls import bot_address
 from turnscope.calls.bot_address import CONSOLE, Search
 from turnscope.cli.dial_options import DialFlags
 from turnscope.core.errors import InputError
-from turnscope.watch.taps import confinement
+from turnscope.watch.taps import confinement, livekit_console
 from turnscope.watch.taps.events import BotListening
 from turnscope.watch.taps.listening import addresses_of
 from turnscope.watch.taps.protocols import protocols_of
@@ -194,3 +194,37 @@ def test_only_servers_that_would_take_every_interface_are_moved(monkeypatch):
         for address in (("0.0.0.0", 80), ("", 80), ("192.0.2.1", 80), ("0.0.0.0", 0)):
             one.bind(address)
     assert bound == ["127.0.0.1", "127.0.0.1", "192.0.2.1", "0.0.0.0"]
+
+
+@pytest.mark.parametrize("asked", [["dev"], ["start"], ["console"], []])
+def test_a_livekit_agent_never_joins_a_server_whatever_it_is_asked(asked, monkeypatch):
+    class Server:
+        def run(self, **options):
+            return options
+
+    def run_console(server, connect_addr):
+        started.append((server._host, connect_addr, server.run(unregistered=True)))
+
+    started, told = [], []
+    cli = types.SimpleNamespace(AgentServer=Server, run_app=None, _run_tcp_console=run_console)
+    monkeypatch.setattr(sys, "argv", ["agent.py", *asked])
+    monkeypatch.setattr(livekit_console, "announce", told.append)
+    monkeypatch.setattr(livekit_console, "report_alone", lambda cause, crash: told.append(cause))
+    livekit_console.redirect("127.0.0.1:7", cli)
+    for start in (cli.run_app, cli._run_worker, Server.run):
+        with pytest.raises(SystemExit):
+            start(Server())
+    assert started == [("127.0.0.1", "127.0.0.1:7", {"unregistered": True})] * 2
+    assert (told[0], "cli.run_app(server)" in told[2]) == ({"127.0.0.1:7": [CONSOLE]}, True)
+
+
+def test_a_file_that_only_defines_its_server_is_started_by_livekits_module(tmp_path, monkeypatch):
+    started, script = [], tmp_path / "agent.py"
+    monkeypatch.setattr(sys, "argv", [str(script)])
+    monkeypatch.delattr(sys, "last_value", raising=False)
+    monkeypatch.setitem(sys.modules, "__main__", types.SimpleNamespace(server=argparse.Namespace()))
+    monkeypatch.setattr(livekit_console.os, "execv", lambda _, command: started.append(command[1:]))
+    for source in ("server = AgentServer()", "sys.exit('Set a key') or cli.run_app(server)"):
+        script.write_text(source)
+        livekit_console._start_idle_server(argparse.Namespace)
+    assert started == [["-m", "livekit.agents", "console", str(script)]]

@@ -40,6 +40,8 @@ def listen_on_loopback() -> None:
             return bind(own, address)
         if own.family == socket.AF_INET:
             return bind(own, ("127.0.0.1", address[1]))
+        if not own.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY):
+            return bind(own, ("::ffff:127.0.0.1", address[1]))
         with suppress(OSError):
             return bind(own, ("::1", address[1]))
         # A machine with IPv6 turned off has no ::1, and no other IPv6 address either.

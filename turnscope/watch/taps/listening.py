@@ -73,7 +73,7 @@ def _announce_server(sockets: Iterable[Any], at: Callable[[str], Addresses], rat
         if not places:
             return
         host, port, *_ = min(places, key=lambda place: ":" in place[0])
-        host = str({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host))
+        host = str({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)).removeprefix("::ffff:")
         if addresses := at(f"[{host}]:{port}" if ":" in host else f"{host}:{port}"):
             announce(addresses, rate)
     except Exception as error:

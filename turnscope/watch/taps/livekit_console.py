@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .link import report_alone
 from .listening import announce
 
 # The protocol's name, in what the bot announces.
@@ -22,7 +23,6 @@ def redirect(address: str, cli: Any) -> None:
             server = cli.AgentServer.from_server_options(server)
         # Its health check takes a free port on every interface, with no flag.
         server._host = "127.0.0.1"
-        atexit.unregister(_start_idle_server)
         announce({address: [CONSOLE]})
         run_console(server=server, connect_addr=address)
         # As LiveKit's own command line does.
@@ -32,11 +32,11 @@ def redirect(address: str, cli: Any) -> None:
         (run_app if "download-files" in sys.argv else in_console)(server, **options)
 
     def never_registered(own: Any, **options: Any) -> Any:
+        atexit.unregister(_start_idle_server)
         if not options.get("unregistered"):
-            raise RuntimeError(
-                "a test call cannot reach an agent that calls AgentServer.run() itself. "
-                "Start it with cli.run_app(server)"
-            )
+            cause = "A test call cannot reach an agent that calls AgentServer.run() itself"
+            report_alone(f"{cause}. Start it with cli.run_app(server)", crash=False)
+            sys.exit(1)
         return run_server(own, **options)
 
     # First, so that a version that lacks the rest fails, and does not go on to take real calls.
