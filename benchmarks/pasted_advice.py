@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
 import soundfile
@@ -80,7 +81,7 @@ USUAL = list(BOTS)[:4]
 def services(overrides: Sequence[str]) -> Iterator[str]:
     port = free_port()
     flags = ["--preset", "sim", "--port", str(port), *set_flags(overrides)]
-    with subprocess.Popen([TURNSCOPE, "serve", *flags], stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen([TURNSCOPE, "serve", *flags], stdout=DEVNULL, stderr=DEVNULL) as server:
         try:
             wait_until(lambda: is_listening(port))
             yield f"http://127.0.0.1:{port}/v1"

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from turnscope.core.tables import grouped
 from turnscope.instrumentation.advice.change import NOTICEABLE_MS, MeasuredAgent, Proposal
-from turnscope.instrumentation.advice.critical_path import CriticalPath
+from turnscope.instrumentation.advice.critical_path import CriticalPath, used
 from turnscope.instrumentation.advice.snippets import snippet
 from turnscope.instrumentation.marks.kinds import AppKind
 from turnscope.instrumentation.records.turn_record import TurnRecord
@@ -55,8 +55,12 @@ def _app(agent: MeasuredAgent) -> Iterator[Proposal]:
 
 
 def _last_tool(record: TurnRecord) -> str | None:
+    """The one whose result the answer put into words. A hand-over's answer is the next agent's own."""
     waited = [one for one in record.tool_calls if one.end_ms <= record.speech_end_ms + record.wait_ms]
-    return max(waited, key=lambda one: one.end_ms).text if waited else None
+    if not waited or any(one.kind == "hand_over" for one in record.app_waits):
+        return None
+    last = max(waited, key=lambda one: one.end_ms)
+    return last.text if any(one.start_ms >= last.end_ms for one in used(record, "llm")) else None
 
 
 def _spoken_result(agent: MeasuredAgent) -> Iterator[Proposal]:
@@ -70,13 +74,12 @@ def _spoken_result(agent: MeasuredAgent) -> Iterator[Proposal]:
     tools = list(map(_last_tool, agent.records))
     for tool in filter(None, dict.fromkeys(tools)):
         paths = [unasked(path) if own == tool else path for own, path in zip(tools, agent.paths, strict=True)]
-        code = snippet(agent, "spoken_result", tool=tool)
-        if code and agent.saving_ms(paths) > 0:
+        if code := snippet(agent, "spoken_result", tool=tool):
             yield Proposal(
                 f"Have {tool} say its own result, which spares the second LLM request",
                 "llm",
                 paths,
-                remark="This suits a tool whose result fits a fixed sentence.",
+                remark="This suits a result that fits a fixed sentence, and not a hand-over or a Flows node.",
                 code=code,
             )
 

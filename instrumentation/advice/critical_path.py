@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from turnscope.instrumentation.records.attempts import PROMPTLY_MS
 from turnscope.instrumentation.records.turn_record import AppWait, Operation, TurnRecord, Wait
 
 _WORK = ("llm", "tool", "chunk", "tts", "model")
-# One event that follows another within this was caused by it.
-PROMPTLY_MS = 25.0
 # The usual pace of a synthetic voice, for the length of a filler.
 _MS_PER_CHARACTER = 65
 
@@ -90,7 +89,7 @@ def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
     heard_ms = noticed_ms + stt_ms
     speculative = bool(record.speculation and record.speculation.hit)
     if speculative and record.decided_ms is not None:
-        decided_ms = record.decided_ms - record.speech_end_ms - lead_ms(record, "playout", "app")
+        decided_ms = record.decided_ms - record.speech_end_ms - _lead_ms(record)
     else:
         decided_ms = heard_ms + stages.get("turn", 0.0)
     # A decision that came with the transcript hides the end of the wait.
@@ -112,10 +111,13 @@ def used(record: TurnRecord, *services: str) -> list[Operation]:
     return [one for one in record.operations if one.used and one.service in services]
 
 
-def lead_ms(record: TurnRecord, *stages: str) -> float:
-    """Their time before the silence was noticed: the line's first way, and a backlog."""
-    noticed_ms = max((wait.end_ms for wait in record.waits if wait.stage == "vad"), default=0)
-    return sum(_length(one) for one in record.waits if one.stage in stages and one.end_ms <= noticed_ms)
+def uplink_ms(record: TurnRecord) -> float:
+    return sum(_length(wait) for wait in record.waits[:1] if wait.stage == "playout")
+
+
+def _lead_ms(record: TurnRecord) -> float:
+    """How long the caller's audio took to reach the VAD."""
+    return uplink_ms(record) + sum(_length(one) for one in record.app_waits if one.kind == "backlog")
 
 
 def tts_is_held(record: TurnRecord) -> bool:
@@ -176,7 +178,7 @@ def _preamble(record: TurnRecord, path: CriticalPath) -> tuple[Step, ...]:
     )
     start_ms = path.done_ms(steps)
     if gap := _filler_gap(record):
-        length_ms = gap.end_ms - record.speech_end_ms - lead_ms(record, "playout", "app") - start_ms
+        length_ms = gap.end_ms - record.speech_end_ms - _lead_ms(record) - start_ms
     elif record.stages.get("playout", 0) > 4 * PROMPTLY_MS:
         # The answer was ready, and waited for these words to end.
         length_ms = record.wait_ms - start_ms

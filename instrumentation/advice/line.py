@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from turnscope.instrumentation.advice.change import MeasuredAgent, Proposal
-from turnscope.instrumentation.advice.critical_path import lead_ms
+from turnscope.instrumentation.advice.critical_path import uplink_ms
 
 # Every transport takes a frame or two.
 _UNAVOIDABLE_MS = 60
@@ -14,7 +14,7 @@ _UNAVOIDABLE_MS = 60
 def line_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
     # Behind a filler, `playout` is also the wait for it to end, so the other turns tell the line's share.
     plain = [one.stages.get("playout", 0) for one in agent.records if not one.filler]
-    usual_ms = median(plain or [2 * lead_ms(one, "playout") for one in agent.records])
+    usual_ms = median(plain or [2 * uplink_ms(one) for one in agent.records])
     line = [
         min(one.stages.get("playout", 0), usual_ms) if one.filler else one.stages.get("playout", 0)
         for one in agent.records

@@ -5,9 +5,10 @@ from dataclasses import replace
 from statistics import median
 
 from turnscope.instrumentation.advice.change import MeasuredAgent, Proposal
-from turnscope.instrumentation.advice.critical_path import PROMPTLY_MS, CriticalPath
+from turnscope.instrumentation.advice.critical_path import CriticalPath
 from turnscope.instrumentation.advice.snippets import snippet
 from turnscope.instrumentation.advice.turn_taking import TurnWait, with_cut_offs
+from turnscope.instrumentation.records.attempts import PROMPTLY_MS
 
 
 def speculation_changes(agent: MeasuredAgent) -> Iterator[Proposal]:

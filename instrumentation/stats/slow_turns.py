@@ -9,6 +9,7 @@ from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRe
 
 # A stage that adds less than this to the slowest turns does not set them apart.
 _APART_MS = 100
+_VAD_SETTINGS = ("VADParams.stop_secs", "min_silence_duration")
 
 
 class SlowTurns(Record):
@@ -55,7 +56,10 @@ def slow_turns(timed: Sequence[TurnRecord]) -> SlowTurns | None:
 
 def _behind(record: TurnRecord, stage: str) -> str | None:
     if stage == "turn":
-        return record.decision_setting or record.decision
+        # A VAD's setting, or one far shorter than the stage, did not set it. A slow turn model may have.
+        timer, own_ms = record.turn_timer, record.stages.get(stage, 0)
+        sets_it = timer and timer.name not in _VAD_SETTINGS and (timer.ms or math.inf) > own_ms / 2
+        return record.decision_setting if sets_it else record.decision
     parts = {
         "tool": [(one.end_ms - one.start_ms, one.text or "") for one in record.tool_calls],
         "app": [(one.end_ms - one.start_ms, one.name) for one in record.app_waits],

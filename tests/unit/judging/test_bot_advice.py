@@ -93,6 +93,8 @@ def test_the_cause_of_the_slowest_is_what_sets_them_apart_and_else_their_largest
     slow = summarize([usual] * 18 + [hooked] * 2).slow_turns
     assert (slow.stage, slow.name, slow.added_ms, slow.turns) == ("app", NAMES["hook"], 500, 2)
     assert "Its largest stage is llm: 900 ms" in texts([usual] * 3)[1]
+    starved = turn(f"{HEARD} turn=300 llm=900", ("VADParams.stop_secs", 200), decision="Smart Turn")
+    assert summarize([usual, starved]).slow_turns.name == "Smart Turn"
     assert summarize([turn("other=900")]).slow_turns is None
 
 
@@ -132,6 +134,7 @@ def test_the_second_request_after_a_tool_is_spared_and_a_tools_name_stays_in_its
         True,
         True,
     )
+    assert saving(advice([turn(f"{HEARD} llm=450 tool=20 chunk=30 tts=100")]), "second LLM") is None
     renamed = [one.model_copy(update={"text": "a\nb"}) for one in called.operations]
     assert "\nb" not in advice([called.model_copy(update={"operations": renamed})])[0].code
 
