@@ -51,7 +51,7 @@ def _app(agent: MeasuredAgent) -> Iterator[Proposal]:
         if max(wait.end_ms - wait.start_ms for wait in own) >= NOTICEABLE_MS:
             action, remark = _APP[kind]
             paths = [without(*turn, kind, name) for turn in zip(agent.records, agent.paths, strict=True)]
-            yield Proposal(action.format(name), "app", paths, remark=remark)
+            yield Proposal(action.format(name), "app", paths, remark=remark, name=name)
 
 
 def _last_tool(record: TurnRecord) -> str | None:

@@ -53,5 +53,7 @@ class Proposal:
     shortens_wait: bool = False
     # It supposes that a part takes half its time, and does not say how.
     speed_up: bool = False
+    # The part of the bot's own code that it changes.
+    name: str | None = None
     # The lines to paste into a watched bot.
     code: str | None = None

@@ -87,7 +87,7 @@ def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
     answer_ms, stages = record.answer_ms or 0.0, record.stages
     noticed_ms, stt_ms = stages.get("vad", 0.0), stages.get("stt", 0.0)
     heard_ms = noticed_ms + stt_ms
-    speculative = bool(record.speculation and record.speculation.hit)
+    speculative = _starts_early(record)
     if speculative and record.decided_ms is not None:
         decided_ms = record.decided_ms - record.speech_end_ms - _lead_ms(record)
     else:
@@ -123,8 +123,15 @@ def _lead_ms(record: TurnRecord) -> float:
 def tts_is_held(record: TurnRecord) -> bool:
     """Both frameworks can ask the LLM before the turn is decided, but by default not TTS."""
     spoken = next(iter(used(record, "tts")), None)
-    early = record.framework and record.speculation and record.speculation.hit
+    early = record.framework and _starts_early(record)
     return bool(early and spoken and spoken.start_ms >= (record.decided_ms or 0) - 1)
+
+
+def _starts_early(record: TurnRecord) -> bool:
+    """A slow `llm_node` starts before the decision, though its request may not."""
+    hooks = (one.start_ms for one in record.app_waits if one.kind == "hook")
+    hooked = min(hooks, default=float("inf")) < (record.decided_ms or 0) - PROMPTLY_MS
+    return hooked or bool(record.speculation and record.speculation.hit)
 
 
 def _length(wait: Wait | AppWait) -> float:
@@ -135,14 +142,16 @@ def _work(record: TurnRecord, speculative: bool) -> Iterator[Step]:
     tts_held, gap = tts_is_held(record), _filler_gap(record)
     asked_ms = min((wait.start_ms for wait in record.waits if wait.stage in _WORK), default=0)
     for wait in record.waits:
+        queued = bool(gap and wait.start_ms >= gap.end_ms)
         if wait.stage in _WORK:
             held = wait.stage == "tool" or (tts_held and wait.stage == "tts")
-            yield Step(wait.stage, _length(wait), held, bool(gap and wait.start_ms >= gap.end_ms))
+            yield Step(wait.stage, _length(wait), held, queued)
         elif wait.stage == "turn" and speculative and wait.start_ms < asked_ms:
             # The speculative request itself came later than the transcript.
             yield Step("turn", _length(wait))
         elif wait.stage == "app":
-            yield from _app_steps(record, wait, speculative and wait.start_ms > asked_ms)
+            steps = _app_steps(record, wait, speculative and wait.start_ms > asked_ms)
+            yield from (replace(step, queued=queued) for step in steps)
 
 
 def _app_steps(record: TurnRecord, wait: Wait, after_request: bool) -> Iterator[Step]:

@@ -80,6 +80,7 @@ def _advice(agent: MeasuredAgent, change: Proposal) -> Advice:
         saving_ms=round(median_ms, 1) if median_ms >= LEAST_SAVING_MS else 0,
         mean_saving_ms=round(mean_ms, 1) if helped else 0,
         setting=change.setting,
+        name=change.name,
         cut_offs=change.cut_offs,
         code=change.code if helped else None,
     )

@@ -8,6 +8,7 @@ from turnscope.instrumentation.advice.snippets_pipecat import PIPECAT
 
 _SNIPPETS = {"pipecat": PIPECAT, "livekit": LIVEKIT}
 _VAD_PARAMETERS = ("start_secs", "confidence", "min_volume")
+_INCOMPLETE_TIMEOUTS = ("incomplete_short_timeout", "incomplete_long_timeout")
 _SMART_TURN_PARAMETERS = ("pre_speech_ms", "max_duration_secs")
 
 
@@ -30,6 +31,13 @@ def setting_snippet(agent: MeasuredAgent, setting: str, seconds: str) -> str | N
     if setting == "VADParams.stop_secs":
         analyzer = bot.get("vad_analyzer", "SileroVADAnalyzer")
         return snippet(agent, setting, analyzer=analyzer, parameters=parameters(*_VAD_PARAMETERS))
+    if setting in _INCOMPLETE_TIMEOUTS:
+        both = {name: f"{bot[name]:g}" for name in _INCOMPLETE_TIMEOUTS if name in bot} | {setting: seconds}
+        owner, argument = "FilterIncompleteUserTurnStrategies", "config"
+        if bot.get("filter_incomplete_user_turns"):
+            owner, argument = "LLMUserAggregatorParams", "user_turn_completion_config"
+        given = ", ".join(map("=".join, both.items()))
+        return snippet(agent, "incomplete_timeouts", owner=owner, argument=argument, parameters=given)
     if setting != "SmartTurnParams.stop_secs":
         return snippet(agent, setting, seconds=seconds)
     analyzer, strategies = bot.get("turn_analyzer"), bot.get("user_turn_strategies")

@@ -118,6 +118,12 @@ from pipecat.audio.vad.vad_analyzer import VADParams
 
 # In $analyzer(...):
 params=VADParams($parameters),""",
+    "incomplete_timeouts": """\
+# At the top of the file:
+from pipecat.turns.user_turn_completion_mixin import UserTurnCompletionConfig
+
+# In $owner(...):
+$argument=UserTurnCompletionConfig($parameters),""",
     "user_speech_timeout": "# In SpeechTimeoutUserTurnStopStrategy(...):\nuser_speech_timeout=$seconds,",
     "user_turn_stop_timeout": "# In LLMUserAggregatorParams(...):\nuser_turn_stop_timeout=$seconds,",
     "ttfs_p99_latency": "# In the STT service's constructor:\nttfs_p99_latency=$seconds,",

@@ -1,9 +1,8 @@
 """Why the slowest turns were slow, which a median cannot show."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import fmean, median, mode
 
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 
@@ -25,6 +24,10 @@ class SlowTurns(Record):
     turns: int = 0
 
 
+# A stage, and for `app` the part of the bot's code, since two slow parts are two causes.
+_Cause = tuple[str, str | None]
+
+
 def slow_turns(timed: Sequence[TurnRecord]) -> SlowTurns | None:
     """It is None if nothing is known of where their waits went."""
     ordered = sorted(timed, key=lambda one: one.wait_ms)
@@ -32,26 +35,35 @@ def slow_turns(timed: Sequence[TurnRecord]) -> SlowTurns | None:
     if not any(one.stages.keys() - {"other"} for one in worst):
         return None
 
-    def mean_ms(records: Sequence[TurnRecord], stage: str) -> float:
-        return fmean(one.stages.get(stage, 0) for one in records)
+    def mean_ms(records: Sequence[TurnRecord], cause: _Cause) -> float:
+        return fmean(_time_in(one, cause) for one in records)
 
-    usual = {stage: median(one.stages.get(stage, 0) for one in quick) for stage in STAGES}
-    stage = max(STAGES, key=lambda stage: mean_ms(worst, stage) - usual[stage])
+    causes: list[_Cause] = [(stage, None) for stage in STAGES if stage != "app"]
+    causes += dict.fromkeys(("app", wait.name) for one in worst for wait in one.app_waits)
+    usual = {cause: median(_time_in(one, cause) for one in quick) for cause in causes}
+    cause = max(causes, key=lambda cause: mean_ms(worst, cause) - usual[cause])
     slow = []
-    if mean_ms(worst, stage) - usual[stage] >= _APART_MS:
-        halfway_ms = (mean_ms(worst, stage) + usual[stage]) / 2
-        slow = [one for one in ordered if one.stages.get(stage, 0) >= halfway_ms]
+    if mean_ms(worst, cause) - usual[cause] >= _APART_MS:
+        halfway_ms = (mean_ms(worst, cause) + usual[cause]) / 2
+        slow = [one for one in ordered if _time_in(one, cause) >= halfway_ms]
     else:
-        stage = max(STAGES, key=lambda stage: mean_ms(worst, stage))
-    names = Counter(_behind(one, stage) for one in reversed(slow or worst))
+        cause = max(causes, key=lambda cause: mean_ms(worst, cause))
+    stage, name = cause
     return SlowTurns(
         wait_ms=worst[-1].wait_ms,
         stage=stage,
-        stage_ms=round(mean_ms(slow or worst, stage), 1),
-        name=names.most_common(1)[0][0],
-        added_ms=round(mean_ms(slow, stage) - usual[stage], 1) if slow else 0,
+        stage_ms=round(mean_ms(slow or worst, cause), 1),
+        name=name or mode(_behind(one, stage) for one in reversed(slow or worst)),
+        added_ms=round(mean_ms(slow, cause) - usual[cause], 1) if slow else 0,
         turns=len(slow),
     )
+
+
+def _time_in(record: TurnRecord, cause: _Cause) -> float:
+    stage, name = cause
+    if name is None:
+        return record.stages.get(stage, 0)
+    return sum(one.end_ms - one.start_ms for one in record.app_waits if one.name == name)
 
 
 def _behind(record: TurnRecord, stage: str) -> str | None:
@@ -60,8 +72,8 @@ def _behind(record: TurnRecord, stage: str) -> str | None:
         timer, own_ms = record.turn_timer, record.stages.get(stage, 0)
         sets_it = timer and timer.name not in _VAD_SETTINGS and (timer.ms or math.inf) > own_ms / 2
         return record.decision_setting if sets_it else record.decision
-    parts = {
-        "tool": [(one.end_ms - one.start_ms, one.text or "") for one in record.tool_calls],
-        "app": [(one.end_ms - one.start_ms, one.name) for one in record.app_waits],
-    }
-    return max(parts.get(stage, []), default=(0, ""))[1] or None
+    if stage == "tool" and record.tool_calls:
+        return max(record.tool_calls, key=lambda one: one.end_ms - one.start_ms).text
+    if stage == "llm" and record.tool_calls:
+        return "asked again after a tool"
+    return "behind a filler" if stage == "playout" and record.filler else None

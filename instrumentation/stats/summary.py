@@ -55,6 +55,8 @@ class Advice(Record):
     setting: str | None = None
     # How many more turns it would cut off, where the run's pauses show that.
     cut_offs: int | None = None
+    # The part of the bot's own code that it changes.
+    name: str | None = None
     # The lines to paste into a watched bot.
     code: str | None = None
 

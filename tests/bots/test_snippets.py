@@ -59,16 +59,20 @@ def test_pipecats_lines_make_their_change(release, tmp_path):
         "user_turn_stop_timeout": "2.5",
         "ttfs_p99_latency": "0.25",
     }
-    in_own = setting_snippet(own, "SmartTurnParams.stop_secs", "1.25")
-    smart, in_own, vad, speech, stop, stt, text = checked(
-        release, tmp_path, seconds, smart_turn_strategy=in_own
-    )
+    more = {"smart_turn_strategy": setting_snippet(own, "SmartTurnParams.stop_secs", "1.25")}
+    if release == "pipecat-newest":
+        bot = {"filter_incomplete_user_turns": True, "incomplete_long_timeout": 9}
+        filtered = MeasuredAgent("pipecat", {"bot": bot}, [], [])
+        more["incomplete"] = setting_snippet(filtered, "incomplete_short_timeout", "2.5")
+    smart, in_own, vad, speech, stop, stt, text = checked(release, tmp_path, seconds, **more)
     read = [one[name] for one, name in zip((smart, vad, speech, stop, stt), seconds, strict=True)]
     assert (read, in_own["SmartTurnParams.stop_secs"]) == ([1.5, 0.3, 0.4, 2.5, 0.25], 1.25)
     assert (vad["VADParams.confidence"], vad["SmartTurnParams.stop_secs"]) == (0.55, 3)
     assert ("user_turn_strategies" in vad, in_own["user_turn_strategies"]) == (False, "UserTurnStrategies")
     assert speech["stop_strategies"] == "SpeechTimeoutUserTurnStopStrategy"
-    assert text == {"text_aggregation_mode": "sentence", "text_aggregator": "FirstClauseAggregator"}
+    assert (text["text_aggregation_mode"], text["text_aggregator"]) == ("sentence", "FirstClauseAggregator")
+    if "incomplete" in more:
+        assert (text["incomplete_short_timeout"], text["incomplete_long_timeout"]) == (2.5, 9)
 
 
 def test_livekits_lines_make_their_change(tmp_path):

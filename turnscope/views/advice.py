@@ -84,10 +84,13 @@ def _remedy(summary: Summary) -> Advice | None:
     """The change for what sets the slowest turns apart."""
     if not (slow := summary.slow_turns) or not slow.turns:
         return None
-    timer = (slow.name or "").partition("=")[0]
     own = [one for one in summary.advice if one.stage == slow.stage and one.ranked_ms]
-    named = [one for one in own if (one.setting or "").partition("=")[0] == timer != ""]
+    named = [one for one in own if slow.name and _subject(one.name or one.setting) == _subject(slow.name)]
     return max(named or own, key=lambda one: one.ranked_ms, default=None)
+
+
+def _subject(setting: str | None) -> str:
+    return (setting or "").partition("=")[0]
 
 
 def _best(advice: Sequence[Advice], remedy: Advice | None) -> list[Advice]:

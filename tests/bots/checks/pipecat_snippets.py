@@ -67,6 +67,8 @@ async def main():
         pipecat_settings(built("ttfs_p99_latency", "OpenAISTTService(**API, {})")),
         pipecat_settings(OpenAITTSService(**API)) | pipecat_settings(clauses),
     ]
+    if "incomplete" in SNIPPETS:
+        settings[-1] |= aggregator("incomplete", params.format("filter_incomplete_user_turns=True, {}"))
     said = await through(clauses, *(frame for text in sys.argv[1:] for frame in reply(text)))
     heard = await through(trim, frames.TTSStartedFrame(), sound(0, 0), sound(3, 900, 0), sound(0))
     talk = [{"role": role, "content": f"{n}"} for n in range(5) for role in ("user", "assistant")]

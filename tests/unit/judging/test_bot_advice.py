@@ -93,6 +93,9 @@ def test_the_cause_of_the_slowest_is_what_sets_them_apart_and_else_their_largest
     slow = summarize([usual] * 18 + [hooked] * 2).slow_turns
     assert (slow.stage, slow.name, slow.added_ms, slow.turns) == ("app", NAMES["hook"], 500, 2)
     assert "Its largest stage is llm: 900 ms" in texts([usual] * 3)[1]
+    # Another part of the bot's code, as slow in the other turns, does not hide it.
+    turns = [turn(f"{HEARD} blocked_loop=450 llm=900")] * 3 + [hooked]
+    assert "(on_user_turn_completed) added 500 ms in 1 of 4 turns. See change 2." in texts(turns)[1]
     starved = turn(f"{HEARD} turn=300 llm=900", ("VADParams.stop_secs", 200), decision="Smart Turn")
     assert summarize([usual, starved]).slow_turns.name == "Smart Turn"
     assert summarize([turn("other=900")]).slow_turns is None
@@ -145,6 +148,8 @@ def test_a_request_that_waits_for_a_filler_gains_from_a_shorter_filler_and_not_f
     found = advice(
         [turn(f"{HEARD} llm=400 tool=200 playout=1000 {REPLY}", filler=filler, operations=[voiced])]
     )
+    waits = f"{HEARD} llm=400 tool=200 playout=1000 hook=900 {REPLY}"
+    assert saving(advice([turn(waits, filler=filler, operations=[voiced])]), NAMES["hook"]) == 900
     wanted = ("Make the tool", "Say half as much", "second LLM request", "the line")
     assert [saving(found, words) for words in wanted] == [0, 650, 600, None]
 
@@ -161,6 +166,11 @@ def test_a_hook_beside_a_speculative_request_hides_the_llm_and_saves_only_down_t
     hooked = turn(f"{HEARD} llm=400 chunk=200 hook=450 tts=100", ("endpointing.min_delay", 500), 550)
     found = advice([hooked], "livekit")
     assert [saving(found, words) for words in ("on_user_turn", "Make the LLM", "min_delay")] == [450, 0, 150]
+
+
+def test_a_hook_that_starts_before_the_decision_saves_only_down_to_it():
+    slow_node = turn(f"{HEARD} hook=1800 llm=200 tts=100", decided_ms=1500)
+    assert saving(advice([slow_node.model_copy(update={"speculation": None})]), NAMES["hook"]) == 900
 
 
 def test_tts_that_is_held_until_the_decision_can_start_before_it():

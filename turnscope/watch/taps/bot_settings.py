@@ -86,6 +86,7 @@ def _pipecat_turns(processor: Any) -> Readings:
     for stop in stops:
         yield "user_speech_timeout", _at(stop, "_user_speech_timeout")
         yield "turn_analyzer", _class_of(_at(stop, "_turn_analyzer"))
+        yield from _numbers(_at(stop, "config"), "", "incomplete_short_timeout", "incomplete_long_timeout")
         timings = ("stop_secs", "pre_speech_ms", "max_duration_secs")
         yield from _numbers(_at(stop, "_turn_analyzer.params"), "SmartTurnParams.", *timings)
 
