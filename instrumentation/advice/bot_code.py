@@ -6,7 +6,7 @@ from statistics import fmean
 
 from turnscope.core.tables import grouped
 from turnscope.instrumentation.advice.change import NOTICEABLE_MS, MeasuredAgent, Proposal
-from turnscope.instrumentation.advice.critical_path import CriticalPath, used
+from turnscope.instrumentation.advice.critical_path import CriticalPath, used, without_app
 from turnscope.instrumentation.advice.snippets import snippet
 from turnscope.instrumentation.marks.kinds import AppKind
 from turnscope.instrumentation.records.turn_record import TurnRecord
@@ -41,10 +41,7 @@ def bot_code_changes(agent: MeasuredAgent) -> Iterator[Proposal]:
 
 def _app(agent: MeasuredAgent) -> Iterator[Proposal]:
     def without(record: TurnRecord, path: CriticalPath, kind: AppKind, name: str) -> CriticalPath:
-        own = [one for one in record.app_waits if (one.kind, one.name) == (kind, name)]
-        if kind == "backlog":
-            return replace(path, rest_ms=path.rest_ms - sum(one.end_ms - one.start_ms for one in own))
-        return replace(path, work=tuple(step for step in path.work if step.app not in own))
+        return without_app(path, [one for one in record.app_waits if (one.kind, one.name) == (kind, name)])
 
     waits = (wait for record in agent.records for wait in record.app_waits)
     for (kind, name), own in grouped(waits, lambda wait: (wait.kind, wait.name)).items():

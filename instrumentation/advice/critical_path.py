@@ -107,6 +107,12 @@ def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
     return replace(path, rest_ms=answer_ms - path.answer_ms)
 
 
+def without_app(path: CriticalPath, waits: Sequence[AppWait]) -> CriticalPath:
+    backlog_ms = sum(_length(one) for one in waits if one.kind == "backlog")
+    work = tuple(step for step in path.work if step.app not in waits)
+    return replace(path, work=work, rest_ms=path.rest_ms - backlog_ms)
+
+
 def used(record: TurnRecord, *services: str) -> list[Operation]:
     return [one for one in record.operations if one.used and one.service in services]
 

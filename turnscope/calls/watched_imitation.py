@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from functools import cached_property
 from statistics import median
 from typing import Any
 
@@ -9,7 +10,7 @@ from turnscope.calls.recorded_providers import AttemptMatcher, RecordedTts
 from turnscope.config.loading import load_settings
 from turnscope.core.audio_format import Audio
 from turnscope.core.dialogue import Request
-from turnscope.instrumentation.advice.critical_path import critical_path, tts_is_held
+from turnscope.instrumentation.advice.critical_path import critical_path, tts_is_held, used, without_app
 from turnscope.instrumentation.advice.turn_taking import VAD_LAG_MS, planned_end_ms
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.pipeline.turns.signals import TurnSoFar
@@ -68,18 +69,37 @@ class RecordedDecision:
     async def wait(self) -> None:
         """In a pause, that is not until the caller has finished, as the bot waited the pause out."""
         now_ms = self._matcher.stored_now_ms()
-        record = next((one for one in reversed(self._records) if one.speech_start_ms <= now_ms), None)
-        if record and record.answer_ms is not None:
+        if record := self.record:
             wait_ms = self._own_wait_ms or critical_path(record, planned_end_ms(record, {})).deadline_ms
             await asyncio.sleep((record.speech_end_ms + wait_ms - now_ms) / 1000)
 
     @property
+    def record(self) -> TurnRecord | None:
+        """The stored turn that the call has reached, if it was answered."""
+        now_ms = self._matcher.stored_now_ms()
+        record = next((one for one in reversed(self._records) if one.speech_start_ms <= now_ms), None)
+        return record if record and record.answer_ms is not None else None
+
+    @cached_property
     def holds_tts(self) -> bool:
         return any(map(tts_is_held, self._records))
 
 
-class HeldTts(RecordedTts):
-    """For a bot that asks its LLM before the turn is decided, but not its TTS."""
+def own_code_ms(record: TurnRecord) -> float:
+    """What the bot's own code cost. A block inside a request is in that service's recorded delay already."""
+    requests = used(record, "stt", "llm", "tts")
+    outside = [
+        wait
+        for wait in record.app_waits
+        if wait.kind != "blocked_loop"
+        or not any(one.start_ms <= wait.start_ms < one.end_ms for one in requests)
+    ]
+    path = critical_path(record, planned_end_ms(record, {}))
+    return path.answer_ms - without_app(path, outside).answer_ms
+
+
+class BotTts(RecordedTts):
+    """It waits for the decision if the bot's did, and then for as long as the bot's own code took."""
 
     def __init__(self, matcher: AttemptMatcher, decision: RecordedDecision) -> None:
         super().__init__(matcher)
@@ -87,6 +107,9 @@ class HeldTts(RecordedTts):
 
     async def speak(self, text: str, request: Request) -> AsyncGenerator[Audio]:
         if not request.chunk:
-            await self._decision.wait()
+            record = self._decision.record
+            if self._decision.holds_tts:
+                await self._decision.wait()
+            await asyncio.sleep(own_code_ms(record) / 1000 if record else 0)
         async for block in super().speak(text, request):
             yield block

@@ -20,7 +20,7 @@ from turnscope.calls.recorded_providers import (
     RecordedTts,
 )
 from turnscope.calls.replay_transport import ReplayTransport
-from turnscope.calls.watched_imitation import HeldTts, RecordedDecision, keeps_decisions, settings_like
+from turnscope.calls.watched_imitation import BotTts, RecordedDecision, keeps_decisions, settings_like
 from turnscope.config.loading import changed_settings
 from turnscope.core.errors import InputError
 from turnscope.core.notices import notify
@@ -135,7 +135,7 @@ async def open_what_if(
             if what_if.watched:
                 own_wait_ms = None if recorded_ends else settings.turn.silence_ms
                 decision = RecordedDecision(matcher, what_if.run.records, own_wait_ms)
-                recorded |= {"tts": HeldTts(matcher, decision)} if decision.holds_tts else {}
+                recorded["tts"] = BotTts(matcher, decision)
                 judge = {"settings": settings, "analyzer": decision.probability} if recorded_ends else {}
             chosen = {name: one for name, one in recorded.items() if name in settings.simulated}
             tools = {name: RecordedTool(timings, stack.tools[name]) for name in what_if.recorded_tools}

@@ -6,6 +6,7 @@ from html import unescape
 import pytest
 from rich.console import Console
 
+from turnscope.calls.watched_imitation import own_code_ms
 from turnscope.instrumentation.advice.ranking import advise
 from turnscope.instrumentation.records.attempts import stage_totals
 from turnscope.instrumentation.records.turn_record import (
@@ -171,6 +172,12 @@ def test_a_hook_beside_a_speculative_request_hides_the_llm_and_saves_only_down_t
 def test_a_hook_that_starts_before_the_decision_saves_only_down_to_it():
     slow_node = turn(f"{HEARD} hook=1800 llm=200 tts=100", decided_ms=1500)
     assert saving(advice([slow_node.model_copy(update={"speculation": None})]), NAMES["hook"]) == 900
+
+
+def test_a_what_if_keeps_the_bots_own_time_but_not_twice():
+    request = Operation(service="llm", attempt=1, status="ok", used=True, start_ms=700, end_ms=2000)
+    record = turn(f"backlog=100 {HEARD} hook=200 blocked_loop=900 {REPLY}", operations=[request])
+    assert own_code_ms(record) == 300
 
 
 def test_tts_that_is_held_until_the_decision_can_start_before_it():
