@@ -22,7 +22,7 @@ def watch(folder, turns, *command, **variables):
     assert result.returncode == 1, result.stderr
     run = turnscope.open_run(folder / "run")
     assert [one.standing for one in run.records] == [
-        "lost" if name == "break_down" else "timed" for name in turns
+        "lost" if name in ("break_down", "fall_over") else "timed" for name in turns
     ]
     return " ".join(result.stdout.split()), dict(zip(turns, run.records, strict=True))
 
@@ -43,7 +43,7 @@ def check_the_failed_tool(record):
 def test_a_pipecat_bot(tmp_path):
     port, script = free_port(), BOTS / "pipecat_bot.py"
     target = [f"ws://127.0.0.1:{port}", "--protocol", "pipecat", "--", sys.executable, script]
-    names = ["processor", "blocked", "move_on", "break_down", "backlog"]
+    names = ["processor", "blocked", "move_on", "break_down", "fall_over", "backlog"]
     shown, turns = watch(tmp_path, names, *target, PORT=str(port))
 
     assert held_ms(turns["processor"], "processor", "Retrieval") > 850
@@ -55,6 +55,7 @@ def test_a_pipecat_bot(tmp_path):
     moved = turns["move_on"]
     assert (moved.answer_ms > moved.latency_ms + 700, models(moved)) == (True, ["first", "second"])
     check_the_failed_tool(turns["break_down"])
+    check_the_failed_tool(turns["fall_over"])
     assert {"chat first", "chat second"} <= {span["name"] for span in spans_in(tmp_path / "run")}
 
 

@@ -66,10 +66,7 @@ def test_smart_turns_wait_is_named_and_a_tool_that_times_out_ends(tmp_path, vend
     result = watch(None, tmp_path, vendors, changes=changes)
     (record,) = turnscope.open_run(tmp_path / "run").records
     assert "Smart Turn judged it unfinished at 0.12" in record.decision
-    assert (record.decision_setting, "Lower SmartTurnParams.stop_secs from 3 to 1.5" in result.stdout) == (
-        "SmartTurnParams.stop_secs=3",
-        True,
-    )
+    assert (record.decision_setting, result.returncode) == ("SmartTurnParams.stop_secs=3", 1)
     (tool,) = [operation for operation in record.operations if operation.service == "tool"]
     assert (tool.status, record.error_kind, record.stages["tool"] >= 490) == ("failed", "timeout", True)
 

@@ -77,6 +77,8 @@ def test_a_call_to_pipecats_runner_has_a_barge_in_words_and_stages(tmp_path, ven
     turns = [f"{speech}barge_in_after_ms = {ms}\n" for ms in (2500, 600)]
     (tmp_path / "scenario.toml").write_text("".join([*turns, '[[turn]]\nkeys = "42#"\n']))
     flags = ["--protocol", "webrtc", "--set", "caller.patience_ms=60000", "--param", "greeting=Good day."]
+    # A bot that is short of CPU can stop for seconds in the middle of a reply.
+    flags += ["--set", "caller.reply_end_ms=4000"]
     command = [TURNSCOPE, "call", runner.url, tmp_path / "scenario.toml", "--out", tmp_path / "run", *flags]
     addresses = set()
 

@@ -72,7 +72,11 @@ class Brain(OpenAILLMService):
         await asyncio.sleep(0.2)
         if now["turn"] == "blocked":
             time.sleep(0.9)
-        tool = now["turn"] if now["turn"] in ("move_on", "break_down") and now["asked"] == 1 else None
+        tool = (
+            now["turn"]
+            if now["turn"] in ("move_on", "break_down", "fall_over") and now["asked"] == 1
+            else None
+        )
         await self.push_frame(frames.LLMTextFrame("One moment." if tool else "Here it is."))
         if tool:
             await self.run_function_calls([frames.FunctionCallFromLLM(tool, f"call-{tool}", {}, context)])
@@ -119,6 +123,11 @@ async def main():
     async def break_down(flow_manager):
         """Raises."""
         raise LookupError("no such table")
+
+    async def fall_over(params):
+        raise LookupError("no such table")
+
+    llm.register_function("fall_over", fall_over)
 
     @transport.event_handler("on_client_connected")
     async def begin(*_):

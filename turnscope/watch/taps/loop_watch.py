@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import sys
-import sysconfig
 import threading
 import time
 from collections import Counter
@@ -18,7 +17,7 @@ from .link import Link
 _BEAT_S, _LOOK_S = 0.02, 0.04
 # asyncio's own debug mode calls a callback slow from here.
 _BLOCKED_S = 0.1
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_STANDARD_LIBRARY = str(Path(threading.__file__).parent)
 _TAPS = str(Path(__file__).parent)
 _watches: "WeakKeyDictionary[asyncio.AbstractEventLoop, _LoopWatch]" = WeakKeyDictionary()
 
