@@ -1,18 +1,25 @@
 """A watched bot's frames, in the orders that a race gives only now and then."""
 
+from multiprocessing import Pipe
+
 from pipecat.bus import BusBridgeProcessor
 from pipecat.frames import frames
 from pipecat.metrics.metrics import LLMTokenUsage, LLMUsageMetricsData
+from pipecat.pipeline.pipeline import Pipeline
+from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.frame_processor import FrameProcessor
 from pipecat.services.anthropic.llm import AnthropicLLMService
 from pipecat.services.llm_service import LLMService
 from pipecat.services.openai.stt import OpenAISTTService
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
+from pipecat.workers.runner import WorkerRunner
 
 from tests.support.marks import caller, records
 from tests.support.vendors.sockets import tone
 from turnscope.instrumentation.stereo_recorder import StereoRecorder
+from turnscope.watch.taps import events
+from turnscope.watch.taps.pipecat import PipecatObserver
 from turnscope.watch.taps.pipecat_frames import FrameReader
 from turnscope.watch.tracker import Tracker
 
@@ -113,9 +120,25 @@ def test_anthropics_cached_input_counts_as_input():
     assert [(one.input_tokens, one.cached_tokens) for one in marks if one.kind == "llm_end"] == [(905, 900)]
 
 
-def test_a_bridged_worker_has_no_caller_of_its_own_but_its_llm_is_named():
+async def test_a_bridged_worker_has_no_caller_of_its_own():
+    ours, taps = Pipe()
+    worker, runner = PipelineWorker(Pipeline([]), bridged=()), WorkerRunner(handle_sigint=False)
+    worker.add_observer(observer := PipecatObserver(lambda: taps))
+    await runner.add_workers(worker)
+    await worker.queue_frames(
+        [frames.InputAudioRawFrame(CHUNK, 16_000, 1), frames.TTSStartedFrame(), frames.EndFrame()]
+    )
+    await runner.run()
+    seen = []
+    while events.CallClosed not in seen:
+        seen += map(type, events.decode(ours.recv_bytes()))
+    ours.close()
+    observer._link.wait()
+    assert (events.WorkStarted in seen, events.CallerAudio in seen) == (True, False)
+
+
+def test_the_llm_behind_a_bridge_is_named():
     bridge, child, main = BusBridgeProcessor(bus=None, worker_name="main"), FrameReader(), FrameReader()
-    assert list(child.read(0, bridge, frames.InputAudioRawFrame(CHUNK, 16_000, 1))) == []
     begun = frames.LLMFullResponseStartFrame()
     list(child.read(0, AnthropicLLMService(api_key="none"), begun))
     assert next(main.read(0, bridge, begun)).provider == "AnthropicLLMService"

@@ -19,6 +19,8 @@ _BEAT_S, _LOOK_S = 0.02, 0.04
 _BLOCKED_S = 0.1
 _STANDARD_LIBRARY = str(Path(threading.__file__).parent)
 _TAPS = str(Path(__file__).parent)
+# uvloop shows no frame of its own, whether it is idle or in a callback that is written in C.
+_HIDDEN = "a callback that is not Python code"
 _watches: "WeakKeyDictionary[asyncio.AbstractEventLoop, _LoopWatch]" = WeakKeyDictionary()
 
 
@@ -55,6 +57,9 @@ class _LoopWatch:
         # A loop that was waiting for a core was not held by the bot's code.
         if late_s > _BLOCKED_S and _starved_s(self._task) - self._starved_before_s < late_s / 2:
             holder = next((name for name, _ in Counter(holders).most_common(1)), None)
+            if holder == _HIDDEN and len(holders) * _LOOK_S < late_s / 2:
+                # The watching thread stood still too, and so did the whole process.
+                holder = None
             if name := "Python's garbage collector" if collected_s > late_s / 2 else holder:
                 for link, clock in self.links.items():
                     link.send(events.AppWorked(clock(), "blocked_loop", name, late_s * 1000))
@@ -96,7 +101,8 @@ def _holder(frame: FrameType | None) -> str | None:
         if path.parent.name == "asyncio" and path.stem in ("events", "base_events", "runners"):
             called = getattr(frame.f_locals.get("self"), "_callback", None)
             name = getattr(called, "__qualname__", None)
-            return in_library or (name and f"a callback, {name}")
+            hidden = _HIDDEN if path.stem == "runners" else None
+            return in_library or (f"the callback {name}" if name else hidden)
         library = next((n for n, part in enumerate(path.parts) if part.endswith("-packages")), None)
         line = f"{frame.f_lineno} in {code.co_name}"
         if library is not None and not code.co_filename.startswith(_TAPS):

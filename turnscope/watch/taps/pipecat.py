@@ -74,6 +74,7 @@ class PipecatObserver(BaseObserver):
     def _meet(self, link: Link, at_ms: float, processor: Any) -> None:
         names = names_of(processor)
         self._app.meet(processor)
+        self._reader.bridged |= "_BusEdgeProcessor" in names
         for seen in self._reader.services.meet(at_ms, processor):
             link.send(seen)
         if values := pipecat_settings(processor):

@@ -31,6 +31,8 @@ class FrameReader:
     def __init__(self) -> None:
         self.turns = TurnExplainer()
         self.services = Services()
+        # The worker gets frames from another, over Pipecat's bus.
+        self.bridged = False
         self._seen: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._microphone: object = None
         self._voice: object = None
@@ -54,7 +56,7 @@ class FrameReader:
         if names & _WORK_BEGUN:
             yield from self.services.made(at_ms, source, frame)
         if "InputAudioRawFrame" in names:
-            if type(source).__module__.startswith("pipecat.bus"):
+            if self.bridged and "BaseInputTransport" not in names_of(source):
                 # The caller is another worker's, which measures the call.
                 return
             # One speaker's audio, from where it enters. Later processors may send copies.
