@@ -123,7 +123,7 @@ class _BotCall:
             hint = ". If it takes another protocol, --call auto finds it" if guessed else ""
             self._fail("The bot failed in the call", logged.rstrip(".") + hint, lines)
         if joined.epoch_ns and not joined.watched:
-            sink.describe(notes=[NO_TAP])
+            sink.describe(subject="deployed_agent", notes=[NO_TAP])
             self.warn(NO_TAP)
 
     def _variables(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ from . import events
 from .bot_settings import livekit_settings
 from .link import Link, connect_to_watch, now_ms, without_secrets
 from .livekit_output import OutputTap
+from .livekit_turns import TurnExplainer
 from .loop_watch import watch_loop
 from .wrapping import after
 
@@ -35,8 +36,7 @@ class SessionTap:
         self.link = Link(connect_to_watch, "LiveKit", "livekit-agents")
         self._send = self.link.send
         self._activity: Any = None
-        self._prediction: Any = None
-        self._transcript_ms = self._silence_ms = 0.0
+        self._turns = TurnExplainer()
         self._speech_to_speech = self._turn_is_over = False
         # How to report the LLM request that each task has yet to make.
         self._unasked: dict[object, Callable[[float], None]] = {}
@@ -98,51 +98,30 @@ class SessionTap:
         self._send(events.HandOverStarted(at_ms, _own_method(agent, "on_enter") or type(agent).__name__))
 
     def on_speech(self, at_ms: float, *_: object) -> None:
-        self._prediction, self._turn_is_over, session = None, False, self._session
+        self._turns.prediction, self._turn_is_over, session = None, False, self._session
         self._send(events.VadStarted(at_ms))
         if getattr(session, "_aec_warmup_timer", None) and session.agent_state == "speaking":
             self._send(events.Doubted(at_ms, _WARMING_UP))
 
     def on_silence(self, at_ms: float, *_: object) -> None:
-        self._silence_ms = at_ms
+        self._turns.silence_ms = at_ms
         self._send(events.VadStopped(at_ms))
 
     def on_partial(self, at_ms: float, _: object, _activity: Any, speech: Any) -> None:
         self._send(events.Transcribed(at_ms, speech.alternatives[0].text, final=False))
 
     def on_transcript(self, at_ms: float, _: object, _activity: Any, speech: Any) -> None:
-        self._transcript_ms = at_ms
+        self._turns.transcript_ms = at_ms
         self._send(events.Transcribed(at_ms, speech.alternatives[0].text, final=True))
 
     def on_prediction(self, at_ms: float, _: object, _activity: Any, prediction: Any) -> None:
-        self._prediction = prediction
+        self._turns.prediction = prediction
 
     def on_turn(self, at_ms: float, committed: bool, activity: Any, turn: Any) -> None:
         if committed:
             self._turn_is_over = True
             self._send(events.TurnEnded(at_ms))
-            self._send(events.TurnExplained(at_ms, *self._explain(at_ms, activity.endpointing_opts, turn)))
-
-    def _explain(self, at_ms: float, delays: Any, turn: Any) -> events.Explanation:
-        waited_s, guess = turn.metrics.end_of_turn_delay or 0, self._prediction
-        # Some turn detectors give no prediction, but only their doubt makes LiveKit wait this long.
-        doubted = guess.probability < guess.threshold if guess else at_ms - self._transcript_ms > 50
-        if doubted and waited_s >= delays["max_delay"] - 0.05:
-            score = f" at {guess.probability:.2f}" if guess else ""
-            return (
-                f"a time-out, after the turn detector judged it unfinished{score}",
-                "endpointing.max_delay",
-                delays["max_delay"],
-            )
-        if waited_s <= delays["min_delay"] + 0.05:
-            return "a silence time-out", "endpointing.min_delay", delays["min_delay"]
-        if self._transcript_ms > self._silence_ms:
-            return (
-                "the transcript, which came after the time-out",
-                "endpointing.min_delay",
-                delays["min_delay"],
-            )
-        return "the VAD, which waits longer than the time-out", "min_silence_duration", None
+            self._send(events.TurnExplained(at_ms, *self._turns.explain(at_ms, activity, turn)))
 
     def on_server_turn(self, at_ms: float, *_: object) -> None:
         # Gemini's plugin says that the caller has stopped only when its own reply is done.
