@@ -51,7 +51,7 @@ def test_a_pipecat_bot(tmp_path):
     assert held_ms(turns["blocked"], "blocked_loop", f"pipecat_bot.py:{line} ") > 800
     assert max(turns["processor"].stages["llm"], turns["blocked"].stages["llm"]) < 900
     assert held_ms(turns["backlog"], "backlog", "SlowFilter") > turns["backlog"].stages["vad"]
-    assert all(words in shown for words in ("Retrieval", "event loop", "backlog"))
+    assert all(words in shown for words in ("Retrieval", "event loop", "backlog", "muted"))
     moved = turns["move_on"]
     assert (moved.answer_ms > moved.latency_ms + 700, models(moved)) == (True, ["first", "second"])
     check_the_failed_tool(turns["break_down"])
@@ -81,3 +81,15 @@ def test_a_livekit_agent(tmp_path):
     assert (handed.answer_ms > handed.latency_ms + 1400, models(handed)) == (True, ["first", "second"])
     assert "Desk.on_user_turn_completed" in shown
     check_the_failed_tool(turns["break_down"])
+
+
+def test_a_tracer_provider_that_only_livekit_was_given_is_found(tmp_path):
+    program = (
+        "from livekit.agents.telemetry import set_tracer_provider\n"
+        "from opentelemetry.sdk.trace import TracerProvider\n"
+        "from _turnscope_taps.tracer import bots_tracer_provider\n"
+        "set_tracer_provider(provider := TracerProvider())\n"
+        "print('found:', bots_tracer_provider() is provider)"
+    )
+    result = cli("watch", "--out", tmp_path / "run", python_of("livekit"), "-c", program, cwd=tmp_path)
+    assert "found: True" in result.stdout

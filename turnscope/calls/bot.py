@@ -29,6 +29,9 @@ from turnscope.watch.recorder import BotDescription, prices_in
 from turnscope.watch.taps.startup import CALL_VARIABLE, CONSOLE_VARIABLE
 
 NO_TAP = "No Pipecat or LiveKit pipeline in this command took the call, so only the totals are known."
+MUTED = (
+    "The bot's background sound (audio_out_mixer) was muted in this call, so that its replies could be timed."
+)
 _POLL_S = 0.1
 # A tap sends what it has seen four times a second.
 _LAST_EVENTS_S = 0.7
@@ -125,6 +128,8 @@ class _BotCall:
         if joined.epoch_ns and not joined.watched:
             sink.describe(subject="deployed_agent", notes=[NO_TAP])
             self.warn(NO_TAP)
+        elif "audio_out_mixer" in self.description.settings.get("bot", {}):
+            sink.describe(notes=[MUTED])
 
     def _variables(self) -> dict[str, str]:
         if isinstance(self.target, Search):

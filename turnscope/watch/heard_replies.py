@@ -16,10 +16,6 @@ OF_PLAYBACK = (
 UNHEARD = "the bot sent a reply, but the caller heard none of it"
 FOREIGN = "The caller heard a sound that was no reply of the bot's pipeline, so its stages are unknown."
 RAN_ON = "The reply followed another sound with no gap, so the time at which it was heard is an estimate."
-AMBIENCE = (
-    "The caller heard the bot's background sound (audio_out_mixer), so the time at which its reply was heard "
-    "is an estimate."
-)
 
 
 def _span(attempt: Attempt) -> tuple[float, float]:
@@ -36,17 +32,14 @@ def source_of(heard: Attempt, inside: Sequence[Attempt]) -> Attempt | None:
     return last if last and heard_ms <= _span(last)[1] + MAX_DOWNLINK_MS else None
 
 
-def join_attempts(
-    inside: Sequence[Attempt], heard: Sequence[Attempt], watched: bool, ambience: bool = False
-) -> Iterator[Mark]:
+def join_attempts(inside: Sequence[Attempt], heard: Sequence[Attempt], watched: bool) -> Iterator[Mark]:
     """One attempt for each reply, with its work as the bot saw it and its sound as the caller heard it.
 
     `watched` says that the bot's side was being read, so that a sound with no source is a surprise.
-    With `ambience` it is no surprise, and no reply.
     """
     sources = [(sound, source_of(sound, inside)) for sound in heard]
     for sound, source in sources:
-        if source is None and not (ambience and watched):
+        if source is None:
             yield from sound.marks
             if watched and sound.first(Audible):
                 yield Doubt(at_ms=_span(sound)[0], until_ms=_span(sound)[0] + 1, reason=FOREIGN)
@@ -67,7 +60,7 @@ def join_attempts(
         if (onset_ms := _nearby(onsets, start_ms)) is not None:
             delay_ms = onset_ms - _span(reply)[0]
         elif reply.first(Silence):
-            yield Doubt(at_ms=start_ms, until_ms=start_ms + 1, reason=AMBIENCE if ambience else RAN_ON)
+            yield Doubt(at_ms=start_ms, until_ms=start_ms + 1, reason=RAN_ON)
         runs_on = following is not None and _holds(last, _span(following)[0] + delay_ms)
         yield from _as_heard(reply, delay_ms, onsets, None if runs_on else last.first(SoundEnd))
 

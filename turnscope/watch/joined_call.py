@@ -133,10 +133,9 @@ class JoinedCall:
         loose = [mark for mark in outside if mark.attempt is None and mark.at_ms <= begun_by_ms]
         loose += [mark for mark in inside if mark.attempt is None and mark.at_ms <= min(loose_by_ms, end_ms)]
         watched = any(self._was_watched(sound.start_ms) for sound in heard)
-        ambience = "audio_out_mixer" in self._bot.settings.get("bot", {})
         marks = [
             *map(self._placed, filter(self._stands, loose)),
-            *join_attempts(own, heard, watched, ambience),
+            *join_attempts(own, heard, watched),
         ]
         # The caller's words go last, since they close the turn before them.
         for mark in sorted(marks, key=lambda one: math.inf if one.at_ms == begun_by_ms else one.at_ms):

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 from pipecat.audio.filters.base_audio_filter import BaseAudioFilter
+from pipecat.audio.mixers.base_audio_mixer import BaseAudioMixer
 from pipecat.audio.vad.silero import SileroVADAnalyzer
 from pipecat.flows import FlowManager
 from pipecat.frames import frames
@@ -44,6 +45,17 @@ class SlowFilter(BaseAudioFilter):
         if now["turn"] == "backlog" and not now["asked"]:
             await asyncio.sleep(0.035)
         return audio
+
+
+class Background(BaseAudioMixer):
+    async def start(self, sample_rate): ...
+
+    async def stop(self): ...
+
+    async def process_frame(self, frame): ...
+
+    async def mix(self, audio):
+        return (np.frombuffer(audio, np.int16) + np.frombuffer(TONE[: len(audio)], np.int16)).tobytes()
 
 
 class Ears(SegmentedSTTService):
@@ -93,6 +105,7 @@ async def main():
         audio_in_enabled=True,
         audio_out_enabled=True,
         audio_in_filter=SlowFilter(),
+        audio_out_mixer=Background(),
         serializer=ProtobufFrameSerializer(),
     )
     transport = server.SingleClientWebsocketServerTransport(line, "127.0.0.1", int(os.environ["PORT"]))

@@ -13,7 +13,7 @@ from turnscope.instrumentation.records.ledger import rebuild
 from turnscope.watch import heard_replies
 from turnscope.watch.joined_call import JoinedCall
 from turnscope.watch.recorder import BotDescription
-from turnscope.watch.taps.events import CallOpened, SettingsSeen
+from turnscope.watch.taps.events import CallOpened
 
 EPOCH_NS, BOT_STARTS_MS, WAIT_MS = 10**18, 300, sum(DELAYS.values())
 SPEECH = soundfile.read(QUESTION.audio, dtype="int16")[0]
@@ -38,7 +38,7 @@ def sent(number, speech_end_ms, **options):
     return reply(number, speech_end_ms - BOT_STARTS_MS, **options)
 
 
-def join(outside, inside, uplink_ms=0, length_ms=20_000, settings=None):
+def join(outside, inside, uplink_ms=0, length_ms=20_000):
     """The records, and how many marks had been given out before the call ended."""
     marks = []
     sink = SimpleNamespace(start=lambda _: None, mark=marks.append, audio=lambda _: None)
@@ -52,7 +52,6 @@ def join(outside, inside, uplink_ms=0, length_ms=20_000, settings=None):
     if inside is not None:
         bot = joined.open_call(CallOpened(0, "Pipecat", "1", has_tracer=False))
         bot.start(EPOCH_NS + BOT_STARTS_MS * 10**6)
-        bot.describe(SettingsSeen(0, settings or {}))
         for mark in inside:
             bot.mark(mark)
         for piece in np.split(np.roll(voice, (uplink_ms - BOT_STARTS_MS) * 16, axis=0), length_ms // 100):
@@ -105,12 +104,6 @@ def test_a_sound_from_outside_the_pipeline_is_timed_with_a_doubt():
 def test_with_no_tap_the_callers_figures_stand():
     (record,), _ = join([said(2500), *heard(1, 3300)], None)
     assert (record.latency_ms, record.stages, record.doubts) == (800, {"other": 800}, [])
-
-
-def test_a_mixers_background_is_no_reply_and_is_named():
-    mixer = {"audio_out_mixer": "SoundfileMixer"}
-    (record,), _ = join([said(2500), *heard(1, 2000, 3000)], sent(1, 2500), settings=mixer)
-    assert (record.latency_ms, record.early_replies, record.doubts) == (WAIT_MS, 0, [heard_replies.AMBIENCE])
 
 
 def test_a_reply_that_the_bot_made_to_the_turn_is_no_slow_greeting():

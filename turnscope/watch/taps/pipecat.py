@@ -1,5 +1,6 @@
 """The tap for Pipecat 1.x: an observer of one worker."""
 
+import os
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -15,6 +16,7 @@ from .loop_watch import watch_loop
 from .pipecat_app import AppTimer, processors_around
 from .pipecat_frames import FrameReader
 from .pipecat_services import names_of
+from .startup import CALL_VARIABLE
 
 # What Pipecat's own latency figure is made from.
 _TIMED_BY_PIPECAT = {"VADUserStartedSpeakingFrame", "VADUserStoppedSpeakingFrame", "BotStartedSpeakingFrame"}
@@ -81,6 +83,8 @@ class PipecatObserver(BaseObserver):
             link.send(events.SettingsSeen(at_ms, values))
         if "BaseOutputTransport" in names and (mixer := processor._params.audio_out_mixer):
             link.send(events.SettingsSeen(at_ms, {"audio_out_mixer": type(mixer).__name__}))
+            if os.environ.get(CALL_VARIABLE):
+                _mute(mixer)
         if names & {"LLMUserAggregator", "UserTurnProcessor"}:
             processor.add_event_handler("on_user_turn_stopped", self._on_turn_stopped)
             if "on_user_turn_inference_triggered" in processor._event_handlers:
@@ -125,3 +129,14 @@ class PipecatObserver(BaseObserver):
     def _on_pipecats_figure(self, _observer: object, seconds: float) -> None:
         if self._link:
             self._link.send(events.LatencyReported(self._now_ms(), seconds * 1000))
+
+
+def _mute(mixer: Any) -> None:
+    """A test caller could not tell a background of voices from a reply. The mixer still does its work."""
+    mix = mixer.mix
+
+    async def without_background(audio: bytes) -> bytes:
+        await mix(audio)
+        return audio
+
+    mixer.mix = without_background
