@@ -21,6 +21,7 @@ from turnscope.core.failure import ServiceError
 from turnscope.pipeline.providers.interfaces import LlmProvider
 from turnscope.pipeline.stack import open_stack
 from turnscope.server.app import serving
+from turnscope.server.protocol import EventStream
 
 HELLO = [{"role": "user", "content": [{"type": "text", "text": "Hello there"}]}]
 
@@ -110,6 +111,18 @@ async def test_a_client_that_goes_away_cancels_its_work():
         await asyncio.wait_for(llm.closed.wait(), 30)
 
 
+async def test_a_write_to_a_client_that_has_just_gone_prints_nothing(monkeypatch, caplog):
+    async def send(self, event):
+        self._request.transport.close()
+        raise ConnectionResetError
+
+    monkeypatch.setattr(EventStream, "send", send)
+    async with client_of() as client:
+        with pytest.raises(openai.APIConnectionError):
+            await client.chat.completions.create(model="any", messages=HELLO, stream=True)
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+
+
 async def test_a_failure_in_mid_stream_is_an_error_and_not_a_short_reply():
     async with client_of(llm=Scripted(fails=True)) as client:
         with pytest.raises(openai.APIError, match="it broke"):
@@ -135,7 +148,7 @@ def as_a_background_job():
 def test_the_command_serves_on_loopback_until_it_is_stopped():
     command = [TURNSCOPE, "serve", "--preset", "sim", "--port", "0"]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, preexec_fn=as_a_background_job
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=as_a_background_job
     ) as server:
         try:
             url = server.stdout.readline().strip()
@@ -148,6 +161,7 @@ def test_the_command_serves_on_loopback_until_it_is_stopped():
             assert (taken.returncode, "another --port" in taken.stderr) == (2, True)
             server.send_signal(signal.SIGTERM)
             assert server.wait(30) == 0
+            assert f"LIVEKIT_INFERENCE_URL={url}" in server.stderr.read()
         finally:
             server.kill()
 

@@ -68,7 +68,8 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     try:
         return await handler(request)
     except ConnectionError:
-        raise
+        # The client has gone, as a bot does at each barge-in. aiohttp would print a traceback.
+        return web.Response(status=499)
     except Exception as error:
         return _refusal(error)
 

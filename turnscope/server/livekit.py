@@ -17,11 +17,19 @@ from turnscope.server.session import Session
 from turnscope.server.utterance import Utterance
 from turnscope.server.wire_audio import SampleRate, WireAudio, from_base64, to_base64
 
+# An agent never asks for a turn's transcript. After this much silence its default VAD stops too, give or take
+# its 50 ms blocks of audio, so it waits about as long for the words as the STT takes.
+_SILENCE_MS = 275
+
 
 class _Settings(BaseModel):
     encoding: str = "pcm_s16le"
     sample_rate: SampleRate
     language: str | None = None
+
+
+class _SttSession(BaseModel):
+    settings: _Settings
 
 
 class _Text(BaseModel):
@@ -66,12 +74,11 @@ class _GatewaySession(Session):
 
 class GatewayStt(_GatewaySession, ListeningSession):
     def create(self, message: Json) -> None:
-        asked = shaped(_Settings, message.get("settings", {}))
+        asked = shaped(_SttSession, message).settings
         self.services.check_language(asked.language)
         own = self.services.settings.spoken_language
         self._language = own if asked.language in (None, "multi", "auto") else asked.language
-        # An agent never asks for the transcript of a turn, so the first pause brings it.
-        self.listen(WireAudio(asked.encoding, asked.sample_rate), 0)
+        self.listen(WireAudio(asked.encoding, asked.sample_rate), _SILENCE_MS)
 
     async def take(self, kind: object, message: Json) -> bool:
         if kind == "input_audio":

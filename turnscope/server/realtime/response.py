@@ -46,7 +46,7 @@ class Response:
     async def generate(self) -> None:
         services, given = self._session.services, self.options.get("input")
         items = self._conversation.items if given is None else [self._resolved(item) for item in given]
-        messages = messages_of(self.options.get("instructions"), items)
+        messages = messages_of(self.options.get("instructions") or services.settings.llm.system_prompt, items)
         chunker, calls = Chunker(0, language=services.settings.spoken_language), []
         async with aclosing(services.reply(messages, self._request, takes_own_tools(self.options))) as reply:
             async for item in reply:
