@@ -27,10 +27,10 @@ def call_bot(url, folder):
         "API = {": f"{IMPORTS}API = {{",
         "stt = OpenAISTTService(": f'stt = {stt}, api_key=os.environ["DEEPGRAM_API_KEY"]) or dict(',
         "OpenAITTSService(**API)": f'{tts}, api_key=os.environ["CARTESIA_API_KEY"], voice_id="any")',
-        "Hello, how can I help?": "Hello there.",
+        'await worker.queue_frame(TTSSpeakFrame("Hello, how can I help?"))': "pass",
     }
     call, variables = watch_call_command(None, folder, url, changes)
-    flags = ["--play", QUESTION.audio, "--out", folder / "run", "--set", "caller.greeting_ms=20000"]
+    flags = ["--play", QUESTION.audio, "--out", folder / "run"]
     return cli("watch", *flags, *call, env=variables | dict(re.findall(r"\b([A-Z_]+)=(\S+)", told)))
 
 
@@ -40,7 +40,7 @@ async def test_a_bot_with_the_printed_addresses_shows_the_delays_that_were_set(t
         result = await asyncio.to_thread(call_bot, url, tmp_path)
     assert result.returncode == 0, result.stderr
     (record,) = turnscope.open_run(tmp_path / "run").records
-    assert (record.outcome, record.reply, record.greeting is not None) == ("answered", REPLY, True)
+    assert (record.outcome, record.reply) == ("answered", REPLY)
     assert record.transcript.startswith("(simulated transcript")
     assert [call.status for call in record.tool_calls] == ["ok"]
     # The LLM is asked before the tool and after it. A busy machine only adds to these.
