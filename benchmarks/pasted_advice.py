@@ -27,13 +27,15 @@ CALLER = ["caller.greeting_ms=20000", "caller.reply_end_ms=700", "caller.gap_ms=
 QUICK = ["stt.latency_ms=50", "llm.latency_ms=150", "tts.latency_ms=50", "llm.reply=Yes."]
 LONG = "We can seat the four of you by the window at seven."
 NO_TOOL = {
-    "pipecat-newest": {"LLMContext(tools=ToolsSchema([find_table]))": "LLMContext()"},
+    "pipecat": {"tools=ToolsSchema([find_table])": "", "llm.register_direct_function(find_table)": ""},
     "livekit": {", tools=[find_table]": ""},
 }
-# Pipecat 1.19 offers the LLM each function that is registered.
-NO_TOOL["pipecat-newest"]["llm.register_direct_function(find_table)"] = ""
+# On a busy machine Smart Turn's model varies by more than a saving may, so these stand in for it.
+SURE = """from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
+LocalSmartTurnAnalyzerV3._predict_endpoint = lambda *_: {"prediction": 1, "probability": 0.9}
+API = {"""
 PAUSES = 6
-# It stands in for the model, and doubts each pause, and the real end of every third turn.
+# It doubts each pause, and the real end of every third turn.
 DOUBTING = f"""import time
 from pipecat.audio.turn.smart_turn.local_smart_turn_v3 import LocalSmartTurnAnalyzerV3
 turns = [[0]]
@@ -63,9 +65,7 @@ SLOW_WRITER = ["llm.tokens_per_s=12", f"llm.reply={LONG}"]
 SOME_LONG = ["llm.tokens_per_s=8", f'llm.replies=["Yes.", "{LONG}", "Yes.", "Yes.", "{LONG}"]']
 PATIENT = {'"turn_detection": "vad"': '"turn_detection": "vad", "endpointing": {"min_delay": 1.0}'}
 BOTS = {
-    "pipecat-time-out": Bot(
-        "Smart Turn's time-out in 2 of 6 turns", "pipecat-newest", [], {"API = {": DOUBTING}, hesitant=True
-    ),
+    "pipecat-time-out": Bot("Smart Turn's time-out in 2 of 6 turns", "pipecat-newest", [], hesitant=True),
     "pipecat-clause": Bot("a long first sentence", "pipecat-newest", SLOW_WRITER),
     "livekit-clause": Bot("a long first sentence in 2 of 6 turns", "livekit", SOME_LONG),
     "livekit-tool": Bot("a tool in each turn", "livekit", ["llm.latency_ms=500"], has_tool=True),
@@ -104,7 +104,9 @@ def call(bot: Bot, folder: Path, code: str = "") -> tuple[Run, str]:
     folder.mkdir(parents=True)
     speech = hesitant_speech(folder / "hesitant.wav") if bot.hesitant else QUESTION.audio
     with services([*QUICK, *bot.services]) as url:
-        changes = bot.changes | ({} if bot.has_tool else NO_TOOL[bot.framework])
+        framework = bot.framework.partition("-")[0]
+        changes = {"API = {": DOUBTING if bot.hesitant else SURE} if framework == "pipecat" else {}
+        changes |= bot.changes | ({} if bot.has_tool else NO_TOOL[framework])
         command, variables = watch_call_command(bot.framework, folder, url, changes)
         command[-1].write_text(pasted(command[-1].read_text(), code))
         variables["PYTHONPATH"] += f"{os.pathsep}{ROOT}"
@@ -127,7 +129,7 @@ def measure(name: str, out: Path) -> tuple[list[str], bool]:
     old, new = before.summary.answer_ms, after.summary.answer_ms
     said_ms, saved_ms = float(first[1].replace(",", "")), old.mean - new.mean
     met = abs(saved_ms - said_ms) <= max(0.2 * said_ms, 30)
-    action = re.split(r"\. |,| \(", before.summary.advice[0].change)[0]
+    action = re.split(r"\.(?!\w)|,| \(", before.summary.advice[0].change)[0]
     figures = (old.p50, before.summary.slow_turns.wait_ms, said_ms, saved_ms)
     about = f"{before.manifest.versions['bot']}, {bot.about}"
     return [about, action, *(f"{ms:,.0f}" for ms in figures), "yes" if met else "no"], met
