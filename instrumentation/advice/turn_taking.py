@@ -126,6 +126,13 @@ def _quicker_vad(agent: MeasuredAgent, waits: Mapping[str, TurnWait]) -> Iterato
                 # The VAD outlasted LiveKit's own timer, which may now be what ends the turn.
                 timer_ms = 1000 * agent.bot.get("endpointing.min_delay", 0) + VAD_LAG_MS
                 sooner_ms = min(less_ms, max(path.deadline_ms - timer_ms, 0))
+        if agent.bot.get("stt_streams"):
+            # LiveKit's streaming STT does not wait for the VAD, and nor does a request made from its words.
+            early = path.speculative and not path.stt_ms and path.work
+            work = (
+                (replace(path.work[0], ms=path.work[0].ms + less_ms), *path.work[1:]) if early else path.work
+            )
+            path = replace(path, work=work, stt_ms=path.stt_ms and path.stt_ms + less_ms)
         return replace(path, noticed_ms=noticed_ms, deadline_ms=path.deadline_ms - sooner_ms)
 
     yield _lowered(agent, setting, value_ms, value_ms - less_ms, "vad", rerun)

@@ -6,8 +6,8 @@ from statistics import fmean, median, mode
 
 from turnscope.instrumentation.records.turn_record import STAGES, Record, TurnRecord
 
-# A stage that adds less than this to the slowest turns does not set them apart.
-_APART_MS = 100
+# A stage sets the slowest turns apart only if it adds this much, and they are longer by this share.
+_APART_MS, _APART_SHARE = 100, 0.1
 _VAD_SETTINGS = ("VADParams.stop_secs", "min_silence_duration")
 
 
@@ -43,7 +43,8 @@ def slow_turns(timed: Sequence[TurnRecord]) -> SlowTurns | None:
     usual = {cause: median(_time_in(one, cause) for one in quick) for cause in causes}
     cause = max(causes, key=lambda cause: mean_ms(worst, cause) - usual[cause])
     slow = []
-    if mean_ms(worst, cause) - usual[cause] >= _APART_MS:
+    longer = fmean(one.wait_ms for one in worst) / (median(one.wait_ms for one in quick) or 1) - 1
+    if mean_ms(worst, cause) - usual[cause] >= _APART_MS and longer >= _APART_SHARE:
         halfway_ms = (mean_ms(worst, cause) + usual[cause]) / 2
         slow = [one for one in ordered if _time_in(one, cause) >= halfway_ms]
     else:

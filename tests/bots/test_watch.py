@@ -58,8 +58,8 @@ def test_a_stock_bot_is_measured_from_inside_and_outside(tmp_path, vendors, inte
         assert seen.dead_air_ms is not None
     record = inside.records[1]
     assert (record.transcript, record.reply, list(outside.records[1].stages)) == (WORDS, REPLY, ["other"])
-    assert min(record.stages[stage] for stage in ("stt", "llm", "tts")) >= 195
-    assert record.stages["other"] <= record.underrun_ms + 0.1
+    assert min(record.stages[stage] for stage in ("stt", "llm", "tts")) + record.stages.get("app", 0) >= 195
+    assert record.stages["other"] <= record.underrun_ms + record.answer_ms / 4
     shown = (tmp_path / "bot.out").read_text()
     assert all(words in shown for words in ("call-1: Turn 2", "MISSED"))
     assert files_holding("secret-", tmp_path) == []

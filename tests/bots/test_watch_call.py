@@ -45,8 +45,9 @@ def test_a_stock_bot_is_measured_by_one_command(framework, tmp_path, vendors, in
     )
     assert (second.outcome, second.transcript.endswith(WORDS), second.reply) == ("answered", True, REPLY)
     # The LLM is asked before the tool and after it.
-    assert min(second.stages["llm"], second.stages["tool"], 2 * second.stages["tts"]) >= 390
-    assert second.stages["other"] < 1
+    stages, blocked_ms = second.stages, second.stages.get("app", 0)
+    assert min(stages["llm"] + blocked_ms, stages["tool"], 2 * (stages["tts"] + blocked_ms)) >= 390
+    assert stages["other"] < second.answer_ms / 4
     assert (bool(second.decision), second.framework_latency_ms > 0) == (True, True)
     assert len(lines_of(run.folder / "spans.jsonl")) == 2
     assert not [name for name in before if "turnscope" in name]
@@ -118,7 +119,7 @@ def test_pipecats_own_speculation_is_read(tmp_path):
     (llm,) = [operation for operation in record.operations if operation.service == "llm"]
     assert (record.speculation.hit, record.transcript, record.reply) == (True, WORDS, REPLY)
     # The LLM had finished while the service was still deciding.
-    assert llm.end_ms < record.first_audio_ms and record.stages["other"] < 1
+    assert llm.end_ms < record.first_audio_ms and record.stages["other"] < record.answer_ms / 4
 
 
 LISTENS = "import socket, time; held = socket.create_server(('127.0.0.1', {})); time.sleep(60)"

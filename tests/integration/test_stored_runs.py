@@ -74,7 +74,13 @@ def test_every_stored_field_comes_back(folder):
 def test_old_marks_give_the_stored_records(name):
     run = open_run(SAMPLES / name)
     rebuilt = rebuild(read_marks(run.folder), run.manifest.simulated, run.manifest.settings)
-    assert holds([record.model_dump(mode="json") for record in rebuilt], lines_of(run.folder / "turns.jsonl"))
+    stored = lines_of(run.folder / "turns.jsonl")
+    if "watch" in name:
+        # Its LLM was asked 27 ms after the turn had ended, which format 1 counted in `turn`.
+        (before,), (now,) = (one.pop("stages") for one in stored), (one.stages for one in rebuilt)
+        assert now | {"turn": pytest.approx(now["turn"] + now["other"]), "other": 0} == before
+        del stored[0]["waits"]
+    assert holds([record.model_dump(mode="json") for record in rebuilt], stored)
 
 
 def test_an_old_runs_caller_can_be_played_again():

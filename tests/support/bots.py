@@ -48,6 +48,10 @@ twilio_bot.serve(app)
 '''
 
 
+def with_python_path(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -58,7 +62,7 @@ def running_bot(script, api_url, folder, before=()):
     """Gives its address. `before` is a command to run it under."""
     port = free_port()
     variables = {"PORT": str(port), "OPENAI_BASE_URL": api_url, "OPENAI_API_KEY": "secret-of-the-bot"}
-    variables |= {"PYTHONPATH": str(ROOT / "examples"), "LOGURU_LEVEL": "ERROR"}
+    variables |= {"PYTHONPATH": with_python_path(ROOT / "examples"), "LOGURU_LEVEL": "ERROR"}
     command = [*map(str, before), sys.executable, str(script)]
     with (
         (folder / "bot.out").open("w") as out,
@@ -112,6 +116,6 @@ def watch_call_command(framework, folder, api_url, changes=None):
     target = ["livekit"] if framework == "livekit" else [f"ws://127.0.0.1:{port}", "--protocol", "pipecat"]
     variables = {"PORT": str(port), "OPENAI_BASE_URL": api_url, "OPENAI_API_KEY": "secret-of-the-bot"}
     if framework:
-        variables |= {"PYTHONPATH": str(stand_ins), "NLTK_DATA": str(stand_ins / "nltk_data")}
+        variables |= {"PYTHONPATH": with_python_path(stand_ins), "NLTK_DATA": str(stand_ins / "nltk_data")}
     python = python_of(framework) if framework else sys.executable
     return ["--call", *target, "--", python, example_bot(framework, folder, changes)], variables

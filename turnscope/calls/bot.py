@@ -26,7 +26,7 @@ from turnscope.watch.bot_process import BotProcess, last_error
 from turnscope.watch.channel import TapServer
 from turnscope.watch.joined_call import JoinedCall
 from turnscope.watch.recorder import BotDescription, prices_in
-from turnscope.watch.taps.startup import CALL_VARIABLE, CONSOLE_VARIABLE
+from turnscope.watch.taps.variables import CALL_VARIABLE, CONSOLE_VARIABLE
 
 NO_TAP = "No Pipecat or LiveKit pipeline in this command took the call, so only the totals are known."
 MUTED = (

@@ -94,8 +94,8 @@ def test_the_cause_of_the_slowest_is_what_sets_them_apart_and_else_their_largest
     slow = summarize([usual] * 18 + [hooked] * 2).slow_turns
     assert (slow.stage, slow.name, slow.added_ms, slow.turns) == ("app", NAMES["hook"], 500, 2)
     assert "Its largest stage is llm: 900 ms" in texts([usual] * 3)[1]
-    # Another part of the bot's code, as slow in the other turns, does not hide it.
-    turns = [turn(f"{HEARD} blocked_loop=450 llm=900")] * 3 + [hooked]
+    # Another part of the bot's code, slow in the other turns, does not hide it.
+    turns = [turn(f"{HEARD} blocked_loop=300 llm=900")] * 3 + [hooked]
     assert "(on_user_turn_completed) added 500 ms in 1 of 4 turns. See change 2." in texts(turns)[1]
     starved = turn(f"{HEARD} turn=300 llm=900", ("VADParams.stop_secs", 200), decision="Smart Turn")
     assert summarize([usual, starved]).slow_turns.name == "Smart Turn"
@@ -111,6 +111,18 @@ def test_a_vads_setting_is_read_and_never_guessed_from_its_delay(framework, sett
     assert [saving(advice(turns, framework, bot), setting) for bot in ({}, {setting: least})] == [None, None]
     found = advice(turns, framework, {setting: 0.8})
     assert saving(found, f"Lower {setting} from 0.8 to 0.4.") == (400 if framework == "livekit" else 150)
+
+
+@pytest.mark.parametrize("waits", ["vad=850 llm=300 tts=100", "vad=850 stt=50 llm=250 tts=100"])
+def test_a_quicker_vad_does_not_hurry_a_request_that_a_streaming_stt_began(waits):
+    turns = [turn(waits, ("min_silence_duration", 800), decided_ms=900)]
+    bot = {"min_silence_duration": 0.8, "stt_streams": True}
+    assert saving(advice(turns, "livekit", bot), "min_silence_duration") == 0
+
+
+def test_turns_of_about_one_length_have_no_slow_tail():
+    turns = [turn(f"vad=250 llm={llm_ms} tool=2000") for llm_ms in (300, 300, 430, 430)]
+    assert summarize(turns).slow_turns.turns == 0
 
 
 def test_the_terminal_markdown_and_page_all_hold_the_lines_unbroken():

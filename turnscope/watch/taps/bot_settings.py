@@ -129,6 +129,7 @@ def _livekit_options(activity: Any) -> Readings:
 def _livekit_vad(activity: Any) -> Readings:
     names = ("min_silence_duration", "min_speech_duration", "activation_threshold")
     yield from _numbers(_at(activity, "vad._opts"), "", *names)
+    yield "stt_streams", _at(activity, "stt.capabilities.streaming")
 
 
 def _livekit_nodes(activity: Any) -> Readings:

@@ -16,7 +16,7 @@ from .loop_watch import watch_loop
 from .pipecat_app import AppTimer, processors_around
 from .pipecat_frames import FrameReader
 from .pipecat_services import names_of
-from .startup import CALL_VARIABLE
+from .variables import CALL_VARIABLE
 
 # What Pipecat's own latency figure is made from.
 _TIMED_BY_PIPECAT = {"VADUserStartedSpeakingFrame", "VADUserStoppedSpeakingFrame", "BotStartedSpeakingFrame"}
@@ -122,6 +122,8 @@ class PipecatObserver(BaseObserver):
 
     def _on_turn_stopped(self, aggregator: Any, strategy: Any, *_: object) -> None:
         if self._link:
+            # A service can replace the turn strategies once it has started.
+            self._link.send(events.SettingsSeen(self._now_ms(), pipecat_settings(aggregator)))
             self._link.send(
                 self._reader.turns.explain(self._now_ms(), aggregator, strategy, names_of(strategy))
             )

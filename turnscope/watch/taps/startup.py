@@ -10,10 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-# Set by `watch --call`: "local" if the bot is called on loopback, and otherwise "remote".
-CALL_VARIABLE = "TURNSCOPE_CALL"
-# Set if the bot is to say where it can be called. It holds the address of our console for LiveKit.
-CONSOLE_VARIABLE = "TURNSCOPE_LIVEKIT_CONSOLE"
+from .variables import CALL_VARIABLE, CONSOLE_VARIABLE
+
 _HANG_UP = ("twilio", "telnyx", "plivo")
 _FRAMEWORKS = {"pipecat-ai": "Pipecat", "livekit-agents": "LiveKit Agents"}
 _refused: set[str] = set()
