@@ -1,12 +1,16 @@
 """What `watch --call auto` finds in a loaded bot, and which way in it chooses."""
 
 import argparse
+import asyncio
 import importlib
+import select
 import socket
 import sys
 import types
 
 import pytest
+from aioice import ice
+from aiortc import RTCConfiguration, RTCIceServer, RTCPeerConnection
 from fastapi import APIRouter, FastAPI, WebSocket
 
 from turnscope.calls import bot_address
@@ -228,3 +232,23 @@ def test_a_file_that_only_defines_its_server_is_started_by_livekits_module(tmp_p
         script.write_text(source)
         livekit_console._start_idle_server(argparse.Namespace)
     assert started == [["-m", "livekit.agents", "console", str(script)]]
+
+
+def test_an_offer_is_answered_on_loopback_without_asking_the_bots_stun_server(monkeypatch):
+    async def answer(stun_port):
+        caller = RTCPeerConnection(RTCConfiguration([]))
+        bot = RTCPeerConnection(RTCConfiguration([RTCIceServer(f"stun:127.0.0.1:{stun_port}")]))
+        caller.createDataChannel("chat")
+        await bot.setRemoteDescription(await caller.createOffer())
+        await bot.setLocalDescription(await bot.createAnswer())
+        sdp = bot.localDescription.sdp
+        await asyncio.gather(caller.close(), bot.close())
+        return sdp
+
+    monkeypatch.setattr(ice.Connection, "get_component_candidates", ice.Connection.get_component_candidates)
+    confinement.answer_on_loopback(ice)
+    with socket.socket(type=socket.SOCK_DGRAM) as stun:
+        stun.bind(("127.0.0.1", 0))
+        sdp = asyncio.run(answer(stun.getsockname()[1]))
+        assert select.select([stun], [], [], 0)[0] == []
+    assert {line.split()[4] for line in sdp.splitlines() if line.startswith("a=candidate")} == {"127.0.0.1"}
