@@ -339,7 +339,7 @@ def _speculation(
     if answer and answer.speculative:
         # The LLM and TTS work towards first audio that was done before the decision allowed it.
         start_ms, ready_ms, release_ms = answer.at(LlmStart), answer.at(TtsAudio), answer.at(Release)
-        if (written := answer.first(LlmEnd)) and written.tool_calls and not written.text:
+        if (written := answer.first(LlmEnd)) and not written.text:
             ready_ms = written.at_ms
         ready_ms = answer.held_since_ms or ready_ms
         if start_ms is not None and ready_ms is not None and release_ms is not None:

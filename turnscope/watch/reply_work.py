@@ -142,18 +142,22 @@ class ReplyWork:
     @property
     def owes_answer(self) -> bool:
         """A tool was called, and the words that follow it have not come."""
-        last = next(reversed(self._after_tools()), None)
-        asking = last and last.output_ms is None and (last.end_ms is None or last.cancelled or last.failure)
+        asked = self._asked_after(max((one.start_ms for one in self.of("tool")), default=math.inf))
+        unfinished = any(one.end_ms is None or one.cancelled or one.failure for one in asked[-1:])
+        asking = unfinished and all(one.output_ms is None for one in asked)
         return bool(self.awaits_model or self.unanswered_tool or asking)
 
     @property
     def answer_from_ms(self) -> float | None:
         """Where the answer to a tool starts in the reply's audio. It is endless if that was never voiced."""
         voiced = [one for one in self.of("tts", "model") if one.audio_from_ms is not None]
-        if written := [one for one in self._after_tools() if one.output_ms is not None]:
-            last = written[-1]
-            since_ms = last.start_ms if last.service == "model" else (last.output_ms or 0) - PROMPTLY_MS
-            return next((one.audio_from_ms for one in voiced if one.start_ms >= since_ms), math.inf)
+        for tool in reversed(self.of("tool")):
+            # More may follow it, as when a new agent then greets the caller.
+            if answer := next((one for one in self._asked_after(tool.start_ms) if one.output_ms), None):
+                since_ms = (
+                    answer.start_ms if answer.service == "model" else (answer.output_ms or 0) - PROMPTLY_MS
+                )
+                return next((one.audio_from_ms for one in voiced if one.start_ms >= since_ms), math.inf)
         # The bot's own code may give the answer to TTS.
         ended_ms = max((one.end_ms or math.inf for one in self.of("tool")), default=math.inf)
         return next((one.audio_from_ms for one in voiced[1:] if one.start_ms >= ended_ms - PROMPTLY_MS), None)
@@ -166,9 +170,8 @@ class ReplyWork:
             for piece, one in enumerate(self.of(service)):
                 one.write(recorder, piece, closed_ms, speculative)
 
-    def _after_tools(self) -> list[WatchedOperation]:
-        called_ms = min((one.start_ms for one in self.of("tool")), default=math.inf)
-        return [one for one in self.of("llm", "model") if one.start_ms > called_ms]
+    def _asked_after(self, at_ms: float) -> list[WatchedOperation]:
+        return [one for one in self.of("llm", "model") if one.start_ms > at_ms]
 
 
 def _made_good(failed: WatchedOperation, later: WatchedOperation) -> bool:

@@ -119,6 +119,12 @@ def test_the_answer_after_a_hand_over_is_the_new_agents():
     assert [record.stages[stage] for stage in ("llm", "playout", "app")] == [400, 590, 2000]
 
 
+def test_a_new_agents_greeting_does_not_make_a_filler_of_the_answer_before_it():
+    called = [*asked(1300, text=""), e.TurnEnded(2000), *tool(2000, 2010, reply_follows=True)]
+    record = turn(HEARD, called, asked(2010, "b"), spoken(2210), asked(2850, "c"), spoken(3050))
+    assert (record.answer_ms, record.filler, record.speculation.saved_ms) == (1310, None, 200)
+
+
 def test_a_second_tool_call_makes_a_filler_of_what_came_between():
     between = [*tool(1500, 2200, reply_follows=True), *asked(2200, "b", "Nearly."), *spoken(2400)]
     record = turn(FILLER, between, tool(2400, 3500, "u", reply_follows=True), asked(3500, "c"), spoken(3700))

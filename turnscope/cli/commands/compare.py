@@ -35,7 +35,8 @@ def versus(
         list[Path] | None, Option(metavar="INPUT", help="A recording or a scenario. Default: conversation.")
     ] = None,
     call: Annotated[
-        str | None, Option(metavar="TARGET", help="Start each bot and call it here: a URL, or `livekit`.")
+        str | None,
+        Option(metavar="TARGET", help="Start each bot and call it here: `auto`, a URL, or `livekit`."),
     ] = None,
     rounds: Annotated[int, Option(metavar="N", min=1, help="How many times each plays it all.")] = 6,
     seed: options.Seed = 0,
