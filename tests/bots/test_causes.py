@@ -5,6 +5,9 @@ A busy machine makes any stage longer, so a stage is held only to be under a del
 
 import sys
 
+import soundfile
+import soxr
+
 import turnscope
 from tests.support.bots import python_of
 from tests.support.running import QUESTION, ROOT, cli, spans_in
@@ -18,6 +21,9 @@ def watch(folder, turns, *command, **variables):
         f'[[turn]]\naudio = "{QUESTION.audio}"\nspeech = {list(QUESTION.speech)}\n' * len(turns)
     )
     flags = ["--play", folder / "turns.toml", "--out", folder / "run", "--set", "caller.reply_end_ms=2500"]
+    voice = soxr.resample(soundfile.read(QUESTION.audio, dtype="int16")[0], 16_000, 24_000)
+    (folder / "speech.pcm").write_bytes(voice[round(QUESTION.speech[0] * 24_000) :][:16_800].tobytes())
+    variables["SPEECH"] = str(folder / "speech.pcm")
     result = cli("watch", *flags, "--call", *command, env={"TURNS": " ".join(turns), **variables})
     assert result.returncode == 1, result.stderr
     run = turnscope.open_run(folder / "run")

@@ -161,7 +161,9 @@ def test_a_long_watch_serves_one_set_of_metrics_for_all_its_calls(tmp_path, vend
 
     def timed_turns():
         scraped = urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
-        return re.findall(r'turnscope_latency_seconds_count\{.*command="watch".*\} (\S+)', scraped)
+        return re.findall(
+            r'turnscope_latency_seconds_count\{.*command="watch".*simulated="false".*\} (\S+)', scraped
+        )
 
     with running_bot(ROOT / "examples/twilio_bot.py", f"{vendors.url}/v1", tmp_path, watch) as watcher:
         for name in "ab":

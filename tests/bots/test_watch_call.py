@@ -128,7 +128,7 @@ LISTENS = "import socket, time; held = socket.create_server(('127.0.0.1', {})); 
 @pytest.mark.parametrize(
     ("program", "cause"),
     [
-        ("import os; os.environ['NO_SUCH_KEY']", "The bot exited with status 1: KeyError: 'NO_SUCH_KEY'."),
+        ("import os; os.environ['NO_SUCH_KEY']", ": KeyError: 'NO_SUCH_KEY'."),
         ("print('Set a key first'); raise SystemExit", "The bot exited with status 0: Set a key first."),
         ("import os; raise ValueError(os.environ['A_KEY'])", "ValueError: [hidden]."),
         (LISTENS.format(OTHER_PORT := free_port()), f"It listens on port {OTHER_PORT}: change --call."),

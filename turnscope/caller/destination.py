@@ -31,7 +31,7 @@ _KNOCK_S = 2
 
 def usual_protocol(url: str) -> str:
     """WebRTC for the addresses that Pipecat's runner prints, and otherwise Twilio's."""
-    is_runner = re.fullmatch(r"https?://[^/?#]*(/client|[^?#]*/api/offer)?/?([?#].*)?", url, re.IGNORECASE)
+    is_runner = re.fullmatch(r"https?://[^/?#]*(/client|[^?#]*/api/offer)/?([?#].*)?", url, re.IGNORECASE)
     return "webrtc" if is_runner else "twilio"
 
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 import numpy as np
 from livekit import agents
 from livekit.agents import Agent, AgentSession, function_tool, llm, stt, tts
 
 TURNS = os.environ["TURNS"].split()
-TONE = (6000 * np.sin(np.arange(14_400) * 2 * np.pi * 220 / 24_000)).astype(np.int16).tobytes()
+SPEECH = Path(os.environ["SPEECH"]).read_bytes()
 OPTIONS = agents.DEFAULT_API_CONNECT_OPTIONS
 now = {"turn": None, "called": False}
 server = agents.AgentServer()
@@ -74,7 +75,7 @@ class Speech(tts.ChunkedStream):
     async def _run(self, output):
         await asyncio.sleep(0.1)
         output.initialize(request_id="speech", sample_rate=24_000, num_channels=1, mime_type="audio/pcm")
-        output.push(TONE)
+        output.push(SPEECH)
         output.flush()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 from pipecat.audio.filters.base_audio_filter import BaseAudioFilter
@@ -30,7 +31,7 @@ from pipecat.turns.user_turn_strategies import UserTurnStrategies
 from pipecat.workers.runner import WorkerRunner
 
 TURNS = os.environ["TURNS"].split()
-TONE = (6000 * np.sin(np.arange(14_400) * 2 * np.pi * 220 / 24_000)).astype(np.int16).tobytes()
+SPEECH = Path(os.environ["SPEECH"]).read_bytes()
 now = {"turn": None, "asked": 0}
 
 
@@ -55,7 +56,9 @@ class Background(BaseAudioMixer):
     async def process_frame(self, frame): ...
 
     async def mix(self, audio):
-        return (np.frombuffer(audio, np.int16) + np.frombuffer(TONE[: len(audio)], np.int16)).tobytes()
+        return (
+            np.frombuffer(audio, np.int16) + np.frombuffer(SPEECH[9600:][: len(audio)], np.int16) // 2
+        ).tobytes()
 
 
 class Ears(SegmentedSTTService):
@@ -97,7 +100,7 @@ class Brain(OpenAILLMService):
 class Voice(TTSService):
     async def run_tts(self, text, context_id):
         await asyncio.sleep(0.1)
-        yield frames.TTSAudioRawFrame(TONE, 24_000, 1, context_id=context_id)
+        yield frames.TTSAudioRawFrame(SPEECH, 24_000, 1, context_id=context_id)
 
 
 async def main():

@@ -164,7 +164,7 @@ def test_a_route_of_unknown_protocol_is_not_guessed_at():
 @pytest.mark.parametrize(
     ("url", "protocol"),
     [
-        (WEB, "webrtc"),
+        (WEB, "twilio"),
         (f"{WEB}/client/", "webrtc"),
         (f"{WEB}/bot/api/offer?a=1", "webrtc"),
         (f"{WEB}/ws", "twilio"),
