@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shlex
 import shutil
 import subprocess
 import time
@@ -21,7 +20,11 @@ from tests.support.vendors.server import Vendors
 
 FRAMEWORKS = ["pipecat-oldest", "pipecat-newest", "livekit"]
 TOOL_MS = 400
-CALLER = ["caller.greeting_ms=20000", "caller.reply_end_ms=700", "caller.gap_ms=300"]
+CALLER = ["caller.greeting_ms=8000", "caller.reply_end_ms=700", "caller.gap_ms=300"]
+# The bot is still started and called by `watch`, but nothing is put into its pipeline.
+NO_TAP = """import _turnscope_taps.livekit, _turnscope_taps.startup
+_turnscope_taps.livekit.patch_livekit = _turnscope_taps.startup.watch_pipecat = lambda *_: None
+"""
 KNOWN_DELAYS = Path(__file__).parent / "support/known_delays.py"
 
 
@@ -32,22 +35,12 @@ class Call:
     watch_cpu: float
 
 
-def without_tap(python: Path, folder: Path, python_path: str) -> Path:
-    """A Python that starts as that one does, but loads no tap."""
-    launcher = folder / "python"
-    plain = ["env", "-u", "PIPECAT_SETUP_FILES", f"PYTHONPATH={python_path}", str(python)]
-    launcher.write_text(f'#!/bin/sh\nexec {shlex.join(plain)} "$@"\n')
-    launcher.chmod(0o755)
-    return launcher
-
-
 def call(framework: str, folder: Path, vendors: Vendors, turns: int, tapped: bool) -> Call:
     folder.mkdir()
     shutil.copy(KNOWN_DELAYS, folder)
     changes = {"API = {": f"import {KNOWN_DELAYS.stem}\nAPI = {{"}
+    changes |= {} if tapped else {"import asyncio\n": f"{NO_TAP}import asyncio\n"}
     command, variables = watch_call_command(framework, folder, f"{vendors.url}/v1", changes)
-    if not tapped:
-        command[-2] = without_tap(command[-2], folder, variables["PYTHONPATH"])
     flags = [*["--play", QUESTION.audio] * turns, "--out", folder / "run"]
     flags += [part for setting in CALLER for part in ("--set", setting)]
     samples = []

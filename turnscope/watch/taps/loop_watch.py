@@ -14,7 +14,8 @@ from weakref import WeakKeyDictionary
 from . import events
 from .link import Link
 
-_BEAT_S, _LOOK_S = 0.02, 0.04
+# Each waking costs the bot CPU, and these are the most that still time a block to 30 ms.
+_BEAT_S, _LOOK_S, _COUNT_S = 0.03, 0.06, 0.25
 # asyncio's own debug mode calls a callback slow from here.
 _BLOCKED_S = 0.1
 _STANDARD_LIBRARY = str(Path(threading.__file__).parent)
@@ -70,12 +71,14 @@ class _LoopWatch:
             del _watches[self._loop]
 
     def _look(self) -> None:
+        counted_s = 0.0
         while not (self._over or self._loop.is_closed()):
             time.sleep(_LOOK_S)
-            if time.monotonic() - self._due_s < _BEAT_S:
-                self._starved_before_s = _starved_s(self._task)
-            elif len(self._holders) < 1000:
-                self._holders.append(_holder(sys._current_frames().get(self._thread)))
+            if (now_s := time.monotonic()) - self._due_s > _BEAT_S:
+                if len(self._holders) < 1000:
+                    self._holders.append(_holder(sys._current_frames().get(self._thread)))
+            elif now_s - counted_s > _COUNT_S:
+                self._starved_before_s, counted_s = _starved_s(self._task), now_s
         gc.callbacks.remove(self._on_collection)
 
     def _on_collection(self, phase: str, _details: object) -> None:
