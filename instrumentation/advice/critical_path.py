@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from turnscope.instrumentation.records.attempts import PROMPTLY_MS
+from turnscope.instrumentation.records.head_start import head_start_ms
 from turnscope.instrumentation.records.turn_record import AppWait, Operation, TurnRecord, Wait
 
 _WORK = ("llm", "tool", "chunk", "tts", "model")
@@ -47,6 +48,8 @@ class CriticalPath:
     # The way to the model's own words before a tool call, and through them. The answer queues behind those,
     # while it takes over from a prepared filler at once.
     preamble: tuple[Step, ...] = ()
+    # How long before the VAD's notice the work began.
+    head_start_ms: float = 0.0
 
     @property
     def answer_ms(self) -> float:
@@ -56,7 +59,7 @@ class CriticalPath:
     def done_ms(self, steps: Sequence[Step]) -> float:
         heard_ms = self.noticed_ms + self.stt_ms
         decided_ms = max(self.deadline_ms, heard_ms)
-        ready_ms = heard_ms if self.speculative else decided_ms
+        ready_ms = heard_ms - self.head_start_ms if self.speculative else decided_ms
         for step in steps:
             if step.queued:
                 ready_ms = max(ready_ms, self.done_ms(self.preamble))
@@ -102,6 +105,7 @@ def critical_path(record: TurnRecord, planned_ms: float | None) -> CriticalPath:
         work=tuple(_work(record, speculative)),
         leading_silence_ms=stages.get("silence", 0.0),
         rest_ms=0.0,
+        head_start_ms=head_start_ms(record),
     )
     path = replace(path, preamble=_preamble(record, path))
     return replace(path, rest_ms=answer_ms - path.answer_ms)
@@ -147,6 +151,8 @@ def _length(wait: Wait | AppWait) -> float:
 def _work(record: TurnRecord, speculative: bool) -> Iterator[Step]:
     tts_held, gap = tts_is_held(record), _filler_gap(record)
     asked_ms = min((wait.start_ms for wait in record.waits if wait.stage in _WORK), default=0)
+    if early_ms := head_start_ms(record):
+        yield Step("llm", early_ms)
     for wait in record.waits:
         queued = bool(gap and wait.start_ms >= gap.end_ms)
         if wait.stage in _WORK:

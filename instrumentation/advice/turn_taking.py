@@ -128,11 +128,10 @@ def _quicker_vad(agent: MeasuredAgent, waits: Mapping[str, TurnWait]) -> Iterato
                 sooner_ms = min(less_ms, max(path.deadline_ms - timer_ms, 0))
         if agent.bot.get("stt_streams"):
             # LiveKit's streaming STT does not wait for the VAD, and nor does a request made from its words.
-            early = path.speculative and not path.stt_ms and path.work
-            work = (
-                (replace(path.work[0], ms=path.work[0].ms + less_ms), *path.work[1:]) if early else path.work
-            )
-            path = replace(path, work=work, stt_ms=path.stt_ms and path.stt_ms + less_ms)
+            if path.stt_ms:
+                path = replace(path, stt_ms=path.stt_ms + less_ms)
+            else:
+                path = replace(path, head_start_ms=path.head_start_ms - less_ms)
         return replace(path, noticed_ms=noticed_ms, deadline_ms=path.deadline_ms - sooner_ms)
 
     yield _lowered(agent, setting, value_ms, value_ms - less_ms, "vad", rerun)

@@ -120,6 +120,18 @@ def test_a_quicker_vad_does_not_hurry_a_request_that_a_streaming_stt_began(waits
     assert saving(advice(turns, "livekit", bot), "min_silence_duration") == 0
 
 
+def test_a_request_that_began_before_the_vad_counts_in_full():
+    def early(by_ms):
+        record = turn(f"vad=600 llm={450 - by_ms} tts=100", decided_ms=600)
+        asked, spoken = record.operations
+        began = {"start_ms": 600 - by_ms, "speculative": True, "timings": {"ttft_ms": 450}}
+        return record.model_copy(update={"operations": [asked.model_copy(update=began), spoken]})
+
+    assert saving(advice([early(200)], "livekit"), "Make the LLM twice as fast") == 225
+    slow = summarize([early(200), early(200), early(20)]).slow_turns
+    assert (slow.stage, slow.added_ms) == ("stt", 180)
+
+
 def test_turns_of_about_one_length_have_no_slow_tail():
     turns = [turn(f"vad=250 llm={llm_ms} tool=2000") for llm_ms in (300, 300, 430, 430)]
     assert summarize(turns).slow_turns.turns == 0
