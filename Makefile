@@ -5,10 +5,13 @@ LINKS := turnscope/audio_fixtures turnscope/instrumentation turnscope/pipeline
 # With UV set to its path, uv installs in place of pip. It is much quicker, but reads none of pip's settings.
 INSTALL := $(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m pip install) --quiet
 
-.PHONY: demo test lint install constraints
+.PHONY: demo jaeger test lint install constraints
 
 demo: $(VENV)/.demo-installed
 	$(BIN)/turnscope replay $(ARGS)
+
+jaeger: $(VENV)/.demo-installed
+	$(BIN)/turnscope jaeger $(ARGS)
 
 test: install
 	$(BIN)/pytest $(ARGS)

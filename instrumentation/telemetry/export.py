@@ -24,6 +24,8 @@ from turnscope.instrumentation.telemetry.zipkin import to_zipkin
 _MAX_WAITING_TRACES = 1000
 _TRACES_PER_REQUEST = 20
 _JAEGER_UI_PORT = 16686
+_JAEGER_COLLECTOR_PORTS = (4317, 4318, 9411)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 # Sends traces, and says whether they were taken. It may raise OSError instead.
 Export = Callable[[Sequence[Trace]], bool]
@@ -46,6 +48,9 @@ class Collector:
         host = urlsplit(receiver.url).hostname if receiver else None
         self.name = receiver.name if receiver else "the tracer provider"
         self.jaeger_ui = host and f"http://{f'[{host}]' if ':' in host else host}:{_JAEGER_UI_PORT}"
+        self.may_be_local_jaeger = bool(
+            receiver and host in _LOOPBACK and urlsplit(receiver.url).port in _JAEGER_COLLECTOR_PORTS
+        )
         self.offered = self.delivered = self.unsampled = 0
         self._export, self._watch = export, watch
         # The SDK's reading of OTEL_TRACES_SAMPLER.
@@ -55,7 +60,7 @@ class Collector:
         self._thread.start()
 
     def offer(self, trace: Trace) -> None:
-        sampled = self._sampler and self._sampler.should_sample(None, int(trace.trace_id, 16), names.TURN)
+        sampled = self._sampler and self._sampler.should_sample(None, int(trace.trace_id, 16), names.ROOT)
         if sampled and not sampled.decision.is_sampled():
             self.unsampled += 1
             return
@@ -108,10 +113,10 @@ class Collector:
 
 def open_collectors(otlp: str | None, zipkin: str | None) -> list[Collector]:
     """The flags' collectors, and those that the standard variables name."""
-    return [_open(receiver) for receiver in trace_receivers(otlp, zipkin)]
+    return [open_collector(receiver) for receiver in trace_receivers(otlp, zipkin)]
 
 
-def _open(receiver: Receiver) -> Collector:
+def open_collector(receiver: Receiver) -> Collector:
     watch = RefusalWatch(receiver)
     exporter = None if receiver.protocol == "zipkin" else watch.otlp_exporter()
 

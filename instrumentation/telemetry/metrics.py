@@ -68,9 +68,10 @@ class TurnMetrics:
             if ms is not None:
                 self._waits[name].record(max(ms, 0) / 1000, labels | more)
 
-        own = "left_out" if record.left_out else "closing" if record.closing else record.outcome
         self._add_zeros(labels)
-        self._counts[names.TURNS].add(1, labels | {"standing": record.standing, "outcome": own})
+        self._counts[names.TURNS].add(
+            1, labels | {"standing": record.standing, "outcome": names.outcome(record)}
+        )
         cut_off = record.early_replies > 0 and record.standing != "left_out"
         self._counts[names.CUT_OFFS].add(int(cut_off), labels)
         self._counts[names.DOUBTED].add(int(bool(record.doubts)), labels)

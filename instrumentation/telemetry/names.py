@@ -2,9 +2,12 @@
 
 import re
 
+from turnscope.instrumentation.records.turn_record import TurnRecord
+
 SERVICE = "turnscope"
 
-TURN = "turn"
+ROOT = "voice_turn"
+TURN_STAGE = "turn"
 CALLER_SPEECH = "caller_speech"
 RESPONSE = "response"
 BARGE_IN = "barge_in"
@@ -26,7 +29,9 @@ OPERATIONS = {
 
 REQUEST_ID = "turnscope.request_id"
 STANDING = "turnscope.standing"
-CONVERSATION_ID = "gen_ai.conversation.id"
+CONVERSATION_ID = "turnscope.conversation_id"
+# For operations alone: Jaeger 2 shows any span with a gen_ai key as a model's, with its other tags folded.
+GEN_AI_CONVERSATION_ID = "gen_ai.conversation.id"
 OPERATION = "gen_ai.operation.name"
 PROVIDER = "gen_ai.provider.name"
 MODEL = "gen_ai.request.model"
@@ -75,6 +80,11 @@ def provider_name(provider: str) -> str:
     if vendor == "azure" and provider.endswith("LLMService"):
         return "azure.ai.openai"
     return _PROVIDERS.get(vendor, vendor)
+
+
+def outcome(record: TurnRecord) -> str:
+    """A turn that is left out has an outcome of its own, so that no search finds it among the failures."""
+    return "left_out" if record.left_out else "closing" if record.closing else record.outcome
 
 
 def own(field: str) -> str:

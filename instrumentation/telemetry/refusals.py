@@ -2,17 +2,23 @@
 
 import http.client
 import logging
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from turnscope.core import compat
+from turnscope.core.phrases import counted
 from turnscope.core.secrets import brief
 from turnscope.instrumentation.telemetry.destinations import Receiver
 
 _GRPC_PORT = 4317
+_PLAIN_LOOPBACK = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\])[:/]")
 _NO_LOG = logging.NullHandler()
 # HTTP's statuses, and the names of gRPC's.
 _NO_SUCH_SERVICE = (404, 405, 501, "UNIMPLEMENTED")
@@ -39,6 +45,8 @@ class RefusalWatch(requests.Session):
     def __init__(self, receiver: Receiver) -> None:
         super().__init__()
         self.receiver = receiver
+        # requests would send even what is meant for this machine through the environment's proxy.
+        self.trust_env = not _PLAIN_LOOPBACK.match(receiver.url)
         # The latest. A success does not clear it, since what was refused stays lost.
         self.refusal = Refusal()
 
@@ -74,7 +82,26 @@ class RefusalWatch(requests.Session):
             raise
         if not reply.ok:
             self._refused(reply.status_code, f"HTTP {reply.status_code} {reply.reason}")
+        elif refusal := self._refused_in_body(reply):
+            # An exporter reads only the status, and does not try again after this one.
+            self.refusal, reply.status_code = refusal, http.client.BAD_REQUEST
         return reply
+
+    def _refused_in_body(self, reply: requests.Response) -> Refusal | None:
+        """Jaeger's pages answer any POST with 200, and so does a collector that drops some spans."""
+        if reply.is_redirect:
+            return None
+        if reply.content.lstrip().startswith(b"<"):
+            port = 9411 if self.receiver.protocol == "zipkin" else 4318
+            remedy = f"Name the collector's own port, which is usually {port}, and not that of its pages"
+            return Refusal("it answered with a web page, so it is no collector", remedy)
+        if (self.receiver.signal, self.receiver.protocol) == ("traces", "http"):
+            with suppress(DecodeError):
+                partly = ExportTraceServiceResponse.FromString(reply.content).partial_success
+                if partly.rejected_spans:
+                    cause = f"it rejected {counted(partly.rejected_spans, 'span')} ({partly.error_message})"
+                    return Refusal(cause.removesuffix(" ()"), "See its own log")
+        return None
 
     def _refused(self, status: int | str, cause: str) -> None:
         remedy = next((one for statuses, one in _REMEDIES.items() if status in statuses), "See its own log")

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from turnscope.core.failure import FailureKind
 from turnscope.instrumentation.records.turn_record import (
     LIMITS_MS,
+    STAGES,
     BargeIn,
     Operation,
     TurnRecord,
     failure_summary,
 )
 from turnscope.instrumentation.telemetry import names
+from turnscope.instrumentation.telemetry.causes import cause_of
 
 Json = dict[str, Any]
 Scalar = str | bool | int | float
@@ -25,7 +27,6 @@ _TURN_FIELDS = (
     "previous_request_id",
     "call",
     "calls",
-    "outcome",
     "blame",
     "standing",
     "left_out",
@@ -55,6 +56,8 @@ class TraceContext:
     with_text: bool = False
     # Each service's host, where it is known.
     servers: Mapping[str, str | None] = field(default_factory=dict)
+    # The settings of the agent and the line, by section.
+    settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -112,14 +115,18 @@ def build_trace(record: TurnRecord, context: TraceContext) -> Trace:
     if usage := record.usage:
         attributes |= _own({f"usage.{name}": amount for name, amount in usage.amounts.items()})
         attributes |= _own({"cost": usage.cost, "wasted_cost": usage.wasted_cost})
-    # Jaeger finds a tag only by its exact value, and a stage shares the root's name.
-    attributes[names.own("root")] = True
+    attributes |= _own({"root": True, "outcome": names.outcome(record)})
+    if record.standing == "timed":
+        attributes[names.own("slowest_stage")] = max(
+            record.stages, key=record.stages.__getitem__, default=None
+        )
+    # Jaeger finds a tag only by its exact value.
     if record.standing != "left_out":
         attributes |= _own({f"over_{limit}_ms": record.wait_ms > limit for limit in LIMITS_MS})
     previous = record.previous_request_id
     link = (previous, span_id(previous, "0")) if previous else None
     failure = trace.failure(record.error, record.blame, record.error_kind)
-    root = trace.add(names.TURN, None, min(known), max(known), attributes, failure=failure, link=link)
+    root = trace.add(names.ROOT, None, min(known), max(known), attributes, failure=failure, link=link)
     trace.add(names.CALLER_SPEECH, root, record.speech_start_ms, record.speech_end_ms)
     if record.answer_ms is not None:
         _add_response(trace, root, record, record.speech_end_ms + record.answer_ms)
@@ -179,6 +186,8 @@ class TraceBuilder:
         own_id = span_id(self._request_id, key or str(len(self._spans)))
         start_ns, end_ns = (self.context.epoch_ns + round(ms * 1e6) for ms in (start_ms, end_ms))
         given = {**self._common, **(attributes or {}), names.ERROR_TYPE: failure and failure.kind}
+        if names.OPERATION in given:
+            given[names.GEN_AI_CONVERSATION_ID] = self.context.conversation_id
         known = {name: _scalar(value) for name, value in given.items() if value is not None}
         error = failure.status if failure else None
         self._spans.append(Span(name, own_id, parent, start_ns, end_ns, known, is_client, error, link))
@@ -189,7 +198,7 @@ def _add_response(trace: TraceBuilder, root: str, record: TurnRecord, answered_m
     totals = _own({f"stages.{stage}_ms": ms for stage, ms in record.stages.items()})
     totals[names.STANDING] = record.standing
     response = trace.add(names.RESPONSE, root, record.speech_end_ms, answered_ms, totals)
-    causes = {
+    app_parts = {
         (one.start_ms, one.end_ms): {"app.kind": one.kind, "app.name": one.name} for one in record.app_waits
     }
     drawn = {wait.stage for wait in record.waits if wait.end_ms > wait.start_ms}
@@ -197,14 +206,20 @@ def _add_response(trace: TraceBuilder, root: str, record: TurnRecord, answered_m
         # A stage with no wait still gets one span, so that its absence always means "not seen".
         if wait.end_ms > wait.start_ms or wait.stage not in drawn:
             drawn.add(wait.stage)
-            cause = causes.get((wait.start_ms, wait.end_ms), {})
-            trace.add(wait.stage, response, wait.start_ms, wait.end_ms, _own({"stage": wait.stage} | cause))
+            about = {
+                "stage": wait.stage,
+                "standing": record.standing,
+                "waits_for": STAGES[wait.stage],
+                "cause": cause_of(wait, record, trace.context.services, trace.context.settings),
+                **app_parts.get((wait.start_ms, wait.end_ms), {}),
+            }
+            trace.add(wait.stage, response, wait.start_ms, wait.end_ms, _own(about))
 
 
 def _add_operation(trace: TraceBuilder, root: str, operation: Operation) -> None:
     name = names.OPERATIONS[operation.service]
     attributes = _own(operation.model_dump(include={"attempt", "status", "used", "speculative", "fallback"}))
-    attributes[names.own("cancelled")] = operation.status == "cancelled"
+    attributes |= _own({"cancelled": operation.status == "cancelled", "blame": operation.blame})
     for timing, value in operation.timings.items():
         attributes[names.USAGE.get(timing) or names.own(f"{operation.service}.{timing}")] = value
     if trace.context.with_text:
@@ -288,3 +303,32 @@ def _encode(attributes: Mapping[str, Any]) -> list[Json]:
         return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}
 
     return [{"key": key, "value": tagged(value)} for key, value in attributes.items()]
+
+
+def from_otlp(line: Json) -> Trace:
+    """The inverse of `to_otlp`."""
+    (group,) = line["resourceSpans"]
+    stored = group["scopeSpans"][0]["spans"]
+    spans = [
+        Span(
+            span["name"],
+            span["spanId"],
+            span.get("parentSpanId"),
+            int(span["startTimeUnixNano"]),
+            int(span["endTimeUnixNano"]),
+            _decode(span["attributes"]),
+            span["kind"] == _CLIENT,
+            span["status"].get("message"),
+            next(((link["traceId"], link["spanId"]) for link in span.get("links", ())), None),
+        )
+        for span in stored
+    ]
+    return Trace(stored[0]["traceId"], _decode(group["resource"]["attributes"]), spans)
+
+
+def _decode(attributes: Sequence[Json]) -> Json:
+    return {
+        one["key"]: int(value) if kind == "intValue" else value
+        for one in attributes
+        for kind, value in one["value"].items()
+    }

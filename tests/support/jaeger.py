@@ -1,27 +1,17 @@
-"""A real Jaeger 1.x, with every one of its ports on loopback."""
+"""A real Jaeger 1.x, as `turnscope jaeger` starts it."""
 
 import json
+import re
 import shutil
-import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.request import urlopen
 
-from tests.support.running import need, wait_until
-from tests.support.servers import free_port
-
-PORT_FLAGS = (
-    "collector.zipkin.host-port",
-    "query.http-server.host-port",
-    "query.grpc-server.host-port",
-    "admin.http.host-port",
-    "collector.grpc-server.host-port",
-    "collector.http-server.host-port",
-    "http-server.host-port",
-    "processor.jaeger-binary.server-host-port",
-    "processor.jaeger-compact.server-host-port",
-    "processor.zipkin-compact.server-host-port",
-)
+from tests.support.browser import open_page
+from tests.support.running import need
+from turnscope.jaeger.process import running
+from turnscope.jaeger.program import Program
 
 
 def fetch(url):
@@ -32,17 +22,24 @@ def fetch(url):
         return None
 
 
+def real_jaeger():
+    need(path := shutil.which("jaeger-all-in-one"), "jaeger-all-in-one is not on PATH; conda-forge has it")
+    return Path(path)
+
+
+@contextmanager
+def jaeger_page(**options):
+    """A browser that can reach only this machine. Jaeger 1.31 would fetch its icons' font from a CDN."""
+
+    def without_font(route):
+        route.fulfill(content_type="text/css", body=re.sub("@font-face{[^}]*}", "", route.fetch().text()))
+
+    with open_page(["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"], **options) as page:
+        page.route("http://127.0.0.1:*/**/*.css", without_font)
+        yield page
+
+
 @contextmanager
 def running_jaeger():
-    need(
-        shutil.which("jaeger-all-in-one"), "jaeger-all-in-one is not on PATH; see docs/traces-and-metrics.md"
-    )
-    addresses = {flag: f"127.0.0.1:{free_port()}" for flag in PORT_FLAGS}
-    flags = [f"--{flag}={address}" for flag, address in addresses.items()]
-    with subprocess.Popen(["jaeger-all-in-one", *flags], stderr=subprocess.DEVNULL) as process:
-        try:
-            zipkin, ui = (f"http://{addresses[flag]}" for flag in PORT_FLAGS[:2])
-            wait_until(lambda: fetch(f"{ui}/api/services"))
-            yield SimpleNamespace(zipkin=zipkin, ui=ui)
-        finally:
-            process.kill()
+    with running(Program(real_jaeger(), 1), 0) as jaeger:
+        yield SimpleNamespace(zipkin=jaeger.receiver.url, ui=jaeger.ui)

@@ -13,6 +13,7 @@ from turnscope.cli.commands import (
     config,
     devices,
     export,
+    jaeger,
     label,
     live,
     load,
@@ -35,6 +36,7 @@ _HELP = """Run a voice agent the way a caller meets it, and see where each silen
 Try a stack:         turnscope replay, or turnscope live to talk to it
 Measure my bot:      turnscope watch --call auto -- python bot.py
 Measure recordings:  turnscope analyze calls/
+Read the traces:     turnscope jaeger
 """
 
 app = typer.Typer(
@@ -59,6 +61,7 @@ for command in (
     compare.versus,
     sweep.sweep,
     load.load,
+    jaeger.jaeger,
     export.export,
     serve.serve,
     devices.devices,

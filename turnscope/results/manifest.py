@@ -143,6 +143,7 @@ class Manifest(Header):
             name: own.get("host") or urlsplit(own.get("base_url") or "").hostname
             for name, own in self._service_settings().items()
         }
+        ours = self.subject == "own_agent"
         return TraceContext(
             self.conversation_id,
             self.epoch_ns,
@@ -150,4 +151,5 @@ class Manifest(Header):
             self.resource,
             with_text or self.trace_text,
             servers,
+            {name: own for name, own in self.settings.items() if ours or name in ("bot", "line")},
         )

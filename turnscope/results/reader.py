@@ -96,7 +96,7 @@ def open_run(path: Path) -> Run:
 
 def read_turns(folder: Path, slim: bool = False) -> Iterator[TurnRecord]:
     """`slim` records have no operations or waits, which no figure needs and which take most of the memory."""
-    old = _is_old(folder)
+    old = is_old(folder)
 
     @cache
     def marks() -> defaultdict[int | None, list[Mark]]:
@@ -116,7 +116,7 @@ def read_turns(folder: Path, slim: bool = False) -> Iterator[TurnRecord]:
 
 
 def read_marks(folder: Path) -> Iterator[Mark]:
-    old = _is_old(folder)
+    old = is_old(folder)
     return read_lines(
         folder / MARKS, lambda line: mark_from_json(migration.upgraded_mark(line) if old else line)
     )
@@ -128,7 +128,7 @@ def read_manifest(folder: Path, model: type[H]) -> H:
         return model.model_validate(migration.upgraded_manifest(stored) if stored["format"] == 1 else stored)
 
 
-def _is_old(folder: Path) -> bool:
+def is_old(folder: Path) -> bool:
     return bool(_stored_manifest(folder)["format"] == 1)
 
 

@@ -1,7 +1,8 @@
-"""Ends a bot and all that it started, once its own input closes: when `watch` asks, or when `watch` dies."""
+"""Ends a program and all that it started, once its own input closes: when we ask, or when we die."""
 
 import os
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -10,13 +11,19 @@ import psutil
 _STOP_S = 5
 
 
+def start_reaper(pid: int) -> "subprocess.Popen[bytes]":
+    """For a program that leads a session of its own. Closing the reaper's input ends that program."""
+    command = [sys.executable, "-P", "-m", "turnscope.watch.reaper", str(pid)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+
+
 def reap(pid: int) -> None:
     with suppress(psutil.Error):
-        bot = psutil.Process(pid)
+        program = psutil.Process(pid)
         sys.stdin.read()
-        family = [bot, *bot.children(recursive=True)]
-        bot.terminate()
-        psutil.wait_procs([bot], _STOP_S)
+        family = [program, *program.children(recursive=True)]
+        program.terminate()
+        psutil.wait_procs([program], _STOP_S)
         for process in family:
             with suppress(psutil.Error):
                 process.kill()

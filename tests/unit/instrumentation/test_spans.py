@@ -25,7 +25,7 @@ def test_the_trace_says_what_the_record_says():
     spans = spans_of(record)
     assert children(spans, "response") == record.stages
     assert children(spans, "barge_in") == record.barge_in.stages
-    assert children(spans, "turn") == {
+    assert children(spans, "voice_turn") == {
         "caller_speech": 1000,
         "response": 750,
         "transcribe": 150,
@@ -51,7 +51,11 @@ def test_the_response_runs_through_a_filler_to_the_answer():
     filler = FillerStart(at_ms=2750, attempt=1), AnswerStart(at_ms=3200, attempt=1)
     (record,) = records(caller(1000, 2000), *reply(1, 2000), *filler)
     spans = spans_of(record)
-    assert (record.latency_ms, record.answer_ms, children(spans, "turn")["response"]) == (750, 1200, 1200)
+    assert (record.latency_ms, record.answer_ms, children(spans, "voice_turn")["response"]) == (
+        750,
+        1200,
+        1200,
+    )
     response = next(span for span in spans if span["name"] == "response")
     assert sum(length_ms(span) for span in spans if span.get("parentSpanId") == response["spanId"]) == 1200
 

@@ -33,7 +33,9 @@ def report(
     from dataclasses import replace
 
     from turnscope.cli import console, presenting
+    from turnscope.cli.jaeger_links import note_page_kind
     from turnscope.judging.budgets import parse_budgets
+    from turnscope.results.jaeger_address import keep_jaeger_ui
     from turnscope.results.opening import SIDES, open_result
     from turnscope.results.probe import Probe
     from turnscope.results.reader import Run
@@ -67,9 +69,12 @@ def report(
     probe = (result.manifest.kind, result.summary.headline) if isinstance(result, Probe) else (None, None)
     budgets = parse_budgets(stored, limits.budget or (), *probe)
     if jaeger_ui:
+        keep_jaeger_ui(result.folder, jaeger_ui)
         result = replace(result, manifest=manifest.model_copy(update={"jaeger_ui": jaeger_ui}))  # type: ignore[arg-type]
     view = ResultView(result, budgets, timings_only)
     result = view.result
+    if not as_csv:
+        note_page_kind(result, timings_only)
     if as_csv:
         text = view.csv()
         # Excel reads UTF-8 only after a byte-order mark, which would confuse a script if none is needed.

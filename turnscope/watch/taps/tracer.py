@@ -32,7 +32,8 @@ def export_spans(message: bytes) -> None:
         return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
     own_id = trace["trace_id"]
-    if not (provider and provider.sampler.should_sample(None, int(own_id, 16), "turn").decision.is_sampled()):
+    root = trace["spans"][0]["name"]
+    if not (provider and provider.sampler.should_sample(None, int(own_id, 16), root).decision.is_sampled()):
         return
     for span in trace["spans"]:
         provider._active_span_processor.on_end(

@@ -1,0 +1,1 @@
+"""A Jaeger of our own: getting it, running it on loopback, and feeding it from run folders."""
