@@ -87,8 +87,8 @@ def _busy_cause(attempt: Attempt, ending: str) -> Cause | None:
         given_up_ms = end.at_ms if end and end.status == "cancelled" else attempt.at(Cancel) or _NEVER
         if end is None or operation.start.at_ms + _SERVICE_WAIT_MS <= given_up_ms <= end.at_ms:
             if service == "llm" and attempt.first(LlmToken):
-                return Cause(service, f"llm was still reasoning when {ending}")
+                return Cause(service, f"the LLM was still reasoning when {ending}")
             if service == "tts" and attempt.first(TtsAudio):
-                return Cause(service, f"tts had sent only silence when {ending}")
-            return Cause(service, f"{service} had not answered when {ending}")
+                return Cause(service, f"the TTS service had sent only silence when {ending}")
+            return Cause(service, f"{PARTIES[service]} had not answered when {ending}")
     return None

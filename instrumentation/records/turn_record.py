@@ -286,5 +286,11 @@ class TurnRecord(Record):
         return self.barge_in.stop_ms if self.barge_in else None
 
     @property
+    def interruption(self) -> Overlap | None:
+        """The sound that stopped the reply, or else the first that should have."""
+        stopped = [one for one in self.overlaps if one.result == "stopped"]
+        return next(iter(stopped or (one for one in self.overlaps if one.expected == "interrupt")), None)
+
+    @property
     def tool_calls(self) -> list[Operation]:
         return [operation for operation in self.operations if operation.service == "tool"]

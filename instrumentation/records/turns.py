@@ -35,6 +35,7 @@ from turnscope.instrumentation.records.closing import is_closing
 from turnscope.instrumentation.records.cost import StoredSettings, turn_usage
 from turnscope.instrumentation.records.dead_air import dead_air_ms
 from turnscope.instrumentation.records.decisions import decisions_of, pauses_of, talked_over_ms
+from turnscope.instrumentation.records.doubts import doubt_sentences
 from turnscope.instrumentation.records.operations import operations_of
 from turnscope.instrumentation.records.overlaps import measure_overlaps
 from turnscope.instrumentation.records.turn_record import (
@@ -135,7 +136,7 @@ def build_record(
         merged_request_ids=merged,
         previous_request_id=next(iter(taken_ids), None),
         outcome="failed" if failure else outcome,
-        doubts=list(dict.fromkeys(doubt.reason for doubt in doubts)),
+        doubts=doubt_sentences(doubts),
         keys=caller.keys,
         edges=caller.edges,
         source=caller.source,

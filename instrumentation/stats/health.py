@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from turnscope.instrumentation.marks.kinds import Doubt, HealthSample, Mark, MarkSink
+from turnscope.instrumentation.records.doubts import CATCH_UP
 from turnscope.instrumentation.records.turn_record import Record
 from turnscope.instrumentation.stats.percentiles import percentile
 
@@ -13,8 +14,6 @@ MAX_FRAME_AGE_MS = 40.0
 STALL_MS = 50.0
 # A stall this long puts the turns that it touches in doubt, and one this long takes them out of the figures.
 DOUBTFUL_STALL_MS, SPOILING_STALL_MS = 200.0, 500.0
-# The share of a stall's length that it then takes to work through the audio that queued behind it.
-_CATCH_UP = 0.1
 _REPORT_EVERY_MS = 2000.0
 
 
@@ -33,7 +32,7 @@ def stall_doubt(start_ms: float, end_ms: float) -> Doubt:
     length_ms = end_ms - start_ms
     return Doubt(
         at_ms=start_ms,
-        until_ms=round(end_ms + length_ms * _CATCH_UP, 2),
+        until_ms=round(end_ms + length_ms * CATCH_UP, 2),
         reason=f"Turnscope itself stood still for {length_ms:,.0f} ms, as this machine was busy or asleep.",
         stall=length_ms >= SPOILING_STALL_MS,
     )

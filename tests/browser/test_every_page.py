@@ -90,7 +90,7 @@ def test_a_page_reads_well_everywhere_and_each_of_its_links_leads_somewhere(make
         page.goto(link)
         anchor = unquote(urlsplit(link).fragment)
         if anchor.startswith("turn-"):
-            expect(page.locator("#turn-title")).to_contain_text(f"Turn {anchor[5:]}:")
+            expect(page.locator("#turn-title")).to_contain_text(f"Turn {anchor.split('-')[1]}:")
         elif len(anchor) == 32:
             expect(page.locator("#words")).to_contain_text(anchor)
         else:

@@ -6,6 +6,7 @@ import os
 import shutil
 from functools import partial
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import soundfile
@@ -113,7 +114,7 @@ def test_a_file_that_grew_is_measured_again(desk, when):
     assert (desk.analyze().returncode, desk.sent.count("b.wav")) == (0, 2)
     assert desk.waits() == [("b.wav", [600, 1500]), ("c.wav", [900])]
     own = json.loads((open_result(desk.out).calls[0].run.folder / "run.json").read_text())
-    assert own["inputs"] == [file_details(desk.calls / "b.wav")]
+    assert own["inputs"] == [file_details(desk.calls / "b.wav") | {"day": ANY}]
 
 
 def test_a_file_that_vanishes_or_goes_on_growing_is_passed_over(desk):

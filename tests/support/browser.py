@@ -1,7 +1,10 @@
 """A real Chromium, and what every page must be in it."""
 
 import shutil
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
@@ -26,6 +29,27 @@ LAYOUT = """() => {
   const sideways = Math.max(...wide.map((one) => one.scrollWidth - one.clientWidth));
   return [Math.min(99, ...sizes.filter(Boolean)), broken, sideways];
 }"""
+
+
+@contextmanager
+def served(folder):
+    """The address of `folder` on Python's own server, which sends only whole files."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def handle(self):
+            # A browser hangs up once it has read enough of a recording.
+            with suppress(ConnectionError):
+                super().handle()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @contextmanager

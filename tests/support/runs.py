@@ -10,7 +10,8 @@ from turnscope.results.reader import Run
 from turnscope.results.writer import RunWriter
 
 
-def stored_run(folder, marks, seconds=14, failure=None, **details):
+def stored_run(folder, marks, seconds=14, failure=None, call_ms=None, **details):
+    """`seconds` is how much audio it has. The call lasts as long, or else `call_ms`."""
     folder.mkdir(parents=True, exist_ok=True)
     writer = RunWriter(
         folder,
@@ -28,7 +29,7 @@ def stored_run(folder, marks, seconds=14, failure=None, **details):
         writer.audio(np.random.default_rng(0).integers(-3000, 3000, (16000, 2), np.int16))
     for mark in [
         *sorted(marks, key=lambda mark: mark.at_ms),
-        CallEnd(at_ms=seconds * 1000, early=bool(failure), failure=failure),
+        CallEnd(at_ms=call_ms or seconds * 1000, early=bool(failure), failure=failure),
     ]:
         writer.mark(mark)
     return writer.finish()

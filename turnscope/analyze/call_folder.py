@@ -6,6 +6,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -31,6 +32,7 @@ class CallFolder:
         self.name = entry.folder or f"calls/{stem}-{digest}"
         self._path = result / self.name
         self._analysis = analysis
+        self._day = entry.day.isoformat()
 
     def hashes(self) -> tuple[str, ...]:
         """Of the files that it was measured from."""
@@ -79,7 +81,13 @@ class CallFolder:
         outline = Outline.model_validate_json((self._path / OUTLINE).read_bytes())
         url = _COPY if outline.url == _COPY else _link(file, self._path)
         outline = outline.model_copy(update={"url": url, "fingerprint": fingerprint})
-        write_report(open_run(self._path), LinkedAudio(outline))
+        run = open_run(self._path)
+        # Moving a file can change its day and nothing else.
+        dated = run.manifest.model_copy(
+            update={"inputs": [one | {"day": self._day} for one in run.manifest.inputs]}
+        )
+        dated.save(self._path)
+        write_report(replace(run, manifest=dated), LinkedAudio(outline))
         write_whole(self._path / OUTLINE, outline.model_dump_json())
         return outline
 

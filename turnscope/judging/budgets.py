@@ -50,6 +50,8 @@ class BudgetVerdict(Record):
     value: float | None
     endless: bool = False
     n: int
+    # How many of those count as endlessly slow.
+    endless_n: int = 0
     too_few: bool = False
     # Which of a probe's targets, or which level.
     group: str | None = None
@@ -184,6 +186,7 @@ def _judge(
         value=None if value == math.inf else value,
         endless=value == math.inf,
         n=len(values),
+        endless_n=values.count(math.inf),
         too_few=len(values) < MIN_SAMPLES.get(budget.statistic or "", 0),
     )
     worst_first = sorted(samples, key=lambda one: -one[0])

@@ -8,6 +8,7 @@ from turnscope.core.phrases import counted, listed
 from turnscope.core.tables import dotted
 from turnscope.instrumentation.records.turn_record import STAGES, Record
 from turnscope.instrumentation.stats.percentiles import percentiles
+from turnscope.judging.evidence import Pair, lost_turns, paired_turns, turns_behind
 from turnscope.judging.findings import WORST_FIRST, Judge, Kind, Tally, Verdict
 from turnscope.judging.pairing import Change, Pairs, change_in, pair
 from turnscope.judging.samples import WAIT, ComparedRun, Group, Sample
@@ -15,22 +16,6 @@ from turnscope.judging.samples import WAIT, ComparedRun, Group, Sample
 # With fewer than this, only a large change can be told from noise.
 ENOUGH = 10
 _STATUSES = {"regression": 1, "inconclusive": 3}
-
-
-class PairedTurn(Record):
-    """One side of a pair."""
-
-    page: str
-    turn: int
-    call: int | None
-    request_id: str
-    ms: float
-
-
-class Pair(Record):
-    source: str | None
-    a: PairedTurn
-    b: PairedTurn
 
 
 class GroupComparison(Record):
@@ -53,6 +38,9 @@ class GroupComparison(Record):
     mistaken_overlaps: Tally
     barge_in: Change | None
     pairs: list[Pair]
+    # B's turns with no answer, and those behind any other finding.
+    lost_turns: list[Pair]
+    behind: list[Pair]
 
 
 class Comparison(Record):
@@ -176,7 +164,9 @@ def _group(judge: Judge, run: ComparedRun, name: str, before: Group, after: Grou
         cut_offs=cut_offs,
         mistaken_overlaps=mistaken,
         barge_in=stops,
-        pairs=[Pair(source=a.source, a=_paired_turn(a), b=_paired_turn(b)) for a, b in pairs if run.staged],
+        pairs=paired_turns(pairs, worst),
+        lost_turns=lost_turns(after, worst),
+        behind=turns_behind(worst, after, pairs),
     )
 
 
@@ -198,12 +188,6 @@ def _changes(
 
 def _figure(name: str, missing: float | None) -> Callable[[Sample], float | None]:
     return lambda sample: sample.figures.get(name, missing) if sample.figures else None
-
-
-def _paired_turn(sample: Sample) -> PairedTurn:
-    assert sample.record is not None
-    own = sample.record.model_dump(include={"turn", "call", "request_id"})
-    return PairedTurn(page=str(sample.page), ms=sample.figures[WAIT], **own)
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -57,6 +57,8 @@ class Group:
     endings: Sequence[str | None] = ()
     # Turns that have no wait, but have a barge-in.
     talked_over: Sequence[Sample] = ()
+    # The last turn of each call that was broken off.
+    last_turns: Sequence[Sample] = ()
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,10 @@ def compared(result: Result) -> ComparedRun:
 
 def turn_samples(result: Run | CallSet) -> list[Sample]:
     """One for each turn that is timed or lost."""
+    return _samples(result, judged(result.records))
+
+
+def _samples(result: Run | CallSet, records: Sequence[TurnRecord]) -> list[Sample]:
     pages = {call.number: call.page for call in result.calls} if isinstance(result, CallSet) else {}
     own_page = result.folder / REPORT
     return [
@@ -128,7 +134,7 @@ def turn_samples(result: Run | CallSet) -> list[Sample]:
             record,
             pages.get(record.call or 0, own_page),
         )
-        for record in judged(result.records)
+        for record in records
     ]
 
 
@@ -139,7 +145,13 @@ def _turn_group(result: Run | CallSet) -> Group:
         manifests.append(result.manifest)
     endings = [one.error if one.blame not in _NOT_THE_AGENTS else None for one in manifests]
     talked_over = [record for record in result.records if record.left_out == "talked_over"]
-    return Group(turn_samples(result), endings, [Sample(one.source, {}, record=one) for one in talked_over])
+    last = [
+        one
+        for run, ending in zip(runs_of(result), endings, strict=False)
+        if ending
+        for one in run.records[-1:]
+    ]
+    return Group(turn_samples(result), endings, _samples(result, talked_over), _samples(result, last))
 
 
 def _gaps(result: Run | CallSet) -> list[str]:

@@ -62,7 +62,7 @@ def advice_section(records: Sequence[TurnRecord], summary: Summary, watched: boo
     blocks.append(Paragraph(_shares_sentence(records), "quiet"))
     if slow := summary.slow_turns:
         see = f" See change {best.index(remedy) + 1}." if remedy in best else ""
-        blocks.append(Paragraph(_slow_sentence(slow, summary.answer_ms.n) + see))
+        blocks.append(Paragraph(_slow_sentence(slow, summary) + see))
     for n, one in enumerate(best, 1):
         where = "at the median" if one.mean_saving_ms is None else "on average"
         blocks.append(Paragraph(f"{n}. Save {ms(one.ranked_ms)} ms {where}. {one.change}", has_terms=True))
@@ -100,14 +100,17 @@ def _best(advice: Sequence[Advice], remedy: Advice | None) -> list[Advice]:
     return [one for n, one in enumerate(worthy) if n < _MOST_CHANGES or one in (largest, remedy)]
 
 
-def _slow_sentence(slow: SlowTurns, timed: int) -> str:
+def _slow_sentence(slow: SlowTurns, summary: Summary) -> str:
     cause = f"waiting for {STAGES[slow.stage]}" + (f" ({slow.name})" if slow.name else "")
     took = f"The slowest turn took {ms(slow.wait_ms)} ms."
     if not slow.turns:
-        return f"{took} Its largest stage is {slow.stage}: {ms(slow.stage_ms)} ms of {cause}."
+        whose = (
+            "Its largest stage" if summary.answer_ms.n <= 10 else "In the slowest tenth, the largest stage"
+        )
+        return f"{took} {whose} is {slow.stage}: {ms(slow.stage_ms)} ms of {cause}."
     return (
         f"{took} The cause is the {slow.stage} stage: {cause} added {ms(slow.added_ms)} ms "
-        f"in {slow.turns:,} of {counted(timed, 'turn')}."
+        f"in {slow.turns:,} of {counted(summary.judged_turns, 'turn')}."
     )
 
 

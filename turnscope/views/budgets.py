@@ -1,12 +1,15 @@
 """Budget verdicts for people, and as JUnit XML for CI."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from xml.etree import ElementTree
 
 from turnscope.instrumentation.telemetry.jaeger import trace_link
 from turnscope.judging.budgets import SHARES, BudgetVerdict
 from turnscope.views.document import PageLink, Paragraph, Section, Table
+from turnscope.views.links import Links
 from turnscope.views.text import plain
+
+_ENDLESS = "A budget counts a failure as an endless wait, so its figure can exceed that of the answers alone."
 
 
 def _amount(verdict: BudgetVerdict, value: float | None) -> str:
@@ -22,7 +25,8 @@ def _name(verdict: BudgetVerdict) -> str:
     return verdict.budget + (f" ({verdict.group})" if verdict.group else "")
 
 
-def miss_sentence(verdict: BudgetVerdict) -> str:
+def miss_sentence(verdict: BudgetVerdict, worst: str | None = None) -> str:
+    """`worst` names the worst turn, where a page has its own name for it."""
     limit = _amount(verdict, verdict.limit)
     if verdict.endless:
         sentence = f"{_name(verdict)} is over its {limit}: too many failed or got no answer."
@@ -30,21 +34,21 @@ def miss_sentence(verdict: BudgetVerdict) -> str:
         sentence = f"{_name(verdict)} was not measured, so its budget cannot be met."
     else:
         sentence = f"{_name(verdict)} is {_amount(verdict, verdict.value)}, over its {limit}."
-    stage = f" Stage: {verdict.stage}." if verdict.stage else ""
+    stage = f" Stage: {verdict.stage}." if verdict.stage not in (None, "other") else ""
     return (
         sentence
         + stage
-        + (f" Worst: {verdict.worst}, trace {verdict.worst_request_id}" if verdict.worst else "")
+        + (f" Worst: {worst or verdict.worst}, trace {verdict.worst_request_id}" if verdict.worst else "")
     )
 
 
 def budget_section(
     verdicts: Sequence[BudgetVerdict],
     jaeger_ui: str | None = None,
-    address: Callable[[str], str] = lambda _: "",
+    links: Links | None = None,
     unjudged: Collection[str] = (),
 ) -> Section:
-    """`address` gives the page of a turn by its request ID. `unjudged` groups prove nothing."""
+    """A probe has no `links`. `unjudged` groups prove nothing."""
     rows = [
         [
             _name(one),
@@ -55,14 +59,20 @@ def budget_section(
         ]
         for one in verdicts
     ]
-    lines = []
+    lines = [Paragraph(_ENDLESS, "quiet", has_terms=True)] * any(one.endless_n for one in verdicts)
     for missed in (one for one in verdicts if not one.met and one.group not in unjudged):
         worst = missed.worst_request_id
-        lines.append(Paragraph(PageLink(miss_sentence(missed), address(worst) if worst else ""), "caveat"))
+        turn = links.request(worst, "barge_in" in missed.budget) if links and worst else PageLink("", "")
+        lines.append(Paragraph(PageLink(miss_sentence(missed, turn), turn.href), "caveat"))
         if jaeger_ui and worst:
             link = trace_link(jaeger_ui, worst)
             lines.append(Paragraph(PageLink(link, link if link.startswith("http") else ""), "quiet"))
-    table = Table(["budget", "limit", "measured", "n", ""], rows, (0, 4))
+    table = Table(
+        ["budget", "limit", "measured", "n", ""],
+        rows,
+        (0, 4),
+        terms=(2,) * any(one.endless for one in verdicts),
+    )
     return Section("Budgets", [table, *lines], anchor="budgets")
 
 

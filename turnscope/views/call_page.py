@@ -13,6 +13,7 @@ from turnscope.results.reader import Run
 from turnscope.views import wording
 from turnscope.views.document import (
     Document,
+    PageLink,
     Section,
     Table,
     templates,
@@ -20,8 +21,8 @@ from turnscope.views.document import (
 from turnscope.views.html.page_audio import PageAudio
 from turnscope.views.html.settings import parted_settings
 from turnscope.views.html.turn_data import turn_data
-from turnscope.views.links import Links
-from turnscope.views.summary import listing, summary_document
+from turnscope.views.links import Links, way_back
+from turnscope.views.summary import SHOWN, listing, slowest_turns, summary_document
 from turnscope.views.wording import figure, ms
 
 
@@ -29,11 +30,15 @@ def write_report(run: Run, audio: PageAudio | None = None) -> Path:
     """The page of a call that has no budgets."""
     path = run.folder / REPORT
     audio = audio or PageAudio.from_file(run.folder / AUDIO)
-    write_whole(path, render(run, audio, summary_document(run, Links(run))))
+    write_page(run, audio, summary_document(run, Links(run)), path)
     return path
 
 
-def render(run: Run, audio: PageAudio, document: Document) -> str:
+def write_page(run: Run, audio: PageAudio, document: Document, path: Path) -> None:
+    write_whole(path, render(run, audio, document, way_back(run.folder, path)))
+
+
+def render(run: Run, audio: PageAudio, document: Document, back: PageLink | None = None) -> str:
     peaks, peak_ms = audio.outline()
     summary, search = run.summary, wording.jaeger_search(run, run.manifest.jaeger_ui)
     first = next(filter(is_lost, run.records), None) or slowest(run.records)
@@ -52,6 +57,8 @@ def render(run: Run, audio: PageAudio, document: Document) -> str:
     if run.manifest.subject != "recording":
         started = datetime.fromtimestamp(run.manifest.epoch_ns / 1e9, UTC)
         document = replace(document, title=f"{document.title} · {started:%Y-%m-%d %H:%M} UTC")
+    elif day := next((one["day"] for one in run.manifest.inputs if "day" in one), None):
+        document = replace(document, title=f"{document.title} · {day}")
     used, unused = parted_settings(run.manifest)
     if run.manifest.timings_only:
         # A prompt, a greeting and a simulated reply are words too.
@@ -60,7 +67,8 @@ def render(run: Run, audio: PageAudio, document: Document) -> str:
         templates()
         .get_template("report.html")
         .render(
-            document=replace(document, sections=[*document.sections, _services(summary), *_overlaps(run)]),
+            document=replace(document, sections=[*document.sections, *_turn_lists(run), _services(summary)]),
+            back=back,
             data=data,
             audio=audio.data_url(),
             search=search,
@@ -81,16 +89,16 @@ def _services(summary: Summary) -> Section:
     )
 
 
-def _overlaps(run: Run) -> list[Section]:
+def _turn_lists(run: Run) -> list[Section]:
     links = Links(run)
+    slow = [slowest_turns("The slowest turns", run.records, links)] if run.summary.answer_ms.n > SHOWN else []
     rows = [
-        [links.turn(one), wording.overlap_sentence(one, overlap)]
+        [links.turn(one, overlap), wording.overlap_sentence(one, overlap)]
         for one in run.records
         for overlap in one.overlaps
     ]
-    return listing(
-        "Barge-ins and backchannels", "barge-ins", ["over the reply of", "what happened"], rows, list
-    )
+    columns = ["over the reply of", "what happened"]
+    return [*slow, *listing("Barge-ins and backchannels", "barge-ins", columns, rows, list)]
 
 
 def _about(manifest: Manifest) -> list[tuple[str, str]]:

@@ -1,22 +1,24 @@
 """What many calls show beside their summary: the worst of them, their spread, and their days."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import date, timedelta
 
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.instrumentation.stats.percentiles import Percentiles, percentiles
-from turnscope.instrumentation.stats.summary import heard, is_lost, is_timed, judged
+from turnscope.instrumentation.stats.summary import heard, is_lost, is_timed, judged, slowest
 from turnscope.results.call_set import Call, CallSet
 from turnscope.results.recordings import AnalysisManifest, RecordingEntry
-from turnscope.views.document import Document, Paragraph, Section, Table
+from turnscope.views.document import Document, PageLink, Paragraph, Section, Table
 from turnscope.views.html.charts import Plot, Series
 from turnscope.views.links import Links
-from turnscope.views.summary import SHOWN, listing, summary_document
+from turnscope.views.summary import SHOWN, listing, slowest_turns, summary_document, worst_turns
 from turnscope.views.wording import figure, ms
 
-COLUMNS = ("turns", "p50", "p95", "no answer", "cut-offs")
+COLUMNS = ("turns", "p50", "p95", "slowest", "no answer", "cut-offs")
 _MAX_LISTED, _MAX_DAYS = 20, 14
 _DEAD_AIR_MS = 2000
 _BINS = 20
@@ -66,55 +68,70 @@ def call_set_document(result: CallSet, links: Links) -> Document:
 
 def call_sections(result: CallSet, links: Links) -> list[Section]:
     """The worst calls and turns, the trend by day, and every call."""
-
-    def table(calls: Sequence[Call]) -> list[Table]:
-        rows = [[links.call(call), *figures(call.run.records)] for call in calls]
-        return [Table(["call", *COLUMNS], rows)] if rows else []
-
     many, timed = len(result.calls) > SHOWN, list(filter(is_timed, result.records))
-    slowest = sorted(result.calls, key=lambda call: -(_waits(call.run.records).p50 or 0))[: SHOWN * many]
     silent = [one for one in timed if (one.dead_air_ms or 0) > _DEAD_AIR_MS]
     return [
-        Section("The slowest calls, by their median wait in ms", table(slowest)),
-        worst_turns("The slowest turns", "wait", timed, lambda one: one.answer_ms, links),
+        Section("The slowest calls, by their median wait in ms", _worst_calls(result, links) if many else []),
+        slowest_turns("The slowest turns", timed, links),
         worst_turns(
             f"The longest dead air, of {len(silent)} over {ms(_DEAD_AIR_MS)} ms",
             "dead air",
             silent,
             lambda one: one.dead_air_ms,
-            links,
+            links.turn,
         ),
         worst_turns(
-            "The slowest stops for a barge-in", "stop", heard(result.records), lambda one: one.stop_ms, links
+            "The slowest stops for a barge-in",
+            "stop",
+            heard(result.records),
+            lambda one: one.stop_ms,
+            links.barge_in,
         ),
         Section("The spread", _histogram(timed), page_only=True),
-        *_by_day(result),
-        Section("Every call", table(result.calls), many, len(result.calls) > _MAX_LISTED),
+        *_by_day(result, links),
+        Section("Every call", _calls_table(result.calls, links), many, len(result.calls) > _MAX_LISTED),
     ]
 
 
-def figures(records: Sequence[TurnRecord]) -> list[str]:
-    """A row under COLUMNS."""
-    waits, own = _waits(records), judged(records)
-    counts = sum(map(is_lost, own)), sum(one.early_replies > 0 for one in own)
-    return [str(len(own)), figure(waits, "p50"), figure(waits, "p95"), *map(str, counts)]
-
-
-def worst_turns(
-    title: str,
-    what: str,
-    records: Sequence[TurnRecord],
-    value: Callable[[TurnRecord], float | None],
-    links: Links,
-) -> Section:
-    worst = sorted((one for one in records if value(one) is not None), key=lambda one: -(value(one) or 0))[
-        :SHOWN
+def figures(records: Sequence[TurnRecord], links: Links) -> list[str]:
+    """A row under COLUMNS. The slowest wait leads to its turn, and each count to the first of its own."""
+    waits, own, worst = _waits(records), judged(records), slowest(records)
+    wrong = list(filter(is_lost, own)), [one for one in own if one.early_replies]
+    return [
+        str(len(own)),
+        figure(waits, "p50"),
+        figure(waits, "p95"),
+        links.figure(ms(worst.answer_ms if worst else None), worst),
+        *(links.figure(str(len(turns)), next(iter(turns), None)) for turns in wrong),
     ]
+
+
+def _calls_table(calls: Sequence[Call], links: Links) -> list[Table]:
+    """It gives the days that the calls' names do not."""
+    dated = any(map(_is_dated_by_file, calls))
     rows = [
-        [links.turn(one), f"{one.speech_end_ms / 1000:.1f}", ms(value(one)), "in doubt" * bool(one.doubts)]
-        for one in worst
+        [links.call(call), *[str(call.labels.get("day"))] * dated, *figures(call.run.records, links)]
+        for call in calls
     ]
-    return Section(title, [Table(["where", "at s", f"{what} ms", ""], rows, (0, 3))] if rows else [])
+    return [Table(["call", *["day"] * dated, *COLUMNS], rows)] if rows else []
+
+
+def _is_dated_by_file(call: Call) -> bool:
+    return isinstance(call.entry, RecordingEntry) and not call.entry.dated_by_name
+
+
+def _worst_calls(result: CallSet, links: Links) -> list[Table]:
+    return _calls_table(_worst_first(result.calls)[:SHOWN], links)
+
+
+def _worst_first(calls: Sequence[Call]) -> list[Call]:
+    return sorted(calls, key=lambda call: -_badness(call.run.records))
+
+
+def _badness(records: Sequence[TurnRecord]) -> float:
+    """The median wait. To answer nothing is worse than any."""
+    median_ms = _waits(records).p50
+    return median_ms if median_ms is not None else math.inf if any(map(is_lost, records)) else 0
 
 
 def _waits(records: Sequence[TurnRecord]) -> Percentiles:
@@ -128,23 +145,41 @@ def _histogram(timed: Sequence[TurnRecord]) -> list[Plot]:
     return [Plot("wait, ms", "turns", [Series(f"turns in each {width_ms} ms", points)])] if timed else []
 
 
-def _by_day(result: CallSet) -> list[Section]:
+def _by_day(result: CallSet, links: Links) -> list[Section]:
     if not (days := result.by("day")):
         return []
-    rows = [[day.isoformat(), str(len(own.calls)), *figures(own.records)] for day, own in days.items()]
-    first, columns = min(days), ["day", "calls", *COLUMNS]
-    waits = {(day - first).days: _waits(own.records) for day, own in days.items()}
-    series = [
-        Series(rank, [(day, getattr(one, rank)) for day, one in waits.items() if one.n])
-        for rank in ("p50", "p95")
+    rows = [
+        [
+            PageLink(day.isoformat(), links.call(_worst_first(own.calls)[0]).href),
+            str(len(own.calls)),
+            *figures(own.records, links),
+        ]
+        for day, own in days.items()
     ]
+    columns = ["day", "calls", *COLUMNS]
     blocks: list[Table | Plot | Paragraph] = [Table(columns, rows[-_MAX_DAYS:])]
-    if len(rows) > 1:
-        blocks.append(Plot(f"days since {first.isoformat()}", "wait, ms", series))
-    entries = (call.entry for call in result.calls if isinstance(call.entry, RecordingEntry))
-    if unnamed := sum(not entry.dated_by_name for entry in entries):
+    worst_day = []
+    if len(days) > 1:
+        blocks.append(_trend(days, links))
+        worst = max(days, key=lambda day: _badness(days[day].records))
+        title = f"The worst day by its median wait is {worst}. Its worst calls"
+        worst_day.append(Section(title, _worst_calls(days[worst], links), anchor="worst-day"))
+    if unnamed := sum(map(_is_dated_by_file, result.calls)):
         blocks.append(
             Paragraph(f"With no date in the name, the file's time dates {counted(unnamed, 'call')}.", "quiet")
         )
     earlier = [Table(columns, rows[:-_MAX_DAYS])] if rows[:-_MAX_DAYS] else []
-    return [Section("By day", blocks), Section("Earlier days", earlier, True)]
+    return [Section("By day", blocks, anchor="by-day"), *worst_day, Section("Earlier days", earlier, True)]
+
+
+def _trend(days: Mapping[date, CallSet], links: Links) -> Plot:
+    """Each point leads to its day's slowest turn."""
+    first = min(days)
+    worst = {day: turn for day, own in days.items() if (turn := slowest(own.records))}
+    waits = {(day - first).days: _waits(days[day].records) for day in worst}
+    addresses = [links.turn(one).href for one in worst.values()]
+    series = [
+        Series(rank, [(day, getattr(one, rank)) for day, one in waits.items()], links=addresses)
+        for rank in ("p50", "p95")
+    ]
+    return Plot(f"day, from {first}", "wait, ms", series, x_name=lambda n: f"{first + timedelta(n):%m-%d}")

@@ -3,16 +3,20 @@
 from pathlib import Path
 
 from turnscope.core.phrases import counted
-from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison, PairedTurn
+from turnscope.instrumentation.stats.intervals import Interval
+from turnscope.judging.compare import ENOUGH, Comparison, GroupComparison
 from turnscope.judging.findings import BARGE_IN, Kind, Tally, is_unsplit
+from turnscope.judging.pairing import Change
 from turnscope.judging.samples import WAIT
 from turnscope.results.manifest import REPORT
 from turnscope.views.advice import grade_of
+from turnscope.views.compared_turns import ComparedTurns
 from turnscope.views.document import Document, PageLink, Paragraph, Section, Table, Tile, page_address
 from turnscope.views.html.charts import Ranges
 from turnscope.views.wording import figure, ms, with_interval
 
-_MAX_DIFFERENCES, _MAX_PAIRS = 40, 200
+_MAX_DIFFERENCES = 40
+_TRIMMED = "Each change is a trimmed mean, so it need not equal the difference of the medians."
 _GRADES = {"regression": "bad", "inconclusive": "fair", "improvement": "good", "no change": "good"}
 
 
@@ -29,7 +33,8 @@ def comparison_document(comparison: Comparison, page_folder: Path) -> Document:
     sections.append(
         Section("What differs", [table, *more * (len(rows) > _MAX_DIFFERENCES)] if rows else [same])
     )
-    sections += [_pairs(group, page_folder) for group in comparison.groups if group.pairs]
+    turns = ComparedTurns(comparison, page_folder)
+    sections += [turns.pairs(group) for group in comparison.groups if group.pairs]
     runs = [
         Paragraph(PageLink(f"{name}: {folder}", page_address(Path(folder, REPORT), page_folder)))
         for name, folders in zip("AB", comparison.runs, strict=True)
@@ -55,12 +60,13 @@ def comparison_document(comparison: Comparison, page_folder: Path) -> Document:
         _GRADES[comparison.verdict],
         _next_step(comparison),
         _tiles(comparison, page_folder),
+        turns.troubles(),
     )
 
 
-def _counts(tally: Tally, what: str) -> str:
-    old, new = (f"{wrong} of {count}" for wrong, count in zip(tally.wrong, tally.counts, strict=True))
-    return f"{new} {what} in B, against {old} in A"
+def _counts(tally: Tally, what: str, noun: str = "") -> str:
+    (old, new), (olds, news) = tally.wrong, tally.counts
+    return f"{new} of {counted(news, noun) if noun else news} {what} in B, against {old} of {olds} in A"
 
 
 def _name(figure: str) -> str:
@@ -71,20 +77,24 @@ def _finding(group: GroupComparison, comparison: Comparison) -> str | None:
     """What changed, as a clause."""
     match group.finding:
         case Kind.ENDS_EARLY:
-            return f"{_counts(group.ended_early, 'calls ended early')} ({(group.ending or '').rstrip('.')})"
+            return f"{_counts(group.ended_early, 'ended early', 'call')} ({(group.ending or '').rstrip('.')})"
         case Kind.FAILS_MORE:
             return _counts(group.lost, "failed or got no answer")
         case Kind.CUTS_OFF_MORE | Kind.CUTS_OFF_FEWER:
-            return _counts(group.cut_offs, "turns cut off the caller")
+            return _counts(group.cut_offs, "cut off the caller", "turn")
         case Kind.MISTAKES_MORE:
             return _counts(group.mistaken_overlaps, "barge-ins and backchannels were mistaken")
         case Kind.STOPS_LATER | Kind.STOPS_SOONER if group.barge_in:
-            return f"the stop for a barge-in changed by {with_interval(group.barge_in.difference, True)} ms"
+            return f"the stop for a barge-in changed by {_mean(group.barge_in)}"
     total, name = (
         group.changes.get(comparison.total),
         "the wait" if comparison.total == WAIT else comparison.total,
     )
-    return f"{name} changed by {with_interval(total.difference, True)} ms" if total else None
+    return f"{name} changed by {_mean(total)}" if total else None
+
+
+def _mean(change: Change) -> str:
+    return f"{with_interval(change.difference, True)} ms on average"
 
 
 def _sentence(group: GroupComparison, comparison: Comparison) -> str:
@@ -126,8 +136,17 @@ def _tiles(comparison: Comparison, page_folder: Path) -> list[Tile]:
             good = f", {grade_of(values.p50 or 0)[1].partition(':')[0]}" * (comparison.total == WAIT)
             title = f"{name}'s median {_name(comparison.total)}{where}"
             tiles.append(Tile(title, figure(values, "p50"), f"ms{good}", link))
-    for name, failed, count in zip("AB", group.lost.wrong, group.lost.counts, strict=True):
-        tiles.append(Tile(f"No answer in {name}", str(failed), f"of {count}"))
+        estimate = with_interval(Interval(estimate=total.difference.estimate), signed=True)
+        behind = "#behind" * bool(group.behind and group.finding is Kind.SLOWER)
+        tiles.append(Tile("B less A, as a trimmed mean", estimate, "ms", behind))
+    a, b = (
+        f"{page_address(Path(one, REPORT), page_folder)}#failures" for one in (comparison.a, comparison.b)
+    )
+    addresses = a, "#failures" if group.lost_turns else b
+    for name, failed, count, address in zip(
+        "AB", group.lost.wrong, group.lost.counts, addresses, strict=True
+    ):
+        tiles.append(Tile(f"No answer in {name}{where}", str(failed), f"of {count}", address * bool(failed)))
     return tiles
 
 
@@ -150,7 +169,7 @@ def _group(group: GroupComparison, comparison: Comparison) -> Section:
         f"{_counts(group.lost, 'failed or got no answer')}.",
     ]
     if any(group.cut_offs.wrong):
-        facts.append(f"{_counts(group.cut_offs, 'turns cut off the caller')}.")
+        facts.append(f"{_counts(group.cut_offs, 'cut off the caller', 'turn')}.")
     if any(group.mistaken_overlaps.wrong):
         facts.append(f"{_counts(group.mistaken_overlaps, 'barge-ins and backchannels were mistaken')}.")
     chart = Ranges(
@@ -158,23 +177,5 @@ def _group(group: GroupComparison, comparison: Comparison) -> Section:
     )
     table = Table(["ms", "A p50", "B p50", "A p95", "B p95", "B less A (95%)"], rows)
     verdicts = [Paragraph(_sentence(group, comparison), "strong")] if len(comparison.groups) > 1 else []
-    return Section(
-        group.name or "A against B", [table, Paragraph(" ".join(facts), "quiet"), *verdicts, chart]
-    )
-
-
-def _pairs(group: GroupComparison, page_folder: Path) -> Section:
-    def cell(turn: PairedTurn) -> PageLink:
-        return PageLink(ms(turn.ms), f"{page_address(Path(turn.page), page_folder)}#turn-{turn.turn}")
-
-    pairs = sorted(group.pairs, key=lambda one: one.a.ms - one.b.ms)
-    rows = [
-        [one.source or f"turn {one.a.turn}", cell(one.a), cell(one.b), f"{round(one.b.ms - one.a.ms):+,}"]
-        for one in pairs[:_MAX_PAIRS]
-    ]
-    more = [Paragraph(f"And {len(pairs) - _MAX_PAIRS} more; --json has them all.", "quiet")]
-    return Section(
-        f"The pairs{f' at {group.name}' if group.name else ''}, with B's worst first",
-        [Table(["input", "A, ms", "B, ms", "B less A"], rows), *more * (len(pairs) > _MAX_PAIRS)],
-        page_only=True,
-    )
+    notes = [Paragraph(" ".join(facts), "quiet"), Paragraph(_TRIMMED, "quiet", has_terms=True)]
+    return Section(group.name or "A against B", [table, *notes, *verdicts, chart])

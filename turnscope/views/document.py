@@ -60,6 +60,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     # The columns that hold words. The rest hold figures.
     words: Sequence[int] = (0,)
+    # The columns that hold only our own words, so a page may explain the terms among them.
+    terms: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -189,8 +191,8 @@ def _drawn(block: Table) -> RichTable:
     return table
 
 
-def page(document: Document) -> str:
-    return templates().get_template("page.html").render(document=document)
+def page(document: Document, back: PageLink | None = None) -> str:
+    return templates().get_template("page.html").render(document=document, back=back)
 
 
 def markdown(document: Document) -> str:

@@ -59,11 +59,12 @@ def probe_document(probe: Probe) -> Document:
     ]
     if best := _quickest(summary):
         waits = best.figures[summary.headline]
+        whose = f", {best.target}, {best.level}" * bool(summary.groups[1:])
         tiles[:0] = [
             Tile(
                 f"{'Best median' if summary.groups[1:] else 'Median'} {summary.headline}",
                 figure(waits, "p50"),
-                "ms",
+                f"ms{whose}",
             ),
             Tile("Its p95", figure(waits, "p95"), f"ms, n={waits.n}"),
         ]
@@ -162,7 +163,10 @@ def _levels(probe: Probe) -> Section:
     columns = ["level", "p50", "p95", "failed", "a second", *["behind the first (95%)", ""] * bool(places)]
     chart = Ranges(f"median {summary.headline}, with 95% intervals", ranges)
     title = f"{'Ranking' if places else 'Each level'} by {summary.headline}"
-    return Section(title, [Table(columns, rows, (0, 6)), chart])
+    note = Paragraph(
+        "The ranking counts a failure as an endless wait, so it prefers fewer failures.", "quiet", True
+    )
+    return Section(title, [Table(columns, rows, (0, 6)), *[note] * bool(places and summary.failed), chart])
 
 
 def _rows(spreads: Mapping[str, Percentiles]) -> list[list[str]]:

@@ -16,12 +16,12 @@ from turnscope.results.probe import Probe
 from turnscope.results.reader import Run
 from turnscope.views import document as documents
 from turnscope.views.budgets import budget_section, junit
-from turnscope.views.call_page import render
+from turnscope.views.call_page import write_page
 from turnscope.views.call_set import call_sections, call_set_document
 from turnscope.views.document import Document
 from turnscope.views.html.linked_audio import LinkedAudio
 from turnscope.views.html.page_audio import PageAudio
-from turnscope.views.links import Links
+from turnscope.views.links import Links, way_back
 from turnscope.views.load import load_document
 from turnscope.views.probe import probe_document
 from turnscope.views.spreadsheet import requests_csv, turns_csv
@@ -44,16 +44,15 @@ class ResultView:
         self.document = self._with_verdict(self._own_document())
 
     def write_pages(self, audio: PageAudio | None = None) -> None:
-        """Its own page, and those that it links to. Without `audio`, a call's is read from its folder."""
-        result = self.result
+        """Its own page, and its calls'. Without `audio`, a call's is read from its folder."""
+        result, page = self.result, self.result.folder / REPORT
         if isinstance(result, Run):
-            write_whole(result.folder / REPORT, render(result, audio or _audio_of(result), self.document))
+            write_page(result, audio or _audio_of(result), self.document, page)
             return
-        write_whole(result.folder / REPORT, documents.page(self.document))
-        linked = self._links.used if self._links else {}
+        write_whole(page, documents.page(self.document, way_back(result.folder, page)))
         for call in result.calls if isinstance(result, CallSet) else ():
-            if self._replaces_pages if call.page.exists() else call.number in linked:
-                write_whole(call.page, render(call.run, _audio_of(call.run), ResultView(call.run).document))
+            if self._replaces_pages or not call.page.exists():
+                write_page(call.run, _audio_of(call.run), ResultView(call.run).document, call.page)
 
     def to_json(self) -> dict[str, Any]:
         verdict = self.verdict
@@ -97,8 +96,7 @@ class ResultView:
         """Whatever makes it exit 1 is in the headline."""
         verdict, headline = self.verdict, document.verdict
         if verdict.budgets and not verdict.capacity:
-            address = self._links.request if self._links else lambda _: ""
-            section = budget_section(verdict.budgets, self.result.manifest.jaeger_ui, address)
+            section = budget_section(verdict.budgets, self.result.manifest.jaeger_ui, self._links)
             if verdict.missed:
                 document = replace(document, troubles=[*document.troubles, section])
             else:

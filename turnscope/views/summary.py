@@ -6,17 +6,18 @@ from typing import TypeVar
 
 from turnscope.core.phrases import counted
 from turnscope.instrumentation.records.turn_record import PARTIES, TurnRecord
-from turnscope.instrumentation.stats.summary import Summary, heard, is_lost, is_timed, judged
+from turnscope.instrumentation.stats.summary import Summary, heard, is_lost, is_timed, judged, slowest
 from turnscope.results.call_set import CallSet, runs_of
 from turnscope.results.reader import Run
 from turnscope.views import wording
 from turnscope.views.advice import advice_section, judgement
-from turnscope.views.document import Document, Facts, Paragraph, Section, Table, Tile
+from turnscope.views.document import Document, Facts, PageLink, Paragraph, Section, Table, Tile
 from turnscope.views.facts import summary_facts
 from turnscope.views.links import Links
 from turnscope.views.wording import figure, ms
 
 T = TypeVar("T")
+_Value = Callable[[TurnRecord], float | None]
 SHOWN = 5
 # Longer lists are of no use on a page.
 _MAX_ROWS = 200
@@ -62,6 +63,25 @@ def listing(
     return [replace(first, anchor=anchor), *[rest] * (more > 0)]
 
 
+def worst_turns(
+    title: str,
+    what: str,
+    records: Sequence[TurnRecord],
+    value: _Value,
+    link: Callable[[TurnRecord], PageLink],
+) -> Section:
+    worst = sorted((one for one in records if value(one) is not None), key=lambda one: -(value(one) or 0))
+    rows = [
+        [link(one), f"{one.speech_end_ms / 1000:.1f}", ms(value(one)), "in doubt" * bool(one.doubts)]
+        for one in worst[:SHOWN]
+    ]
+    return Section(title, [Table(["where", "at s", f"{what} ms", ""], rows, (0, 3))] if rows else [])
+
+
+def slowest_turns(title: str, records: Sequence[TurnRecord], links: Links) -> Section:
+    return worst_turns(title, "wait", list(filter(is_timed, records)), lambda one: one.answer_ms, links.turn)
+
+
 def no_answer_tile(summary: Summary) -> Tile:
     lost = summary.standings["lost"]
     return Tile(
@@ -79,11 +99,9 @@ def _waits(summary: Summary) -> list[Table]:
 
 
 def _tiles(records: Sequence[TurnRecord], summary: Summary, links: Links) -> list[Tile]:
-    def nearest(
-        among: Sequence[TurnRecord], value: Callable[[TurnRecord], float | None], to_ms: float
-    ) -> str:
+    def nearest(among: Sequence[TurnRecord], value: _Value, to_ms: float) -> TurnRecord:
         known = (one for one in among if value(one) is not None)
-        return links.turn(min(known, key=lambda one: abs((value(one) or 0) - to_ms))).href
+        return min(known, key=lambda one: abs((value(one) or 0) - to_ms))
 
     waits, stops = summary.answer_ms, summary.stop_ms
     timed, turns = list(filter(is_timed, records)), f"of {counted(summary.judged_turns, 'turn')}"
@@ -92,16 +110,19 @@ def _tiles(records: Sequence[TurnRecord], summary: Summary, links: Links) -> lis
             f"{name}{', simulated' * bool(summary.simulated)}",
             figure(waits, rank),
             f"ms, n={waits.n}",
-            nearest(timed, lambda one: one.answer_ms, getattr(waits, rank)),
+            links.turn(nearest(timed, lambda one: one.answer_ms, getattr(waits, rank))).href,
         )
         for name, rank in (("Median wait", "p50"), ("Slow wait, p95", "p95"))
         if waits.n
     ]
+    if worst := slowest(records):
+        which = "ms" if worst.call else f"ms, turn {worst.turn}"
+        tiles.append(Tile("Slowest turn", ms(worst.answer_ms), which, links.turn(worst).href))
     early = next((links.turn(one).href for one in judged(records) if one.early_replies), "")
     tiles += [no_answer_tile(summary), Tile("Cut-offs", str(summary.early_reply_turns), turns, early)]
     if stops.p50 is not None:
-        link = nearest(heard(records), lambda one: one.stop_ms, stops.p50)
-        tiles.append(Tile("Barge-in stop", figure(stops, "p50"), f"ms, n={stops.n}", link))
+        link = links.barge_in(nearest(heard(records), lambda one: one.stop_ms, stops.p50))
+        tiles.append(Tile("Barge-in stop", figure(stops, "p50"), f"ms, n={stops.n}", link.href))
     return tiles
 
 

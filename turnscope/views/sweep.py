@@ -52,9 +52,8 @@ def sweep_document(together: Document, calls: CallSet, sweep: Sweep, links: Link
         ]
         for point in points
     ]
-    table = Table(
-        ["", *keys, "p50 ms", "p95 ms", "early", "timed", ""], rows, (*range(len(keys) + 1), len(keys) + 5)
-    )
+    columns, p50 = ["", *keys, "p50 ms", "p95 ms", "early", "timed", ""], len(keys) + 1
+    table = Table(columns, rows, (*range(p50), p50 + 4), terms=(p50, p50 + 1, p50 + 4))
 
     def series(name: str, frontier: bool) -> Series:
         own = (point for point in points if point.frontier == frontier and point.median_ms is not None)
@@ -98,7 +97,9 @@ def sweep_document(together: Document, calls: CallSet, sweep: Sweep, links: Link
         tiles = [
             Tile("The best's median wait", ms(best.median_ms), "ms", address(best)),
             Tile(
-                "Its cut-offs", f"{best.early_reply_share or 0:.0%}", f"of {best.summary.judged_turns} turns"
+                "Its cut-offs",
+                f"{best.early_reply_share or 0:.0%}",
+                f"of {counted(best.summary.judged_turns, 'turn')}",
             ),
         ]
     if lost := calls.summary.standings["lost"]:

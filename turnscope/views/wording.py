@@ -7,16 +7,24 @@ from turnscope.core.tables import grouped
 from turnscope.instrumentation.records.turn_record import PARTIES, Operation, Overlap, TurnRecord
 from turnscope.instrumentation.stats.intervals import Interval
 from turnscope.instrumentation.stats.percentiles import Percentiles
+from turnscope.instrumentation.stats.summary import is_unexpected
 from turnscope.instrumentation.telemetry.jaeger import CallSearch
 from turnscope.results.manifest import Header
 from turnscope.results.reader import Run
 
 NOTICEABLE_DEAD_AIR_MS = 1000
+_SOUNDS = {"continue": "A backchannel came", "interrupt": "A barge-in came", None: "The caller spoke"}
 _RESULTS = {
-    "stopped": "stopped the reply",
-    "resumed": "paused the reply, which then resumed",
-    "ignored": "was ignored",
-    "finished": "came as the reply finished",
+    "stopped": "stopped",
+    "resumed": "paused and then resumed",
+    "ignored": "played on",
+    "finished": "was finishing",
+}
+_STOP_STAGES = {
+    "line": "on the line",
+    "vad": "to notice the speech",
+    "decision": "to decide to stop",
+    "drain": "for the queued audio to end",
 }
 _APP_SENTENCES = {
     "hook": "The bot's hook NAME took",
@@ -70,17 +78,19 @@ def file_names(manifest: Header) -> list[str]:
 
 def overlap_sentence(record: TurnRecord, overlap: Overlap) -> str:
     after_s = (overlap.onset_ms - (record.first_audio_ms or 0)) / 1000
-    sound = {"continue": "A backchannel", "interrupt": "A barge-in"}.get(overlap.expected or "", "The caller")
-    sentence = f"{sound} {after_s:.1f} s in {_RESULTS[overlap.result]}"
+    sound = _SOUNDS.get(overlap.expected, _SOUNDS[None])
+    sentence = f"{sound} {after_s:.1f} s into the reply, which {_RESULTS[overlap.result]}"
     barge_in = record.barge_in
     if barge_in and barge_in.onset_ms == overlap.onset_ms:
-        if barge_in.in_gap:
-            return f"{sentence}, which was between words."
-        parts = ", ".join(f"{stage} {ms(value)}" for stage, value in barge_in.stages.items())
-        return f"{sentence} in {ms(barge_in.stop_ms)} ms" + (
-            f" ({parts})." if len(barge_in.stages) > 1 else "."
-        )
-    return sentence + (f" after {ms(overlap.paused_ms)} ms." if overlap.paused_ms is not None else ".")
+        parts = [
+            f"{ms(own)} ms {_STOP_STAGES[name]}" for name, own in barge_in.stages.items() if name != "other"
+        ]
+        sentence += " between words" if barge_in.in_gap else f" in {ms(barge_in.stop_ms)} ms"
+        sentence += f": {', '.join(parts)}" * bool(parts)
+    elif overlap.paused_ms is not None:
+        sentence += f" after {ms(overlap.paused_ms)} ms"
+    should = "carried on" if overlap.expected == "continue" else "stopped"
+    return f"{sentence}." + f" It should have {should}." * is_unexpected(overlap)
 
 
 def _tool_call_phrase(call: Operation) -> str:

@@ -49,11 +49,11 @@ def within_budget(found):
 @pytest.mark.parametrize(
     ("reached", "party", "note"),
     [
-        (Silence, "stt", "stt had not answered"),
-        (LlmStart, "llm", "llm had not answered"),
-        (LlmToken, "llm", "llm was still reasoning"),
-        (TtsStart, "tts", "tts had not answered"),
-        (TtsAudio, "tts", "tts had sent only silence"),
+        (Silence, "stt", "the STT service had not answered"),
+        (LlmStart, "llm", "the LLM had not answered"),
+        (LlmToken, "llm", "the LLM was still reasoning"),
+        (TtsStart, "tts", "the TTS service had not answered"),
+        (TtsAudio, "tts", "the TTS service had sent only silence"),
     ],
 )
 def test_the_service_that_the_caller_gave_up_on_is_named(reached, party, note):

@@ -19,6 +19,7 @@ _TICK_ROOM, _CHARACTER = 12, 2.4
 _LINE = 15
 
 Scale = Callable[[float], float]
+_Namer = Callable[[float], str]
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Plot:
     limits: Sequence[tuple[str, float]] = ()
     # A height that the scale takes in, whatever the points.
     reach: float = 0
+    # What to call a whole number across, such as a day. There are then no ticks between those.
+    x_name: _Namer | None = None
 
 
 @dataclass(frozen=True)
@@ -94,12 +97,16 @@ def _log_scale(values: Sequence[float], start: float, end: float) -> tuple[list[
     return ticks, place
 
 
-def _x_axis(ticks: Sequence[float], x: Scale, bottom: int) -> list[Markup]:
+def _number(value: float) -> str:
+    return f"{value:,g}"
+
+
+def _x_axis(ticks: Sequence[float], x: Scale, bottom: int, name: _Namer = _number) -> list[Markup]:
     parts = []
     for tick in ticks:
         at = _across(x(tick))
         parts.append(_tag("line", class_="rule" if tick else "limit", x1=at, x2=at, y1=_TOP, y2=bottom))
-        parts.append(_tag("text", f"{tick:,g}", x=at, y=bottom + 16, text_anchor="middle"))
+        parts.append(_tag("text", name(tick), x=at, y=bottom + 16, text_anchor="middle"))
     return parts
 
 
@@ -116,7 +123,8 @@ def _plot(plot: Plot) -> Markup:
     x_ticks, x = (_log_scale if plot.log_x else _scale)([one for one, _ in points], 0, 100)
     heights = [plot.reach, *(one for _, one in points), *(one for _, one in plot.limits)]
     y_ticks, y = _scale(heights, bottom, _TOP)
-    parts = _x_axis(x_ticks, x, bottom)
+    x_name = plot.x_name or _number
+    parts = _x_axis([one for one in x_ticks if not (plot.x_name and one % 1)], x, bottom, x_name)
     for tick in y_ticks:
         parts.append(_tag("line", class_="rule", x1=0, x2="100%", y1=y(tick), y2=y(tick)))
         parts.append(_tag("text", f"{tick:,g}", x=-8, y=y(tick) + 4, text_anchor="end"))
@@ -128,7 +136,7 @@ def _plot(plot: Plot) -> Markup:
     for index, series in enumerate(plot.series):
         colour = series.colour or _COLOURS[index % len(_COLOURS)]
         stroke = {"stroke": colour, "stroke_width": 2, "stroke_dasharray": _DASHES[index % len(_DASHES)]}
-        parts += _series(series, x, y, stroke, labels)
+        parts += _series(series, x, y, stroke, labels, x_name)
         sample = (
             _tag("line", x1=0, x2=22, y1=7, y2=7, **stroke)
             if series.joined
@@ -139,17 +147,20 @@ def _plot(plot: Plot) -> Markup:
     return _tag("p", plot.y_title, class_="quiet") + chart + _tag("p", Markup().join(keys), class_="legend")
 
 
-def _series(series: Series, x: Scale, y: Scale, stroke: dict[str, object], labels: "_Labels") -> list[Markup]:
+def _series(
+    series: Series, x: Scale, y: Scale, stroke: dict[str, object], labels: "_Labels", x_name: _Namer
+) -> list[Markup]:
     parts = []
-    shown = [*series.points[: -1 : len(series.points) // _MAX_POINTS + 1], *series.points[-1:]]
+    numbered = list(enumerate(series.points))
+    shown = [*numbered[: -1 : len(numbered) // _MAX_POINTS + 1], *numbered[-1:]]
     if series.joined:
-        path = " ".join(f"{x(across):.2f},{y(up):.1f}" for across, up in shown)
+        path = " ".join(f"{x(across):.2f},{y(up):.1f}" for _, (across, up) in shown)
         line = _tag("polyline", points=path, fill="none", vector_effect="non-scaling-stroke", **stroke)
         # A line's points cannot be percentages, so it has a box of its own that stretches.
         parts.append(_tag("svg", line, viewBox=f"0 0 100 {_HEIGHT}", preserveAspectRatio="none"))
-    for index, (across, up) in enumerate(shown if series.dots else ()):
+    for index, (across, up) in shown if series.dots else ():
         name = series.labels[index] if series.labels else series.name
-        hint, radius = f"{name}: {across:,g}, {up:,g}", 5 if len(shown) < 50 else 2
+        hint, radius = f"{name}: {x_name(across)}, {up:,g}", 5 if len(shown) < 50 else 2
         dot = _tag(
             "circle", _tag("title", hint), cx=_across(x(across)), cy=y(up), r=radius, fill=stroke["stroke"]
         )

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from turnscope.instrumentation.records.turn_record import TurnRecord
+from turnscope.instrumentation.records.turn_record import Overlap, TurnRecord
 from turnscope.instrumentation.records.waterfall import waterfall
-from turnscope.instrumentation.stats.summary import is_lost, is_timed
+from turnscope.instrumentation.stats.summary import is_lost, is_timed, is_unexpected
 from turnscope.instrumentation.telemetry.jaeger import trace_link
 from turnscope.views import wording
 
@@ -16,9 +16,11 @@ _SHOWN = (
 
 
 def turn_data(record: TurnRecord, jaeger_ui: str | None = None) -> dict[str, Any]:
+    mistook = any(map(is_unexpected, record.overlaps))
     badges = {
         "in doubt": bool(record.doubts),
         "cut off the caller": bool(record.early_replies),
+        "mistook a barge-in or backchannel": mistook,
         "estimated from the audio": record.edges == "auto",
         "simulated": bool(record.simulated),
     }
@@ -30,13 +32,9 @@ def turn_data(record: TurnRecord, jaeger_ui: str | None = None) -> dict[str, Any
         "doubted": bool(record.doubts),
         "badges": [name for name, applies in badges.items() if applies],
         "rows": [(one.stage, one.start_ms, one.end_ms, round(one.ms, 2)) for one in waterfall(record)],
-        "overlaps": [
-            (
-                one.onset_ms,
-                "barge-in" if one.result == "stopped" or one.expected == "interrupt" else "backchannel",
-            )
-            for one in record.overlaps
-        ],
+        "mistook": mistook,
+        "overlaps": list(map(_overlap, record.overlaps)),
+        "app_waits": [(one.name, one.start_ms, one.end_ms) for one in record.app_waits],
         "work": [
             (
                 one.service,
@@ -50,4 +48,15 @@ def turn_data(record: TurnRecord, jaeger_ui: str | None = None) -> dict[str, Any
         "input_tokens": record.services.get("llm", {}).get("input_tokens"),
         "remarks": wording.turn_remarks(record),
         "link": trace_link(jaeger_ui, record.request_id) if jaeger_ui else None,
+    }
+
+
+def _overlap(one: Overlap) -> dict[str, Any]:
+    """It is what the script meant it to be, or with no script what the agent took it for."""
+    barge_in = one.expected == "interrupt" if one.expected else one.result == "stopped"
+    return {
+        "onset_ms": one.onset_ms,
+        "end_ms": one.end_ms,
+        "barge_in": barge_in,
+        "mistaken": is_unexpected(one),
     }

@@ -2,11 +2,14 @@
 const audio = byId("audio");
 const MARGIN_MS = 300;
 let chosen = run.turns[run.first - 1];
+// Which of the sounds over its reply is shown, from 1, or 0 for the wait.
+let chosenOverlap = 0;
 let stopAtMs = Infinity;
 let stopTimer;
+let seekable;
 
 const isProblem = (turn) => Boolean(flag(turn));
-const address = (turn) => `#turn-${turn.turn}`;
+const address = () => `${location.href.split("#")[0]}#turn-${chosen.turn}` + (chosenOverlap ? `-overlap-${chosenOverlap}` : "");
 const say = (text) => (byId("notice").textContent = text);
 
 // From just before the caller's first sound to the reply's last. With no reply, it ends before the next turn.
@@ -14,6 +17,13 @@ function extent(turn) {
   const nextMs = run.turns[turn.turn]?.speech_start_ms ?? run.length_ms;
   const end = turn.last_audio_ms ?? Math.min((turn.first_audio_ms ?? turn.speech_end_ms) + 2000, nextMs);
   return [Math.max(turn.speech_start_ms - MARGIN_MS, 0), Math.min(end, run.length_ms)];
+}
+
+// Enough of the reply before the caller's sound, and of what followed it, to hear what the agent did.
+function overlapExtent() {
+  const { onset_ms, end_ms } = chosen.overlaps[chosenOverlap - 1];
+  const end = Math.max(Math.min(end_ms, onset_ms + 3000), Math.min(chosen.last_audio_ms ?? 0, end_ms + 1500));
+  return [Math.max(onset_ms - 1000, 0), Math.min(end + MARGIN_MS, run.length_ms)];
 }
 
 function showGap(marginMs) {
@@ -28,10 +38,11 @@ function markChosen() {
   }
 }
 
-function choose(turn) {
+function choose(turn, overlap = 0) {
   if (!turn) return;
   audio.pause();
   chosen = turn;
+  chosenOverlap = overlap <= turn.overlaps.length ? overlap : 0;
   markChosen();
   say("");
   byId("turn-title").textContent = title(turn);
@@ -53,13 +64,14 @@ function choose(turn) {
     byId("words").lastChild.append(" ");
     add(byId("words").lastChild, "a", { href: turn.link, target: "_blank", rel: "noreferrer" }, "Open in Jaeger");
   }
-  showGap(byId("close-up").clientWidth < 600 ? 400 : 1200);
+  if (chosenOverlap) closeUp.show(...overlapExtent());
+  else showGap(byId("close-up").clientWidth < 600 ? 400 : 1200);
 }
 
-function go(turn) {
+function go(turn, overlap) {
   if (!turn) return;
-  choose(turn);
-  history.replaceState(null, "", location.href.split("#")[0] + address(turn));
+  choose(turn, overlap);
+  history.replaceState(null, "", address());
 }
 
 // By its number, or by a request ID or the start of one.
@@ -76,8 +88,9 @@ function findTurn(text) {
 function followAddress() {
   const wanted = location.hash.slice(1);
   if (!wanted || byId(wanted)) return;
-  const turn = findTurn(wanted);
-  choose(turn);
+  const [name, overlap] = wanted.split("-overlap-");
+  const turn = findTurn(name);
+  choose(turn, Math.max(parseInt(overlap) || 0, 0));
   if (!turn) say("This page has no turn with that address.");
   byId("call").scrollIntoView();
 }
@@ -98,14 +111,29 @@ async function copy(text, what) {
   }
 }
 
-function togglePlay() {
+// A browser cannot seek in a file from a server that sends only whole ones, as Python's http.server does.
+async function makeSeekable() {
+  if (!audio.src.startsWith("http")) return;
+  const response = await fetch(audio.src, { headers: { Range: "bytes=0-" } });
+  if (response.status !== 200) return response.body?.cancel();
+  say("Loading the whole recording.");
+  audio.src = URL.createObjectURL(await response.blob());
+  await new Promise((done) => audio.addEventListener("loadedmetadata", done, { once: true }));
+  say("");
+}
+
+async function togglePlay() {
   if (!audio.paused) return audio.pause();
-  const [from, to] = extent(chosen);
-  audio.currentTime = from / 1000;
-  stopAtMs = to;
-  audio.play().catch((error) => {
+  try {
+    await (seekable ??= makeSeekable());
+    const [from, to] = chosenOverlap ? overlapExtent() : extent(chosen);
+    audio.currentTime = from / 1000;
+    stopAtMs = to;
+    await audio.play();
+  } catch (error) {
+    seekable = undefined;
     if (error.name !== "AbortError") say("The audio cannot be played. Keep the recording where it was.");
-  });
+  }
 }
 
 // A timer, since a page in the background draws no frames.
@@ -146,7 +174,7 @@ const ACTIONS = {
   later: () => closeUp.pan(0.25),
   "show-gap": () => showGap(),
   "show-turn": () => closeUp.show(extent(chosen)[0], extent(chosen)[1] + MARGIN_MS),
-  "copy-link": () => copy(location.href.split("#")[0] + address(chosen), "link"),
+  "copy-link": () => copy(address(), "link"),
   "copy-id": () => copy(chosen.request_id, "request ID"),
 };
 const ANYWHERE = {
@@ -172,7 +200,7 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("click", (event) => {
   const node = event.target.closest("[data-turn]");
   if (node) {
-    go(run.turns[node.dataset.turn - 1]);
+    go(run.turns[node.dataset.turn - 1], +(node.dataset.overlap ?? 0));
     byId("turn-title").scrollIntoView({ block: "nearest" });
   } else if (event.target.closest("a")?.href === location.href) followAddress();
 });
@@ -185,6 +213,8 @@ byId("find").onsubmit = (event) => {
 byId("next-problem").hidden = !run.turns.some(isProblem);
 byId("work-key").hidden = !SERVICES.length;
 closeUp.listen(byId("close-up"));
+audio.onerror = () => (byId("no-sound").hidden = false);
+if (audio.error) audio.onerror();
 audio.onplay = followSound;
 audio.onplaying = stopOnTime;
 window.onresize = draw;

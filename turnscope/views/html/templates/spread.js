@@ -3,13 +3,16 @@ function drawByTurn() {
   const [svg, width] = cleared("by-turn");
   const highest = most([550, ...run.turns.map((turn) => turn.answer_ms ?? 0)]) * 1.1;
   const y = scale(0, highest, 228, 4);
-  const slot = Math.min((width - GUTTER) / run.turns.length, 180);
+  const gutter = Math.max(GUTTER, 8 * ms(highest).length + 6);
+  const slowest = most(run.turns.map((turn) => (turn.timed ? turn.answer_ms : 0)));
+  const named = run.turns.find((turn) => turn.timed && turn.answer_ms === slowest);
+  const slot = Math.min((width - gutter) / run.turns.length, 180);
   for (let at = 0; at < highest; at += roundStep(highest, 6)) {
-    add(svg, "line", { x1: GUTTER, x2: width, y1: y(at), y2: y(at), class: "rule" });
-    label(svg, GUTTER - 6, y(at) + 4, ms(at), "end");
+    add(svg, "line", { x1: gutter, x2: width, y1: y(at), y2: y(at), class: "rule" });
+    label(svg, gutter - 6, y(at) + 4, ms(at), "end");
   }
   run.turns.forEach((turn, index) => {
-    const middle = GUTTER + (index + 0.5) * slot;
+    const middle = gutter + (index + 0.5) * slot;
     let total = 0;
     for (const [stage, , , length] of turn.rows) {
       const height = y(0) - y(length);
@@ -18,9 +21,9 @@ function drawByTurn() {
       const fits = run.staged && height > 15 && slot > 56;
       if (fits) label(svg, middle, y(total) + height / 2 + 4, stage, "middle", "on-stage");
     }
-    const words = turn.timed ? (slot > 40 ? ms(total) : "") : slot > 90 ? turn.word : "";
+    const words = turn.timed ? (slot > 40 || turn === named ? ms(turn.answer_ms) : "") : slot > 90 ? turn.word : "";
     const top = `${words} ${flag(turn)}`.trim();
-    if (top) label(svg, middle, y(total) - 5, top, "middle", turn.lost ? "bad" : "strong");
+    if (top) label(svg, Math.min(middle, width - 4 * top.length), y(total) - 5, top, "middle", turn.lost ? "bad" : "strong");
     if (index % Math.ceil(36 / slot) === 0) label(svg, middle, 244, turn.turn, "middle");
     target(svg, turn, middle - slot / 2, slot, 249);
   });

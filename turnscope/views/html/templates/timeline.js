@@ -4,8 +4,9 @@ const peaks = Uint8Array.from(atob(run.peaks), (character) => character.charCode
 const GUTTER = 44;
 const BAND = 22;
 const WORK_ROW = 18;
-const SERVICES = ["stt", "llm", "model", "tool", "tts"].filter((service) =>
-  run.turns.some((turn) => turn.work.some(([name]) => name === service)),
+const workOf = (turn) => [...turn.work, ...turn.app_waits.map(([name, from, to]) => ["app", from, to, "used", name])];
+const SERVICES = ["stt", "app", "llm", "model", "tool", "tts"].filter((service) =>
+  run.turns.some((turn) => workOf(turn).some(([name]) => name === service)),
 );
 // Each stage has a hatching as well as a colour, so that it can be told without colour.
 const HATCHINGS = {
@@ -17,7 +18,8 @@ const playheads = new Map();
 
 const scale = (from, to, left, right) => (value) => left + ((value - from) / (to - from)) * (right - left);
 const most = (values) => values.reduce((a, b) => Math.max(a, b), 0);
-const flag = (turn) => (turn.lost ? "✕" : "") + (turn.doubted ? "?" : "") + (turn.early_replies ? "!" : "");
+const SIGNS = { lost: "✕", doubted: "?", early_replies: "!", mistook: "≠" };
+const flag = (turn) => Object.entries(SIGNS).map(([field, sign]) => (turn[field] ? sign : "")).join("");
 
 function cleared(id) {
   const svg = byId(id);
@@ -80,7 +82,7 @@ function drawWaits(svg, x, view, turn, y) {
     const box = (left, size) => stageBox(svg, stage, left, y, size, BAND);
     drawStretch(svg, x, view, turn.speech_end_ms + from, turn.speech_end_ms + to, y + 15, box, names);
   }
-  const marks = turn.overlaps.map(([at, kind]) => [at, kind === "barge-in" ? "▼" : "○", "strong"]);
+  const marks = turn.overlaps.map((one) => [one.onset_ms, one.barge_in ? "▼" : "○", one.mistaken ? "bad" : "strong"]);
   if (turn.lost) marks.push([turn.speech_end_ms, "✕", "bad"]);
   for (const [at, sign, kind] of marks.filter(([at]) => at > view[0] && at < view[1])) {
     label(svg, x(at), y + 15, sign, "middle", `${kind} halo`);
@@ -88,11 +90,11 @@ function drawWaits(svg, x, view, turn, y) {
 }
 
 function drawWork(svg, x, view, turn, top) {
-  for (const [service, start, end, fate] of turn.work) {
+  for (const [service, start, end, fate, name] of workOf(turn)) {
     const y = top + SERVICES.indexOf(service) * WORK_ROW;
     const box = (left, width) => add(svg, "rect", { x: left, y: y + 1, width, height: WORK_ROW - 3, class: fate });
-    const word = { used: "", dropped: "thrown away", failed: "failed" }[fate];
-    drawStretch(svg, x, view, start, end, y + 13, box, [`${word} ${ms(end - start)} ms`.trim(), word]);
+    const word = name ?? { used: "", dropped: "thrown away", failed: "failed" }[fate];
+    drawStretch(svg, x, view, start, end, y + 13, box, [`${word} ${ms(end - start)} ms`.trim(), word, ...(name ? [`${ms(end - start)} ms`] : [])]);
   }
 }
 
@@ -129,6 +131,13 @@ function drawOverview() {
     if (name) label(svg, left + Math.min(size / 8, 4), 13, name, "start", turn.lost ? "bad" : "strong");
     target(svg, turn, left, size - 1, 110);
   });
+  // These come last, since a barge-in lies where the next turn begins.
+  for (const turn of run.turns) {
+    turn.overlaps.forEach((one, index) => {
+      const spot = { cx: x(one.onset_ms), cy: 63, r: 10, class: "spot", "data-turn": turn.turn, "data-overlap": index + 1 };
+      add(add(svg, "circle", spot), "title", {}, `Over the reply of turn ${turn.turn}`);
+    });
+  }
 }
 
 const closeUp = {
