@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from turnscope.instrumentation.records.attempts import PROMPTLY_MS
 from turnscope.instrumentation.records.turn_record import Operation, TurnRecord, Wait
 from turnscope.instrumentation.telemetry import names
 
@@ -29,6 +30,10 @@ def cause_of(wait: Wait, record: TurnRecord, services: Services, settings: Setti
         held = (one for one in record.app_waits if (one.start_ms, one.end_ms) == (wait.start_ms, wait.end_ms))
         return next((f"{one.kind} {one.name}".strip() for one in held), None)
     if wait.stage == names.TURN_STAGE:
+        # A guess goes on to the LLM before the turn is decided, so the timer did not hold that stretch.
+        guessed = record.speculation is not None and record.speculation.hit
+        if guessed and wait.end_ms < (record.decided_ms or 0) - PROMPTLY_MS:
+            return None
         return record.decision_setting or record.decision
     if wait.stage == "vad":
         return _vad_cause(record, services, settings)

@@ -8,6 +8,7 @@ from tests.support.marks import marks_of, records
 from tests.support.running import QUESTION, play, simulated_tool
 from tests.support.runs import run_of
 from turnscope.instrumentation.marks.kinds import AppWork
+from turnscope.instrumentation.records.turn_record import Speculation, TurnTimer
 from turnscope.instrumentation.telemetry.spans import from_otlp, to_otlp
 
 
@@ -42,6 +43,16 @@ async def test_each_stage_names_its_setting_its_service_or_its_tool(tmp_path, ve
 async def test_a_guess_ends_the_vads_stage_at_the_hint(tmp_path):
     run = await play(tmp_path, [QUESTION], ["turn.speculate=true", "turn.hint_ms=40", "vad.stop_ms=600"])
     assert (causes(run)["vad"], run.records[0].stages["vad"] < 600) == ("turn.hint_ms=40", True)
+
+
+def test_the_timer_is_not_blamed_for_a_stretch_before_a_guess_went_to_the_llm():
+    (record,) = records(*marks_of({"turn": 40}))
+    timed = record.model_copy(
+        update={"turn_timer": TurnTimer(name="turn.silence_ms", ms=600), "decided_ms": 6600}
+    )
+    guess = Speculation(hit=True, saved_ms=200, discarded=0, wasted_ms=0)
+    assert causes(run_of([timed]))["turn"] == "turn.silence_ms=600"
+    assert causes(run_of([timed.model_copy(update={"speculation": guess})]))["turn"] is None
 
 
 async def test_a_fallback_is_named_after_the_service_that_failed(tmp_path, vendors):

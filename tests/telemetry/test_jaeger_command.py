@@ -51,6 +51,7 @@ def command(folder, *arguments):
     opened = folder / "opened"
     env = os.environ | {
         "PATH": str(real_jaeger().parent),
+        "TMPDIR": str(folder),
         "BROWSER": str(script(folder / "browser", f'echo "$1" > {opened}')),
         # With these, Jaeger would not start.
         "SPAN_STORAGE_TYPE": "nothing",
@@ -69,7 +70,8 @@ def command(folder, *arguments):
 
 
 def test_one_command_puts_the_slowest_turn_on_screen_on_loopback_and_leaves_nothing_running(tmp_path):
-    run = stored_run(tmp_path / "run", marks_of({}, {"llm": 900}, {}), seconds=20, epoch_ns=time.time_ns())
+    marks, settings = marks_of({}, {"llm": 900}, {}), {"llm": {"provider": "openai", "model": "m"}}
+    run = stored_run(tmp_path / "run", marks, seconds=20, epoch_ns=time.time_ns(), settings=settings)
     cli("report", run.folder)
     with command(tmp_path, "run") as (own, url, started):
         assert url.endswith(f"/trace/{run.records[1].request_id}")
@@ -78,6 +80,9 @@ def test_one_command_puts_the_slowest_turn_on_screen_on_loopback_and_leaves_noth
             page.locator(".endpoint-name", has_text=re.compile("^llm$")).click()
             assert "voice_turn" in page.locator("h1").inner_text()
             assert "900ms" in page.locator(".detail-info-wrapper").inner_text()
+            assert "cause=m" in "".join(
+                page.locator(".AccordianKeyValues--summaryItem").first.inner_text().split()
+            )
         bound = [
             one
             for each in (psutil.Process(own.pid), *started)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import psutil
@@ -23,6 +24,8 @@ from turnscope.watch.reaper import start_reaper
 _HOST = "127.0.0.1"
 _START_S, _POLL_S, _SEND_S = 60, 0.05, 30
 _MOST_TRACES = 100_000
+# A span's row shows only its first tags, and Zipkin's format puts the resource's among them.
+_FIRST_TAGS = [f"turnscope.{name}" for name in ("cause", "waits_for", "outcome", "blame", "answer_ms", "")]
 # Jaeger reads its settings from the environment, where a user's could send the traces to a shared store.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "TEMP", "SYSTEMROOT")
 # Jaeger 1 opens each of these on every interface unless it is given an address. We use none of them.
@@ -66,9 +69,8 @@ class Jaeger:
 def running(program: Program, port: int) -> Iterator[Jaeger]:
     """Its pages are on `port`, or on any that is free for 0."""
     ports = _free_ports(port)
-    arguments, variables = ([], _variables_for_1(ports)) if program.major == 1 else (_flags_for_2(ports), {})
     # Otherwise it traces its own queries, to a fixed port.
-    variables |= {"JAEGER_DISABLED": "true", "OTEL_TRACES_SAMPLER": "always_off"}
+    variables = {"JAEGER_DISABLED": "true", "OTEL_TRACES_SAMPLER": "always_off"}
     variables |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     address = f"http://{_HOST}:{ports.spans}"
     receiver = (
@@ -76,7 +78,10 @@ def running(program: Program, port: int) -> Iterator[Jaeger]:
         if program.major == 1
         else Receiver("traces", "http", f"{address}/v1/traces", _SEND_S)
     )
-    with tempfile.TemporaryFile("a+b") as log:
+    with tempfile.TemporaryFile("a+b") as log, tempfile.TemporaryDirectory(prefix="turnscope-") as folder:
+        (ui_config := Path(folder, "ui.json")).write_text(json.dumps({"topTagPrefixes": _FIRST_TAGS}))
+        arguments = _flags_for_2(ports) if program.major == 2 else []
+        variables |= _variables_for_1(ports, ui_config) if program.major == 1 else {}
         try:
             process = subprocess.Popen(
                 [program.path, *arguments],
@@ -112,7 +117,7 @@ def _free_ports(pages: int) -> _Ports:
         return _Ports(*(one.getsockname()[1] for one in sockets))
 
 
-def _variables_for_1(ports: _Ports) -> dict[str, str]:
+def _variables_for_1(ports: _Ports, ui_config: Path) -> dict[str, str]:
     """Its flags differ between releases. It refuses a flag that it does not know, but not a variable."""
     return dict.fromkeys(_UNUSED_LISTENERS, f"{_HOST}:0") | {
         "QUERY_HTTP_SERVER_HOST_PORT": f"{_HOST}:{ports.pages}",
@@ -122,6 +127,7 @@ def _variables_for_1(ports: _Ports) -> dict[str, str]:
         # It says that it took a span, and then drops it if this queue is full. The default is 2,000.
         "COLLECTOR_QUEUE_SIZE": "1000000",
         "MEMORY_MAX_TRACES": str(_MOST_TRACES),
+        "QUERY_UI_CONFIG": str(ui_config),
         "LOG_LEVEL": "error",
     }
 
