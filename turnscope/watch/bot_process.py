@@ -17,6 +17,7 @@ import psutil
 from turnscope.core import secrets
 from turnscope.core.environment import as_given
 from turnscope.core.errors import InputError
+from turnscope.watch.reaper import start_reaper
 from turnscope.watch.taps.link import ADDRESS_VARIABLE
 
 _BOOT = Path(__file__).parent / "taps/boot"
@@ -78,10 +79,7 @@ class BotProcess:
                 f"Cannot run {command[0]}: {error.strerror}. Write it as: turnscope watch -- python bot.py"
             ) from error
         if quiet:
-            reaper = [sys.executable, "-P", "-m", "turnscope.watch.reaper", str(self._process.pid)]
-            self._reaper = subprocess.Popen(
-                reaper, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-            )
+            self._reaper = start_reaper(self._process.pid)
 
     @property
     def running(self) -> bool:
