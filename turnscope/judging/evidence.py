@@ -58,7 +58,7 @@ def turns_behind(finding: Finding, after: Group, pairs: Pairs) -> list[Pair]:
             partners = {id(b): a for a, b in pairs}
             # Where there are pairs, a turn with no partner has no rise to rank it by.
             every = [(partners.get(id(one)), one) for one in heard if not pairs or id(one) in partners]
-            known = (one for one in paired_turns(every, finding) if one.b.blamed_ms is not None)
+            known = filter(_has_figures, paired_turns(every, finding))
             return sorted(known, key=lambda one: -one.blamed_rise_ms)[:_MOST_RANKED]
         case Kind.CUTS_OFF_MORE:
             found = [one for one in after.samples if one.cut_off]
@@ -69,6 +69,10 @@ def turns_behind(finding: Finding, after: Group, pairs: Pairs) -> list[Pair]:
         case _:
             found = []
     return paired_turns([(None, one) for one in found], finding)
+
+
+def _has_figures(pair: Pair) -> bool:
+    return all(turn.blamed_ms is not None for turn in (pair.a, pair.b) if turn)
 
 
 def _turn(sample: Sample, finding: Finding) -> ComparedTurn:
