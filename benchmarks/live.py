@@ -46,6 +46,8 @@ def in_browser(room: Room, folder: Path, overrides: list[str]) -> Iterator[Calla
         time.sleep(3)
         yield lambda count: page.wait_for_selector(f"#turns section:nth-child({count})")
         page.click("#hang-up")
+        page.wait_for_selector("#report")
+        call.terminate()
         call.communicate()
 
 

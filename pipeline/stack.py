@@ -11,8 +11,9 @@ import numpy as np
 
 from turnscope.core import notices
 from turnscope.core.audio_format import WINDOW, audible_windows, to_pcm
-from turnscope.core.dialogue import Request
+from turnscope.core.dialogue import Message, Request
 from turnscope.core.errors import InputError
+from turnscope.core.failure import ServiceError
 from turnscope.instrumentation.marks.recorder import new_request_id
 from turnscope.net.keys import OPENAI, find_key
 from turnscope.net.openai.realtime import RealtimeClient
@@ -120,6 +121,49 @@ async def open_stack(
         stack = replace(stack, details={"devices": loader.devices, "notes": loader.notes})
         prepared = {text: await _synthesize(stack, text) for text in settings.prepared_texts}
         yield replace(stack, tools=load_tools(settings.tools, seed), prepared=prepared)
+
+
+@asynccontextmanager
+async def reopen_stack(
+    loaded: Stack | RealtimeStack, settings: AgentSettings, seed: int = 0
+) -> AsyncIterator[Stack | RealtimeStack]:
+    """`loaded`'s real services under other settings, which must not differ in what built those services.
+
+    Simulated ones are made anew, so that each call meets the same draws.
+    """
+    tools = load_tools(settings.tools, seed)
+    if isinstance(loaded, RealtimeStack):
+        yield replace(loaded, settings=settings, tools=tools)
+        return
+    settings = settings.model_copy(update={"compute": loaded.settings.compute})
+    async with AsyncExitStack() as closing:
+        loader = _Loader(settings, seed, lambda _: None, closing)
+        stack = replace(loaded, settings=settings, tools=tools)
+        for name, own, is_fallback in _each_service(settings):
+            if own.provider == "sim":
+                anew: dict[str, Any] = {name: await loader.load(name, own, is_fallback)}
+                stack = replace(
+                    stack, **({"fallbacks": {**stack.fallbacks, **anew}} if is_fallback else anew)
+                )
+        # A Pipecat analyzer is built with vad.stop_ms.
+        if getattr(settings.turn, "analyzer", None) != "smart-turn":
+            stack = replace(stack, analyzer=await loader.analyzer(settings))
+        if isinstance(settings.llm, LocalSettings) and settings.llm.read_ahead:
+            await _read_prompt(stack)
+        prepared = {
+            text: loaded.prepared.get(text) or await _synthesize(stack, text)
+            for text in settings.prepared_texts
+        }
+        yield replace(stack, prepared=prepared)
+
+
+async def _read_prompt(stack: Stack) -> None:
+    """As loading does, or the first turn alone would wait for a new prompt to be read."""
+    prompt = Message(role="system", content=stack.settings.llm.system_prompt)
+    try:
+        await stack.llm.read_ahead([prompt, Message(role="user", content="Hi")])
+    except ServiceError as error:
+        raise InputError(f"The model cannot read llm.system_prompt: {error}. Shorten it.") from error
 
 
 def _each_service(settings: AgentSettings) -> Iterator[tuple[str, ServiceSettings, bool]]:

@@ -26,21 +26,25 @@ class MutedMicrophone:
     """Warns of a microphone that has given only zeros, as a real one never does."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
-        # None once it has been heard, or warned of.
+        self._warning = (
+            f"{name} gives only digital silence. Unmute it, or choose another with --input or in the "
+            "browser. On macOS, allow your terminal or browser under System Settings, Privacy & Security, "
+            "Microphone."
+        )
+        # None once it has been heard.
         self._zeros: int | None = 0
+
+    @property
+    def warning(self) -> str | None:
+        return self._warning if (self._zeros or 0) >= _MUTED_AFTER else None
 
     def check(self, block: Audio) -> None:
         if self._zeros is None:
             return
+        warned = self.warning
         self._zeros = None if block.any() else self._zeros + len(block)
-        if self._zeros and self._zeros >= _MUTED_AFTER:
-            self._zeros = None
-            notices.notify(
-                f"{self._name} gives only digital silence. Unmute it, or choose another with --input "
-                "or in the browser. On macOS, allow your terminal or browser under System Settings, "
-                "Privacy & Security, Microphone."
-            )
+        if self.warning and not warned:
+            notices.notify(self.warning)
 
 
 class PersonTransport(Transport):
@@ -53,6 +57,11 @@ class PersonTransport(Transport):
         self._duration_ms = float("inf") if duration_s is None else duration_s * 1000
         self._played: deque[tuple[int, Pcm]] = deque()
         self._next_window = 0
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the call so far must know of its devices."""
+        return [self._muted.warning] if self._muted.warning else []
 
     @abstractmethod
     def _blocks(self, lead_ms: float) -> AsyncGenerator[tuple[Audio, float]]:

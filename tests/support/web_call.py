@@ -10,20 +10,10 @@ ALLOWED = ["--use-fake-ui-for-media-stream", "--autoplay-policy=no-user-gesture-
 
 
 @contextmanager
-def web_call(folder, overrides=(), preset="sim"):
+def web_call(folder, overrides=(), *more, port=0, program=(TURNSCOPE,)):
     """The process, with its page's `url`."""
-    command = [
-        TURNSCOPE,
-        "live",
-        "--web",
-        "--port",
-        "0",
-        "--preset",
-        preset,
-        "--out",
-        folder,
-        *set_flags(overrides),
-    ]
+    flags = ["--port", str(port), "--preset", "sim", "--out", folder, *set_flags(overrides), *more]
+    command = [*program, "live", "--web", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             process.url = next(

@@ -6,7 +6,10 @@ let worklet;
 const send = (data) => socket.readyState === WebSocket.OPEN && socket.send(data);
 
 socket.onopen = () => postMessage({ type: "open" });
-socket.onclose = () => postMessage({ type: "closed" });
+socket.onclose = () => {
+  postMessage({ type: "closed" });
+  close();
+};
 socket.onmessage = ({ data }) => (typeof data === "string" ? postMessage(JSON.parse(data)) : worklet.postMessage(data, [data]));
 
 onmessage = ({ data }) => {

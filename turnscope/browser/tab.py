@@ -32,13 +32,17 @@ class Tab:
     def __init__(self, socket: web.WebSocketResponse) -> None:
         # Zero until its microphone is open.
         self.rate = 0
-        self.hung_up = False
+        # The settings that it asks for, and which of its devices do not state their delay.
+        self.changes: Mapping[str, Any] = {}
+        self.unstated: list[str] = []
+        self._hung_up = False
         self._socket = socket
         self._packets: asyncio.Queue[tuple[bytes, int] | InputError | None] = asyncio.Queue()
 
     @property
-    def closed(self) -> bool:
-        return self._socket.closed
+    def left(self) -> bool:
+        """Whether the page went without hanging up."""
+        return self._socket.closed and not self._hung_up
 
     async def greet(self) -> str | None:
         """Waits for the microphone, and gives the reason if the page could not open it."""
@@ -46,6 +50,8 @@ class Tab:
             hello = parse_json(await self._socket.receive_str())
             if hello["type"] == "refused":
                 return f"The browser gave no microphone: {brief(hello['reason'])}."
+            self.changes = dict(hello.get("changes", {}))
+            self.unstated = [one for one in ("microphone", "speaker") if one in hello.get("unstated", ())]
             self.rate = checked_rate(int(hello["rate"]))
         return None
 
@@ -57,7 +63,7 @@ class Tab:
                     reached = UP.unpack_from(message.data)[0]
                     self._packets.put_nowait((message.data, time.perf_counter_ns()))
                 elif message.data == "hang up":
-                    self.hung_up = True
+                    self._hung_up = True
                     self._packets.put_nowait(None)
                 elif message.data == "microphone lost":
                     self._packets.put_nowait(InputError("The browser lost its microphone."))
@@ -82,10 +88,14 @@ class Tab:
     async def packets(self) -> AsyncGenerator[tuple[bytes, int]]:
         """Starts the page's audio, and gives each packet with the perf_counter_ns() of its arrival."""
         await self.tell({"type": "ready"})
+        begun = False
         while packet := await next_within(self._packets, _LOST_AFTER_S, _LOST):
             if isinstance(packet, InputError):
                 raise packet
+            begun = True
             yield packet
+        if not begun:
+            raise InputError("The page ended the call before any audio came. Start it again.")
 
     async def send(self, packet: bytes) -> None:
         with suppress(ConnectionError):

@@ -47,6 +47,16 @@ class BrowserTransport(PersonTransport):
         self._sent = 0
         self._asked_at = self._lost_ms = 0.0
 
+    @property
+    def notes(self) -> list[str]:
+        unstated = [
+            f"This browser does not state its {device}'s delay, so each wait is short by that much. "
+            "Give it as live.unreported_ms, or use Chromium."
+            for device in self._tab.unstated
+            if not self._unreported_ms
+        ]
+        return [*super().notes, *unstated]
+
     async def _blocks(self, lead_ms: float) -> AsyncGenerator[tuple[Audio, float]]:
         resampler, heard = Resampler(self._tab.rate, RATE), 0
         async for packet, arrived_ns in self._tab.packets():

@@ -3,26 +3,36 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+)
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from turnscope.browser.live_view import LiveView
-from turnscope.browser.page_server import serving_page
+from turnscope.browser.page_status import PageStatus
+from turnscope.browser.tab import Tab
 from turnscope.browser.transport import BrowserTransport
-from turnscope.calls.agents import Agent, stack_details
+from turnscope.calls.agents import Agent, gather_inputs, scripted, stack_details
+from turnscope.calls.replay_transport import ReplayTransport
 from turnscope.config.settings import Settings
 from turnscope.core.audio_format import Pcm
+from turnscope.core.errors import InputError
 from turnscope.instrumentation.call_sink import CallSink
 from turnscope.instrumentation.detection.silero import load_silero
 from turnscope.instrumentation.detection.turn_detector import TurnDetector
 from turnscope.instrumentation.marks.kinds import Mark
-from turnscope.instrumentation.records.turn_record import TurnRecord
 from turnscope.pipeline.call import run_call
-from turnscope.pipeline.stack import RealtimeStack, Stack, open_stack
-from turnscope.pipeline.transports.base import Transport
+from turnscope.pipeline.stack import RealtimeStack, Stack, open_stack, reopen_stack
 from turnscope.pipeline.transports.devices import choose_device
 from turnscope.pipeline.transports.echo import GUARDS
-from turnscope.pipeline.transports.live import LiveTransport
+from turnscope.pipeline.transports.live import LiveTransport, PersonTransport
+from turnscope.results.writer import RunWriter
 from turnscope.views.status import Status
 
 
@@ -77,52 +87,70 @@ class LiveCall:
             guard = GUARDS["half_duplex"]()
 
         @contextmanager
-        def connect(status: Status) -> Iterator[Transport]:
+        def connect(status: Status) -> Iterator[PersonTransport]:
             self.progress(f"Listening on {devices[0].name}, speaking on {devices[1].name}. Ctrl-C hangs up.")
             yield LiveTransport(devices, guard, status, live.unreported_ms, self.duration_s)
 
-        load_silero()
-        async with open_stack(self.settings, self.seed, self.progress) as stack:
+        async with self.loaded(self.progress) as stack:
             yield self._agent(stack, connect)
+
+    def loaded(self, progress: Callable[[str], None]) -> AbstractAsyncContextManager[Stack | RealtimeStack]:
+        load_silero()
+        return open_stack(self.settings, self.seed, progress)
 
     @asynccontextmanager
     async def in_browser(
-        self, port: int, tell_turns_to: Callable[[Callable[[TurnRecord], None]], None]
+        self, loaded: Stack | RealtimeStack, tab: Tab, view: LiveView
     ) -> AsyncIterator[Agent]:
         live = self.settings.live
         # The browser does the cancelling.
         guard = GUARDS["off" if live.echo == "cancel" else live.echo]()
 
         @contextmanager
-        def connect(status: Status) -> Iterator[Transport]:
+        def connect(status: Status) -> Iterator[PersonTransport]:
             self.progress("The browser has joined. Hang up there, or with Ctrl-C.")
-            following = asyncio.create_task(view.follow(status))
-            try:
-                yield BrowserTransport(tab, guard, status, live.unreported_ms, self.duration_s)
-            finally:
-                following.cancel()
-            if tab.closed and not tab.hung_up:
+            transport = BrowserTransport(tab, guard, status, live.unreported_ms, self.duration_s)
+            with view.following(status, lambda: transport.notes):
+                yield transport
+            if tab.left:
                 self.warn("The page was closed, which ended the call. All of it is saved.")
 
-        load_silero()
-        async with (
-            serving_page(port, live.echo == "cancel", self.warn) as server,
-            open_stack(self.settings, self.seed, self.progress) as stack,
-        ):
-            self.progress(f"Open {server.url} in a browser, and start the call there.")
-            tab = await server.caller()
-            view = LiveView(tab)
-            tell_turns_to(view.add_turn)
-            yield replace(self._agent(stack, connect), after=view.finish)
+        async with reopen_stack(loaded, self.settings, self.seed) as stack:
+            yield self._agent(stack, connect)
+
+    @asynccontextmanager
+    async def replaying(
+        self, loaded: Stack | RealtimeStack, run: Path, view: LiveView
+    ) -> AsyncIterator[Agent]:
+        """Plays the caller's side of `run`, as `replay` does."""
+        with scripted(gather_inputs([run]), self.settings, self.warn) as script:
+            if script.needs_greeting and not self.settings.greeting.text:
+                raise InputError("That call began over the greeting. Set greeting.text, or make a new call.")
+            async with reopen_stack(loaded, self.settings, self.seed) as stack:
+
+                async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: object = None) -> None:
+                    status = PageStatus(sink, self.settings.greeting.text)
+                    with self.showing(status), view.following(status):
+                        await run_call(stack, ReplayTransport(script, self.settings, seed, status), stop)
+
+                yield Agent({**self._details("replay", stack), "inputs": script.inputs}, talk)
 
     def _agent(
-        self, stack: Stack | RealtimeStack, connect: Callable[[Status], AbstractContextManager[Transport]]
+        self,
+        stack: Stack | RealtimeStack,
+        connect: Callable[[Status], AbstractContextManager[PersonTransport]],
     ) -> Agent:
         async def talk(sink: CallSink, stop: asyncio.Event, seed: int, gate: object = None) -> None:
             with closing(_Listening(sink)) as listening:
-                status = Status(listening)
+                status = PageStatus(listening, self.settings.greeting.text)
                 with self.showing(status), connect(status) as transport:
-                    await run_call(stack, transport, stop, stop_is_hang_up=True)
+                    try:
+                        await run_call(stack, transport, stop, stop_is_hang_up=True)
+                    finally:
+                        if isinstance(sink, RunWriter):
+                            sink.describe(notes=[*stack.details.get("notes", ()), *transport.notes])
 
-        details = {"command": "live", "seed": self.seed, **stack_details(stack.settings), **stack.details}
-        return Agent(details, talk)
+        return Agent(self._details("live", stack), talk)
+
+    def _details(self, command: str, stack: Stack | RealtimeStack) -> dict[str, Any]:
+        return {"command": command, "seed": self.seed, **stack_details(stack.settings), **stack.details}

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import typer
@@ -22,6 +23,14 @@ from turnscope.results.writer import discard
 from turnscope.views.wording import ms
 
 INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Ending:
+    # None if the call failed before it began.
+    run: Run | None
+    status: int
+    error: str | None = None
 
 
 class Stopper:
@@ -57,7 +66,7 @@ def run_to_exit(work: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     try:
         status = asyncio.run(work())
     except KeyboardInterrupt:
-        _exit_now(INTERRUPTED)
+        exit_now(INTERRUPTED)
     raise typer.Exit(status)
 
 
@@ -72,37 +81,37 @@ def run_call_command(
     async def talk() -> int:
         async with opening as agent:
             stopper = Stopper()
-            writer = outputs.open(agent.details, stopper.stop)
-            freeze_gc()
-            try:
-                await agent.talk(writer, stopper.event, agent.details["seed"])
-            except Exception as error:
-                logger.opt(exception=error).debug("The call ended")
-                refused = isinstance(error, InputError)
-                run = writer.finish()
-                if run.manifest.epoch_ns:
-                    outputs.conclude(run)
-                    if agent.after:
-                        await agent.after(run)
-                else:
-                    discard(run.folder)
-                saved = f" The call so far is saved in {run.folder}." if run.manifest.epoch_ns else ""
-                console.warn(
-                    f"{error}{saved}" if refused else f"{own_failure(error).message}.{saved}", "Error"
-                )
-                _exit_now(2 if refused else 1)
-            run = writer.finish()
-            status = outputs.conclude(run)
-            if agent.after:
-                await agent.after(run)
-            if stopper.signalled:
-                _exit_now(status if ends_by_signal else INTERRUPTED)
-            return status
+            ending = await hold_call(agent, outputs, stopper)
+            if ending.error or stopper.signalled:
+                exit_now(ending.status if ending.error or ends_by_signal else INTERRUPTED)
+            return ending.status
 
     run_to_exit(talk)
 
 
-def _exit_now(status: int) -> NoReturn:
+async def hold_call(agent: Agent, outputs: Outputs, stopper: Stopper) -> Ending:
+    """Holds one call, saves it and shows it."""
+    writer = outputs.open(agent.details, stopper.stop)
+    freeze_gc()
+    try:
+        await agent.talk(writer, stopper.event, agent.details["seed"])
+    except Exception as error:
+        logger.opt(exception=error).debug("The call ended")
+        refused = isinstance(error, InputError)
+        cause, status = (str(error), 2) if refused else (f"{own_failure(error).message}.", 1)
+        run = writer.finish()
+        if not run.manifest.epoch_ns:
+            discard(run.folder)
+            console.warn(cause, "Error")
+            return Ending(None, status, cause)
+        outputs.conclude(run)
+        console.warn(f"{cause} The call so far is saved in {run.folder}.", "Error")
+        return Ending(run, status, cause)
+    run = writer.finish()
+    return Ending(run, outputs.conclude(run))
+
+
+def exit_now(status: int) -> NoReturn:
     """Exits without cleaning up.
 
     All is saved, and a model's thread or a lost device could hold up an ordinary exit.

@@ -18,7 +18,9 @@ def live(
         float | None, Option(metavar="SECONDS", min=0, help="Hang up after this long.")
     ] = None,
     *,
-    web: Annotated[bool, Option("--web", help="Talk through a browser, with no sound card here.")] = False,
+    web: Annotated[
+        bool, Option("--web", help="Talk, and tune the agent between calls, in a browser.")
+    ] = False,
     port: Annotated[
         int | None,
         Option(metavar="N", min=0, max=65535, help=f"With --web: the page's port. Default: {_PORT}."),
@@ -36,8 +38,9 @@ def live(
 
     from turnscope.calls.live import LiveCall
     from turnscope.cli import console
+    from turnscope.cli.live_page import SeriesOutputs, take_calls
     from turnscope.cli.outputs import Outputs
-    from turnscope.cli.running import run_call_command
+    from turnscope.cli.running import run_call_command, run_to_exit
     from turnscope.views.status import Status
 
     if web and (input_device or output_device):
@@ -47,7 +50,7 @@ def live(
     settings = flags.load()
     if settings.output.delay_ms or settings.simulated_line:
         raise InputError("output.delay_ms and [line] simulate a line, and live has a real one. Remove them.")
-    outputs = Outputs(output, "live", settings.budget)
+    outputs = (SeriesOutputs if web else Outputs)(output, "live", settings.budget)
 
     def showing(status: Status) -> AbstractContextManager[object]:
         shown = outputs.console.is_terminal and not output.as_json
@@ -58,9 +61,8 @@ def live(
         )
 
     call = LiveCall(settings, seed, duration, console.progress, console.warn, showing)
-    opening = (
-        call.in_browser(_PORT if port is None else port, lambda told: setattr(outputs, "on_turn", told))
-        if web
-        else call.on_devices(input_device, output_device)
-    )
-    run_call_command(opening, outputs, ends_by_signal=True)
+    if not isinstance(outputs, SeriesOutputs):
+        run_call_command(call.on_devices(input_device, output_device), outputs, ends_by_signal=True)
+    # Both flags are for scripts, which wait for the command to end.
+    only_one = output.as_json or duration is not None
+    run_to_exit(lambda: take_calls(call, outputs, _PORT if port is None else port, only_one))

@@ -1,126 +1,177 @@
-// The live page: it opens the microphone, joins the worklet to the socket, and shows what it is told.
+// The live page: it shows Turnscope's board, and starts and ends calls. board.py has the other end.
 const FLOORS = { you: "You speak", thinking: "The agent thinks", agent: "The agent speaks", listening: "Listening" };
-const REFUSALS = {
-  NotAllowedError: "The microphone was refused. Allow it for this page in the browser's address bar, and start again.",
-  NotFoundError: "The browser found no microphone. Plug one in, and start again.",
-  NotReadableError: "The microphone is in use by another program. Close that, and start again.",
-};
+const PHASES = { loading: "Loading models", starting: "Starting", ended: "Turnscope has ended", lost: "Not connected" };
+const AGAIN = "Run turnscope live --web, and connect again.";
+const HEADLINE = byId("verdict").textContent;
+const QUIET = { level_dbfs: -60, floor: "listening", caller: "", agent: "", notes: [] };
+// The board's socket, and what it has told: the phase, the moment, the latest call's folder, and the results.
+let board, phase, moment, folder, results;
+// This tab's own call. Its state is "waiting" for the models, "starting", "talking" or "saving".
 let call = null;
 
-const say = (text) => (byId("message").textContent = text);
+// An alert is read aloud again whenever its text is set.
+const setText = (id, text) => byId(id).textContent !== text && (byId(id).textContent = text);
+const inCall = () => phase === "talking" || phase === "replaying";
+const connected = () => phase !== "ended" && phase !== "lost";
 
-function showButton(id) {
-  for (const one of ["start", "hang-up", "report"]) byId(one).hidden = one !== id;
-  byId(id)?.focus();
+function say(text, failed = false) {
+  byId("message").textContent = text;
+  byId("message").classList.toggle("failed", failed);
 }
 
-async function openAudio(own) {
-  const wanted = { echoCancellation: byId("start").dataset.echo === "true", noiseSuppression: false, autoGainControl: false };
-  own.microphone = await navigator.mediaDevices.getUserMedia({ audio: { ...wanted, channelCount: 1 } });
-  own.context = new AudioContext({ latencyHint: "interactive" });
-  await own.context.audioWorklet.addModule("worklet.js");
-  await own.context.resume();
-  own.line = new AudioWorkletNode(own.context, "line", { channelCount: 1, channelCountMode: "explicit", outputChannelCount: [1] });
-  own.context.createMediaStreamSource(own.microphone).connect(own.line).connect(own.context.destination);
-  const { port1, port2 } = new MessageChannel();
-  own.line.port.postMessage({ socket: port1 }, [port1]);
-  own.socket.postMessage({ worklet: port2 }, [port2]);
-  const [track] = own.microphone.getAudioTracks();
-  track.onended = () => {
-    own.socket.postMessage("microphone lost");
-    say("The microphone was lost, so the call has ended.");
+function floorText() {
+  if (call?.state === "saving") return "Saving";
+  if (inCall()) return FLOORS[moment.floor];
+  return PHASES[phase] ?? (call ? "Starting" : results.length ? "Ended" : "Not started");
+}
+
+function notes() {
+  if (phase === "ended") return [results.length ? `Each report is report.html in its call's folder. ${AGAIN}` : AGAIN];
+  if (phase === "replaying") return ["Your recorded voice is being played to the agent. It makes no sound here, but its report will."];
+  if (phase === "talking") return call ? moment.notes : ["Another tab has this call. Use that one."];
+  return call?.state === "waiting" ? ["The call starts as soon as the models have loaded."] : [];
+}
+
+// No button takes the focus, or a Space that was meant to scroll would press it.
+function draw() {
+  const free = !call && (phase === "ready" || phase === "loading");
+  const [voice, last] = [results.findLast((result) => result.replayable), results.at(-1)];
+  const shown = {
+    start: free,
+    "hang-up": call?.state === "talking",
+    stop: phase === "replaying",
+    connect: !connected(),
+    replay: free && voice,
+    report: free && last?.report,
+    // During a call, its turns take that place.
+    "side-by-side": last && !inCall(),
   };
-  const reportDelays = () => {
-    const output = own.context.baseLatency + (own.context.outputLatency ?? 0);
-    // Where the browser measures its input's delay, that is nearer than the one that it states.
-    const input = track.stats?.latency || 1000 * (track.getSettings().latency ?? 0);
-    own.line.port.postMessage({ delays: [input, 1000 * output] });
-  };
-  reportDelays();
-  own.timer = setInterval(reportDelays, 100);
+  for (const [id, visible] of Object.entries(shown)) byId(id).hidden = !visible;
+  setText("start", last ? "Start another call" : "Start the call");
+  if (voice) setText("replay", `Replay call ${voice.number} with these settings`);
+  if (last?.report) Object.assign(byId("report"), { href: last.report, textContent: `Open the report of call ${last.number}` });
+  byId("settings").disabled = !free;
+  byId("level").value = inCall() ? moment.level_dbfs : QUIET.level_dbfs;
+  setText("floor", floorText());
+  setText("notes", notes().join(" "));
+  setText("caller-words", moment.caller);
+  setText("agent-words", moment.agent);
 }
 
-function closeAudio() {
-  clearInterval(call.timer);
-  call.microphone?.getTracks().forEach((track) => track.stop());
-  if (call.context && call.context.state !== "closed") call.context.close();
-  byId("level").value = -60;
+function drawVerdict({ verdict, grade, figures }) {
+  Object.assign(byId("verdict"), { textContent: verdict, className: grade });
+  for (const figure of FIGURES) figure.textContent = figures[figure.dataset.figure] ?? "-";
 }
 
-function showTurn({ turn, figures, grade, verdict }) {
-  byId("verdict").textContent = verdict;
-  byId("verdict").className = grade;
-  for (const [name, value] of Object.entries(figures)) byId(`figure-${name}`).textContent = value;
-  const card = add(byId("turns"), "section", turn.lost ? { class: "trouble" } : {});
-  byId("turns").prepend(card);
-  const heading = add(card, "div", { class: "bar" });
-  add(heading, "h3", {}, title(turn));
-  drawBadges(add(heading, "span"), turn);
-  const columns = add(card, "div", { class: "columns" });
-  drawWaterfall(add(columns, "div", { class: "waterfall" }), turn);
-  listPairs(add(columns, "dl", { class: "pairs" }), wordsOf(turn));
+function clearCall(heading) {
+  moment = QUIET;
+  byId("call-title").textContent = heading;
+  byId("turns").replaceChildren();
+  drawVerdict({ verdict: HEADLINE, grade: "", figures: {} });
 }
 
-function giveUp(text) {
-  call.state = "over";
-  closeAudio();
-  say(text);
-  byId("floor").textContent = "Not started";
-  showButton("start");
+function dropCall() {
+  if (call) closeAudio(call);
+  call = null;
 }
 
-const HANDLERS = {
-  async open() {
-    const own = call;
-    try {
-      await openAudio(own);
-      own.socket.postMessage({ type: "hello", rate: own.context.sampleRate });
-    } catch (error) {
-      own.socket.postMessage({ type: "refused", reason: error.message });
-      giveUp(REFUSALS[error.name] ?? `The microphone could not be opened: ${error.message}`);
-    }
+const BOARD = {
+  phase(message) {
+    phase = message.phase;
+    if (phase === "ready" && call?.state === "waiting") dial();
+    if (phase === "ready" && call?.state === "saving") dropCall();
   },
-  ready() {
-    call.state = "talking";
-    call.line.port.postMessage({ running: true });
-    showButton("hang-up");
+  message: ({ text, failed }) => say(text, failed),
+  settings: drawSettings,
+  call(message) {
+    folder = message.folder;
+    clearCall(message.title);
+    byId("tuning").open = false;
   },
-  busy: () => giveUp("Another tab has this call. Use that one."),
-  now({ level_dbfs, floor, caller, agent }) {
-    if (call.state !== "talking") return;
-    byId("level").value = level_dbfs;
-    byId("floor").textContent = FLOORS[floor];
-    // The last words stay until there are new ones.
-    if (caller) byId("caller-words").textContent = caller;
-    if (agent) byId("agent-words").textContent = agent;
-  },
-  turn: showTurn,
-  ended({ folder, report }) {
-    call.state = "over";
-    closeAudio();
-    byId("floor").textContent = "Ended";
-    say(`${byId("message").textContent} The call is saved in ${folder}`.trim());
-    if (report) byId("report").href = URL.createObjectURL(new Blob([report], { type: "text/html" }));
-    showButton(report && "report");
-  },
-  closed() {
-    if (call.state === "starting") giveUp("Turnscope is not running. Run turnscope live --web, and try again.");
-    else if (call.state !== "over") giveUp("The connection to Turnscope was lost. The call so far is in its run folder.");
+  now: (message) => (moment = message),
+  turn: drawTurn,
+  verdict: drawVerdict,
+  result(message) {
+    results.push(message);
+    drawCalls(results, true);
   },
 };
 
+function connect() {
+  let opened = false;
+  board = new WebSocket(`ws://${location.host}/board`);
+  board.onopen = () => {
+    // This may be another command, to which nothing on the page belongs.
+    opened = true;
+    drawCalls((results = []), true);
+    clearCall("Now");
+    say("");
+  };
+  board.onmessage = ({ data }) => {
+    const message = JSON.parse(data);
+    BOARD[message.type](message);
+    draw();
+  };
+  board.onclose = () => {
+    const rescue = inCall() ? `The call so far is in ${folder}, and turnscope report makes its report from that folder. ` : "";
+    if (!opened) say(`Turnscope is not running. ${AGAIN}`, true);
+    else if (phase !== "ended") say(`The connection to Turnscope was lost. ${rescue}${AGAIN}`, true);
+    if (phase !== "ended") phase = "lost";
+    dropCall();
+    drawCalls(results, false);
+    draw();
+  };
+}
+
+const CALL = {
+  async open(own) {
+    try {
+      await openAudio(own);
+      if (own !== call || own.state !== "starting") return closeAudio(own);
+      own.socket.postMessage({ type: "hello", rate: own.context.sampleRate, unstated: own.unstated, changes: own.changes });
+    } catch (error) {
+      own.socket.postMessage({ type: "refused", reason: error.message });
+      say(REFUSALS[error.name] ?? `The microphone could not be opened: ${error.message}`, true);
+    }
+  },
+  ready(own) {
+    own.state = "talking";
+    own.line.port.postMessage({ running: true });
+  },
+  busy: dropCall,
+  closed(own) {
+    own.state = "saving";
+    closeAudio(own);
+    if (phase === "ready") dropCall();
+  },
+};
+
+function dial() {
+  const own = Object.assign(call, { state: "starting", socket: new Worker("socket.js") });
+  own.socket.onerror = () => own.socket.onmessage({ data: { type: "closed" } });
+  own.socket.onmessage = ({ data }) => {
+    if (own === call) CALL[data.type](own);
+    draw();
+  };
+}
+
 byId("start").onclick = () => {
-  say("");
-  showButton(null);
-  byId("floor").textContent = "Starting";
-  const own = (call = { state: "starting", socket: new Worker("socket.js") });
-  own.socket.onmessage = ({ data }) => own === call && HANDLERS[data.type](data);
-  own.socket.onerror = HANDLERS.closed;
+  call = { state: "waiting", changes: changedSettings() };
+  if (phase === "ready") {
+    say("");
+    dial();
+  }
+  draw();
 };
 byId("hang-up").onclick = () => {
   call.state = "saving";
   call.socket.postMessage("hang up");
-  closeAudio();
-  byId("floor").textContent = "Saving";
-  showButton(null);
+  closeAudio(call);
+  draw();
 };
+byId("replay").onclick = () => board.send(JSON.stringify({ type: "replay", changes: changedSettings() }));
+byId("stop").onclick = () => board.send(JSON.stringify({ type: "stop" }));
+byId("connect").onclick = connect;
+addEventListener("beforeunload", (event) => call?.state === "talking" && event.preventDefault());
+[moment, results] = [QUIET, []];
+connect();
