@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,8 +43,6 @@ class Agent:
     # For run.json.
     details: dict[str, Any]
     talk: Talk
-    # Awaited once the run and its report are saved.
-    after: Callable[[Run], Awaitable[None]] | None = None
 
 
 def gather_inputs(paths: Sequence[Path]) -> list[Entry]:
