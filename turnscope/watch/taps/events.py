@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from .class_names import names_of
+
 # "agent" is any part of the bot that is none of the others.
 Service = Literal["stt", "llm", "tts", "agent"]
 # These two are the recorder's `FailureKind` and `AppKind`, which a tap cannot import.
@@ -271,7 +273,7 @@ def host_of(service: object) -> str | None:
 
 def error_kind(error: object) -> ErrorKind:
     """By the names of its classes, as each vendor's client has its own."""
-    names = " ".join(base.__name__ for base in type(error).__mro__)
+    names = " ".join(names_of(error))
     if "Timeout" in names:
         return "timeout"
     status = getattr(error, "status_code", None) or getattr(

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from . import events
+from .class_names import names_of
 from .link import connect_to_watch, now_ms, report_alone
 from .protocols import protocols_in, protocols_of
 
@@ -59,7 +60,7 @@ def watch_websocket_server(module: Any) -> None:
     async def serving(handler: Any, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
         async with serve(handler, *arguments, **options) as server:
             transport = handler.__self__
-            classes = {kind.__name__ for kind in type(transport._params.serializer).__mro__}
+            classes = names_of(transport._params.serializer)
             found = protocols_in(classes)
             _announce_server(server.sockets, lambda host: {f"ws://{host}": found}, transport.sample_rate)
             yield server

@@ -11,11 +11,11 @@ from pipecat.observers.user_bot_latency_observer import UserBotLatencyObserver
 
 from . import events
 from .bot_settings import pipecat_settings
+from .class_names import names_of
 from .link import Link
 from .loop_watch import watch_loop
 from .pipecat_app import AppTimer, processors_around
 from .pipecat_frames import FrameReader
-from .pipecat_services import names_of
 from .variables import CALL_VARIABLE
 
 # What Pipecat's own latency figure is made from.

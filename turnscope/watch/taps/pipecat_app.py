@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import events
+from .class_names import names_of
 from .link import Link
-from .pipecat_services import names_of
 
 # A frame that is held for less than this is passed straight on.
 _HELD_MS = 10

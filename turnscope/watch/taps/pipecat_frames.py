@@ -6,7 +6,8 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from . import events
-from .pipecat_services import Services, billed, names_of, tool_failed
+from .class_names import names_of
+from .pipecat_services import Services, billed, tool_failed
 from .pipecat_turns import TurnExplainer
 
 _PLAIN_EVENTS: dict[str, Callable[[float], events.TapEvent]] = {

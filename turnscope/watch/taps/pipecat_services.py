@@ -1,10 +1,10 @@
 """Which of a Pipecat bot's services is at work, what it has used, and how it has failed."""
 
-import functools
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from . import events
+from .class_names import names_of
 from .link import without_secrets
 
 _KINDS: dict[str, events.Service] = {"STTService": "stt", "LLMService": "llm", "TTSService": "tts"}
@@ -14,16 +14,6 @@ _ERROR_KINDS: dict[str, events.ErrorKind] = {
     **dict.fromkeys(("authentication", "authorization", "invalid_request", "rate_limit", "quota"), "refused"),
     "connectivity": "unreachable",
 }
-
-
-def names_of(thing: object) -> frozenset[str]:
-    """The names of its class and of that class's bases."""
-    return _class_names(cast(Any, type(thing)))
-
-
-@functools.cache
-def _class_names(kind: type) -> frozenset[str]:
-    return frozenset(base.__name__ for base in kind.__mro__)
 
 
 def _kind(processor: Any) -> events.Service | None:

@@ -6,7 +6,7 @@ of the bot's own that it refers to, and looks for the names that belong to each 
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from types import CodeType, FunctionType, ModuleType
@@ -24,7 +24,7 @@ _SIGNS = {
 }
 
 
-def protocols_in(names: set[str]) -> list[str]:
+def protocols_in(names: Set[str]) -> list[str]:
     return [protocol for protocol, signs in _SIGNS.items() if signs & names]
 
 
